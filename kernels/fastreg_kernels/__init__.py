@@ -1,0 +1,1 @@
+"""The loops behind fastreg's backends: numba modules in `cpu`, CUDA source in `cuda`."""

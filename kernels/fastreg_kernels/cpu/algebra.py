@@ -1,0 +1,153 @@
+"""Double-double algebra on batches of small matrices: merging, multiplying and solving."""
+
+import math
+from typing import Any
+
+from .. import layout
+from .jit import helper, inline, kernel
+from .simd import LANES, load, splat, store
+from .twofold import add, add_product, multiply, reciprocal, two_sum
+
+Array = Any
+
+row_start = inline(layout.row_start)
+
+
+@helper
+def _add_multiple(
+    total: Array, total_low: Array, a: float, a_low: float, row: Array, row_low: Array
+) -> None:
+    """total += a * row."""
+    whole = len(row) & -LANES
+    for i in range(0, whole, LANES):
+        high, low = add_product(
+            load(total, i),
+            load(total_low, i),
+            splat(a),
+            splat(a_low),
+            load(row, i),
+            load(row_low, i),
+        )
+        store(total, i, high)
+        store(total_low, i, low)
+    for i in range(whole, len(row)):
+        total[i], total_low[i] = add_product(total[i], total_low[i], a, a_low, row[i], row_low[i])
+
+
+@kernel
+def multiply_add(total: Array, left: Array, right: Array) -> None:
+    """total[b] += left[b] @ right[b]. Each has the axes batch, part, row and column."""
+    for b in range(len(total)):
+        for k in range(left.shape[3]):
+            for i in range(left.shape[2]):
+                a, a_low = left[b, 0, i, k], left[b, 1, i, k]
+                if a != 0.0:
+                    _add_multiple(
+                        total[b, 0, i], total[b, 1, i], a, a_low, right[b, 0, k], right[b, 1, k]
+                    )
+
+
+@helper
+def _add_shift(total: Array, part: Array, terms: int, work: Array) -> None:
+    """Add what moving every row by d adds to a Gram: d h' + h d', where h = sums + weight d / 2."""
+    d, d_low, h, h_low = work[0], work[1], work[2], work[3]
+    for i in range(len(d)):
+        at = row_start(i, terms)
+        h[i], h_low[i] = add_product(
+            part[0, at], part[1, at], d[i], d_low[i], part[0, 0] / 2, part[1, 0] / 2
+        )
+    for i in range(len(d)):
+        at, count = row_start(i, terms), min(i + 1, terms)
+        high, low = total[0, at:], total[1, at:]
+        _add_multiple(high, low, d[i], d_low[i], h[:count], h_low[:count])
+        _add_multiple(high, low, h[i], h_low[i], d[:count], d_low[:count])
+        if i >= terms:
+            high[terms], low[terms] = add_product(
+                high[terms], low[terms], 2 * d[i], 2 * d_low[i], h[i], h_low[i]
+            )
+
+
+@kernel
+def merge(
+    total: Array,
+    total_origin: Array,
+    part: Array,
+    part_origin: Array,
+    index: Array,
+    terms: int,
+    work: Array,
+) -> None:
+    """total[index[k]] += part[k], moved from its own origin to the total's, if it has origins."""
+    for k in range(len(index)):
+        to = index[k]
+        _add_multiple(total[to, 0], total[to, 1], 1.0, 0.0, part[k, 0], part[k, 1])
+        moved = False
+        for j in range(1, part_origin.shape[1]):
+            work[0, j], work[1, j] = two_sum(part_origin[k, j], -total_origin[to, j])
+            moved |= work[0, j] != 0.0
+        if moved:
+            _add_shift(total[to], part[k], terms, work)
+
+
+@helper
+def _eliminate(row: int, high: Array, low: Array, inverse: Array) -> float:
+    """Take the earlier terms out of `row`, and return the squared length of what they explain.
+
+    Row k of the matrix holds, up to k, the weights that combine the columns into the residual of
+    column k, and beyond k that residual's products with the later columns. The first column is
+    left out of the length, because it may be the intercept.
+    """
+    explained, stop = 0.0, (row + LANES) & -LANES
+    for k in range(row):
+        product, product_low = high[row, k], low[row, k]
+        high[row, k] = low[row, k] = 0.0
+        if inverse[0, k] != 0.0:
+            high[k, row], low[k, row] = product, product_low
+            a, a_low = multiply(product, product_low, inverse[0, k], inverse[1, k])
+            _add_multiple(high[row], low[row], -a, -a_low, high[k, :stop], low[k, :stop])
+            if k:
+                explained += a * product
+    return explained
+
+
+@kernel
+def solve(
+    grams: Array,
+    noise: Array,
+    high: Array,
+    low: Array,
+    inverse: Array,
+    coef: Array,
+    root: Array,
+    squares: Array,
+) -> None:
+    """Solve each packed Gram's normal equations, dropping the terms that earlier ones explain.
+
+    A term goes when its residual is no longer than the `noise` of the columns that form it. Writes
+    `coef` (part, target, term), `root` (so that the inverse is root' root; zero for a dropped
+    term) and `squares` (the residual and explained sums, by target).
+    """
+    terms, targets = root.shape[1], coef.shape[2]
+    for key in range(len(grams)):
+        for i in range(terms + targets):
+            row, first = min(i, terms), row_start(i, terms)
+            for j in range(high.shape[1]):
+                high[row, j] = grams[key, 0, first + j] if j <= row else 0.0
+                low[row, j] = grams[key, 1, first + j] if j <= row else 0.0
+            explained = _eliminate(row, high, low, inverse)
+            pivot, pivot_low = add(high[row, row], 0.0, low[row, row], 0.0)
+            if i >= terms:
+                squares[key, 0, i - terms], squares[key, 1, i - terms] = pivot, explained
+                for j in range(terms):
+                    coef[key, 0, i - terms, j] = 0.0 - high[row, j]
+                    coef[key, 1, i - terms, j] = 0.0 - low[row, j]
+                continue
+            high[row, row], low[row, row] = 1.0, 0.0
+            floor = 0.0
+            for j in range(row + 1):
+                floor += (high[row, j] * noise[key, j]) ** 2
+            kept = pivot > floor
+            inverse[0, row], inverse[1, row] = reciprocal(pivot, pivot_low) if kept else (0.0, 0.0)
+            scale = math.sqrt(inverse[0, row])
+            for j in range(terms):
+                root[key, row, j] = high[row, j] * scale if j <= row else 0.0

@@ -1,0 +1,107 @@
+"""Numbering distinct values in order of first appearance, with an open-addressed hash table.
+
+`slots` has a power-of-two count of rows, each a tag and the value's code plus one (0 when free).
+An integer is its own tag. So is text of up to seven bytes; longer text is tagged by a hash and
+confirmed against the stored bytes.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from .jit import inline, kernel
+from .simd import address_of, prefetch
+
+Array = Any
+ABSENT = -1
+_AHEAD = 16
+_ODD = -0x61C8864680B583EB  # 2^64 divided by the golden ratio.
+
+
+@inline
+def _home(tag: int, slots: Array) -> int:
+    mixed = (tag ^ (tag >> 32)) * _ODD
+    return (mixed >> 31) & (len(slots) - 1)
+
+
+@kernel
+def tag_text(offsets: Array, data: Array, tags: Array) -> None:
+    """Short text is tagged by its length and bytes, and longer text by a negative hash."""
+    for i in range(len(tags)):
+        first, last = offsets[i], offsets[i + 1]
+        tag = np.int64(last - first)
+        if tag < 8:
+            for at in range(first, last):
+                tag = tag << 8 | data[np.uint64(at)]
+        else:
+            for at in range(first, last):
+                tag = (tag ^ data[np.uint64(at)]) * 0x100000001B3
+            tag |= -(1 << 63)
+        tags[i] = tag
+
+
+@inline
+def _same_text(text: tuple[Array, Array], i: int, known: tuple[Array, Array], code: int) -> bool:
+    first, other = text[0][i], known[0][code]
+    length = text[0][i + 1] - first
+    if length != known[0][code + 1] - other:
+        return False
+    difference = 0
+    for k in range(length):
+        difference |= text[1][np.uint64(first + k)] ^ known[1][np.uint64(other + k)]
+    return difference == 0
+
+
+@kernel
+def number(
+    tags: Array,
+    text: tuple[Array, Array],
+    wanted: Array,
+    slots: Array,
+    known_tags: Array,
+    known: tuple[Array, Array],
+    count: int,
+    room: int,
+    codes: Array,
+) -> tuple[int, int]:
+    """Write the code of each tag whose `wanted` is true, giving new values the next codes.
+
+    With `room` 0 a new value is ABSENT. Otherwise the work stops when `count` reaches `room`, so
+    that the caller can grow the table. Returns the rows done and the new count.
+    """
+    is_text = len(text[0]) > 0
+    for i in range(len(tags)):
+        if i + _AHEAD < len(tags):
+            prefetch(address_of(slots, 2 * _home(tags[i + _AHEAD], slots)))
+        if not wanted[i]:
+            continue
+        tag, slot = tags[i], _home(tags[i], slots)
+        while slots[slot, 1] and not (
+            slots[slot, 0] == tag
+            and (tag >= 0 or not is_text or _same_text(text, i, known, slots[slot, 1] - 1))
+        ):
+            slot = (slot + 1) & (len(slots) - 1)
+        if room and not slots[slot, 1]:
+            if count == room:
+                return i, count
+            if is_text:
+                first, length = text[0][i], text[0][i + 1] - text[0][i]
+                for k in range(length):
+                    known[1][known[0][count] + k] = text[1][first + k]
+                known[0][count + 1] = known[0][count] + length
+            known_tags[count] = tag
+            count += 1
+            slots[slot, 0], slots[slot, 1] = tag, count
+        codes[i] = slots[slot, 1] - 1
+    return len(tags), count
+
+
+@kernel
+def rehash(old: Array, slots: Array) -> None:
+    """Enter every occupied row of `old` in the empty, larger `slots`."""
+    for i in range(len(old)):
+        if old[i, 1]:
+            slot = _home(old[i, 0], slots)
+            while slots[slot, 1]:
+                slot = (slot + 1) & (len(slots) - 1)
+            slots[slot, 0], slots[slot, 1] = old[i, 0], old[i, 1]

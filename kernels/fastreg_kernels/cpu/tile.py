@@ -1,0 +1,193 @@
+"""Packing rows of a block into a *tile*: float64, a column after another, small enough to cache.
+
+Column j starts at j * pitch. Column 0 holds each row's scale: 0 for a row not in use, otherwise 1
+or the root of its weight. Rows are padded with zeros to a whole number of vectors.
+"""
+
+import math
+from typing import Any
+
+from ..layout import ADDRESS, INFINITE, KIND, MISSING, STRIDE, TICKS
+from .jit import helper, inline, kernel
+from .simd import LANES, lane_sum, load, prefetch, splat, store
+from .stored import ITEM_BYTES, is_long, read_shifted, read_transposed, read_vector
+
+Array = Any
+LINE = 64
+_EXACT_INTEGERS = 2.0**52
+
+
+@inline
+def padded(count: int) -> int:
+    return (count + LANES - 1) & -LANES
+
+
+@inline
+def _converts_plainly(table: Array, j: int, origin: Array) -> bool:
+    """Whether column j may be widened first and shifted afterwards."""
+    fits = abs(origin[j]) < _EXACT_INTEGERS or not is_long(table[j, KIND])
+    return bool(fits and table[j, TICKS] == 1)
+
+
+@inline
+def _adjacent(table: Array, j: int, origin: Array) -> int:
+    """How many columns from j, up to LANES, lie side by side in each row of one array."""
+    width, size = 1, ITEM_BYTES[table[j, KIND]]
+    while (
+        width < LANES
+        and j + width < len(table)
+        and table[j + width, ADDRESS] == table[j, ADDRESS] + width * size
+        and table[j + width, STRIDE] == table[j, STRIDE]
+        and table[j + width, KIND] == table[j, KIND]
+        and _converts_plainly(table, j + width, origin)
+    ):
+        width += 1
+    return width
+
+
+@helper
+def fill(
+    table: Array, rows: int, start: int, count: int, origin: Array, tile: Array, pitch: int
+) -> bool:
+    """Write scale * (value - origin) for `count` of the block's `rows`. True if all are finite."""
+    checksum, rest, j = splat(0.0), 0.0, 1
+    while j < len(table):
+        kind, stride = table[j, KIND], table[j, STRIDE]
+        address, size = table[j, ADDRESS] + start * stride, ITEM_BYTES[kind]
+        width, done = 1, 0
+        if stride == size and _converts_plainly(table, j, origin):
+            done, shift = count & -LANES, splat(origin[j])
+            for r in range(0, done, LANES):
+                values = (read_vector(kind, address + r * size) - shift) * load(tile, r)
+                store(tile, j * pitch + r, values)
+                checksum = checksum + values
+        elif stride > size and _converts_plainly(table, j, origin):
+            width = _adjacent(table, j, origin)
+            # A read is LANES wide, so for the array's last rows it would pass the end.
+            unsafe = ((LANES - width) * size + stride - 1) // stride
+            done = max(0, min(count, rows - unsafe - start)) & -LANES
+            for r in range(0, done, LANES):
+                columns = read_transposed(kind, address + r * stride, stride)
+                scale, subtotal = load(tile, r), splat(0.0)
+                for c in range(LANES):
+                    if c < width:
+                        values = (columns[c] - splat(origin[j + c])) * scale
+                        store(tile, (j + c) * pitch + r, values)
+                        subtotal = subtotal + values
+                checksum = checksum + subtotal
+        for c in range(j, j + width):
+            for r in range(done, padded(count)):
+                value = 0.0
+                if r < count:
+                    at = table[c, ADDRESS] + (start + r) * stride
+                    value = read_shifted(kind, at, table[c, TICKS], origin[c]) * tile[r]
+                tile[c * pitch + r] = value
+                rest += value
+        j += width
+    return math.isfinite(lane_sum(checksum) + rest)
+
+
+@helper
+def _screen(width: int, start: int, count: int, status: Array, tile: Array, pitch: int) -> None:
+    """Zero each row that holds NaN or infinity, and record which in its status."""
+    for first in range(0, count, LANES):
+        scale = load(tile, first)
+        for j in range(1, width):
+            scale = scale + load(tile, j * pitch + first) * splat(0.0)
+        store(tile, first, scale)
+    for r in range(count):
+        if math.isnan(tile[r]):
+            fault = INFINITE
+            tile[r] = 0.0
+            for j in range(1, width):
+                if math.isnan(tile[j * pitch + r]):
+                    fault = MISSING
+                tile[j * pitch + r] = 0.0
+            if status[start + r] == 0:
+                status[start + r] = fault
+
+
+@helper
+def pack(
+    table: Array,
+    status: Array,
+    weights: Array,
+    start: int,
+    count: int,
+    origin: Array,
+    tile: Array,
+    pitch: int,
+) -> None:
+    """Fill a tile with the usable rows, scaled by the roots of `weights` unless that is empty."""
+    flags = status[start : start + count]
+    if len(weights):
+        chosen = weights[start : start + count]
+        for r in range(count):
+            tile[r] = math.sqrt(chosen[r] if flags[r] == 0 else 0.0)
+    else:
+        for r in range(count):
+            tile[r] = flags[r] == 0
+    for r in range(count, padded(count)):
+        tile[r] = 0.0
+    if not fill(table, len(status), start, count, origin, tile, pitch):
+        _screen(len(table), start, count, status, tile, pitch)
+
+
+@helper
+def remainders(table: Array, start: int, count: int, tile: Array, low: Array, pitch: int) -> None:
+    """For a tile filled with no shift, write to `low` what widening rounded away."""
+    for j in range(len(table)):
+        squares = splat(0.0)
+        for r in range(j * pitch, j * pitch + padded(count), LANES):
+            store(low, r, splat(0.0))
+            squares = squares + load(tile, r) * load(tile, r)
+        kind, ticks = table[j, KIND], table[j, TICKS]
+        if j and is_long(kind) and (ticks != 1 or lane_sum(squares) >= _EXACT_INTEGERS**2):
+            for r in range(count):
+                at = table[j, ADDRESS] + (start + r) * table[j, STRIDE]
+                low[j * pitch + r] = read_shifted(kind, at, ticks, tile[j * pitch + r]) * tile[r]
+
+
+@inline
+def fetch_ahead(streams: Array, row: int, count: int, cursor: Any, lines: int) -> Any:
+    """Prefetch `lines` more cache lines of `count` rows from `row`; return the new cursor.
+
+    `streams` holds an address and a stride for each run of memory that the block reads.
+    """
+    stream, offset = cursor
+    while lines > 0 and stream < len(streams):
+        stride = streams[stream, 1]
+        first = streams[stream, 0] + row * stride
+        stop = min(offset + lines * LINE, count * stride)
+        while offset < stop:
+            prefetch(first + offset)
+            offset += LINE
+            lines -= 1
+        if offset >= count * stride:
+            stream, offset = stream + 1, 0
+    return stream, offset
+
+
+@helper
+def find_streams(table: Array, streams: Array) -> tuple[int, int]:
+    """List the runs of memory worth prefetching; return their count and the bytes in a row."""
+    found = row_bytes = 0
+    j = 1
+    while j < len(table):
+        first, stride, size = j, table[j, STRIDE], ITEM_BYTES[table[j, KIND]]
+        j += 1
+        while j < len(table) and 0 < table[j, ADDRESS] - table[first, ADDRESS] < stride:
+            j += 1
+        if 0 < stride <= max(LINE, 2 * (j - first) * size):
+            streams[found, 0], streams[found, 1] = table[first, ADDRESS], stride
+            found += 1
+            row_bytes += stride
+    return found, row_bytes
+
+
+@kernel
+def widen(table: Array, rows: int, origin: Array, out: Array, pitch: int) -> None:
+    """Write every column minus its origin to `out`, as one tile."""
+    for r in range(pitch):
+        out[r] = 1.0
+    fill(table, rows, rows * 0, rows, origin, out, pitch)
