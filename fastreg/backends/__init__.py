@@ -1,0 +1,109 @@
+"""Choosing between the CPU and CUDA."""
+
+import os
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+from ..columns import Array
+from ..errors import BackendError, check_choice, warn
+from .base import Backend, Sample, Solved
+
+__all__ = ["Backend", "Sample", "Solved", "Workload", "adopt", "choose", "host"]
+
+# Rough rates from which `auto` estimates a job. Only their order of magnitude matters.
+_PRODUCTS_A_SECOND_A_CORE = 25e9
+_PRODUCTS_TO_READ_A_VALUE = 24
+_BUS_BYTES_A_SECOND = 20e9
+_SECONDS_TO_START_CUDA, _SECONDS_TO_LAUNCH = 2.0, 0.02
+
+
+@dataclass(frozen=True)
+class Workload:
+    rows: int | None
+    """None for a stream of unknown length."""
+    columns: int
+    passes: int = 1
+    in_memory: bool = False
+    device: int | None = None
+    """The GPU that holds the data, if one does."""
+
+
+def host(threads: int = 1) -> Backend:
+    from .cpu import Cpu
+
+    return Cpu(threads)
+
+
+def _cuda(device: int | None) -> Backend:
+    from .cuda import Cuda
+
+    return Cuda(device)
+
+
+@cache
+def _obstacle() -> str | None:
+    """Why CUDA cannot be used, if it cannot. CuPy imports even with no driver or cuBLAS."""
+    if find_spec("cupy") is None:
+        return "CuPy is not installed (see the extras cuda12 and cuda13)"
+    try:
+        from .cuda import probe
+
+        return probe()
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        return f"{_BROKEN} ({type(error).__name__}: {cause})"
+
+
+_BROKEN = "CuPy is installed but does not work"
+
+
+@cache
+def _warn_once(obstacle: str) -> None:
+    warn(f"{obstacle}. Using the CPU.")
+
+
+def adopt(array: Any) -> Array:
+    """A CuPy view of another library's array on a GPU."""
+    if obstacle := _obstacle():
+        raise BackendError(f"The data is on a GPU, but {obstacle}.")
+    from .cuda import adopt
+
+    return adopt(array)
+
+
+def _why_not_worth_it(work: Workload, threads: int) -> str | None:
+    started = _obstacle.cache_info().currsize > 0
+    rows = 1 << 20 if work.rows is None else work.rows
+    products = rows * work.columns * (work.columns / 2 + _PRODUCTS_TO_READ_A_VALUE) * work.passes
+    seconds = products / (_PRODUCTS_A_SECOND_A_CORE * threads)
+    if seconds < (_SECONDS_TO_LAUNCH if started else _SECONDS_TO_START_CUDA):
+        return "the job is too small to repay starting the GPU"
+    if work.in_memory and seconds < 8 * rows * work.columns / _BUS_BYTES_A_SECOND:
+        return "copying the data to the GPU would take longer than the fit"
+    return None
+
+
+def requested(name: str | None) -> str:
+    name = (os.environ.get("FASTREG_BACKEND") or "auto") if name in (None, "auto") else name
+    check_choice("backend", name, ("auto", "cpu", "cuda"))
+    return str(name)
+
+
+def choose(name: str | None, work: Workload, threads: int) -> tuple[Backend, str]:
+    """The backend for a job, and the reason."""
+    name = requested(name)
+    if name == "cpu":
+        if work.device is not None:
+            raise BackendError("The data is on a GPU. Use backend='cuda', or copy it to the host.")
+        return host(threads), "it was asked for"
+    if name == "cuda" or work.device is not None:
+        if obstacle := _obstacle():
+            raise BackendError(f"The cuda backend cannot run: {obstacle}.")
+        return _cuda(work.device), "it was asked for" if name == "cuda" else "the data is on a GPU"
+    if reason := _why_not_worth_it(work, threads) or _obstacle():
+        if reason.startswith(_BROKEN):
+            _warn_once(reason)
+        return host(threads), reason
+    return _cuda(None), "a GPU is usable, and the job is large enough to repay it"

@@ -1,0 +1,197 @@
+"""The CPU backend: it sizes the tiles, and hands memory and threads to the numba kernels."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
+
+import numpy as np
+
+from fastreg_kernels.cpu import algebra, cells, gram, predict, tile
+from fastreg_kernels.cpu.products import PATCH, SIDE
+from fastreg_kernels.cpu.simd import LANES
+
+from .. import machine
+from ..columns import Array, Block, Numbers, as_column
+from .base import Sample, Solved, column_table
+
+_NO_WEIGHTS = np.empty(0)
+_NO_ORIGINS = np.empty((0, 0))
+_PANEL_COLUMNS = 96
+_PATCHES_FOR_A_THREAD = 256
+
+
+def _address(array: Array) -> int:
+    return int(array.ctypes.data)
+
+
+def _aligned(size: int) -> Array:
+    """Zeros that start on a cache line."""
+    padded = np.zeros(size + 8)
+    skip = -_address(padded) % 64 // 8
+    return padded[skip : skip + size]
+
+
+def _pitch(rows: int, wanted: int) -> int:
+    """The spare vector holds a column's norm, and keeps columns out of each other's cache sets."""
+    return min(wanted, -(-max(rows, 1) // LANES) * LANES) + LANES
+
+
+def _tile_rows(width: int, terms: int) -> int:
+    if terms > 128:  # Long dot products repay the totals at the end of each.
+        return 512
+    return 512 if width <= 8 else 256 if width <= 128 else 128 if width <= 512 else 64
+
+
+@lru_cache(maxsize=16)
+def _patches(width: int, terms: int) -> Array:
+    """The patches of a packed Gram, by panels of columns that stay in the second-level cache."""
+    tops = np.arange(0, width, SIDE, dtype=np.int32)
+    pieces = []
+    for first in range(0, terms, _PANEL_COLUMNS):
+        lefts = np.arange(first, min(first + _PANEL_COLUMNS, terms), SIDE, dtype=np.int32)
+        grid = np.stack(np.meshgrid(tops, lefts, indexing="ij"), axis=-1)
+        pieces.append(grid[grid[..., 1] <= grid[..., 0]])
+    pieces.append(np.repeat(tops[tops >= terms, None], 2, axis=1))
+    return np.concatenate(pieces)
+
+
+def _weights(sample: Sample) -> Array:
+    if sample.weights is None:
+        return _NO_WEIGHTS
+    return np.require(sample.weights, np.float64, ["C", "A", "W"])
+
+
+class Cpu:
+    name = "cpu"
+    xp = np
+
+    def __init__(self, threads: int = 1) -> None:
+        self.threads = threads
+
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return Cpu, (self.threads,)
+
+    def with_threads(self, threads: int) -> "Cpu":
+        return Cpu(threads)
+
+    def memory(self) -> int:
+        return machine.memory()
+
+    def active(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def loaded(self, block: Block) -> AbstractContextManager[Block]:
+        columns = {name: as_column(stored) for name, stored in block.stored.items()}
+        return nullcontext(block.with_columns(columns))
+
+    def finish(self) -> None:
+        """Kernels return only when they are done."""
+
+    def to_device(self, array: Array) -> Array:
+        return array
+
+    def to_host(self, array: Array) -> Array:
+        return array
+
+    def widen(self, columns: Sequence[Numbers], rows: int, origin: Array) -> Array:
+        table, pitch = column_table(columns, _address), _pitch(rows, 1 << 60)
+        out = np.empty(len(table) * pitch)
+        tile.widen(table, rows, origin, out, pitch)
+        return out.reshape(-1, pitch)[:, :rows]
+
+    def gram(self, sample: Sample, origin: Array, terms: int, exact: bool, total: Array) -> None:
+        table, weights = column_table(sample.columns, _address), _weights(sample)
+        width, pitch = len(table), _pitch(len(sample.status), _tile_rows(len(table), terms))
+        size = -(-width // SIDE) * SIDE * pitch
+
+        def run(patches: Array) -> None:
+            inputs = (table, sample.status, weights, origin, terms, patches)
+            if exact:
+                tiles, sums = _aligned(4 * size), _aligned(2 * PATCH * len(patches))
+                zeros, scratch = np.zeros(width), np.empty(2 * PATCH)
+                gram.exact_gram(*inputs, tiles, pitch, sums, zeros, scratch, total)
+            else:
+                sums, streams = _aligned(PATCH * len(patches)), np.empty((width, 2), np.int64)
+                gram.rounded_gram(*inputs, _aligned(size), pitch, sums, streams, total)
+
+        patches = _patches(width, terms)
+        shares = min(self.threads, len(patches) // _PATCHES_FOR_A_THREAD)
+        machine.in_parallel(
+            run, np.array_split(patches, shares) if shares > 1 else [patches], shares
+        )
+
+    def cell_sums(
+        self, sample: Sample, codes: Array, pairs: Array, sums: Array, origins: Array | None = None
+    ) -> None:
+        table, weights = column_table(sample.columns, _address), _weights(sample)
+        rows = len(sample.status)
+        shares = self.threads if origins is not None and rows >= 1 << 14 else 1
+        pitch = _pitch(rows, 256 if len(table) <= 64 else 64)
+
+        def run(share: int) -> None:
+            cells.cell_sums(
+                table,
+                sample.status,
+                weights,
+                codes,
+                pairs,
+                _NO_ORIGINS if origins is None else origins,
+                (share, shares),
+                _aligned(4 * len(table) * pitch),
+                pitch,
+                np.zeros(len(table)),
+                _aligned(2 * LANES * LANES + pitch),
+                np.empty((2, pitch), np.int64),
+                sums.reshape(-1),
+            )
+
+        machine.in_parallel(run, range(shares), shares)
+
+    def merge(
+        self, total: Array, part: Array, index: Array, origins: tuple[Array, Array, int] | None
+    ) -> None:
+        total_origin, part_origin, terms = origins or (_NO_ORIGINS, _NO_ORIGINS, 0)
+        work = np.zeros((4, part_origin.shape[1]))
+        algebra.merge(total, total_origin, part, part_origin, index, terms, work)
+
+    def multiply_add(self, total: Array, left: Array, right: Array) -> None:
+        algebra.multiply_add(total, np.ascontiguousarray(left), np.ascontiguousarray(right))
+
+    def solve(self, grams: Array, noise: Array, targets: int) -> Solved:
+        keys, terms = noise.shape
+        high, low = np.empty((2, terms + 1, (terms + LANES) & -LANES))
+        solved = Solved(
+            np.empty((keys, 2, targets, terms)),
+            np.empty((keys, terms, terms)),
+            np.empty((keys, 2, targets)),
+        )
+        algebra.solve(grams, noise, high, low, np.empty((2, terms)), *solved)
+        return solved
+
+    def inverse_root(self, matrix: Array) -> Array | None:
+        from scipy.linalg import lapack
+
+        # LAPACK sees the transpose, so its upper triangle is our lower one.
+        factor, failed = lapack.dpotrf(matrix.T, lower=False, overwrite_a=True)
+        return None if failed else lapack.dtrtri(factor, lower=False, overwrite_c=True)[0].T
+
+    def linear_predictor(
+        self, columns: Sequence[Numbers], rows: int, origins: Array, coef: Array, keys: Array | None
+    ) -> Array:
+        table = column_table(columns, _address)
+        pitch = _pitch(rows, 512 if len(table) <= 128 else 64)
+        out = np.empty((coef.shape[1], rows + LANES))
+        if keys is None:
+            work = _aligned(len(table) * pitch)
+            predict.linear_predictor(table, rows, origins[0], coef[0], work, pitch, out)
+        else:
+            work, zeros = _aligned(2 * len(table) * pitch), np.zeros(len(table))
+            predict.keyed_predictor(table, keys, origins, coef, work, pitch, zeros, out)
+        return out[:, :rows]
+
+    def error_sums(self, sample: Sample, centre: float) -> Array:
+        table, pitch = column_table(sample.columns, _address), _pitch(len(sample.status), 512)
+        tiles, sums = _aligned(6 * pitch), np.zeros(5)
+        weights = _weights(sample)
+        predict.error_sums(table, sample.status, weights, centre, tiles, pitch, np.zeros(3), sums)
+        return sums

@@ -1,0 +1,236 @@
+"""What to accumulate for a formula. None of it depends on which levels the data turns out to have.
+
+Numeric terms are *features*: dense columns, with the constant as number 0 and the targets last.
+A term with categories is never spelled out as dummies. It is a feature times an indicator of the
+row's cell, and its products with everything else are kept in tables by cell.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations_with_replacement, product
+
+import numpy as np
+import pyarrow as pa
+
+from ..columns import Array
+from ..formula.checking import check_numeric, kind_of, literal
+from ..formula.nodes import Node
+from ..formula.terms import Formula, Term, is_category
+from ..schema import Field, Schema
+
+# The relative error with which a stored type may hold a value that was meant to be exact.
+_FLOAT64_NOISE, _FLOAT32_NOISE = 64 * 2.0**-53, 4 * 2.0**-24
+
+
+@dataclass(frozen=True)
+class Factor:
+    values: Node
+    field: Field
+    reference: str | int | float | None
+
+    @property
+    def label(self) -> str:
+        return self.values.label
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Columns of one term: a feature times the indicators of some factors."""
+
+    term: Term
+    feature: int
+    factors: tuple[int, ...] = ()
+    reduced: tuple[bool, ...] = ()
+    """Whether each factor leaves out its reference level."""
+    parts: tuple[Node | int, ...] = ()
+    """For names: the numeric factors, and the numbers of the categories, in the order written."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """Sums by cell of the products of pairs of dense columns."""
+
+    factors: tuple[int, ...]
+    pairs: tuple[tuple[int, int], ...]
+
+    @cached_property
+    def columns(self) -> list[int]:
+        return sorted({0, *(column for pair in self.pairs for column in pair)})
+
+    @cached_property
+    def kernel_pairs(self) -> Array:
+        position = {column: i for i, column in enumerate(self.columns)}
+        return padded_pairs(np.array([[position[a], position[b]] for a, b in self.pairs]))
+
+
+def padded_length(pairs: int) -> int:
+    """Kernels add eight pairs at once, which beats three or more added one by one."""
+    return pairs if pairs % 8 <= 2 else pairs + -pairs % 8
+
+
+def padded_pairs(pairs: Array) -> Array:
+    spare = np.zeros((padded_length(len(pairs)) - len(pairs), 2), np.int64)
+    return np.concatenate([pairs, spare])
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    formula: Formula
+    features: tuple[Term, ...]
+    factors: tuple[Factor, ...]
+    pieces: tuple[Piece, ...]
+    fields: dict[str, Field]
+    """The columns that the formula reads."""
+
+    @cached_property
+    def dense(self) -> tuple[Term, ...]:
+        return self.features + tuple((target,) for target in self.formula.targets)
+
+    @cached_property
+    def numbers(self) -> dict[frozenset[Node], int]:
+        """The number of each dense column. One that is a feature and a target goes by the first."""
+        return {frozenset(term): j for j, term in reversed(list(enumerate(self.dense)))}
+
+    @cached_property
+    def predictors(self) -> list[str]:
+        return column_names(node for term in self.formula.terms for node in term)
+
+    @cached_property
+    def noise(self) -> Array:
+        """The relative error of each feature's values, for the test of redundancy."""
+        computed = [term for term in self.features if len(term) != 1 or not _is_column(term[0])]
+        reused = set(column_names(node for term in computed for node in term))
+        noise = np.full(len(self.features), _FLOAT64_NOISE)
+        for j, term in enumerate(self.features):
+            if not term:
+                noise[j] = 0.0
+            elif len(term) == 1 and _is_column(term[0]):
+                name = str((term[0].args or term)[0].value)
+                kind = self.fields[name].type
+                if pa.types.is_integer(kind) or pa.types.is_temporal(kind):
+                    noise[j] = 0.0
+                # Powers of a float32 are made from its rounded value, so they agree with it.
+                elif kind in (pa.float32(), pa.float16()) and name not in reused:
+                    noise[j] = _FLOAT32_NOISE
+        return noise
+
+    @cached_property
+    def tables(self) -> tuple[Table, ...]:
+        sparse = [piece for piece in self.pieces if piece.factors]
+        pairs: dict[tuple[int, ...], dict[tuple[int, int], None]] = {}
+        for piece in sparse:
+            wanted = [ordered(piece.feature, column) for column in range(len(self.dense))]
+            pairs.setdefault(joint(piece), {}).update(dict.fromkeys(wanted))
+        for a, b in combinations_with_replacement(sparse, 2):
+            pairs.setdefault(joint(a, b), {})[ordered(a.feature, b.feature)] = None
+        for factor in range(len(self.factors)):  # To tell which levels have any usable row.
+            pairs.setdefault((factor,), {})[0, 0] = None
+        return tuple(Table(factors, tuple(wanted)) for factors, wanted in pairs.items())
+
+
+def ordered(a: int, b: int) -> tuple[int, int]:
+    return (a, b) if a <= b else (b, a)
+
+
+def joint(*pieces: Piece) -> tuple[int, ...]:
+    return tuple(sorted({factor for piece in pieces for factor in piece.factors}))
+
+
+def column_names(nodes: Iterable[Node]) -> list[str]:
+    return list(dict.fromkeys(name for node in nodes for name in node.names()))
+
+
+def _is_column(node: Node) -> bool:
+    return node.op in ("name", "index")
+
+
+def plan(formula: Formula, schema: Schema) -> Design:
+    for target in formula.targets:
+        check_numeric(target, schema)
+        if not target.names():
+            raise target.error("The target must be a column, or be computed from columns.")
+    written = dict.fromkeys(node for term in formula.terms for node in term)
+    described = {node: _factor(node, schema) for node in written if is_category(node, schema)}
+    factors = _distinct(described)
+    index = {node: list(factors).index(factor.values) for node, factor in described.items()}
+    features: dict[frozenset[Node], tuple[int, Term]] = {frozenset(): (0, ())}
+    pieces = []
+    for term, scopes in zip(formula.terms, _scopes(formula, index), strict=True):
+        numeric = tuple(node for node in term if node not in index)
+        feature = features.setdefault(frozenset(numeric), (len(features), numeric))[0]
+        for scope in scopes:
+            parts = [index.get(n, n) for n in term if n not in index or index[n] in scope]
+            used = tuple(dict.fromkeys(part for part in parts if isinstance(part, int)))
+            reduced = tuple(scope[factor] for factor in used)
+            pieces.append(Piece(term, feature, used, reduced, tuple(dict.fromkeys(parts))))
+    fields = {name: schema[name] for name in column_names([*written, *formula.targets])}
+    terms = tuple(term for _, term in features.values())
+    return Design(formula, terms, tuple(factors.values()), tuple(pieces), fields)
+
+
+def _factor(node: Node, schema: Schema) -> Factor:
+    reference = None
+    if node.calls("C", "factor"):
+        options = node.args[1:]
+        if options and (options[0].op, options[0].value) == ("keyword", "ref"):
+            reference = literal(options[0].args[0])
+        if not node.args or len(options) != (reference is not None):
+            raise node.error("C() takes a column and perhaps a reference, as in C(g, ref='x').")
+        node = node.args[0]
+    while node.calls("I") and node.args and node.args[0].op == "name":
+        node = node.args[0]
+    kind = kind_of(node, schema)
+    if node.op == "name":
+        return Factor(node, schema[str(node.value)], reference)
+    if not node.names() or kind == "category":
+        raise node.error(f"{node} is not a term.")
+    return Factor(node, Field(pa.bool_() if kind == "boolean" else pa.float64(), kind), reference)
+
+
+def _distinct(described: dict[Node, Factor]) -> dict[Node, Factor]:
+    """One factor for each column, so that `C(g, ref='x') + g:z` codes g in one way."""
+    factors: dict[Node, Factor] = {}
+    for node, factor in described.items():
+        known = factors.setdefault(factor.values, factor)
+        if known.reference is None:
+            factors[factor.values] = factor
+        elif factor.reference not in (None, known.reference):
+            raise node.error(f"{factor.label!r} is given two reference levels.")
+    return factors
+
+
+def _scopes(formula: Formula, index: dict[Node, int]) -> list[list[dict[int, bool]]]:
+    """For each term, the sets of factors that code it, each marked as reduced or full.
+
+    A term spans one block of columns for every subset of its categories. It keeps the blocks that
+    no term of lower degree has spanned, and two blocks that differ by one reduced factor become
+    one block with that factor in full.
+    """
+    if not index:
+        return [[{}] for _ in formula.terms]
+    spanned: set[frozenset[Node | int]] = {frozenset()} if formula.intercept else set()
+    scopes: dict[Term, list[dict[int, bool]]] = {}
+    for term in sorted(formula.terms, key=len):
+        numeric = [node for node in term if node not in index]
+        categories = list(dict.fromkeys(index[node] for node in term if node in index))
+        choices = product(*([(factor,), ()] for factor in categories))
+        subsets = sorted((sum(choice, ()) for choice in choices), key=len)
+        new = [subset for subset in subsets if frozenset([*numeric, *subset]) not in spanned]
+        spanned.update(frozenset([*numeric, *subset]) for subset in new)
+        scopes[term] = _absorb([dict.fromkeys(subset, True) for subset in new])
+    return [scopes[term] for term in formula.terms]
+
+
+def _absorb(scopes: list[dict[int, bool]]) -> list[dict[int, bool]]:
+    for position, larger in enumerate(scopes):
+        for smaller in scopes[:position]:
+            extra = larger.items() - smaller.items()
+            if len(larger) == len(smaller) + 1 and len(extra) == 1:
+                ((factor, reduced),) = extra
+                if reduced:
+                    joined = {**larger, factor: False}
+                    return _absorb(
+                        [joined if s is larger else s for s in scopes if s is not smaller]
+                    )
+    return scopes

@@ -1,0 +1,210 @@
+"""From a state's sums to the normal equations of a coded design."""
+
+from collections.abc import Callable, Sequence
+from itertools import combinations_with_replacement
+
+import numpy as np
+import pyarrow as pa
+
+from ..backends import Backend
+from ..columns import Array
+from ..design.coding import Coding, sorted_levels, take
+from ..design.plan import Design, Factor, Piece, joint, ordered
+from ..design.rows import term_label
+from ..errors import DataError, FormulaError
+from ..machine import check_fits, in_parallel
+from .packing import packing
+from .solve import Equations, Solution, solve
+from .sums import Sums
+
+_VALUES_IN_A_BATCH = 1 << 19
+# Squares of values beyond these limits overflow, or vanish, in float64.
+_LARGEST_SQUARE, _SMALLEST_SQUARE = 1e300, 1e-280
+
+
+def level_use(states: Sequence[Sums], factor: int, backend: Backend) -> Array:
+    """By key and level, whether any of the states, which share an index, has a usable row."""
+    index = states[0].index
+    used = np.zeros((index.key_count, len(index.levels[factor])), bool)
+    for sums in states:
+        sums.make_room(backend)
+        plan = next(plan for plan in sums.table_plans if plan.factors == (factor,))
+        weights = sums.tables[factor,][: len(used), : used.shape[1], 0, plan.pairs.index((0, 0))]
+        used |= backend.to_host(weights > 0)
+    return used
+
+
+def settle_levels(states: Sequence[Sums], design: Design, backend: Backend) -> tuple[pa.Array, ...]:
+    """For each factor of the design, the levels that have a usable row, in order."""
+    index, settled = states[0].index, []
+    for factor in design.factors:
+        held = find_factor(factor, index.factors)
+        used = np.flatnonzero(level_use(states, held, backend).any(axis=0))
+        levels = take(index.levels[held].values(), used)
+        settled.append(take(levels, sorted_levels(factor, levels)))
+    return tuple(settled)
+
+
+class Arrangement:
+    """Where the entries of a coding's equations are to be found in a state.
+
+    The state may be of a larger design, as long as it holds every product that is needed.
+    """
+
+    def __init__(self, sums: Sums, coding: Coding, backend: Backend) -> None:
+        self.sums, self.coding, self.backend = sums, coding, backend
+        sums.make_room(backend)
+        design, held = coding.design, sums.design or coding.design
+        self.packing = packing(coding.size, len(design.formula.targets))
+        self.is_whole = design is held and not design.factors
+        if self.is_whole:
+            return
+        self.features = _find_features(design, held)
+        self.factors = [find_factor(factor, held.factors) for factor in design.factors]
+        self.codes = [
+            sums.index.levels[factor].codes_of(levels)
+            for factor, levels in zip(self.factors, coding.levels, strict=True)
+        ]
+        targets = np.arange(self.packing.targets)
+        self.columns = np.concatenate([coding.dense[0], coding.size + targets])
+        self.sources = self.features[
+            np.concatenate([coding.dense[1], len(design.features) + targets])
+        ]
+
+    def equations(self, keys: Array) -> Equations:
+        """For these codes of the state's keys."""
+        sums, backend, xp = self.sums, self.backend, self.backend.xp
+        held = sums.equations(keys, backend)
+        gram, origin, rough = held.gram, held.origin, held.rough
+        if not self.is_whole:
+            columns, sources = backend.to_device(self.columns), backend.to_device(self.sources)
+
+            def spread(values: Array) -> Array:
+                placed = xp.zeros((len(keys), self.packing.width))
+                placed[:, columns] = values[:, sources]
+                return placed
+
+            gram, origin = self._dense(gram), spread(origin)
+            rough = None if rough is None else spread(rough)
+            for piece, span in self.coding.sparse:
+                self._add_crossed(gram, origin, keys, piece, span)
+            for first, second in combinations_with_replacement(self.coding.sparse, 2):
+                self._add_joint(gram, keys, first, second)
+        intercept = self.coding.design.formula.intercept
+        return Equations(self.packing, gram, origin, rough, self.coding.noise, intercept)
+
+    def _dense(self, held: Array) -> Array:
+        targets, device = self.packing.targets, self.backend.to_device
+        a, b = packing(len(self.columns) - targets, targets).pairs.T
+        gram = self.backend.xp.zeros((len(held), 2, self.packing.length))
+        sources = self.sums.packing.position(self.sources[a], self.sources[b])
+        places = self.packing.position(self.columns[a], self.columns[b])
+        gram[:, :, device(places)] = held[:, :, device(sources)]
+        return gram
+
+    def _cells(
+        self, keys: Array, *placed: tuple[Piece, range]
+    ) -> tuple[list[Array], Array, Callable[[int, int], int]]:
+        """For the cells in which the pieces meet: their columns, their sums, and a pair's place."""
+        factors = joint(*(piece for piece, _ in placed))
+        held = tuple(sorted(self.factors[factor] for factor in factors))
+        plan = next((plan for plan in self.sums.table_plans if plan.factors == held), None)
+        if plan is None:
+            raise FormulaError("The moments do not hold the products that this formula needs.")
+        grid = np.indices([len(self.coding.levels[f]) for f in factors]).reshape(len(factors), -1)
+        levels = dict(zip(factors, grid, strict=True))
+        columns = [self.coding.columns_of(piece, span, levels, np) for piece, span in placed]
+        codes = {self.factors[f]: self.codes[f][levels[f]] for f in factors}
+        present = np.min([*columns, *codes.values()], axis=0) >= 0
+        cells = [self.backend.to_device(codes[factor][present])[None, :] for factor in held]
+        sums = self.sums.tables[held][self.backend.to_device(keys)[:, None], *cells]
+        places = {pair: place for place, pair in enumerate(plan.pairs)}
+
+        def place(a: int, b: int) -> int:
+            if (pair := ordered(a, b)) not in places:
+                raise FormulaError("The moments do not hold the products that this formula needs.")
+            return places[pair]
+
+        return [column[present] for column in columns], sums.swapaxes(1, 2), place
+
+    def _add_crossed(
+        self, gram: Array, origin: Array, keys: Array, piece: Piece, span: range
+    ) -> None:
+        """A piece against the dense columns, moved from zero to their origin."""
+        xp, device = self.backend.xp, self.backend.to_device
+        (rows,), sums, place = self._cells(keys, (piece, span))
+        pairs = np.array([place(self.features[piece.feature], source) for source in self.sources])
+        products = xp.ascontiguousarray(sums[..., device(pairs)])
+        shift = xp.zeros((len(keys), 2, 1, len(pairs)))
+        shift[:, 0, 0, 1:] = -origin[:, device(self.columns[1:])]
+        self.backend.multiply_add(products, products[..., :1].copy(), shift)
+        gram[:, :, device(self.packing.position(rows[:, None], self.columns[None, :]))] = products
+
+    def _add_joint(
+        self, gram: Array, keys: Array, first: tuple[Piece, range], second: tuple[Piece, range]
+    ) -> None:
+        (rows, columns), sums, place = self._cells(keys, first, second)
+        pair = place(self.features[first[0].feature], self.features[second[0].feature])
+        gram[:, :, self.backend.to_device(self.packing.position(rows, columns))] = sums[..., pair]
+
+
+def find_factor(wanted: Factor, held: Sequence[Factor]) -> int:
+    for number, factor in enumerate(held):
+        if factor.values == wanted.values:
+            return number
+    raise FormulaError(f"The moments do not hold {wanted.label!r} as a category.")
+
+
+def _find_features(design: Design, held: Design) -> Array:
+    """For each dense column of `design`, its number in `held`."""
+    for term in design.dense:
+        if frozenset(term) not in held.numbers:
+            raise FormulaError(f"The moments do not hold {term_label(term)!r}.")
+    found = np.array([held.numbers[frozenset(term)] for term in design.dense])
+    if (found[: len(design.features)] >= len(held.features)).any() and len(
+        held.formula.targets
+    ) > 1:
+        raise FormulaError("The moments do not hold the products of their targets with each other.")
+    return found
+
+
+def check_range(sums: Sums, names: Callable[[int], str], backend: Backend) -> None:
+    """Refuse columns whose squares float64 cannot hold."""
+    count = sums.index.key_count
+    squares = sums.gram[:count, 0].take(backend.to_device(sums.packing.diagonal), axis=1)
+    largest = backend.to_host(squares.max(axis=0))
+    if ((largest < _LARGEST_SQUARE) & (largest > _SMALLEST_SQUARE)).all():
+        return
+    totals = sums.gram[:count, 0].take(backend.to_device(sums.packing.starts), axis=1)
+    sizes = backend.to_host(backend.xp.maximum(abs(totals), abs(sums.origin[:count])).max(axis=0))
+    tiny = (largest <= _SMALLEST_SQUARE) & (sizes > 0) & (sizes < _SMALLEST_SQUARE**0.5)
+    for column in np.flatnonzero(tiny | ~(largest < _LARGEST_SQUARE)):
+        raise DataError(
+            f"The values of {names(column) if column else 'the weights'} are too "
+            f"{'small' if tiny[column] else 'large'} to square. Rescale them to between 1e-130 and 1e130."
+        )
+
+
+def solve_keys(
+    equations: Callable[[Array], Equations], keys: Array, width: int, backend: Backend
+) -> Solution:
+    """Solve for each of `keys`, in batches that keep the working memory small."""
+    what = f"Solving for {width:,} terms" + f" in {len(keys):,} groups" * (len(keys) > 1)
+    check_fits(8 * width**2 * (len(keys) + 4), backend.memory(), what, "Use fewer of them.")
+    size = max(1, _VALUES_IN_A_BATCH // width**2)
+    first = solve(equations(keys[:size]), backend)
+    if len(keys) <= size:
+        return first
+    names = [name for name, value in vars(first).items() if isinstance(value, np.ndarray)]
+    whole = Solution(**{n: np.empty((len(keys), *getattr(first, n).shape[1:])) for n in names})
+
+    def store(start: int) -> bool:
+        with backend.active():
+            part = solve(equations(keys[start : start + size]), backend) if start else first
+        for name in names:
+            getattr(whole, name)[start : start + size] = getattr(part, name)
+        return part.is_precise
+
+    backend.finish()
+    whole.is_precise = all(in_parallel(store, range(0, len(keys), size), backend.threads))
+    return whole

@@ -1,0 +1,154 @@
+"""Solving batches of normal equations, and judging whether their sums were precise enough."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..backends import Backend, Solved
+from ..columns import Array
+from ..machine import interruptibly
+from .packing import Packing
+from .wide import solve_wide
+
+# Past these, sums in plain float64 would leave fewer than about twelve digits.
+_MOST_INFLATION, _MOST_CANCELLATION = 1e3, 1e5
+# A column this near to a combination of others, next to its spread, is that combination.
+_SPREAD_NOISE = 1e-12
+# The root of the relative error of double-double sums.
+_SUM_NOISE = 2.0**-48
+_WIDEST_BY_ELIMINATION = 160
+
+
+@dataclass
+class Equations:
+    """For each key, a packed Gram whose first column is the constant."""
+
+    packing: Packing
+    gram: Array
+    origin: Array
+    rough: Array | None
+    noise: Array
+    """On the host, the relative error of each term's stored values."""
+    intercept: bool
+
+    def plus(self, other: "Equations", backend: Backend) -> "Equations":
+        xp = backend.xp
+        gram, origin = (
+            self.gram.copy(),
+            xp.where(self.origin[:, :1] == 0, other.origin, self.origin),
+        )
+        backend.merge(
+            gram, other.gram, xp.arange(len(gram)), (origin, other.origin, self.packing.terms)
+        )
+        roughs = [rough for rough in (self.rough, other.rough) if rough is not None]
+        rough = sum(roughs[1:], roughs[0]) if roughs else None
+        return Equations(self.packing, gram, origin, rough, self.noise, self.intercept)
+
+    def about(self, origin: Array, backend: Backend) -> "Equations":
+        xp = backend.xp
+        gram = xp.zeros(self.gram.shape)
+        origins = (origin, self.origin, self.packing.terms)
+        backend.merge(gram, self.gram, xp.arange(len(gram)), origins)
+        rough = self.rough
+        if rough is not None:
+            rough = (rough + (self.origin - origin) ** 2 * self.gram[:, 0, :1]) * (rough[:, :1] > 0)
+        return Equations(self.packing, gram, origin, rough, self.noise, self.intercept)
+
+
+@dataclass
+class Solution:
+    """On the host, by key and then by target. `root` is in the coordinates of `origin`."""
+
+    coef: Array
+    level: Array
+    """The fitted value at the origin, less the target's origin."""
+    origin: Array
+    """Of the terms and then of the targets."""
+    root: Array
+    rss: Array
+    explained: Array
+    is_precise: bool = True
+
+
+def solve(equations: Equations, backend: Backend) -> Solution:
+    xp, terms = backend.xp, equations.packing.terms
+    if not equations.intercept:
+        equations = equations.about(xp.zeros(equations.origin.shape), backend)
+        equations.gram[:, :, 0] = 0.0  # A constant of no length is dropped like any such term.
+    with np.errstate(all="ignore"):
+        squares = equations.gram[:, 0].take(backend.to_device(equations.packing.diagonal), axis=1)
+        lengths = xp.sqrt(abs(squares))
+        solved = _solve(equations, _noise(equations, lengths[:, :terms], backend), backend)
+        slopes, rss = solved.coef[:, 0], solved.squares[:, 0]
+        reach = lengths[:, terms:] + (abs(slopes) * lengths[:, None, :terms]).sum(axis=2)
+        rss = xp.where(rss > (_SUM_NOISE * reach) ** 2, rss, 0.0)
+        is_precise = _is_precise(equations, solved.root, squares, rss)
+    level, coef = slopes[:, :, 0].copy(), slopes.copy()
+    if equations.intercept:
+        coef[:, :, 0] = _intercepts(solved.coef, equations.origin, backend)
+    parts = (coef, level, equations.origin, solved.root, rss, solved.squares[:, 1])
+    return Solution(*map(backend.to_host, parts), is_precise=is_precise)
+
+
+def _noise(equations: Equations, lengths: Array, backend: Backend) -> Array:
+    """How long a residual each column's own imprecision could leave."""
+    xp, terms = backend.xp, equations.packing.terms
+    spread = full = lengths
+    if equations.intercept:
+        root_weight = lengths[:, :1]
+        sums = equations.gram[:, 0].take(
+            backend.to_device(equations.packing.starts[:terms]), axis=1
+        )
+        offset = sums / xp.maximum(root_weight, 1e-300)
+        spread = xp.sqrt(xp.maximum(lengths**2 - offset**2, 0.0))
+        full = spread + abs(offset + root_weight * equations.origin[:, :terms])
+    return backend.to_device(equations.noise) * full + _SPREAD_NOISE * spread + _SUM_NOISE * lengths
+
+
+def _solve(equations: Equations, noise: Array, backend: Backend) -> Solved:
+    packing, gram = equations.packing, equations.gram
+    if packing.terms <= _WIDEST_BY_ELIMINATION:
+        return backend.solve(gram, noise, packing.targets)
+
+    def each() -> list[Solved]:
+        with backend.active():
+            return [
+                solve_wide(packing, gram[key], noise[key], equations.rough is not None, backend)
+                or backend.solve(gram[key : key + 1], noise[key : key + 1], packing.targets)
+                for key in range(len(gram))
+            ]
+
+    backend.finish()
+    solved = interruptibly(each)
+    if len(solved) == 1:
+        return solved[0]
+    return Solved(*(backend.xp.concatenate(parts) for parts in zip(*solved, strict=True)))
+
+
+def _is_precise(equations: Equations, root: Array, squares: Array, rss: Array) -> bool:
+    rough, terms = equations.rough, equations.packing.terms
+    if rough is None:
+        return True
+    inverse = column_squares(root)
+    # A term dropped on the evidence of rounded sums may have been dropped wrongly.
+    doubtful = (inverse == 0) & (squares[:, :terms] > 0) & (rough[:, :1] > 0)
+    inflated = rough[:, :terms] * inverse > _MOST_INFLATION
+    return not bool(
+        (doubtful | inflated).any() | (rough[:, terms:] > _MOST_CANCELLATION * rss).any()
+    )
+
+
+def column_squares(matrices: Any) -> Array:
+    return np.einsum("kij,kij->kj", matrices, matrices)
+
+
+def _intercepts(coef: Array, origin: Array, backend: Backend) -> Array:
+    """level + origin_y - slopes . origin_x, which cancels too much to be done in float64."""
+    xp, (keys, _, targets, terms) = backend.xp, coef.shape
+    total, point = xp.zeros((keys, 2, targets, 1)), xp.zeros((keys, 2, terms, 1))
+    total[:, 0, :, 0] = origin[:, terms:]
+    point[:, 0, :, 0] = -origin[:, :terms]
+    point[:, 0, 0, 0] = 1.0
+    backend.multiply_add(total, coef, point)
+    return total[:, 0, :, 0]

@@ -1,0 +1,274 @@
+"""The mergeable state behind every model: sums of products, by group and by category cell."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ..backends import Backend, Sample
+from ..columns import Array, Numbers
+from ..design.plan import Design, Table
+from ..design.rows import Rows
+from ..errors import LimitError
+from ..formula.terms import MOST_TERMS
+from ..machine import check_fits
+from .index import Codes, Index
+from .origin import choose_origin
+from .packing import Packing
+from .solve import Equations, solve
+
+DROPPED, COUNT, LOG_WEIGHT = range(3)
+
+# What all the copies of a state may take up, when it grows with the groups or the levels.
+_BYTES_FOR_COPIES = 48 << 20
+_WIDEST_PROBE, _ROWS_TO_JUDGE_A_TERM = 130, 20
+_TALLY_PAIR = np.array([[0, 1]])
+
+
+class Sums:
+    """Arrays have a leading axis for the key, with room to spare, and are double-double.
+
+    `gram` is taken about each key's `origin`, whose first entry becomes 1 once it is chosen.
+    `tables` are taken about zero, with an axis for each of their factors after the key's.
+    """
+
+    def __init__(
+        self,
+        packing: Packing,
+        index: Index,
+        design: Design | None,
+        exact: bool,
+        xp: Any,
+        probes: bool = True,
+    ) -> None:
+        self.packing, self.index, self.design, self.exact = packing, index, design, exact
+        self.probes = probes
+        """Whether to turn exact if the first block shows that float64 will not do."""
+        self.gram = xp.zeros((index.key_count, 2, packing.length))
+        self.origin = xp.zeros((index.key_count, packing.width))
+        self.tallies: dict[int, Array] = {}
+        self.tables: dict[tuple[int, ...], Array] = {}
+        self.rough: Array | None = None
+        """The squares that were summed in plain float64: the scale of their rounding errors."""
+        self.rows_read = 0
+        self.gaps: Counter[str] = Counter()
+
+    @property
+    def table_plans(self) -> Sequence[Table]:
+        return self.design.tables if self.design and self.design.factors else ()
+
+    def copies(self, memory: int) -> int:
+        tables = sum(table.nbytes for table in self.tables.values())
+        if self.index.keys is not None:
+            return int(_BYTES_FOR_COPIES // (self.gram.nbytes + self.origin.nbytes + tables + 1))
+        return int(min(memory // (24 * self.gram.nbytes), 4 * _BYTES_FOR_COPIES // (tables + 1)))
+
+    def move(self, transfer: Callable[[Array], Array]) -> None:
+        self.gram, self.origin = transfer(self.gram), transfer(self.origin)
+        self.rough = None if self.rough is None else transfer(self.rough)
+        self.tallies = {kind: transfer(values) for kind, values in self.tallies.items()}
+        self.tables = {factors: transfer(table) for factors, table in self.tables.items()}
+
+    def add(self, rows: Rows, sample: Sample, codes: Codes) -> None:
+        self.add_products(sample, codes, rows.backend)
+        self.add_counts(rows, rows.dropped(), codes.keys)
+
+    def add_products(self, sample: Sample, codes: Codes, backend: Backend) -> None:
+        self.make_room(backend)
+        if codes.keys is None:
+            self._add_dense(sample, 0, backend)
+        elif self.index.key_count:
+            backend.cell_sums(sample, codes.keys, self.packing.pairs, self.gram, self.origin)
+        if self.index.key_count:
+            self._add_tables(sample, codes, backend)
+
+    def add_counts(self, rows: Rows, dropped: Array | None, keys: Array | None) -> None:
+        if self.index.key_count:
+            self._tally(rows, dropped, keys)
+        self.rows_read += rows.count
+
+    def merge(self, other: "Sums", backend: Backend) -> None:
+        xp, codes = backend.xp, self.index.absorb(other.index)
+        self.make_room(backend)
+        keys, count = backend.to_device(codes.keys), other.index.key_count
+        origin = other.origin[:count]
+        self.origin[keys] = xp.where(self.origin[keys, :1] == 0, origin, self.origin[keys])
+        backend.merge(
+            self.gram, other.gram[:count], keys, (self.origin, origin, self.packing.terms)
+        )
+        if other.rough is not None:
+            self._rough(xp)[keys] += other.rough[:count]
+        for kind, values in other.tallies.items():
+            backend.merge(self._tallies(kind, xp), values[:count], keys, None)
+        for factors, table in other.tables.items():
+            axes = [codes.keys, *(codes.levels[factor] for factor in factors)]
+            mine, used = self.tables[factors], table[tuple(slice(len(axis)) for axis in axes)]
+            cells = np.ravel_multi_index(np.ix_(*axes), mine.shape[:-2]).ravel()
+            part = _by_cell(xp.ascontiguousarray(used))
+            backend.merge(_by_cell(mine), part, backend.to_device(cells), None)
+        self.rows_read += other.rows_read
+        self.gaps += other.gaps
+
+    def tally(self, kind: int, backend: Backend) -> Array:
+        """For each key, on the host: rows DROPPED, the COUNT used, or the sum of LOG_WEIGHT."""
+        count = self.index.key_count
+        if kind in self.tallies:
+            return backend.to_host(self.tallies[kind][:count, 0, 0].copy())
+        return backend.to_host(self.gram[:count, 0, 0].copy()) if kind == COUNT else np.zeros(count)
+
+    def equations(self, keys: Array, backend: Backend) -> Equations:
+        """Of the dense columns alone, as they stand."""
+        chosen = slice(0, 1) if self.index.keys is None else backend.to_device(keys)
+        rough, noise = (
+            None if self.rough is None else self.rough[chosen],
+            np.zeros(self.packing.terms),
+        )
+        return Equations(self.packing, self.gram[chosen], self.origin[chosen], rough, noise, True)
+
+    def make_room(self, backend: Backend) -> None:
+        xp, count = backend.xp, self.index.key_count
+        if count > len(self.gram):
+            each = 8 * (2 * self.packing.length + self.packing.width + self.packing.width**2)
+            advice = "Fit fewer groups or terms at a time."
+            check_fits(count * each, backend.memory(), f"{count:,} groups or more", advice)
+            # Zeros take no memory until they are written, so generous room is cheap.
+            size = min(4 * count, max(count, backend.memory() // (2 * each)))
+            self.origin, self.gram = (grown(a, [size], xp) for a in (self.origin, self.gram))
+            self.tallies = {kind: grown(a, [size], xp) for kind, a in self.tallies.items()}
+            self.rough = None if self.rough is None else grown(self.rough, [size], xp)
+        if self.table_plans:
+            self._check_width()
+        for plan in self.table_plans:
+            needed = [count, *(len(self.index.levels[factor]) for factor in plan.factors)]
+            table = self.tables.get(plan.factors)
+            if table is None:
+                table = xp.zeros((*[0] * len(needed), 2, len(plan.kernel_pairs)))
+            shape = [
+                n + has // 2 if n > has else has
+                for n, has in zip(needed, table.shape, strict=False)
+            ]
+            if plan.factors not in self.tables or tuple(shape) != table.shape[:-2]:
+                size = 8 * prod(shape) * prod(table.shape[-2:])
+                names = " and ".join(repr(self.index.factors[f].label) for f in plan.factors)
+                check_fits(size, backend.memory(), f"The levels of {names}", "Use fewer of them.")
+                self.tables[plan.factors] = grown(table, [max(n, 1) for n in shape], xp)
+
+    def _check_width(self) -> None:
+        assert self.design is not None
+        counts = [len(levels) for levels in self.index.levels]
+        sizes = [
+            prod(max(counts[f] - less, 0) for f, less in zip(p.factors, p.reduced, strict=True))
+            for p in self.design.pieces
+        ]
+        if sum(sizes) > MOST_TERMS:
+            factors = self.design.pieces[int(np.argmax(sizes))].factors or range(len(counts))
+            blamed = [f"{self.index.factors[f].label!r} has {counts[f]:,}" for f in factors]
+            raise LimitError(
+                f"The model would have more than {MOST_TERMS:,} terms, because "
+                f"{' and '.join(blamed)} levels or more. If that is an identifier, leave it out, "
+                f"as in 'y ~ . - {self.index.factors[factors[0]].values}'."
+            )
+
+    def _rough(self, xp: Any) -> Array:
+        if self.rough is None:
+            self.rough = xp.zeros(self.origin.shape)
+        return self.rough
+
+    def _tallies(self, kind: int, xp: Any) -> Array:
+        if kind not in self.tallies:
+            self.tallies[kind] = xp.zeros((len(self.gram), 2, 1))
+        return self.tallies[kind]
+
+    def _add_dense(self, sample: Sample, key: int, backend: Backend) -> None:
+        gram, terms = self.gram[key], self.packing.terms
+        is_first = not self.origin[key, 0]
+        if is_first:
+            self.origin[key] = choose_origin(sample, self.exact, backend)
+        if self.exact:
+            backend.gram(sample, self.origin[key], terms, True, gram)
+            return
+        diagonal = backend.to_device(self.packing.diagonal)
+        before = gram[0].take(diagonal)
+        backend.gram(sample, self.origin[key], terms, False, gram)
+        self._rough(backend.xp)[key] += gram[0].take(diagonal) - before
+        if is_first and self.probes and self._looks_imprecise(key, len(sample.status), backend):
+            # Finding out now saves reading everything twice.
+            self.exact = True
+            gram[...] = self.origin[key] = self._rough(backend.xp)[key] = 0.0
+            self._add_dense(sample, key, backend)
+
+    def _looks_imprecise(self, key: int, rows: int, backend: Backend) -> bool:
+        terms = self.packing.terms
+        if terms > _WIDEST_PROBE or rows < _ROWS_TO_JUDGE_A_TERM * terms:
+            return False
+        return not solve(self.equations(np.array([key]), backend), backend).is_precise
+
+    def _add_tables(self, sample: Sample, codes: Codes, backend: Backend) -> None:
+        for plan in self.table_plans:
+            table, cells = self.tables[plan.factors], codes.keys
+            for factor, size in zip(plan.factors, table.shape[1:], strict=False):
+                cells = (
+                    codes.levels[factor] if cells is None else cells * size + codes.levels[factor]
+                )
+            columns = sample.columns
+            if len(plan.columns) < self.packing.width:
+                columns = [single_column(columns, j) for j in plan.columns[1:]]
+            backend.cell_sums(
+                sample._replace(columns=columns), cells, plan.kernel_pairs, _by_cell(table)
+            )
+
+    def _tally(self, rows: Rows, dropped: Array | None, keys: Array | None) -> None:
+        xp = rows.xp
+
+        def count(kind: int, chosen: Array, values: Array | None) -> None:
+            total = self._tallies(kind, xp)
+            if keys is None:
+                total[0, 0] += (
+                    xp.count_nonzero(chosen)
+                    if values is None
+                    else xp.where(chosen, values, 0).sum()
+                )
+                return
+            column = Numbers(chosen if values is None else values)
+            # A row whose key is not known has nowhere to be counted.
+            left_out = ~(chosen & (keys >= 0))
+            rows.backend.cell_sums(
+                Sample([column], left_out.view(np.uint8)), keys, _TALLY_PAIR, total
+            )
+
+        if dropped is not None:
+            count(DROPPED, dropped, None)
+            if 4 * int(xp.count_nonzero(dropped)) > rows.count:  # Else it is not to blame for much.
+                self.gaps.update({name: int((gaps & dropped).sum()) for name, gaps in rows.gaps()})
+        if rows.weights is not None:
+            count(COUNT, rows.usable(), rows.counts)
+        if rows.precision is not None:
+            with np.errstate(all="ignore"):
+                logs = xp.log(rows.precision)
+                count(
+                    LOG_WEIGHT, rows.usable(), logs if rows.counts is None else logs * rows.counts
+                )
+
+
+def single_column(columns: Sequence[Numbers], number: int) -> Numbers:
+    """Dense column `number`, where the constant is number 0."""
+    for column in columns:
+        if number <= column.width:
+            values = column.values
+            return (
+                column if values.ndim == 1 else Numbers(values[:, number - 1], None, column.ticks)
+            )
+        number -= column.width
+    raise IndexError(number)
+
+
+def _by_cell(table: Array) -> Array:
+    return table.reshape(-1, *table.shape[-2:])
+
+
+def grown(array: Array, leading: Sequence[int], xp: Any) -> Array:
+    larger = xp.zeros((*leading, *array.shape[len(leading) :]))
+    larger[tuple(slice(size) for size in array.shape[: len(leading)])] = array
+    return larger

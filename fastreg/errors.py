@@ -1,0 +1,75 @@
+"""Errors that the user can mend, and warnings."""
+
+import difflib
+import sys
+import warnings
+from collections.abc import Iterable
+from types import FrameType
+
+
+class FastregError(Exception):
+    """The base of every error whose cause lies in the request, the data or the installation."""
+
+
+class FormulaError(FastregError, ValueError):
+    """A formula, condition or hypothesis cannot be read, or does not suit the columns."""
+
+
+class OptionError(FastregError, ValueError):
+    """An option has a value that is not allowed, or options conflict."""
+
+
+class SchemaError(FastregError, ValueError):
+    """A column is absent, or of the wrong kind."""
+
+
+class DataError(FastregError, ValueError):
+    """Values cannot be used as they are."""
+
+
+class FileError(FastregError, OSError):
+    """A file cannot be found, read or written."""
+
+
+class LimitError(FastregError, MemoryError):
+    """The job is past a stated limit, or does not fit in memory."""
+
+
+class BackendError(FastregError, RuntimeError):
+    """The backend that was asked for cannot run."""
+
+
+class FastregWarning(UserWarning):
+    """The result stands, but deserves a second look."""
+
+
+class ConvergenceWarning(FastregWarning):
+    """An iterative fit stopped short of a solution."""
+
+
+def warn(message: str, category: type[Warning] = FastregWarning) -> None:
+    """Warn at the line of the user's code that called into the package."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "fastreg":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    texts = [repr(item) if isinstance(item, str) else str(item) for item in items]
+    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + more
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known names most like `name`, or else lists them."""
+    by_fold = {candidate.casefold(): candidate for candidate in known}
+    if close := difflib.get_close_matches(name.casefold(), by_fold, n=3):
+        return f"Did you mean {' or '.join(repr(by_fold[match]) for match in close)}?"
+    return f"The choices are {listing(by_fold.values())}." if by_fold else "There are none."
+
+
+def check_choice(option: str, value: object, choices: Iterable[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise OptionError(f"{option} must be one of {listing(choices)}, not {value!r}.")

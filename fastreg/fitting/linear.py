@@ -1,0 +1,127 @@
+"""The course of every fit that needs only moments: gather them, solve, and redo if imprecise."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import machine
+from ..design.plan import Design, plan
+from ..design.rows import Selection
+from ..engine.accumulate import Accumulate, Gathered
+from ..engine.arrange import solve_keys
+from ..engine.job import Job, Resources, run
+from ..engine.runner import Together
+from ..formula.terms import expand
+from ..machine import check_fits
+from ..models.estimates import Estimates
+from ..models.forms import Linear
+from .finish import needs_second_pass, result, second_pass, stamp
+from .options import bind, formula_list, hints, key_schema
+from .pooled import Pooled, check_sums, pool
+
+# Below this many products, exact sums take no time that anyone would notice.
+_ALWAYS_EXACT = 1 << 24
+
+
+class Imprecise(Exception):
+    """The sums must be taken again in double-double."""
+
+
+Estimator = Callable[[Pooled, Selection], Estimates]
+
+
+def least_squares(pooled: Pooled, selection: Selection) -> Estimates:
+    width = pooled.coding.size + 1
+    solution = solve_keys(pooled.equations, pooled.codes, width, pooled.backend)
+    if not solution.is_precise:
+        raise Imprecise
+    stats = {**pooled.counts(selection), "rss": solution.rss, "explained": solution.explained}
+    arrays = (solution.coef, solution.level, solution.origin, solution.root)
+    return Estimates(
+        Linear(pooled.coding), "ols", selection, pooled.keys, *arrays, stats, pooled.seen()
+    )
+
+
+def plan_for(formula: str, job: Job, reserved: Sequence[str]) -> Design:
+    design = plan(expand(formula, job.schema, reserved), job.schema)
+    terms = len(design.features)
+    check_fits(56 * terms**2, machine.memory(), f"{terms:,} terms", "Use fewer of them.")
+    return design
+
+
+def starts_exact(job: Job) -> bool:
+    rows = job.source.rows
+    return (
+        not job.source.is_repeatable or rows is None or rows * (job.width + 1) ** 2 <= _ALWAYS_EXACT
+    )
+
+
+def gather(
+    job: Job,
+    designs: Sequence[Design],
+    selection: Selection,
+    exact: bool,
+    complete_rows: bool = False,
+) -> list[tuple[Gathered, int]]:
+    """One pass. For each design: the state that holds it, and its number there."""
+    plain = [design for design in designs if not design.factors]
+    groups = [plain] * bool(plain) + [[design] for design in designs if design.factors]
+    keys = key_schema(selection.by, job.schema)
+    states = job.reduce(
+        Together(Accumulate(g, selection, keys, exact, complete_rows) for g in groups)
+    )
+    with job.backend.active():
+        for state in states:
+            check_sums([state.common, *state.own.values()], selection, job.source, job.backend)
+    places = {
+        id(d): (state, n) for g, state in zip(groups, states, strict=True) for n, d in enumerate(g)
+    }
+    return [places[id(design)] for design in designs]
+
+
+def precisely(job: Job, attempt: Callable[[bool], Any]) -> Any:
+    try:
+        return attempt(starts_exact(job))
+    except Imprecise:
+        pass  # Leaving the handler first frees the sums that its traceback holds.
+    return attempt(True)
+
+
+def fit_linear(
+    formulas: Any,
+    data: Any,
+    selection: Selection,
+    cov: str,
+    resources: Resources,
+    estimator: Estimator,
+) -> Any:
+    listed = formula_list(formulas)
+
+    def work(job: Job) -> list[Any]:
+        chosen = bind(selection, job.schema)
+        designs = [plan_for(formula, job, chosen.reserved) for formula in listed]
+        key_schema(chosen.clusters, job.schema)
+        columns = [*(column for design in designs for column in design.fields), *chosen.columns]
+        job.reads(
+            columns,
+            passes=1 + needs_second_pass(cov, chosen),
+            positions=isinstance(chosen.test, float),
+        )
+
+        def attempt(exact: bool) -> tuple[list[list[Estimates]], bool, int]:
+            found = gather(job, designs, chosen, exact)
+            with job.backend.active():
+                parts = [
+                    [estimator(pooled, chosen) for pooled in pool(*place, design, job.backend)]
+                    for place, design in zip(found, designs, strict=True)
+                ]
+            sums = found[0][0].common
+            return parts, any(state.common.exact for state, _ in found), sums.rows_read
+
+        fitted, exact, rows = precisely(job, attempt)
+        everything = [part for parts in fitted for part in parts]
+        second_pass(job, everything, cov, exact)
+        stamp(everything, job.backend.name, job.began, cov=cov, rows_read=rows)
+        return [result(parts, job.inputs) for parts in fitted]
+
+    results = run(data, hints(listed, selection), resources, work)
+    return results if isinstance(formulas, list | tuple) else results[0]

@@ -1,0 +1,117 @@
+"""The keywords that fitting functions share: checked, and bound to the data's columns."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any
+
+import pyarrow as pa
+
+from ..design.plan import column_names
+from ..design.rows import Selection
+from ..errors import OptionError, SchemaError, check_choice
+from ..formula.checking import check_condition, with_constants
+from ..formula.nodes import Node
+from ..formula.parser import parse, parse_formula
+from ..models.robust import COVARIANCES
+from ..schema import Schema, require
+from ..sources import Hints
+
+Names = str | Sequence[str] | None
+
+
+def _names(option: str, value: Names) -> tuple[str, ...]:
+    names = (
+        () if value is None else (value,) if not isinstance(value, list | tuple) else tuple(value)
+    )
+    if not all(isinstance(name, str) for name in names):
+        raise OptionError(
+            f"{option} takes column names. Put an array in the data, and name it here."
+        )
+    return tuple(dict.fromkeys(names))  # type: ignore[arg-type]
+
+
+def select(
+    weights: str | None = None,
+    freq: str | None = None,
+    where: str | None = None,
+    missing: str = "drop",
+    by: Names = None,
+    cluster: Names = None,
+    test: float | str | None = None,
+    seed: int = 0,
+) -> Selection:
+    check_choice("missing", missing, ("drop", "raise"))
+    _names("weights", [weights] if weights is not None else None)
+    _names("freq", [freq] if freq is not None else None)
+    if len(clusters := _names("cluster", cluster)) > 2:
+        raise OptionError("cluster takes one column or two.")
+    if not (
+        test is None or isinstance(test, str) or (isinstance(test, Real) and 0 < float(test) < 1)
+    ):
+        raise OptionError(f"test must be a fraction between 0 and 1 or a condition, not {test!r}.")
+    if not (isinstance(seed, Integral) and seed >= 0):
+        raise OptionError(f"seed must be a whole number from 0 up, not {seed!r}.")
+    held = parse(test) if isinstance(test, str) else None if test is None else float(test)
+    condition = None if where is None else parse(where)
+    return Selection(weights, freq, condition, missing, _names("by", by), clusters, held, int(seed))
+
+
+def covariance(cov: str | None, selection: Selection) -> str:
+    kind = cov.lower() if isinstance(cov, str) else cov or "classical"
+    check_choice("cov", kind, COVARIANCES)
+    if selection.clusters and kind not in ("classical", "hc1"):
+        raise OptionError(f"Clustered errors are always CR1, so they cannot also be {cov!r}.")
+    return "cluster" if selection.clusters else kind
+
+
+def formula_list(formulas: Any) -> list[str]:
+    listed = list(formulas) if isinstance(formulas, list | tuple) else [formulas]
+    if not listed:
+        raise OptionError("The list of formulas is empty.")
+    return listed
+
+
+def hints(formulas: Iterable[str], selection: Selection, *others: Node | None) -> Hints:
+    """The columns named, and those of them that are only ever used as labels."""
+    sides = [side for formula in formulas for side in parse_formula(formula)]
+    sides += [node for node in others if node is not None]
+    nodes = [node for side in sides for node in side.walk()]
+    inside = [node.args[0] for node in nodes if node.calls("C", "factor") and node.args]
+    removed = [arg for node in sides if node.op == "-" for arg in node.args[1:]]
+    exempt = {id(node) for node in inside + removed}
+    valued = {node.value for node in nodes if node.op == "name" and id(node) not in exempt}
+    valued.update((selection.weights, selection.freq))
+    labels = [
+        *column_names(node for node in inside + removed if node.op == "name"),
+        *selection.by,
+        *selection.clusters,
+    ]
+    return Hints([*column_names(sides), *selection.columns], [c for c in labels if c not in valued])
+
+
+def bind(selection: Selection, schema: Schema) -> Selection:
+    """Check the selection against the columns."""
+    for column in filter(None, (selection.weights, selection.freq)):
+        field = require(schema, column)
+        if field.kind not in ("number", "boolean") or field.width is not None:
+            raise SchemaError(f"The weights in {column!r} must be one column of numbers.")
+    if selection.where is None and not isinstance(selection.test, Node):
+        return selection
+
+    def condition(node: Any) -> Any:
+        if isinstance(node, Node):
+            check_condition(node := with_constants(node, schema), schema)
+        return node
+
+    return replace(selection, where=condition(selection.where), test=condition(selection.test))
+
+
+def key_schema(columns: Sequence[str], schema: Schema) -> pa.Schema | None:
+    for column in columns:
+        field = require(schema, column)
+        if field.kind == "other" or field.width is not None:
+            raise SchemaError(
+                f"Column {column!r} cannot be a key: it has more than one value in a row."
+            )
+    return pa.schema([(column, schema[column].type) for column in columns]) if columns else None

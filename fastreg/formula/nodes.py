@@ -1,0 +1,112 @@
+"""The tree that formulas and conditions parse to."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from ..errors import FormulaError
+
+# How tightly each operator binds. `:` and `~` have a meaning only between terms.
+BINDING = {
+    "~": 1,
+    "or": 2,
+    "and": 3,
+    "not": 4,
+    **dict.fromkeys(("==", "!=", "<", "<=", ">", ">=", "in"), 5),
+    "+": 6,
+    "-": 6,
+    "*": 7,
+    "/": 7,
+    "%": 7,
+    ":": 8,
+    "negate": 9,
+    "^": 10,
+}
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+PLAIN_NAME = r"(?:[^\W\d]|\.[^\W\d])[\w.]*"
+_SPACING = {"/": "", "^": "", ":": ""}
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """`op` is an operator, or one of name, index, number, text, call, keyword, list and `.`."""
+
+    op: str
+    args: tuple["Node", ...] = ()
+    value: str | int | float | None = None
+    at: int = field(default=0, compare=False)
+    source: str = field(default="", compare=False, repr=False)
+
+    def __str__(self) -> str:
+        if self.op == "name":
+            name = str(self.value)
+            return name if re.fullmatch(PLAIN_NAME, name) and name not in BINDING else f"`{name}`"
+        if self.op in ("number", "text"):
+            return repr(self.value)
+        if self.op == "index":
+            return f"{self.args[0]}[{self.value}]"
+        if self.op in ("not", "negate"):
+            return ("-" if self.op == "negate" else "not ") + self._operand(0)
+        if self.op in BINDING:
+            space = _SPACING.get(self.op, " ")
+            return f"{space}{self.op}{space}".join(map(self._operand, range(len(self.args))))
+        inside = ", ".join(map(str, self.args))
+        if self.op == "keyword":
+            return f"{self.value}={inside}"
+        return "." if self.op == "." else f"{self.value or ''}({inside})"
+
+    def _operand(self, position: int) -> str:
+        operand = self.args[position]
+        inner, outer = BINDING.get(operand.op, 99), BINDING[self.op]
+        grouped = position == 0 if self.op == "^" else position > 0
+        return f"({operand})" if inner < outer or (inner == outer and grouped) else str(operand)
+
+    @property
+    def label(self) -> str:
+        """The name in results, where a bare column needs no backticks."""
+        if self.op == "index":
+            return f"{self.args[0].label}[{self.value}]"
+        return str(self.value) if self.op == "name" else str(self)
+
+    def calls(self, *functions: str) -> bool:
+        return self.op == "call" and self.value in functions
+
+    def walk(self) -> Iterator["Node"]:
+        pending = [self]
+        while pending:
+            node = pending.pop()
+            yield node
+            pending.extend(reversed(node.args))
+
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(str(node.value) for node in self.walk() if node.op == "name"))
+
+    def rewritten(self, rule: Callable[["Node"], "Node | None"]) -> "Node":
+        """A copy in which every outermost node that `rule` answers for is replaced."""
+        if (replacement := rule(self)) is not None:
+            return replacement
+        args = tuple(arg.rewritten(rule) for arg in self.args)
+        return Node(self.op, args, self.value, self.at, self.source)
+
+    def error(self, message: str) -> FormulaError:
+        return error_at(self.source, self.at, message)
+
+
+def name(column: str) -> Node:
+    return Node("name", value=column)
+
+
+def number(value: int | float) -> Node:
+    return Node("number", value=value)
+
+
+def call(function: str, *args: Node) -> Node:
+    return Node("call", args, function)
+
+
+def error_at(source: str, at: int, message: str) -> FormulaError:
+    if not source:
+        return FormulaError(message)
+    first = max(0, at - 50)
+    shown = re.sub(r"\s", " ", source[first : at + 30])
+    return FormulaError(f"{message}\n  {shown}\n  {' ' * (at - first)}^")

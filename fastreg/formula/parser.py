@@ -1,0 +1,185 @@
+"""A precedence-climbing parser. Python's own would refuse `a:b`, `Sepal.Length` and `class`."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from ..errors import FormulaError
+from .nodes import BINDING, COMPARISONS, PLAIN_NAME, Node, error_at
+
+_TOKEN = re.compile(
+    rf"""\s*(?:
+      (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?![\w.]))
+    | (?P<name>{PLAIN_NAME}) | `(?P<quoted>[^`]*)`
+    | (?P<text>"[^"]*"|'[^']*')
+    | (?P<symbol>\*\*|[=!<>]=|%in%|[-+*/%^:~<>=(),.\[\]])
+    | (?P<end>\Z) | (?P<stray>.))""",
+    re.VERBOSE | re.DOTALL,
+)
+_SPELLINGS = {"**": "^", "%in%": "in"}
+_ADVICE = {
+    "|": "'|' is reserved. In a condition, write 'or'.",
+    "&": "Write 'and' in place of '&'.",
+    "!": "Write 'not' in place of '!'.",
+    **dict.fromkeys("`'\"", "This quote is never closed."),
+}
+_DEEPEST = 60
+
+
+class _Token(NamedTuple):
+    kind: str
+    text: str
+    at: int
+
+
+def _tokens(source: str) -> Iterator[_Token]:
+    for match in _TOKEN.finditer(source):
+        kind = str(match.lastgroup)
+        text, at = match[kind], match.start(kind)
+        if kind == "stray":
+            advice = f"Unexpected {text!r}. Put backticks round a column name that holds it."
+            raise error_at(source, at, _ADVICE.get(text, advice))
+        if kind == "name" and text in ("and", "or", "not", "in"):
+            kind = "symbol"
+        yield _Token(kind, _SPELLINGS.get(text, text) if kind == "symbol" else text, at)
+
+
+class _Parser:
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.pending = list(_tokens(source))[::-1]
+
+    @property
+    def next(self) -> _Token:
+        return self.pending[-1]
+
+    def node(self, op: str, token: _Token, *args: Node, value: str | float | None = None) -> Node:
+        return Node(op, args, value, token.at, self.source)
+
+    def accept(self, symbol: str) -> bool:
+        found = self.next[:2] == ("symbol", symbol)
+        if found:
+            self.pending.pop()
+        return found
+
+    def expect(self, symbol: str) -> None:
+        if not self.accept(symbol):
+            raise self.unexpected(f"'{symbol}'")
+
+    def unexpected(self, wanted: str) -> FormulaError:
+        kind, text, at = self.next
+        message = f"Expected {wanted}, not {'the end' if kind == 'end' else repr(text)}."
+        if kind == "name" or text == "(":
+            message += " Put backticks round a column name that has spaces or brackets."
+        elif text == "=":
+            message += " To compare, write '=='."
+        return error_at(self.source, at, message)
+
+    def expression(self, floor: int, depth: int) -> Node:
+        left = self.operand(depth)
+        while self.next.kind == "symbol":
+            token = self.next
+            op = "in" if token.text == "not" else token.text
+            if BINDING.get(op, 0) <= floor:
+                break
+            self.pending.pop()
+            if token.text == "not":
+                self.expect("in")
+            if op in ("+", "-", "and", "or"):
+                left = self.chain(left, token, depth)
+                continue
+            depth += 1
+            right = self.expression(BINDING[op] - (op == "^"), depth)
+            left = self.node(op, token, left, right)
+            if op in COMPARISONS and self.next.text in COMPARISONS:
+                left = self.node("and", token, left, self.compare_again(right, depth))
+            if token.text == "not":
+                left = self.node("not", token, left)
+        return left
+
+    def chain(self, first: Node, token: _Token, depth: int) -> Node:
+        """One flat node for a run of the same operator, so that long sums need no deep tree."""
+        operands = [first, self.expression(BINDING[token.text], depth + 1)]
+        while self.accept(token.text):
+            operands.append(self.expression(BINDING[token.text], depth + 1))
+        return self.node(token.text, token, *operands)
+
+    def compare_again(self, middle: Node, depth: int) -> Node:
+        token = self.pending.pop()
+        return self.node(token.text, token, middle, self.expression(BINDING["=="], depth))
+
+    def operand(self, depth: int) -> Node:
+        token = self.next
+        if depth > _DEEPEST:
+            raise error_at(self.source, token.at, f"This nests more than {_DEEPEST} deep.")
+        if token.kind == "number":
+            whole = token.text.isdigit() and len(token.text) < 30
+            value = int(token.text) if whole else float(token.text)
+            return self.node("number", self.pending.pop(), value=value)
+        if token.kind == "text":
+            return self.node("text", self.pending.pop(), value=token.text[1:-1])
+        if token.kind in ("name", "quoted"):
+            return self.named(self.pending.pop(), depth)
+        if self.accept("."):
+            return self.node(".", token)
+        if self.accept("+"):
+            return self.operand(depth + 1)
+        for symbol, op in (("-", "negate"), ("not", "not")):
+            if self.accept(symbol):
+                return self.node(op, token, self.expression(BINDING[op], depth + 1))
+        for opening, closing in ("()", "[]"):
+            if self.accept(opening):
+                items = self.items(closing, depth)
+                grouping = opening == "(" and len(items) == 1
+                return items[0] if grouping else self.node("list", token, *items)
+        raise self.unexpected("a name or a number")
+
+    def named(self, token: _Token, depth: int) -> Node:
+        if token.kind == "name" and self.accept("("):
+            return self.node("call", token, *self.items(")", depth), value=token.text)
+        column = self.node("name", token, value=token.text)
+        if not self.accept("["):
+            return column
+        if not (self.next.kind == "number" and self.next.text.isdigit()):
+            raise self.unexpected("the number of a column")
+        index = int(self.pending.pop().text)
+        self.expect("]")
+        return self.node("index", token, column, value=index)
+
+    def items(self, closing: str, depth: int) -> list[Node]:
+        items: list[Node] = []
+        while not self.accept(closing):
+            token = self.next
+            item = self.expression(BINDING["~"], depth + 1)
+            if item.op == "name" and self.accept("="):
+                value = self.expression(BINDING["~"], depth + 1)
+                item = self.node("keyword", token, value, value=item.value)
+            items.append(item)
+            if not self.accept(","):
+                self.expect(closing)
+                break
+        return items
+
+
+@lru_cache(maxsize=256)
+def _parse(text: str) -> Node:
+    parser = _Parser(text)
+    tree = parser.expression(0, 0)
+    if parser.next.kind != "end":
+        raise parser.unexpected("an operator")
+    return tree
+
+
+def parse(text: str) -> Node:
+    if not isinstance(text, str):
+        raise FormulaError(f"Expected text such as 'y ~ a + b', not {type(text).__name__}.")
+    return _parse(text)
+
+
+def parse_formula(text: str) -> tuple[Node, Node]:
+    """The two sides of `target ~ terms`."""
+    tree = parse(text)
+    if tree.op != "~" or tree.args[0].op == "~":
+        raise tree.error("A formula has one '~' between the target and the terms, as in 'y ~ x'.")
+    return tree.args[0], tree.args[1]

@@ -1,0 +1,160 @@
+"""How a model's parameters and a block's rows make predictions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+from ..backends import Backend
+from ..columns import Array, Numbers
+from ..design.coding import Coding
+from ..design.rows import Rows
+from ..engine.accumulate import for_targets
+from ..engine.index import Codes
+from ..formula.nodes import Node
+from ..schema import Field
+
+
+class Parameters(NamedTuple):
+    """On a backend, by key. Column 0 of `coef` is the fitted value at `origin`, less the target's."""
+
+    coef: Array
+    origin: Array
+    target_origin: Array
+
+
+@dataclass
+class Basis:
+    """A block's rows of the design matrix or the Jacobian, about the model's origin."""
+
+    backend: Backend
+    rows: int
+    keys: Array | None
+    columns: list[Numbers]
+    origin: Array
+    positions: Array | None = None
+    """Where the constant and each of `columns` stand among the terms, if not simply in order."""
+    entries: list[tuple[Array, Array | None]] = field(default_factory=list)
+    """For each piece with categories: each row's term (-1 for none), and its value unless 1."""
+
+    def times(self, matrix: Array) -> Array:
+        """out[q, r] = matrix[key_r, q] . z_r."""
+        xp, dense, origin = self.backend.xp, matrix, self.origin
+        if self.positions is not None:
+            dense, origin = matrix.take(self.positions, axis=2), origin.take(self.positions, axis=1)
+        dense = xp.ascontiguousarray(dense)
+        out = self.backend.linear_predictor(self.columns, self.rows, origin, dense, self.keys)
+        for terms, values in self.entries:
+            picked = matrix[0][:, terms] if self.keys is None else matrix[self.keys, :, terms].T
+            out += picked * ((terms >= 0) if values is None else (terms >= 0) * values)
+        return out
+
+
+class Family(Protocol):
+    """How the target varies round its mean, with the canonical link."""
+
+    name: str
+
+    def mean(self, eta: Array, xp: Any) -> Array: ...
+
+    def variance(self, eta: Array, xp: Any) -> Array: ...
+
+    def observed(self, rows: Rows, target: Node) -> Array: ...
+
+
+class Form(Protocol):
+    @property
+    def text(self) -> str: ...
+
+    @property
+    def names(self) -> list[str]: ...
+
+    @property
+    def intercept(self) -> bool:
+        """Whether term 0, the constant, is part of the model."""
+
+    @property
+    def targets(self) -> Sequence[Node]: ...
+
+    @property
+    def inputs(self) -> list[str]:
+        """The columns that a prediction needs."""
+
+    @property
+    def fields(self) -> dict[str, Field]: ...
+
+    @property
+    def coding(self) -> Coding | None: ...
+
+    @property
+    def family(self) -> Family | None: ...
+
+    def linear(self, rows: Rows, codes: Codes, parameters: Parameters) -> Array:
+        """By target and row, the linear predictor less the target's origin. Flags bad rows."""
+
+    def basis(self, rows: Rows, codes: Codes, parameters: Parameters) -> Basis:
+        """The derivatives of `linear` by the coefficients."""
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    coding: Coding
+    family: Family | None = None
+    offset: Node | None = None
+    offset_fields: dict[str, Field] = field(default_factory=dict)
+
+    @property
+    def text(self) -> str:
+        return self.coding.design.formula.text
+
+    @property
+    def names(self) -> list[str]:
+        return self.coding.names
+
+    @property
+    def intercept(self) -> bool:
+        return self.coding.design.formula.intercept
+
+    @property
+    def targets(self) -> Sequence[Node]:
+        return self.coding.design.formula.targets
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        return list(dict.fromkeys([*self.coding.design.predictors, *self.offset_fields]))
+
+    @cached_property
+    def fields(self) -> dict[str, Field]:
+        return {**self.coding.design.fields, **self.offset_fields}
+
+    def for_target(self, target: int) -> "Linear":
+        design = for_targets(self.coding.design, [self.targets[target]])
+        return replace(self, coding=Coding(design, self.coding.levels))
+
+    def linear(self, rows: Rows, codes: Codes, parameters: Parameters) -> Array:
+        basis = self.basis(rows, codes, parameters)
+        read = basis.columns + [
+            Numbers(values) for _, values in basis.entries if values is not None
+        ]
+        eta = basis.times(parameters.coef)
+        if self.offset is not None:
+            read += rows.numbers([(self.offset,)])
+            eta += rows.evaluator.array(self.offset)
+        rows.screen(read, eta[0])
+        return eta
+
+    def basis(self, rows: Rows, codes: Codes, parameters: Parameters) -> Basis:
+        coding, backend = self.coding, rows.backend
+        features, (positions, numbers) = coding.design.features, coding.dense
+        columns = rows.numbers([features[number] for number in numbers[1:]])
+        basis = Basis(backend, rows.count, codes.keys, columns, parameters.origin)
+        if coding.design.factors:
+            basis.positions = backend.to_device(positions)
+        for piece, span in coding.sparse:
+            terms = coding.columns_of(piece, span, dict(enumerate(codes.levels)), backend.xp)
+            values = None
+            if piece.feature:
+                factor = rows.numbers([features[piece.feature]])
+                values = backend.widen(factor, rows.count, backend.xp.zeros(2))[1]
+            basis.entries.append((terms, values))
+        return basis

@@ -1,0 +1,194 @@
+"""Applying estimates to blocks of rows."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastreg_kernels.layout import MISSING
+
+from ..backends import Backend
+from ..columns import Array, Block, Labels, Numbers, to_arrow
+from ..design.coding import labels_of
+from ..design.numbering import Keys
+from ..design.plan import column_names
+from ..design.rows import Rows, Selection
+from ..engine.index import Codes, Index
+from ..errors import DataError, SchemaError, listing
+from ..formula.nodes import Node, name
+from ..schema import Schema, require
+from ..sources import Hints
+from .estimates import Estimates
+from .forms import Basis, Parameters
+
+_VALUES_AT_ONCE = 1 << 22
+
+
+class Predictor:
+    """`unseen` says what to do with a level or group that has no estimate: "raise" or "nan"."""
+
+    def __init__(self, estimates: Estimates, selection: Selection, unseen: str) -> None:
+        self.estimates, self.form, self.unseen = estimates, estimates.form, unseen
+        self.selection = selection
+        coding = self.form.coding
+        factors, levels = (coding.design.factors, coding.numberings) if coding else ((), [])
+        keys = Keys.of(estimates.keys) if selection.by and estimates.keys else None
+        self.index = Index(factors, levels, keys, grows=False)
+        self._on_backend: dict[str, Array] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_on_backend": {}}
+
+    def columns(self, with_targets: bool) -> list[str]:
+        targets = column_names(self.form.targets) if with_targets else []
+        return list(dict.fromkeys([*self.form.inputs, *targets, *self.selection.columns]))
+
+    def hints(self, with_targets: bool, kept: tuple[str, ...] = ()) -> Hints:
+        names = self.columns(with_targets)
+        keys = self.estimates.keys
+        fields = {column: field.type for column, field in self.form.fields.items()}
+        fields.update(zip(keys.column_names, keys.schema.types, strict=True) if keys else ())
+        text = [column for column, kind in fields.items() if "string" in str(kind)]
+        labels = [str(f.values.value) for f in self.index.factors if f.values.op == "name"]
+        labels = [c for c in (*labels, *self.selection.by) if c not in self._numeric_columns()]
+        return Hints([*names, *kept], [*labels, *(c for c in kept if c not in names)], text)
+
+    def check(self, schema: Schema, with_targets: bool) -> None:
+        numeric = self._numeric_columns()
+        for column in self.columns(with_targets):
+            found, known = require(schema, column), self.form.fields.get(column)
+            if known is None or str(found.type) == "null":
+                continue
+            if found.width != known.width:
+                shapes = [
+                    f"{f.width} columns" if f.width else "one dimension" for f in (found, known)
+                ]
+                raise SchemaError(f"{column!r} has {shapes[0]}, but had {shapes[1]} in the fit.")
+            is_odd = found.kind in ("category", "other") or (found.kind == "time") != (
+                known.kind == "time"
+            )
+            if (
+                column in numeric
+                and is_odd
+                and not (known.kind == "time" and found.kind == "number")
+            ):
+                raise SchemaError(
+                    f"Column {column!r} holds {found.type}, but held {known.type} in the fit."
+                )
+
+    def _numeric_columns(self) -> set[str]:
+        coding = self.form.coding
+        nodes = [n for term in coding.design.dense for n in term] if coding else []
+        nodes += [f.values for f in self.index.factors if f.values.op != "name"]
+        used = column_names(nodes) if coding else self.form.fields
+        return {column for column in used if self.form.fields[column].kind != "category"}
+
+    def on(self, backend: Backend, label: str, make: Any) -> Array:
+        """A constant array, moved to the backend once."""
+        if label not in self._on_backend:
+            array = backend.to_device(np.ascontiguousarray(make()))
+            backend.finish()
+            self._on_backend[label] = array
+        return self._on_backend[label]
+
+    def parameters(self, backend: Backend) -> Parameters:
+        fit, terms = self.estimates, self.estimates.coef.shape[2]
+        return Parameters(
+            self.on(
+                backend,
+                "coef",
+                lambda: np.concatenate([fit.level[..., None], fit.coef[..., 1:]], axis=2),
+            ),
+            self.on(backend, "origin", lambda: fit.origin[:, :terms]),
+            self.on(backend, "target origin", lambda: fit.origin[:, terms:]),
+        )
+
+    def rows(self, block: Block, backend: Backend) -> tuple[Rows, Codes]:
+        """Rows that no estimate covers are flagged as missing, and their codes are made harmless."""
+        rows, xp = Rows(block, self.selection, backend), backend.xp
+        keys, levels = self.index.encode(rows)
+        if keys is not None:
+            self._refuse(rows, keys < 0, [name(column) for column in self.selection.by], "groups")
+            keys = xp.maximum(keys, 0)
+            if not (counts := self.estimates.stats["n"][:, 0]).all():
+                rows.flag(self.on(backend, "empty", lambda: counts == 0)[keys], MISSING)
+        for number, (factor, codes) in enumerate(zip(self.index.factors, levels, strict=True)):
+            unknown, levels[number] = codes < 0, xp.maximum(codes, 0)
+            if self.estimates.seen:
+                seen = self.on(backend, f"seen {number}", lambda n=number: self.estimates.seen[n])
+                unknown |= ~(
+                    seen[0].take(levels[number]) if keys is None else seen[keys, levels[number]]
+                )
+            self._refuse(rows, unknown, [factor.values], "levels")
+        return rows, Codes(keys, levels)
+
+    def _refuse(self, rows: Rows, unknown: Array, nodes: list[Node], noun: str) -> None:
+        unknown = unknown & rows.usable()
+        if not bool(unknown.any()):
+            return
+        if self.unseen == "raise":
+            found = rows.backend.to_host(rows.xp.flatnonzero(unknown)[:100])
+            values = zip(*(_labels_at(rows, node, found) for node in nodes), strict=True)
+            raise DataError(
+                f"Column {listing(node.label for node in nodes)} has {noun} that the model was not "
+                f"fitted on: {listing(dict.fromkeys(map(', '.join, values)), 5)}, first at "
+                f"{rows.block.place(int(found[0]))}. Pass unseen='nan' to predict NaN for them."
+            )
+        rows.flag(unknown, MISSING)
+
+    def linear(self, rows: Rows, codes: Codes) -> Array:
+        with np.errstate(all="ignore"):
+            return self.form.linear(rows, codes, self.parameters(rows.backend))
+
+    def basis(self, rows: Rows, codes: Codes) -> Basis:
+        return self.form.basis(rows, codes, self.parameters(rows.backend))
+
+    def by_row(self, values: Array, codes: Codes) -> Array:
+        """Values by key and target, arranged to go with those by target and row."""
+        return values[0][:, None] if codes.keys is None else values[codes.keys].T
+
+    def mean(self, eta: Array, rows: Rows, codes: Codes) -> Array:
+        if self.form.family:
+            return self.form.family.mean(eta, rows.xp)
+        return eta + self.by_row(self.parameters(rows.backend).target_origin, codes)
+
+    def observed(self, rows: Rows) -> Array:
+        """By target and row. Flags the rows in which a target is bad."""
+        if self.form.family:
+            return self.form.family.observed(rows, self.form.targets[0])[None]
+        columns = rows.numbers([(target,) for target in self.form.targets])
+        values = rows.backend.widen(columns, rows.count, rows.xp.zeros(1 + len(self.form.targets)))
+        rows.screen(columns, values[1])
+        return values[1:]
+
+    def residuals(self, eta: Array, rows: Rows, codes: Codes) -> Array:
+        with np.errstate(all="ignore"):
+            if self.form.family:
+                return self.observed(rows) - self.mean(eta, rows, codes)
+            origin = self.by_row(self.parameters(rows.backend).target_origin, codes)
+            return (self.observed(rows) - origin) - eta
+
+    def squared_length(self, basis: Basis, label: str, make: Any) -> Array:
+        """|M z|^2 for each row z, where `make` gives a matrix M for each key."""
+        matrix, step = self.on(basis.backend, label, make), max(1, _VALUES_AT_ONCE // basis.rows)
+        with np.errstate(all="ignore"):
+            parts = (basis.times(matrix[:, i : i + step]) for i in range(0, matrix.shape[1], step))
+            return sum(np.einsum("qr,qr->r", part, part) for part in parts)
+
+
+def for_new_rows(estimates: Estimates, unseen: str, by_key: bool) -> Predictor:
+    """A predictor that takes every row, whatever the fit left out."""
+    return Predictor(estimates, Selection(by=estimates.selection.by if by_key else ()), unseen)
+
+
+def for_test_rows(estimates: Estimates) -> Predictor:
+    return Predictor(estimates, replace(estimates.selection.for_test(), weights=None), "nan")
+
+
+def _labels_at(rows: Rows, node: Node, positions: Array) -> list[str]:
+    column, kind = rows.key(node)
+    if isinstance(column, Labels):
+        codes = positions if column.codes is None else rows.backend.to_host(column.codes)[positions]
+        return labels_of(column.dictionary.take(to_arrow(codes)))
+    assert isinstance(column, Numbers)
+    return labels_of(to_arrow(rows.backend.to_host(column.values)[positions]).view(kind))

@@ -1,0 +1,114 @@
+"""Metrics of predictions against the truth, as mergeable sums."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..backends import Backend, Sample
+from ..columns import Array, Block, Numbers
+from ..design.rows import Rows
+from ..engine.origin import choose_origin
+from ..engine.packing import packing
+from ..engine.sums import DROPPED, Sums
+from .predictor import Predictor
+
+Scores = dict[str, Array]
+
+
+def _scores(n: Array, skipped: Array, absolute: Array, squared: Array, scatter: Array) -> Scores:
+    with np.errstate(all="ignore"):
+        r2 = np.where(scatter > 0, 1 - squared / scatter, np.nan)
+        mse = squared / n
+        return {
+            "n": n,
+            "n_skipped": skipped,
+            "mae": absolute / n,
+            "mse": mse,
+            "rmse": np.sqrt(mse),
+            "r2": r2,
+        }
+
+
+class Errors:
+    """The sums of 1, |e|, e^2, d and d^2, where d is the truth less a centre near its values."""
+
+    def __init__(self) -> None:
+        self.sums, self.centre, self.skipped = np.zeros(5), 0.0, 0
+
+    def add(self, rows: Rows, truth: Numbers, prediction: Numbers) -> None:
+        sample = Sample([truth, prediction], rows.status, rows.counts)
+        if not self.sums[0]:
+            self.centre = float(choose_origin(sample, False, rows.backend)[1])
+        self.sums += rows.backend.error_sums(sample, self.centre)
+        if (dropped := rows.dropped()) is not None:
+            self.skipped += int(rows.xp.count_nonzero(dropped))
+
+    def merge(self, other: "Errors", backend: Backend) -> None:
+        self.centre = self.centre if self.sums[0] else other.centre
+        n, _, _, linear, _ = other.sums
+        shift = other.centre - self.centre
+        self.sums += other.sums + np.array([0, 0, 0, n * shift, shift * (2 * linear + n * shift)])
+        self.skipped += other.skipped
+
+    def move(self, transfer: Callable[[Array], Array]) -> None:
+        """They are always on the host."""
+
+    def copies(self, memory: int) -> int:
+        return memory
+
+    def scores(self) -> Scores:
+        n, absolute, squared, linear, quadratic = self.sums[:, None]
+        scatter = quadratic - linear * (linear / np.maximum(n, 1e-300))
+        return _scores(n, np.array([self.skipped]), absolute, squared, scatter)
+
+
+@dataclass(frozen=True)
+class Score:
+    """For one model."""
+
+    predictor: Predictor
+
+    def start(self, backend: Backend) -> Errors:
+        return Errors()
+
+    def update(self, state: Errors, block: Block, backend: Backend) -> None:
+        rows, codes = self.predictor.rows(block, backend)
+        (truth,) = rows.numbers([(self.predictor.form.targets[0],)])
+        prediction = self.predictor.mean(self.predictor.linear(rows, codes), rows, codes)[0]
+        state.add(rows, truth, Numbers(prediction))
+
+    def finish(self, state: Errors, backend: Backend) -> Scores:
+        return state.scores()
+
+
+@dataclass(frozen=True)
+class ScoreByKey:
+    """For each group, from the Gram of 1, the truth and the absolute error."""
+
+    predictor: Predictor
+
+    def start(self, backend: Backend) -> Sums:
+        return Sums(packing(1, 2), self.predictor.index, None, True, backend.xp)
+
+    def update(self, state: Sums, block: Block, backend: Backend) -> None:
+        rows, codes = self.predictor.rows(block, backend)
+        known = self.predictor.index.encode(rows).keys
+        errors = abs(self.predictor.residuals(self.predictor.linear(rows, codes), rows, codes)[0])
+        truth = self.predictor.observed(rows)[0]
+        state.add_products(
+            Sample([Numbers(truth), Numbers(errors)], rows.status, rows.counts), codes, backend
+        )
+        state.add_counts(rows, rows.dropped(), known)
+
+    def finish(self, state: Sums, backend: Backend) -> Scores:
+        n, linear, quadratic, absolute, squared = backend.to_host(state.gram[:, 0, :5]).T
+        offset = backend.to_host(state.origin[:, 2])
+        scatter = quadratic - linear * (linear / np.maximum(n, 1e-300))
+        squared = squared + offset * (2 * absolute + n * offset)
+        return _scores(n, state.tally(DROPPED, backend), absolute + n * offset, squared, scatter)
+
+
+def scorer(predictor: Predictor) -> Score | ScoreByKey:
+    """The reducer for a predictor of one target. Its `finish` gives an array for each metric."""
+    return Score(predictor) if predictor.index.keys is None else ScoreByKey(predictor)

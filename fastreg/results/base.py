@@ -1,0 +1,269 @@
+"""What one fitted model and a batch of them have in common."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..columns import Array, to_arrow
+from ..engine.job import Job, Resources
+from ..engine.runner import Together
+from ..errors import DataError, OptionError, check_choice
+from ..metrics import Metrics, as_counts
+from ..models.estimates import Estimates
+from ..models.predictions import Values, apply, collect, interval_values, stream
+from ..models.predictor import Predictor, for_new_rows
+from ..models.scoring import scorer
+from ..output import check_destination, table_format, write_tables
+from .tables import coefficient_table
+
+_COUNTS = ("n", "n_dropped", "df_resid", "df_model")
+
+
+class Statistic:
+    """An attribute that reads a statistic of the estimates."""
+
+    def __init__(self, doc: str) -> None:
+        self.__doc__ = doc
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, result: "Result | None", owner: type) -> Any:
+        return self if result is None else result._statistic(self.name)
+
+
+class Result:
+    _is_batch = False
+
+    n = Statistic("The rows used, each counted as often as `freq` says. Weight 0 does not count.")
+    n_dropped = Statistic("The rows left out for a gap.")
+    df_resid = Statistic("n less the count of estimated terms.")
+    df_model = Statistic("The count of estimated terms, apart from the intercept.")
+    rss = Statistic("The weighted residual sum of squares.")
+    sigma = Statistic("The residual standard error.")
+    r2 = Statistic("R². As in R, it is uncentred for a linear model with no intercept.")
+    adj_r2 = Statistic("R², adjusted for the degrees of freedom.")
+    f = Statistic("The F statistic for all the slopes. With robust errors, Wald's.")
+    f_p = Statistic("The p-value of `f`.")
+    loglik = Statistic("The log-likelihood.")
+    aic = Statistic("Akaike's criterion. As in R, sigma counts as a parameter.")
+    bic = Statistic("The Bayesian criterion. As in R, sigma counts as a parameter.")
+    deviance = Statistic("The deviance, which for least squares is `rss`.")
+    converged = Statistic("Whether the iterations reached a solution.")
+
+    def __init__(self, parts: Sequence[Estimates], inputs: Sequence[str] = ()) -> None:
+        """`parts` have the same keys and terms, and share out the targets in order."""
+        self._parts, self._first, self._inputs = list(parts), parts[0], tuple(inputs)
+
+    @property
+    def formula(self) -> str:
+        return self._first.form.text
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._first.form.names)
+
+    @property
+    def backend(self) -> str:
+        return str(self._first.details["backend"])
+
+    @property
+    def coef(self) -> Array:
+        """In the order of `names`. NaN for an aliased term."""
+        return self._by_term("coef")
+
+    @property
+    def se(self) -> Array:
+        return self._by_term("se")
+
+    @property
+    def t(self) -> Array:
+        """For a GLM, z."""
+        return self._by_term("t")
+
+    @property
+    def p(self) -> Array:
+        return self._by_term("p")
+
+    @property
+    def alpha(self) -> Any:
+        """The strength of the penalty."""
+        if "alpha" not in self._first.stats:
+            raise AttributeError("Only a penalised fit has alpha.")
+        return self._statistic("alpha")
+
+    @property
+    def test(self) -> Metrics | None:
+        """The metrics of the rows that `test=` held out."""
+        names = [name for name in self._first.stats if name.startswith("test ")]
+        scores = {
+            name[5:]: self._flat([part.statistic(name) for part in self._parts]) for name in names
+        }
+        return Metrics(scores, self._model_keys()) if scores else None
+
+    def conf_int(self, level: float = 0.95) -> pa.Table:
+        """Each term's `coef`, with the `lower` and `upper` ends of its confidence interval."""
+        return self.table(level).drop_columns(["se", "t", "p", *self._more_columns()])
+
+    def table(self, level: float = 0.95) -> pa.Table:
+        """A row for each term of each model: term, coef, se, t, p, lower and upper."""
+        return coefficient_table(self, level)
+
+    def table_to(self, path: str | os.PathLike[str], level: float = 0.95) -> None:
+        """Write `table()` to Parquet or CSV."""
+        write_tables([self.table(level)], path, self._inputs)
+
+    def predict(self, data: Any, unseen: str = "raise", **resources: Any) -> Array:
+        """A value for each row, NaN where an input is missing; for several targets, a row of them.
+
+        A transformed target is predicted on the transformed scale, and a GLM gives its mean.
+        `unseen="nan"` gives NaN for a new level or group. Like every method that reads data, this
+        takes `backend=`, `threads=`, `progress=` and `client=`.
+        """
+        return _by_row(collect(Values(self._predictors(unseen)), data, Resources(**resources)))
+
+    def residuals(self, data: Any, unseen: str = "raise", **resources: Any) -> Array:
+        """The target less the prediction, for each row."""
+        values = Values(self._predictors(unseen), "residual")
+        return _by_row(collect(values, data, Resources(**resources)))
+
+    def predict_interval(
+        self,
+        data: Any,
+        kind: str = "prediction",
+        level: float = 0.95,
+        unseen: str = "raise",
+        **resources: Any,
+    ) -> pa.Table:
+        """prediction, lower and upper: for a new row of weight 1, or for the mean ("confidence")."""
+        values = interval_values(self._predictors(unseen), kind, level)
+        columns = collect(values, data, Resources(**resources), on_host=True)
+        return pa.table([to_arrow(column) for column in columns], self._output_names(True))
+
+    def predict_to(
+        self,
+        data: Any,
+        path: str | os.PathLike[str],
+        keep: str | Sequence[str] = (),
+        interval: str | None = None,
+        level: float = 0.95,
+        unseen: str = "raise",
+        **resources: Any,
+    ) -> int:
+        """Stream the `keep` columns and the predictions to Parquet or CSV, a row for each row.
+
+        Returns the count of rows. A missing prediction is written as null.
+        """
+        predictors, kept = (
+            self._predictors(unseen),
+            tuple(dict.fromkeys([keep] if isinstance(keep, str) else keep or ())),
+        )
+        values = interval_values(predictors, interval, level) if interval else Values(predictors)
+        names = self._output_names(bool(interval))
+        if clash := set(kept).intersection(names):
+            raise OptionError(f"Cannot keep the column {clash.pop()!r}: the output has its own.")
+        table_format(path)
+
+        def write(job: Job) -> int:
+            inputs = [*self._inputs, *job.inputs]
+            check_destination(path, inputs)
+            return write_tables(_output_tables(job, values, kept, names), path, inputs)
+
+        return apply(predictors, data, Resources(**resources), write, kept=kept)
+
+    def score(self, data: Any, **resources: Any) -> Metrics:
+        """Metrics on any rows. Those with a gap or an unseen level are skipped and counted."""
+        fits = [fit for part in self._parts for fit in part.each_target()]
+        predictors = [for_new_rows(fit, "nan", self._is_batch) for fit in fits]
+
+        def measure(job: Job) -> Metrics:
+            if (freq := self._first.selection.freq) in job.schema:
+                for predictor in predictors:
+                    predictor.selection = replace(predictor.selection, freq=freq)
+                job.reads([*job.request.columns, str(freq)])
+            scorers = [scorer(predictor) for predictor in predictors]
+            states = job.reduce(Together(scorers), "Scoring")
+            with job.backend.active():
+                parts = [
+                    s.finish(state, job.backend) for s, state in zip(scorers, states, strict=True)
+                ]
+            scores = {
+                name: self._flat([part[name][:, None] for part in parts]) for name in parts[0]
+            }
+            if not scores["n"].any():
+                raise DataError("There are no rows to score: each has a gap or an unseen level.")
+            return Metrics(scores, self._model_keys())
+
+        return apply(predictors, data, Resources(**resources), measure, with_targets=True)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a JSON file from which `fastreg.load` restores this exactly."""
+        from .saving import save_result
+
+        save_result(self._parts, self._is_batch, path, self._inputs)
+
+    def _model_keys(self) -> pa.Table | None:
+        return None
+
+    def _more_columns(self) -> dict[str, Any]:
+        return {}
+
+    def _flat(self, arrays: list[Array]) -> Array:
+        """Arrays by key and target, one from each part, as one array by model."""
+        joined = arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=1)
+        return joined.reshape(joined.shape[0] * joined.shape[1], *joined.shape[2:])
+
+    def _by_term(self, name: str) -> Array:
+        values = self._flat([part.named(getattr(part, name)) for part in self._parts])
+        return values if self._is_batch else values[0]
+
+    def _statistic(self, name: str) -> Any:
+        values = np.array(self._flat([part.statistic(name) for part in self._parts]))
+        values = (
+            as_counts(values) if name in _COUNTS else values > 0 if name == "converged" else values
+        )
+        return values if self._is_batch else values.item()
+
+    def _predictors(self, unseen: str) -> list[Predictor]:
+        check_choice("unseen", unseen, ("raise", "nan"))
+        return [for_new_rows(part, unseen, self._is_batch) for part in self._parts]
+
+    def _output_names(self, bounded: bool) -> list[str]:
+        targets = [target.label for part in self._parts for target in part.form.targets]
+        names = ("prediction", "lower", "upper") if bounded else ("prediction",)
+        return [name if len(targets) == 1 else f"{name}[{t}]" for t in targets for name in names]
+
+
+def _by_row(values: Array) -> Array:
+    return values[0] if len(values) == 1 else values.T
+
+
+def _output_tables(
+    job: Job, values: Values, kept: tuple[str, ...], names: list[str]
+) -> Iterator[pa.Table]:
+    schema = None
+    for predictions, copied in stream(job, values):
+        arrays = [to_arrow(copied[column]) for column in kept]
+        if schema is None:
+            kinds = [
+                job.stored_type(column, array.type)
+                for column, array in zip(kept, arrays, strict=True)
+            ]
+            schema = pa.schema(
+                zip([*kept, *names], [*kinds, *[pa.float64()] * len(names)], strict=True)
+            )
+        for column in predictions:
+            gaps = np.isnan(column)
+            arrays.append(to_arrow(column, gaps if gaps.any() else None))
+        table = pa.table(arrays, schema.names)
+        try:
+            yield table if table.schema == schema else table.cast(schema)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise DataError(f"A kept column changes its type partway through: {error}") from None
+    if schema is None:
+        kinds = [*(job.schema[column].type for column in kept), *[pa.float64()] * len(names)]
+        yield pa.schema(zip([*kept, *names], kinds, strict=True)).empty_table()

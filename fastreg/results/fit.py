@@ -1,0 +1,80 @@
+"""One fitted model."""
+
+import os
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..columns import Array
+from . import inference, summary
+from .base import Result
+from .tables import attributes, table_of
+
+
+class Fit(Result):
+    @property
+    def aliased(self) -> list[str]:
+        """The terms that were dropped because earlier ones explain them."""
+        kept = self._first.kept[0, self._first.shown]
+        return [name for name, is_kept in zip(self.names, kept, strict=True) if not is_kept]
+
+    @property
+    def vcov(self) -> Array:
+        """The covariance of `coef`, of the kind that was asked for."""
+        fit, size = self._first, len(self.names)
+        if fit.root is None:
+            return np.full((size, size), np.nan)
+        kept = np.outer(fit.kept[0], fit.kept[0])
+        return np.where(kept, fit.covariance()[0, 0], np.nan)[fit.shown, fit.shown]
+
+    @property
+    def odds_ratios(self) -> Array:
+        """exp(coef). For a Poisson model they are ratios of rates."""
+        if self._first.form.family is None:
+            raise AttributeError("Only a GLM has odds ratios.")
+        with np.errstate(over="ignore"):
+            return np.exp(self.coef)
+
+    @property
+    def path(self) -> pa.Table:
+        """For each alpha tried: its cross-validated `mse`, `mse_se`, and the list of `coef`."""
+        stored = self._first.paths
+        if not stored:
+            raise AttributeError("Only a fit that chose alpha by cross-validation has a path.")
+        columns = {name: values[0, 0] for name, values in stored.items()}
+        return table_of({**columns, "coef": columns["coef"][:, self._first.shown]})
+
+    def wald(self, *hypotheses: str) -> inference.Test:
+        """A joint test of linear restrictions, as in `wald("a = b", "c = 0")`."""
+        return inference.wald(self._first, hypotheses)
+
+    def anova(self) -> pa.Table:
+        """For each term, with a category as a whole, the F test of dropping it from the model."""
+        return inference.anova(self._first)
+
+    def importance(self) -> pa.Table:
+        """The terms by falling `partial_r2`, with `std_coef`, `vif` and the columns of `anova`."""
+        return inference.importance(self._first)
+
+    def plot(self, kind: str = "fit", data: Any = None, **resources: Any) -> Any:
+        """A matplotlib figure. See `fastreg.plots.KINDS`."""
+        from ..plots import plot
+
+        return plot(self, kind, data, **resources)
+
+    def report(self, path: str | os.PathLike[str], data: Any = None, **resources: Any) -> None:
+        """Write one self-contained HTML page with the summary and the plots."""
+        from ..plots import write_report
+
+        write_report(self, path, data, **resources)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The attributes, as values that strict JSON can hold."""
+        return attributes(self, "aliased", "odds_ratios")
+
+    def __repr__(self) -> str:
+        return str(summary.of_fit(self))
+
+    def _repr_html_(self) -> str:
+        return summary.of_fit(self).html()

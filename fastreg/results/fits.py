@@ -1,0 +1,118 @@
+"""Many fitted models: one for each group, each target, or each pair of those."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..columns import Array, text_array, to_arrow
+from ..design.numbering import ABSENT, Keys
+from ..metrics import Metrics
+from ..models.estimates import STATUSES
+from . import summary
+from .base import Result
+from .fit import Fit
+from .tables import attributes, table_of
+
+
+class Fits(Result):
+    """Every attribute is an array with an entry, or a row, for each row of `keys`."""
+
+    _is_batch = True
+
+    @cached_property
+    def keys(self) -> pa.Table:
+        """The groups in sorted order, and the `target` if there are several."""
+        groups, targets = self._first.keys, self._targets
+        if groups is not None and len(targets) == 1:
+            return groups
+        group, target = np.divmod(np.arange(len(self)), len(targets))
+        labels = text_array([label for label, _, _ in targets]).take(to_arrow(target))
+        return table_of(
+            {"target": labels}, None if groups is None else groups.take(to_arrow(group))
+        )
+
+    @property
+    def status(self) -> Array:
+        """ "ok", "aliased", "too few rows", "no usable rows", "not converged" or "separation"."""
+        return np.array(STATUSES, object)[self._flat([part.status() for part in self._parts])]
+
+    def models(self) -> pa.Table:
+        """A row for each model: its key, status and statistics, and its held-out metrics."""
+        names = [
+            "n",
+            "n_dropped",
+            "df_resid",
+            "deviance" if self._first.form.family else "sigma",
+            "r2",
+        ]
+        columns = {"status": self._status_column(1), **{n: getattr(self, n) for n in names}}
+        test: Metrics | None = self.test
+        held_out = {
+            f"test_{name}": values for name, values in (test.to_dict() if test else {}).items()
+        }
+        return table_of({**columns, **held_out}, self.keys)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The attributes, as values that strict JSON can hold."""
+        return attributes(self, "keys", "status")
+
+    def __len__(self) -> int:
+        return len(self._first.coef) * len(self._targets)
+
+    def __getitem__(self, key: Any) -> Fit:
+        """The model with this key: a value, or a tuple with one for each column of `keys`."""
+        values = key if isinstance(key, tuple) else (key,)
+        if len(values) == self.keys.num_columns:
+            wanted = pa.table(
+                [pa.array([value], from_pandas=True) for value in values], self.keys.column_names
+            )
+            if (position := self._numbering.codes_of(wanted)[0]) != ABSENT:
+                return self._at(int(position))
+        raise KeyError(f"There is no model with the key {key!r}.")
+
+    def __iter__(self) -> Iterator[Any]:
+        """The keys, as a mapping would give them."""
+        columns = [column.to_pylist() for column in self.keys.columns]
+        return iter(columns[0]) if len(columns) == 1 else zip(*columns, strict=True)
+
+    def items(self) -> Iterator[tuple[Any, Fit]]:
+        return ((key, self._at(position)) for position, key in enumerate(self))
+
+    def __repr__(self) -> str:
+        return str(summary.of_fits(self))
+
+    def _repr_html_(self) -> str:
+        return summary.of_fits(self).html()
+
+    @cached_property
+    def _targets(self) -> list[tuple[str, int, int]]:
+        """Each target's label, its part, and its place in the part."""
+        parts = enumerate(self._parts)
+        return [(t.label, i, j) for i, part in parts for j, t in enumerate(part.form.targets)]
+
+    @cached_property
+    def _numbering(self) -> Keys:
+        return Keys.of(self.keys)
+
+    def _at(self, position: int) -> Fit:
+        key, target = divmod(position, len(self._targets))
+        _, part, number = self._targets[target]
+        return Fit([self._parts[part].part(slice(key, key + 1), number)], self._inputs)
+
+    def _status_column(self, repeats: int) -> pa.Array:
+        codes = self._flat([part.status() for part in self._parts]).repeat(repeats)
+        return text_array(STATUSES).take(to_arrow(codes))
+
+    def _model_keys(self) -> pa.Table:
+        return self.keys
+
+    def _more_columns(self) -> dict[str, Any]:
+        terms = len(self.names)
+        return {
+            "n": self.n.repeat(terms),
+            "r2": self.r2.repeat(terms),
+            "status": self._status_column(terms),
+        }

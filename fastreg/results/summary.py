@@ -1,0 +1,203 @@
+"""The printed summary of a result, as text or HTML."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..design.coding import labels_of
+from ..errors import listing
+from ..models.estimates import Estimates
+from ..text import (
+    Cells,
+    aligned,
+    count_text,
+    escape,
+    html_table,
+    number_text,
+    p_text,
+    printable,
+    table_cells,
+)
+from .inference import inflation
+from .tables import bounds, table_of
+
+if TYPE_CHECKING:
+    from .fit import Fit
+    from .fits import Fits
+
+_TITLES = {
+    "ols": "Least squares",
+    "ridge": "Ridge",
+    "lasso": "Lasso",
+    "elastic_net": "Elastic net",
+    "nls": "Nonlinear least squares",
+}
+_FAMILIES = {"binomial": "Logistic regression", "poisson": "Poisson regression"}
+_MOST_TERMS, _MOST_MODELS, _MOST_COLUMNS = 120, 10, 6
+# Below this share of its own length, what a term adds to the earlier ones may be rounding in a file.
+_NEARLY_REDUNDANT = 1e-5
+
+
+@dataclass
+class Summary:
+    title: str
+    cells: Cells
+    lines: list[str]
+
+    def __str__(self) -> str:
+        return "\n".join(
+            [printable(self.title), "", aligned(self.cells), "", *map(printable, self.lines)]
+        )
+
+    def html(self) -> str:
+        lines = "<br>".join(escape(line).replace("   ", " &emsp; ") for line in self.lines)
+        return (
+            f"<div><p><b>{escape(self.title)}</b></p>{html_table(self.cells)}<p>{lines}</p></div>"
+        )
+
+
+def _title(fit: Estimates) -> str:
+    kind = _FAMILIES[fit.form.family.name] if fit.form.family else _TITLES[fit.method]
+    text = " ".join(fit.form.text.split())
+    return f"{kind}: {text if len(text) <= 300 else text[:300] + '...'}"
+
+
+def of_fit(fit: "Fit") -> Summary:
+    estimates = fit._first
+    title = _title(estimates)
+    if (keys := estimates.keys) is not None:
+        pairs = zip(keys.column_names, keys.columns, strict=True)
+        title += ", for " + ", ".join(f"{k} = {labels_of(v.combine_chunks())[0]}" for k, v in pairs)
+    lines = [*_statistics(fit), *_method(estimates), *_notes(fit)]
+    if fit.test is not None:
+        lines.append(f"Held out: {fit.test}")
+    return Summary(title, _coefficients(fit), [*lines, _speed(estimates)])
+
+
+def _coefficients(fit: "Fit") -> Cells:
+    family = fit._first.form.family
+    columns = {"term": fit.names, "coef": [number_text(value) for value in fit.coef]}
+    if fit._first.root is not None:
+        lower, upper = bounds(fit, 0.95)
+        columns["std err"] = [number_text(value) for value in fit.se]
+        columns["z" if family else "t"] = [number_text(value, 4) for value in fit.t]
+        columns["p"] = [p_text(value) for value in fit.p]
+        columns["2.5%"], columns["97.5%"] = (
+            [number_text(v) for v in ends] for ends in (lower, upper)
+        )
+    if family:
+        label = "odds ratio" if family.name == "binomial" else "rate ratio"
+        columns[label] = [number_text(value, 4) for value in fit.odds_ratios]
+    rows = [list(row) for row in zip(*columns.values(), strict=True)]
+    for row, value in zip(rows, fit.coef, strict=True):
+        row[1:] = ["aliased", *[""] * (len(row) - 2)] if np.isnan(value) else row[1:]
+    if len(rows) > _MOST_TERMS:
+        rows[_MOST_TERMS:] = [[f"({len(rows) - _MOST_TERMS:,} more)", *[""] * (len(columns) - 1)]]
+    return [list(columns), *rows]
+
+
+def _statistics(fit: "Fit") -> Iterator[str]:
+    estimates, form = fit._first, fit._first.form
+    used = f"n {count_text(fit.n)}" + f" ({fit.n_dropped:,} dropped for gaps)" * bool(fit.n_dropped)
+    r2 = (
+        "R²"
+        + " (uncentred)" * (not form.intercept and form.coding is not None)
+        + f" {number_text(fit.r2)}"
+    )
+    criteria = f"log-likelihood {number_text(fit.loglik)}   AIC {number_text(fit.aic)}   BIC {number_text(fit.bic)}"
+    if form.family:
+        yield f"{used}   residual df {count_text(fit.df_resid)}   deviance {number_text(fit.deviance)}"
+        yield from [criteria] * (estimates.root is not None)
+    elif estimates.root is None:
+        yield f"{used}   {r2}   non-zero slopes {np.count_nonzero(estimates.coef[0, 0, 1:])}"
+    else:
+        yield f"{used}   residual df {count_text(fit.df_resid)}   sigma {number_text(fit.sigma)}"
+        line = f"{r2}   adjusted R² {number_text(fit.adj_r2)}"
+        if not np.isnan(fit.f):
+            df = count_text(estimates.statistic("df_tests").item())
+            line += f"   F({fit.df_model}, {df}) {number_text(fit.f)}, p {p_text(fit.f_p)}"
+        yield line
+        yield criteria
+
+
+def _method(fit: Estimates) -> Iterator[str]:
+    selection, details = fit.selection, fit.details
+    chosen = [
+        f"{label} {value}"
+        for label in ("weights", "freq", "where")
+        if (value := getattr(selection, label))
+    ]
+    if chosen:
+        yield "Rows: " + "; ".join(chosen)
+    if selection.clusters:
+        fewest = f"{int(fit.stats['clusters'].min()):,} clusters"
+        yield f"Standard errors: clustered by {' and '.join(selection.clusters)} (CR1), {fewest}"
+    elif details.get("cov", "classical") != "classical":
+        yield f"Standard errors: {details['cov'].upper()}"
+    if "alpha" in fit.stats and fit.level.size == 1:
+        how = f", chosen by {details['folds']}-fold cross-validation" if "folds" in details else ""
+        yield f"Penalty: alpha {number_text(fit.stats['alpha'].item())}{how}"
+    if (
+        any(target.op not in ("name", "index") for target in fit.form.targets[:1])
+        and not fit.form.family
+    ):
+        yield f"Predictions and metrics are on the scale of {fit.form.targets[0].label}."
+    yield from fit.form.coding.notes if fit.form.coding else ()
+    yield from details.get("notes", ())
+
+
+def _notes(fit: "Fit") -> Iterator[str]:
+    estimates = fit._first
+    if fit.aliased:
+        yield f"Aliased (redundant, so dropped): {listing(fit.aliased)}"
+    if estimates.root is not None and estimates.form.coding and len(fit.names) <= 1000:
+        close = (
+            np.flatnonzero(inflation(estimates)[0] > _NEARLY_REDUNDANT**-2) - estimates.shown.start
+        )
+        if len(close):
+            yield f"Nearly redundant, so sensitive to rounding in the data: {listing(fit.names[j] for j in close)}"
+    if estimates.root is not None and fit.df_resid <= 0:
+        yield "There are too few rows to estimate errors."
+    if not fit.converged:
+        yield "The fit did NOT converge."
+
+
+def _speed(fit: Estimates) -> str:
+    seconds, rows = fit.details["seconds"], fit.details["rows_read"]
+    return f"{fit.details['backend']}   {rows:,} rows read   {seconds:.3g} s   {rows / max(seconds, 1e-9):,.0f} rows/s"
+
+
+def of_fits(fits: "Fits") -> Summary:
+    shown, first = slice(_MOST_MODELS + 1), fits._first
+    names = fits.names[:_MOST_COLUMNS]
+    measure = "deviance" if first.form.family else "r2"
+    columns = {
+        "n": fits.n[shown],
+        measure: getattr(fits, measure)[shown],
+        "status": list(fits.status[shown]),
+    }
+    table = table_of(columns, fits.keys[shown])
+    cells = table_cells(table, _MOST_MODELS + 1)[: _MOST_MODELS + 1]
+    for row, values in zip(cells, [names, *fits.coef[shown, : len(names)]], strict=False):
+        row[-3:-3] = [v if isinstance(v, str) else number_text(v) for v in values]
+    counts = Counter(fits.status.tolist())
+    lines = [
+        f"{len(fits):,} models: "
+        + ", ".join(f"{n:,} {status}" for status, n in counts.most_common())
+    ]
+    if len(fits) > _MOST_MODELS or len(fits.names) > len(names):
+        lines.append(
+            f"Showing {len(cells) - 1} models and {len(names)} of {len(fits.names):,} terms. The table has them all."
+        )
+    if dropped := int(fits.n_dropped.sum()):
+        lines.append(f"{dropped:,} rows dropped for gaps")
+    if (test := fits.test) is not None and (n := test.n.sum()):
+        mae, mse = (np.nansum(test.n * values) / n for values in (test.mae, test.mse))
+        lines.append(
+            f"Held out, pooled: n {count_text(n)}   MAE {number_text(mae)}   MSE {number_text(mse)}   RMSE {number_text(mse**0.5)}"
+        )
+    by = f", by {', '.join(first.selection.by)}" if first.selection.by else ""
+    return Summary(_title(first) + by, cells, [*lines, *_method(first), _speed(first)])

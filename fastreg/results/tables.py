@@ -1,0 +1,94 @@
+"""Results as Arrow tables and as plain values."""
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..columns import Array, text_array, to_arrow
+from ..models.predictions import check_level
+
+if TYPE_CHECKING:
+    from .base import Result
+
+
+def table_of(columns: Mapping[str, Any], keys: pa.Table | None = None) -> pa.Table:
+    """Lists of text and NumPy arrays, after any keys. A key gives way to a column of its name."""
+    arrays = [text_array(v) if isinstance(v, list) else to_arrow(v) for v in columns.values()]
+    names = (
+        [f"key_{n}" if n in columns else n for n in keys.column_names] if keys is not None else []
+    )
+    return pa.table([*(keys.columns if keys is not None else ()), *arrays], [*names, *columns])
+
+
+def bounds(result: "Result", level: float) -> tuple[Array, Array]:
+    check_level(level)
+    critical = result._flat([part.critical_value(level) for part in result._parts])
+    reach = (critical[:, None] * result.se).reshape(result.coef.shape)
+    return result.coef - reach, result.coef + reach
+
+
+def coefficient_table(result: "Result", level: float) -> pa.Table:
+    names, keys = text_array(result.names), result._model_keys()
+    models = 1 if keys is None else keys.num_rows
+    values = (result.coef, result.se, result.t, result.p, *bounds(result, level))
+    columns = {
+        "term": names.take(to_arrow(np.tile(np.arange(len(names)), models))),
+        **{
+            n: v.ravel()
+            for n, v in zip(("coef", "se", "t", "p", "lower", "upper"), values, strict=True)
+        },
+        **result._more_columns(),
+    }
+    repeated = (
+        None if keys is None else keys.take(to_arrow(np.repeat(np.arange(models), len(names))))
+    )
+    return table_of(columns, repeated)
+
+
+def plain(value: Any) -> Any:
+    """Values that strict JSON can hold. NaN and infinity become None."""
+    if isinstance(value, pa.Table):
+        value = value.to_pydict()
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if hasattr(value, "to_dict"):
+        return plain(value.to_dict())
+    return value if value is None or isinstance(value, str | int) else str(value)
+
+
+def attributes(result: "Result", *extra: str) -> dict[str, Any]:
+    shared = [
+        "formula",
+        "names",
+        "coef",
+        "se",
+        "t",
+        "p",
+        "n",
+        "n_dropped",
+        "df_resid",
+        "rss",
+        "sigma",
+    ]
+    shared += ["r2", "adj_r2", "f", "f_p", "loglik", "aic", "bic", "deviance", "converged"]
+    names = [*shared, *extra, "alpha", "path", "test", "backend"]
+    values = {name: getattr(result, name) for name in names if hasattr(result, name)}
+    details = result._first.details
+    return dict(
+        plain(
+            {
+                "method": result._first.method,
+                **values,
+                **{k: details[k] for k in ("cov", "rows_read", "seconds") if k in details},
+            }
+        )
+    )

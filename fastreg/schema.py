@@ -1,0 +1,103 @@
+"""What a source says about its columns before any row is read."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import pyarrow as pa
+
+from .columns import is_text
+from .errors import SchemaError, nearest
+
+Kind = Literal["number", "time", "boolean", "category", "other"]
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    type: pa.DataType
+    """For a dictionary column, the type of its values."""
+    kind: Kind
+    width: int | None = None
+    """The count of columns in a two-dimensional array."""
+    order: tuple[object, ...] | None = None
+    """The declared levels of an ordered categorical."""
+    role: Literal["data", "row label", "path"] = "data"
+    """Only data is part of `.` in a formula."""
+
+
+Schema = Mapping[str, Field]
+
+
+class LazySchema(Mapping[str, Field]):
+    """Works out a field only when asked, so a column that is not used costs and breaks nothing."""
+
+    def __init__(self, names: Iterable[str], describe: Callable[[str], Field]) -> None:
+        self._fields: dict[str, Field | None] = dict.fromkeys(names)
+        self._describe = describe
+
+    def __getitem__(self, name: str) -> Field:
+        if (field := self._fields[name]) is None:
+            field = self._fields[name] = self._describe(name)
+        return field
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._fields
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+
+def field_of(kind: pa.DataType) -> Field:
+    if pa.types.is_dictionary(kind):
+        return Field(kind.value_type, "category")
+    if pa.types.is_fixed_size_list(kind) and field_of(kind.value_type).kind == "number":
+        return Field(kind.value_type, "number", kind.list_size)
+    if is_text(kind):
+        return Field(kind, "category")
+    if pa.types.is_boolean(kind):
+        return Field(kind, "boolean")
+    if pa.types.is_temporal(kind) and not pa.types.is_interval(kind):
+        return Field(kind, "time")
+    numeric = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
+    return Field(kind, "number" if any(test(kind) for test in numeric) else "other")
+
+
+def is_row_label(name: str) -> bool:
+    return name in ("", "Unnamed: 0", "rownames") or name.startswith("__index_level_")
+
+
+def require_name(names: Collection[str], name: str, where: str = "The data") -> None:
+    if name not in names:
+        raise SchemaError(f"{where} has no column {name!r}. {nearest(name, names)}")
+
+
+def require(schema: Schema, name: str) -> Field:
+    require_name(schema, name)
+    return schema[name]
+
+
+def widened(name: str, first: Field, second: Field, places: tuple[str, str]) -> Field:
+    """The field that holds both, when a column's type differs between pieces of the data."""
+    if first == second or pa.types.is_null(second.type):
+        return first
+    if pa.types.is_null(first.type):
+        return second
+    if (first.kind, first.width) != (second.kind, second.width):
+        raise SchemaError(
+            f"Column {name!r} holds {first.type} in {places[0]} but {second.type} in {places[1]}."
+        )
+    order = first.order and tuple(dict.fromkeys(first.order + (second.order or ())))
+    return Field(common_type(first.type, second.type), first.kind, first.width, order, first.role)
+
+
+def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:
+    schemas = [pa.schema([("column", kind)]) for kind in (first, second)]
+    try:
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except (pa.ArrowTypeError, pa.ArrowInvalid):
+        if is_text(first) or is_text(second):
+            return pa.string()
+        return pa.timestamp("us") if pa.types.is_temporal(first) else pa.float64()

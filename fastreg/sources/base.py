@@ -1,0 +1,100 @@
+"""What the pass runner needs of data."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from ..columns import Block
+from ..errors import FastregError
+from ..schema import Schema
+
+SMALL_VALUES = 1 << 19
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What is known of the columns before a file is opened. Only CSV needs it."""
+
+    names: Collection[str] = ()
+    """Columns that must be there. The header is the line that holds them."""
+    labels: Collection[str] = ()
+    """Columns whose values are only told apart or copied, so that any text is right in them."""
+    text: Collection[str] = ()
+    """Columns that a fitted model knows to be text."""
+
+
+@dataclass(frozen=True)
+class Request:
+    columns: tuple[str, ...] = ()
+    verbatim: tuple[str, ...] = ()
+    """Columns to copy to an output, whatever they hold."""
+    block_rows: int = 1 << 16
+    threads: int = 1
+
+    @property
+    def stored(self) -> list[str]:
+        return list(dict.fromkeys([*self.columns, *self.verbatim]))
+
+    def block(
+        self, rows: int, arrays: dict[str, Any], start: int | None, place: Callable[[int], str]
+    ) -> Block:
+        stored = {name: arrays[name] for name in self.columns} if self.verbatim else arrays
+        return Block(rows, stored, start, place, {name: arrays[name] for name in self.verbatim})
+
+
+class Partition(Protocol):
+    @property
+    def is_small(self) -> bool:
+        """Whether it is too little work to hand to another thread."""
+
+    def blocks(self, threads: int) -> Iterator[Block]:
+        """The same rows, in the same order, every time."""
+
+
+class Reread(Exception):
+    """A late part of a file contradicts what its start suggested."""
+
+    def __init__(self, error: FastregError, column: str | None, values: Sequence[str] = ()) -> None:
+        super().__init__(error, column, values)
+        self.error = error
+        """What to raise if the source cannot do better."""
+        self.column, self.values = column, values
+
+
+class Source:
+    schema: Schema
+    rows: int | None = None
+    """An estimate, unless the source `is_counted`."""
+    is_counted = True
+    """Whether blocks know their position."""
+    is_cheap = True
+    """Whether reading again is as good as keeping a copy."""
+    is_repeatable = True
+    in_memory = False
+    device: int | None = None
+
+    def prepare(self, request: Request) -> None:
+        """Check that the columns can be read, and settle `rows`."""
+
+    def partitions(self, request: Request) -> Iterable[Partition]:
+        raise NotImplementedError
+
+    def learn(self, lesson: Reread) -> bool:
+        """Change how the data is read; return whether another attempt could go differently."""
+        return False
+
+    def review(self, column: str, labels: pa.Array) -> None:
+        """Given all of a column's labels, raise `Reread` if it is not a category after all."""
+
+
+@dataclass(frozen=True)
+class Ready:
+    """A partition that is one block, already in memory."""
+
+    block: Block
+    is_small: bool = False
+
+    def blocks(self, threads: int) -> Iterator[Block]:
+        yield self.block

@@ -1,0 +1,88 @@
+"""A copy of the columns in use, for data that is slow or impossible to read again."""
+
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import IO, Any, Self
+
+import pyarrow as pa
+
+from ..columns import Block, to_arrow
+from ..errors import FileError
+from .base import SMALL_VALUES, Partition, Ready, Request, Source
+
+MEMORY_BUDGET = 256 << 20
+
+
+@dataclass(frozen=True)
+class _Spilled:
+    read: Callable[[int, int], bytes]
+    offset: int
+    size: int
+    start: int
+    place: Callable[[int], str]
+    is_small = False
+
+    def blocks(self, threads: int) -> Iterator[Block]:
+        batch = pa.ipc.open_stream(self.read(self.offset, self.size)).read_next_batch()
+        arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
+        yield Block(batch.num_rows, arrays, self.start, self.place)
+
+
+class Spool(Source):
+    """In memory up to a budget, and beyond it in a temporary Arrow file that has no name."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self.schema, self.device = source, source.schema, source.device
+        self._partitions: list[Partition] = []
+        self._file: IO[bytes] | None = None
+        self._lock, self._cleanup = threading.Lock(), ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self._cleanup.close()
+
+    def fill(self, blocks: Iterable[Block]) -> None:
+        rows = held = 0
+        for block in blocks:
+            block.start, rows = rows, rows + block.rows
+            held += sum(array.nbytes for array in block.stored.values())
+            if held <= MEMORY_BUDGET or not block.stored or self.device is not None:
+                is_small = block.rows * len(block.stored) <= SMALL_VALUES
+                self._partitions.append(Ready(block, is_small))
+            else:
+                self._partitions.append(self._spill(block))
+        self.rows = rows
+
+    def partitions(self, request: Request) -> list[Partition]:
+        return self._partitions
+
+    def review(self, column: str, labels: pa.Array) -> None:
+        self._source.review(column, labels)
+
+    def _spill(self, block: Block) -> _Spilled:
+        batch = pa.record_batch([to_arrow(a) for a in block.stored.values()], list(block.stored))
+        try:
+            self._file = self._file or self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            offset = self._file.tell()
+            with pa.ipc.new_stream(self._file, batch.schema) as writer:
+                writer.write_batch(batch)
+            self._file.flush()
+        except OSError as error:
+            raise FileError(
+                f"Cannot keep a copy of the data in {tempfile.gettempdir()}: {error}. "
+                "Set TMPDIR to a folder with room."
+            ) from None
+        return _Spilled(
+            self._read, offset, self._file.tell() - offset, block.start or 0, block.place
+        )
+
+    def _read(self, offset: int, size: int) -> bytes:
+        assert self._file is not None
+        with self._lock:
+            self._file.seek(offset)
+            return self._file.read(size)

@@ -1,0 +1,88 @@
+"""Numbers, names and tables as text for a terminal or a page."""
+
+import html
+import math
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+Cells = Sequence[Sequence[str]]
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that a label cannot act on the terminal."""
+    hidden = ("Cc", "Cs", "Zl", "Zp")
+    return "".join(
+        repr(c)[1:-1] if unicodedata.category(c) in hidden or "\u202a" <= c <= "\u202e" else c
+        for c in text
+    )
+
+
+def number_text(value: float, digits: int = 6) -> str:
+    return "NaN" if math.isnan(value) else f"{value:.{digits}g}"
+
+
+def count_text(value: float) -> str:
+    return f"{int(value):,}" if math.isfinite(value) and value == int(value) else number_text(value)
+
+
+def p_text(value: float) -> str:
+    return "<1e-300" if value < 1e-300 else number_text(value, 3)
+
+
+def cell_text(value: Any) -> str:
+    if value is None:
+        return "null"
+    return number_text(value) if isinstance(value, float) else str(value)
+
+
+def _width(text: str) -> int:
+    return sum(
+        2 if unicodedata.east_asian_width(c) in "WF" else not unicodedata.combining(c) for c in text
+    )
+
+
+def aligned(rows: Cells, left: int = 1) -> str:
+    """Columns of text, of which the first `left` are flush left and the rest flush right."""
+    rows = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+
+    def padded(position: int, cell: str) -> str:
+        gap = " " * (widths[position] - _width(cell))
+        return cell + gap if position < left else gap + cell
+
+    return "\n".join("  ".join(padded(*item) for item in enumerate(row)).rstrip() for row in rows)
+
+
+def table_cells(table: pa.Table, most: int) -> list[list[str]]:
+    columns = [
+        [cell_text(value) for value in column[:most].to_pylist()] for column in table.columns
+    ]
+    rows = [table.column_names, *map(list, zip(*columns, strict=True))]
+    if table.num_rows > most:
+        rows.append([f"({table.num_rows - most:,} more)", *[""] * (table.num_columns - 1)])
+    return rows
+
+
+def table_text(table: pa.Table, most: int = 60) -> str:
+    return aligned(table_cells(table, most))
+
+
+def html_table(rows: Cells) -> str:
+    def line(cells: Sequence[str], tag: str) -> str:
+        sides = ["left", *["right"] * (len(cells) - 1)]
+        parts = (
+            f'<{tag} style="text-align:{s}">{escape(c)}</{tag}>'
+            for s, c in zip(sides, cells, strict=True)
+        )
+        return f"<tr>{''.join(parts)}</tr>"
+
+    body = "".join(line(row, "td") for row in rows[1:])
+    return f"<table><thead>{line(rows[0], 'th')}</thead><tbody>{body}</tbody></table>"
+
+
+def escape(text: str) -> str:
+    """Notebooks would typeset what lies between two dollar signs, unless each stands alone."""
+    return html.escape(printable(text)).replace("$", "<span>$</span>")
