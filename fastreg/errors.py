@@ -50,9 +50,11 @@ class ConvergenceWarning(FastregWarning):
 def warn(message: str, category: type[Warning] = FastregWarning) -> None:
     """Warn at the line of the user's code that called into the package."""
     frame: FrameType | None = sys._getframe()
-    level = 1
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "fastreg":
-        frame, level = frame.f_back, level + 1
+    depth = level = 1
+    while frame:
+        if frame.f_globals.get("__name__", "").partition(".")[0] == "fastreg":
+            level = depth + 1
+        frame, depth = frame.f_back, depth + 1
     warnings.warn(message, category, stacklevel=level)
 
 

@@ -17,6 +17,7 @@ _PRODUCTS_A_SECOND_A_CORE = 25e9
 _PRODUCTS_TO_READ_A_VALUE = 24
 _BUS_BYTES_A_SECOND = 20e9
 _SECONDS_TO_START_CUDA, _SECONDS_TO_LAUNCH = 2.0, 0.02
+_BROKEN = "CuPy is installed but does not work"
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,10 @@ def host(threads: int = 1) -> Backend:
     return Cpu(threads)
 
 
-def _cuda(device: int | None) -> Backend:
+def _cuda(device: int | None, threads: int) -> Backend:
     from .cuda import Cuda
 
-    return Cuda(device)
+    return Cuda(device, threads)
 
 
 @cache
@@ -56,7 +57,8 @@ def _obstacle() -> str | None:
         return f"{_BROKEN} ({type(error).__name__}: {cause})"
 
 
-_BROKEN = "CuPy is installed but does not work"
+if hasattr(os, "register_at_fork"):  # A child cannot use its parent's CUDA context.
+    os.register_at_fork(after_in_child=_obstacle.cache_clear)
 
 
 @cache
@@ -101,9 +103,11 @@ def choose(name: str | None, work: Workload, threads: int) -> tuple[Backend, str
     if name == "cuda" or work.device is not None:
         if obstacle := _obstacle():
             raise BackendError(f"The cuda backend cannot run: {obstacle}.")
-        return _cuda(work.device), "it was asked for" if name == "cuda" else "the data is on a GPU"
+        return _cuda(
+            work.device, threads
+        ), "it was asked for" if name == "cuda" else "the data is on a GPU"
     if reason := _why_not_worth_it(work, threads) or _obstacle():
         if reason.startswith(_BROKEN):
             _warn_once(reason)
         return host(threads), reason
-    return _cuda(None), "a GPU is usable, and the job is large enough to repay it"
+    return _cuda(None, threads), "a GPU is usable, and the job is large enough to repay it"

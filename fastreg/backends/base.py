@@ -35,6 +35,11 @@ class Solved(NamedTuple):
     squares: Array
     """By key: the residual, and then the explained, sum of squares of each target."""
 
+    @classmethod
+    def empty(cls, keys: int, terms: int, targets: int, xp: Any) -> "Solved":
+        shapes = ((keys, 2, targets, terms), (keys, terms, terms), (keys, 2, targets))
+        return cls(*map(xp.empty, shapes))
+
 
 class Backend(Protocol):
     name: str

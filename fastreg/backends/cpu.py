@@ -6,7 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from fastreg_kernels.cpu import algebra, cells, gram, predict, tile
+from fastreg_kernels.cpu import algebra, gram, predict, tile
+from fastreg_kernels.cpu.cells import cell_sums
 from fastreg_kernels.cpu.products import PATCH, SIDE
 from fastreg_kernels.cpu.simd import LANES
 
@@ -68,9 +69,6 @@ class Cpu:
     def __init__(self, threads: int = 1) -> None:
         self.threads = threads
 
-    def __reduce__(self) -> tuple[type, tuple[int]]:
-        return Cpu, (self.threads,)
-
     def with_threads(self, threads: int) -> "Cpu":
         return Cpu(threads)
 
@@ -121,7 +119,7 @@ class Cpu:
         )
 
     def cell_sums(
-        self, sample: Sample, codes: Array, pairs: Array, sums: Array, origins: Array | None = None
+        self, sample: Sample, cells: Array, pairs: Array, sums: Array, origins: Array | None = None
     ) -> None:
         table, weights = column_table(sample.columns, _address), _weights(sample)
         rows = len(sample.status)
@@ -129,11 +127,11 @@ class Cpu:
         pitch = _pitch(rows, 256 if len(table) <= 64 else 64)
 
         def run(share: int) -> None:
-            cells.cell_sums(
+            cell_sums(
                 table,
                 sample.status,
                 weights,
-                codes,
+                cells,
                 pairs,
                 _NO_ORIGINS if origins is None else origins,
                 (share, shares),
@@ -160,11 +158,7 @@ class Cpu:
     def solve(self, grams: Array, noise: Array, targets: int) -> Solved:
         keys, terms = noise.shape
         high, low = np.empty((2, terms + 1, (terms + LANES) & -LANES))
-        solved = Solved(
-            np.empty((keys, 2, targets, terms)),
-            np.empty((keys, terms, terms)),
-            np.empty((keys, 2, targets)),
-        )
+        solved = Solved.empty(keys, terms, targets, np)
         algebra.solve(grams, noise, high, low, np.empty((2, terms)), *solved)
         return solved
 

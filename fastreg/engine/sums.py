@@ -135,9 +135,9 @@ class Sums:
             check_fits(count * each, backend.memory(), f"{count:,} groups or more", advice)
             # Zeros take no memory until they are written, so generous room is cheap.
             size = min(4 * count, max(count, backend.memory() // (2 * each)))
-            self.origin, self.gram = (grown(a, [size], xp) for a in (self.origin, self.gram))
-            self.tallies = {kind: grown(a, [size], xp) for kind, a in self.tallies.items()}
-            self.rough = None if self.rough is None else grown(self.rough, [size], xp)
+            self.origin, self.gram = (grown(a, [size], backend) for a in (self.origin, self.gram))
+            self.tallies = {kind: grown(a, [size], backend) for kind, a in self.tallies.items()}
+            self.rough = None if self.rough is None else grown(self.rough, [size], backend)
         if self.table_plans:
             self._check_width()
         for plan in self.table_plans:
@@ -153,7 +153,7 @@ class Sums:
                 size = 8 * prod(shape) * prod(table.shape[-2:])
                 names = " and ".join(repr(self.index.factors[f].label) for f in plan.factors)
                 check_fits(size, backend.memory(), f"The levels of {names}", "Use fewer of them.")
-                self.tables[plan.factors] = grown(table, [max(n, 1) for n in shape], xp)
+                self.tables[plan.factors] = grown(table, [max(n, 1) for n in shape], backend)
 
     def _check_width(self) -> None:
         assert self.design is not None
@@ -268,7 +268,8 @@ def _by_cell(table: Array) -> Array:
     return table.reshape(-1, *table.shape[-2:])
 
 
-def grown(array: Array, leading: Sequence[int], xp: Any) -> Array:
-    larger = xp.zeros((*leading, *array.shape[len(leading) :]))
+def grown(array: Array, leading: Sequence[int], backend: Backend) -> Array:
+    larger = backend.xp.zeros((*leading, *array.shape[len(leading) :]))
     larger[tuple(slice(size) for size in array.shape[: len(leading)])] = array
+    backend.finish()  # Once freed, the old array may be reused by another thread's stream.
     return larger

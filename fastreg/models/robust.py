@@ -144,8 +144,8 @@ class ClusterSums:
                 "Use fewer clusters or terms.",
             )
             size = min(4 * count, max(count, backend.memory() // (2 * each)))
-            self.arrays = [grown(array, [size], backend.xp) for array in self.arrays]
-            self.origins = grown(self.origins, [size], backend.xp)
+            self.arrays = [grown(array, [size], backend) for array in self.arrays]
+            self.origins = grown(self.origins, [size], backend)
 
     def merge(self, other: "ClusterSums", backend: Backend) -> None:
         codes = self.keys.codes_of(other.keys.values(), grow=True)

@@ -62,6 +62,8 @@ def _owned(block: Any) -> Any:
             arrays[name] = (
                 pa.concat_arrays([array]) if isinstance(array, pa.Array) else array.copy()
             )
+            if hasattr(array, "__cuda_array_interface__"):
+                array.device.synchronize()
     return block
 
 

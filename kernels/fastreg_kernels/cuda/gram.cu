@@ -1,0 +1,91 @@
+// Widening columns for cuBLAS, the double-double Gram, and adding partial sums to a packed Gram.
+
+constexpr int TILE = 32, BAND = 8;
+
+// out[j, r] = sqrt(weight) (value - origin) for `count` rows from `start`. Either of `status` and
+// `out` may be null. With a status, unusable rows are flagged and zeroed. Launch a block of
+// TILE * BAND threads for every TILE rows.
+extern "C" __global__ void widen(
+    const Column* table, i64 width, i64 start, i64 count, i64 is_row_major, u8* status,
+    const double* weights, const double* origin, double* out) {
+    __shared__ double tile[TILE][TILE + 1];
+    __shared__ int faults[BAND][TILE];
+    int x = threadIdx.x % TILE, y = threadIdx.x / TILE, mine = 0;
+    i64 first = (i64)blockIdx.x * TILE, r = first + x;
+    bool used = r < count && !(status && status[start + r]);
+    double scale = used && weights ? sqrt(weights[start + r]) : 1.0;
+    for (i64 left = 0; left < width; left += TILE) {
+        // Neighbouring threads read neighbouring addresses, in either layout.
+        for (int i = y; i < TILE; i += BAND) {
+            int column = is_row_major ? x : i, row = is_row_major ? i : x;
+            i64 j = left + column;
+            if (j < width && first + row < count) {
+                double shift = origin ? origin[j] : 0.0;
+                tile[column][row] = j ? read_shifted(table[j], start + first + row, shift) : 1.0;
+            }
+        }
+        __syncthreads();
+        for (int i = y; i < TILE && left + i < width && r < count; i += BAND) {
+            double value = used ? tile[i][x] : 0.0;
+            mine |= fault_in(value);
+            if (out) out[(left + i) * count + r] = value * scale;
+        }
+        __syncthreads();
+    }
+    faults[y][x] = mine;
+    __syncthreads();
+    for (int i = 0; i < BAND; i++) mine |= faults[i][x];
+    if (status && mine) {
+        if (y == 0) status[start + r] = status_for(mine);
+        for (i64 j = y; out && j < width; j += BAND) out[j * count + r] = 0.0;
+    }
+}
+
+constexpr int PATCH = 16;
+
+// partials[slice, part, i, j] = the slice's sum of w z_i z_j, for the entries of a packed Gram.
+// The rows must have been screened. Launch PATCH^2 threads for each slice and pair of patches.
+extern "C" __global__ void exact_gram(
+    const Column* table, i64 width, i64 terms, i64 rows, i64 slices, const u8* status,
+    const double* weights, const double* origin, double* partials) {
+    __shared__ Pair lefts[PATCH][PATCH + 1], rights[PATCH][PATCH + 1];
+    i64 patches = (width + PATCH - 1) / PATCH, slice = blockIdx.x / (patches * patches);
+    i64 top = blockIdx.x / patches % patches * PATCH, left = blockIdx.x % patches * PATCH;
+    if (left > top || (left >= terms && left != top)) return;
+    int x = threadIdx.x % PATCH, y = threadIdx.x / PATCH;
+    Pair sum = {0.0, 0.0}, zero = sum;
+    for (i64 first = slice * PATCH; first < rows; first += slices * PATCH) {
+        i64 row = first + x, i = top + y, j = left + y;
+        bool used = row < rows && status[row] == 0;
+        Pair value = used && i < width ? read_exactly(table, i, row, origin[i]) : zero;
+        lefts[y][x] = used && weights ? value * Pair{weights[row], 0.0} : value;
+        rights[y][x] = used && j < width ? read_exactly(table, j, row, origin[j]) : zero;
+        __syncthreads();
+        if (top + y < width) {
+            for (int r = 0; r < PATCH; r++) sum = sum + lefts[y][r] * rights[x][r];
+        }
+        __syncthreads();
+    }
+    if (top + y < width && left + x < width) {
+        put(partials + (2 * slice * width + top + y) * width + left + x, width * width, sum);
+    }
+}
+
+// Add partials[slice, part, i - top, j], in order, to rows top..bottom of the packed `total`.
+// With `squares`, a target's own square comes from there. Launch a thread for each i and j <= terms.
+extern "C" __global__ void add_partials(
+    const double* partials, i64 slices, i64 parts, i64 height, i64 pitch, i64 top, i64 bottom,
+    const double* squares, i64 terms, i64 length, double* total) {
+    i64 i = top + thread_number() / (terms + 1), slot = thread_number() % (terms + 1);
+    if (i >= bottom || slot > i) return;
+    Pair sum = {0.0, 0.0};
+    if (slot == terms && squares) {
+        sum.high = squares[i - terms];
+    } else {
+        const double* at = partials + (i - top) * pitch + (slot == terms ? i : slot);
+        for (i64 slice = 0; slice < slices; slice++, at += parts * height * pitch) {
+            sum = sum + Pair{at[0], parts == 2 ? at[height * pitch] : 0.0};
+        }
+    }
+    add_to(total + row_start(i, terms) + slot, length, sum);
+}
