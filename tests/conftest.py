@@ -1,14 +1,50 @@
+import os
 from pathlib import Path
 
 import pytest
+from device import has_gpu, standing_in
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
 
-@pytest.fixture(params=["cpu"])
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cuda: runs on a GPU, or on its stand-in if there is none")
+    config.addinivalue_line("markers", "large: too slow for the stand-in, and skipped there")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "cupy" in getattr(item, "fixturenames", ()):
+            item.add_marker("cuda")
+
+
+@pytest.fixture
+def stand_in():
+    """The stand-in for CuPy, even where there is a GPU."""
+    with standing_in() as module:
+        yield module
+
+
+@pytest.fixture
+def cupy(request, monkeypatch):
+    """CuPy if a GPU is usable, and otherwise its stand-in. CUDA becomes the default backend."""
+    monkeypatch.setenv("FASTREG_BACKEND", "cuda")
+    if has_gpu():
+        return pytest.importorskip("cupy")
+    if os.environ.get("FASTREG_REQUIRE_GPU") == "1":
+        pytest.fail("there is no usable GPU", pytrace=False)
+    if request.node.get_closest_marker("large"):
+        pytest.skip("too large for the stand-in")
+    return request.getfixturevalue("stand_in")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def backend(request, monkeypatch):
     """Runs the test once on each backend, which becomes the default for every call in it."""
     monkeypatch.setenv("FASTREG_BACKEND", request.param)
+    if request.param == "cuda":
+        request.getfixturevalue("cupy")
     return request.param
 
 

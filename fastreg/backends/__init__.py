@@ -10,12 +10,12 @@ from ..columns import Array
 from ..errors import BackendError, check_choice, warn
 from .base import Backend, Sample, Solved
 
-__all__ = ["Backend", "Sample", "Solved", "Workload", "adopt", "choose", "host"]
+__all__ = ["Backend", "Sample", "Solved", "Workload", "adopt", "choose", "host", "obstacle"]
 
 # Rough rates from which `auto` estimates a job. Only their order of magnitude matters.
 _PRODUCTS_A_SECOND_A_CORE = 25e9
 _PRODUCTS_TO_READ_A_VALUE = 24
-_BUS_BYTES_A_SECOND = 20e9
+_BUS_BYTES_A_SECOND, _STAGED_BYTES_A_SECOND_A_CORE = 20e9, 3e9
 _SECONDS_TO_START_CUDA, _SECONDS_TO_LAUNCH = 2.0, 0.02
 _BROKEN = "CuPy is installed but does not work"
 
@@ -44,7 +44,7 @@ def _cuda(device: int | None, threads: int) -> Backend:
 
 
 @cache
-def _obstacle() -> str | None:
+def obstacle() -> str | None:
     """Why CUDA cannot be used, if it cannot. CuPy imports even with no driver or cuBLAS."""
     if find_spec("cupy") is None:
         return "CuPy is not installed (see the extras cuda12 and cuda13)"
@@ -58,31 +58,34 @@ def _obstacle() -> str | None:
 
 
 if hasattr(os, "register_at_fork"):  # A child cannot use its parent's CUDA context.
-    os.register_at_fork(after_in_child=_obstacle.cache_clear)
+    os.register_at_fork(after_in_child=obstacle.cache_clear)
 
 
 @cache
-def _warn_once(obstacle: str) -> None:
-    warn(f"{obstacle}. Using the CPU.")
+def _warn_once(reason: str) -> None:
+    warn(f"{reason}. Using the CPU.")
 
 
 def adopt(array: Any) -> Array:
     """A CuPy view of another library's array on a GPU."""
-    if obstacle := _obstacle():
-        raise BackendError(f"The data is on a GPU, but {obstacle}.")
+    if reason := obstacle():
+        raise BackendError(f"The data is on a GPU, but {reason}.")
     from .cuda import adopt
 
     return adopt(array)
 
 
 def _why_not_worth_it(work: Workload, threads: int) -> str | None:
-    started = _obstacle.cache_info().currsize > 0
+    started = obstacle.cache_info().currsize > 0
     rows = 1 << 20 if work.rows is None else work.rows
     products = rows * work.columns * (work.columns / 2 + _PRODUCTS_TO_READ_A_VALUE) * work.passes
     seconds = products / (_PRODUCTS_A_SECOND_A_CORE * threads)
     if seconds < (_SECONDS_TO_LAUNCH if started else _SECONDS_TO_START_CUDA):
         return "the job is too small to repay starting the GPU"
-    if work.in_memory and seconds < 8 * rows * work.columns / _BUS_BYTES_A_SECOND:
+    # The bus is shared, but a thread that decodes a file waits only for its own copy to a slot.
+    rate = _STAGED_BYTES_A_SECOND_A_CORE * threads
+    rate = min(rate, _BUS_BYTES_A_SECOND) if work.in_memory else rate
+    if seconds < 8 * rows * work.columns / rate:
         return "copying the data to the GPU would take longer than the fit"
     return None
 
@@ -101,12 +104,11 @@ def choose(name: str | None, work: Workload, threads: int) -> tuple[Backend, str
             raise BackendError("The data is on a GPU. Use backend='cuda', or copy it to the host.")
         return host(threads), "it was asked for"
     if name == "cuda" or work.device is not None:
-        if obstacle := _obstacle():
-            raise BackendError(f"The cuda backend cannot run: {obstacle}.")
-        return _cuda(
-            work.device, threads
-        ), "it was asked for" if name == "cuda" else "the data is on a GPU"
-    if reason := _why_not_worth_it(work, threads) or _obstacle():
+        if reason := obstacle():
+            raise BackendError(f"The cuda backend cannot run: {reason}.")
+        reason = "it was asked for" if name == "cuda" else "the data is on a GPU"
+        return _cuda(work.device, threads), reason
+    if reason := _why_not_worth_it(work, threads) or obstacle():
         if reason.startswith(_BROKEN):
             _warn_once(reason)
         return host(threads), reason

@@ -15,13 +15,15 @@ from ..columns import Array
 
 SLOT_BYTES, _SLOTS = 4 << 20, 3
 _ALIGNMENT = 256
+_NO_MEMORY = 2  # cudaErrorMemoryAllocation
 
 
 class Lane:
     """A stream, and a ring of pinned slots through which host arrays reach the device."""
 
     def __init__(self) -> None:
-        self.stream = cupy.cuda.Stream(non_blocking=True)
+        # Lanes overlap each other, but keep order with the default stream, where callers work.
+        self.stream = cupy.cuda.Stream(non_blocking=False)
         self._slots: Iterator[tuple[Array, Any]] | None = None
 
     def upload(self, arrays: Sequence[Array]) -> list[Array]:
@@ -110,6 +112,10 @@ class Gpu:
             try:
                 with lane.stream:
                     yield
+            except cupy.cuda.runtime.CUDARuntimeError as error:
+                if error.status == _NO_MEMORY:  # Outside CuPy's pool, as for pinned slots.
+                    raise MemoryError(str(error)) from error
+                raise
             finally:
                 self._local.lane = None
                 lane.stream.synchronize()

@@ -83,6 +83,7 @@ extern "C" __global__ void add_partials(
         sum.high = squares[i - terms];
     } else {
         const double* at = partials + (i - top) * pitch + (slot == terms ? i : slot);
+#pragma unroll 16  // So that the loads need not wait for each other.
         for (i64 slice = 0; slice < slices; slice++, at += parts * height * pitch) {
             sum = sum + Pair{at[0], parts == 2 ? at[height * pitch] : 0.0};
         }

@@ -79,6 +79,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) narrow_gram(
             if (!is_clean) {
                 int faults = screen(values[s]);
                 if (faults && c == 0) status[first + 4 * s + k] = status_for(faults);
+                if (faults) used[s] = false;  // Its weight may be NaN too.
             }
 #pragma unroll
             for (int g = 0; g < GROUPS; g++) {

@@ -1,0 +1,97 @@
+"""A strict stand-in for CuPy. To use another of its functions, add the name to a list below."""
+
+import builtins
+from types import SimpleNamespace
+
+import numpy as np
+
+from . import cuda
+from ._array import _begin, allocated, ndarray, on_device
+from ._launch import RawKernel as RawKernel
+from .cuda import card
+
+_MAKERS = "arange eye full identity linspace ones tri zeros"
+_VIEWS = "ascontiguousarray broadcast_to expand_dims moveaxis ravel reshape swapaxes transpose"
+_COMPUTED = """
+    abs absolute add all any arccos arccosh arcsin arcsinh arctan arctan2 arctanh argmax argmin
+    argsort bincount cbrt ceil clip column_stack concatenate copysign cos cosh count_nonzero cumsum
+    diag diagonal diff divide dot equal exp exp2 expm1 flatnonzero floor floor_divide fmax fmin
+    full_like greater greater_equal hstack hypot isfinite isin isinf isnan less less_equal log log10
+    log1p log2 logaddexp logical_and logical_not logical_or matmul max maximum mean min minimum
+    multiply nan_to_num nanmax nanmin nansum negative nonzero not_equal ones_like outer power
+    reciprocal remainder repeat rint round searchsorted sign sin sinh sort sqrt square stack subtract
+    sum take_along_axis tan tanh tile tril triu trunc unique vstack zeros_like
+"""
+
+
+def _of_arrays(function):
+    """CuPy's functions, unlike its ufuncs, take no list or scalar in place of an array."""
+    call = on_device(function)
+
+    def checked(first, *args, **keywords):
+        arrays = first if isinstance(first, list | tuple) else [first]
+        if not (arrays and builtins.all(isinstance(array, ndarray) for array in arrays)):
+            raise TypeError(f"{function.__name__} takes device arrays, not {type(first)}")
+        return call(first, *args, **keywords)
+
+    return call if isinstance(function, np.ufunc) else checked
+
+
+globals().update({name: on_device(getattr(np, name)) for name in _MAKERS.split()})
+globals().update({name: on_device(getattr(np, name), may_view=True) for name in _VIEWS.split()})
+globals().update({name: _of_arrays(getattr(np, name)) for name in _COMPUTED.split()})
+where = _of_arrays(np.where)
+take = ndarray.take
+einsum = on_device(np.einsum, order="K", host_from=1)
+float32, float64, int32, int64, uint8 = np.float32, np.float64, np.int32, np.int64, np.uint8
+inf, nan = np.inf, np.nan
+
+
+def ndim(a):
+    return a.ndim
+
+
+def empty(shape, dtype=float):
+    """Every bit is set, so that a float which nothing wrote is NaN."""
+    values = np.empty(shape, dtype)
+    values.reshape(-1).view(np.uint8).fill(255)
+    return ndarray(values, cuda.Memory(values.nbytes))
+
+
+def empty_like(prototype, dtype=None):
+    return empty(prototype.shape, dtype or prototype.dtype)
+
+
+def asarray(a, dtype=None):
+    if isinstance(a, ndarray):
+        return a.astype(dtype or a.dtype, copy=False)
+    values = np.array(a, dtype)
+    _begin()
+    card.bytes_to_device += values.nbytes
+    return allocated(values, "F" if values.flags.f_contiguous else "C")
+
+
+def asnumpy(a):
+    return a.get() if isinstance(a, ndarray) else np.asarray(a)
+
+
+def from_dlpack(array):
+    return array.__dlpack__(stream=1)[...]
+
+
+def get_default_memory_pool():
+    return SimpleNamespace(free_bytes=lambda: 0, free_all_blocks=lambda: None)
+
+
+def _cholesky(a):
+    try:
+        return np.linalg.cholesky(a)
+    except np.linalg.LinAlgError:
+        if getattr(cuda._local, "linalg", "ignore") == "raise":
+            raise
+        return np.tril(a)
+
+
+linalg = SimpleNamespace(
+    cholesky=on_device(_cholesky), solve=on_device(np.linalg.solve), norm=on_device(np.linalg.norm)
+)

@@ -1,0 +1,101 @@
+"""RawKernel: the kernel's own text, built by g++, with the checks that a real launch leaves out."""
+
+import ctypes
+import hashlib
+import os
+import re
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from ._array import ndarray
+from .cuda import DeviceFault, get_current_stream
+
+_HERE = Path(__file__).parent
+_KERNEL = re.compile(
+    r"__global__ void (?:__launch_bounds__\(.*?\) )?(\w+)\(([^)]*)\) \{(.*?)^\}", re.S | re.M
+)
+_MMA = re.compile(
+    r'asm volatile\("mma\.sync\.aligned\.m8n8k4\.row\.col(?:\.f64){4} '
+    r'\{%0, %1\}, \{%2\}, \{%3\}, \{%0, %1\};"'
+    r'\s*: "\+d"\((.*?)\), "\+d"\((.*?)\)\s*: "d"\((.*?)\), "d"\((.*?)\)\);'
+)
+_POINTEES = {"double": "f8", "i64": "i8", "u8": "u1", "Column": "i8"}
+_SCALARS = {"double": (float, np.float64), "i64": (int, np.int64)}
+_SANITIZERS = {
+    "": [],
+    "address": ["-DREAL_THREADS", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
+    "thread": ["-DREAL_THREADS", "-fsanitize=thread"],
+}
+
+
+@cache
+def _library(code, architecture):
+    text = (_HERE / "shim.h").read_text() + _MMA.sub(r"shim::mma(\1, \2, \3, \4);", code)
+    for name, parameters, body in _KERNEL.findall(code):
+        template = f"{name}, {parameters.count(',') + 1}"
+        text += (
+            f'extern "C" int launch_{name}(unsigned blocks, unsigned threads, const i64* words) '
+            f"{{ return shim::launch<{template}>(blocks, threads, words, {int('_sync' in body)}); }}\n"
+        )
+    command = [
+        *("g++", "-std=c++20", "-O1", "-shared", "-fPIC", "-ffp-contract=off", "-pthread"),
+        *("-fno-strict-aliasing", "-fno-gnu-unique", "-fcf-protection=none", "-Wl,-Bsymbolic"),
+        f"-D__CUDA_ARCH__={architecture}",
+        *_SANITIZERS[os.environ.get("STAND_IN_SANITIZER", "")],
+    ]
+    folder = _HERE / "__pycache__"
+    path = folder / f"{hashlib.sha256(repr((text, command)).encode()).hexdigest()[:20]}.so"
+    if not path.exists():
+        folder.mkdir(exist_ok=True)
+        plain = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            built = Path(scratch, path.name)
+            subprocess.run(
+                [*command, "-xc++", "-", "-o", built], input=text, text=True, check=True, env=plain
+            )
+            built.replace(path)
+    return ctypes.PyDLL(path)  # It keeps the GIL, so one launch runs at a time.
+
+
+class RawKernel:
+    architecture = 900
+
+    def __init__(self, code, name, options=()):
+        self.code, self.name = code, name
+        parameters = {found[0]: found[1] for found in _KERNEL.findall(code)}[name]
+        self._parameters = [parameter.split() for parameter in parameters.split(",")]
+
+    def compile(self):
+        _library(self.code, self.architecture)
+
+    def __call__(self, grid, block, args):
+        (blocks,), (threads,) = grid, block
+        if not (0 < blocks < 2**31 and 0 < threads <= 1024 and threads % 32 == 0):
+            raise DeviceFault(f"{self.name} cannot run as {blocks} blocks of {threads} threads")
+        if len(args) != len(self._parameters):
+            raise DeviceFault(f"{self.name} takes {len(self._parameters)} arguments")
+        stream = get_current_stream()
+        stream.begin()
+        words = [self._word(*p, value=a) for p, a in zip(self._parameters, args, strict=True)]
+        launch = getattr(_library(self.code, self.architecture), f"launch_{self.name}")
+        if launch(int(blocks), int(threads), (ctypes.c_int64 * len(words))(*words)):
+            raise DeviceFault(f"some threads of {self.name} never reach a barrier")
+
+    def _word(self, *declaration, value):
+        kind = declaration[-2]
+        if not kind.endswith("*"):
+            if type(value) in _SCALARS[kind]:
+                return int(np.array(value, _POINTEES[kind]).view(np.int64))
+        elif value is None:
+            return 0
+        elif isinstance(value, ndarray) and value.dtype == _POINTEES[kind[:-1]]:
+            if not value.flags.c_contiguous:
+                raise DeviceFault(f"{declaration[-1]} of {self.name} is not contiguous")
+            value._memory.use(get_current_stream(), writes=declaration[0] != "const")
+            return value._values.ctypes.data if value.size else 0
+        found = f"{type(value).__module__}.{type(value).__name__} {getattr(value, 'dtype', '')}"
+        raise DeviceFault(f"{self.name} takes {' '.join(declaration)}, not {found}")

@@ -1,0 +1,183 @@
+// Runs CUDA text on the host, one block at a time. A CUDA thread is a fiber, or with REAL_THREADS
+// (for the sanitizers) a thread. A launch returns 1 if some threads wait at a barrier for ever.
+#include <math.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <ucontext.h>
+
+#include <utility>
+
+#define __global__
+#define __device__
+#define __shared__ static
+#define __launch_bounds__(...)
+
+namespace shim {
+constexpr unsigned MOST_THREADS = 1024, WARP = 32;
+struct Index { unsigned x; };
+static void (*body)();
+static bool is_stuck;
+}  // namespace shim
+
+static shim::Index blockDim, gridDim;
+
+#ifdef REAL_THREADS
+static thread_local shim::Index threadIdx, blockIdx;
+
+namespace shim {
+static pthread_barrier_t barriers[1 + MOST_THREADS / WARP];
+
+inline void wait(unsigned barrier, unsigned) { pthread_barrier_wait(barriers + barrier); }
+
+static void* run_thread(void* number) {
+    threadIdx.x = (size_t)number;
+    for (blockIdx.x = gridDim.x; blockIdx.x--; wait(0, 0)) body();
+    return nullptr;
+}
+
+// With no barrier between them, races between the threads of different blocks show too.
+constexpr unsigned LOOSE_THREADS = 7;
+
+static void* run_loosely(void* number) {
+    for (size_t i = (size_t)number; i < (size_t)gridDim.x * blockDim.x; i += LOOSE_THREADS) {
+        blockIdx.x = i / blockDim.x, threadIdx.x = i % blockDim.x;
+        body();
+    }
+    return nullptr;
+}
+
+static void run_grid(bool cooperates) {
+    pthread_t threads[MOST_THREADS];
+    size_t count = cooperates ? blockDim.x : LOOSE_THREADS;
+    for (unsigned b = 0; b <= blockDim.x / WARP; b++) {
+        pthread_barrier_init(barriers + b, nullptr, b ? WARP : blockDim.x);
+    }
+    pthread_attr_t small;
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, 1 << 18);
+    for (size_t t = 0; t < count; t++) {
+        if (pthread_create(threads + t, &small, cooperates ? run_thread : run_loosely, (void*)t)) abort();
+    }
+    for (size_t t = 0; t < count; t++) pthread_join(threads[t], nullptr);
+    for (unsigned b = 0; b <= blockDim.x / WARP; b++) pthread_barrier_destroy(barriers + b);
+}
+}  // namespace shim
+#else
+static shim::Index threadIdx, blockIdx;
+
+namespace shim {
+// Fibers start by makecontext, but switch by the builtins, which make no system call.
+constexpr size_t STACK = 1 << 15;
+typedef void* Place[8];
+static Place places[MOST_THREADS], launcher;
+static char* stacks[MOST_THREADS];
+static unsigned made, idle_turns;
+static struct { unsigned arrived, generation; } barriers[2 + MOST_THREADS / WARP];
+
+[[gnu::noipa]] static void jump(void** to) { __builtin_longjmp(to, 1); }
+
+[[gnu::noipa]] static void swap(void** from, void** to) {
+    if (!__builtin_setjmp(from)) jump(to);
+}
+
+inline void wait(unsigned number, unsigned expected) {
+    auto& barrier = barriers[number];
+    unsigned generation = barrier.generation, me = threadIdx.x;
+    idle_turns = 0;
+    if (++barrier.arrived == expected) barrier = {0, generation + 1};
+    while (barrier.generation == generation) {
+        if ((is_stuck = ++idle_turns > 2 * blockDim.x)) jump(launcher);
+        threadIdx.x = me + 1 == blockDim.x ? 0 : me + 1;
+        swap(places[me], places[threadIdx.x]);
+    }
+}
+
+// The last thread to finish a block returns to the launcher. The rest wake in the next block.
+static void run_fiber() {
+    constexpr unsigned END = 1 + MOST_THREADS / WARP;
+    swap(places[made], launcher);
+    for (;;) {
+        body();
+        bool is_last = barriers[END].arrived + 1 == blockDim.x;
+        wait(END, blockDim.x);
+        if (is_last) swap(places[threadIdx.x], launcher);
+    }
+}
+
+[[gnu::noipa]] static void make_fiber() {
+    static ucontext_t context;
+    getcontext(&context);
+    if (!stacks[made]) stacks[made] = (char*)malloc(STACK);
+    // Uneven sizes keep the tops of the stacks out of each other's cache sets.
+    context.uc_stack = {stacks[made], 0, STACK - made % 64 * 64};
+    makecontext(&context, run_fiber, 0);
+    if (!__builtin_setjmp(launcher)) setcontext(&context);
+}
+
+// Blocks run last to first, because a GPU promises no order.
+static void run_grid(bool cooperates) {
+    for (; cooperates && made < blockDim.x; made++) make_fiber();
+    for (blockIdx.x = gridDim.x; blockIdx.x-- && !is_stuck;) {
+        threadIdx.x = 0;
+        if (cooperates) swap(launcher, places[0]);
+        for (; !cooperates && threadIdx.x < blockDim.x; threadIdx.x++) body();
+    }
+    if (is_stuck) made = 0, memset(barriers, 0, sizeof barriers);
+}
+}  // namespace shim
+#endif
+
+namespace shim {
+struct Offer { double first, second; };
+static Offer offers[2][MOST_THREADS];
+static bool turns[MOST_THREADS];
+
+// What each lane of this warp offers. Two sets, used in turn, need only one barrier.
+inline const Offer* exchange(double first, double second = 0) {
+    Offer* set = offers[turns[threadIdx.x] ^= 1];
+    set[threadIdx.x] = {first, second};
+    wait(1 + threadIdx.x / WARP, WARP);
+    return set + threadIdx.x / WARP * WARP;
+}
+
+// PTX's mma.m8n8k4.row.col.f64: lane l holds A[l / 4][l % 4], B[l % 4][l / 4], and the two entries
+// of C from C[l / 4][2 * (l % 4)].
+inline void mma(double& c0, double& c1, double a, double b) {
+    const Offer* lanes = exchange(a, b);
+    unsigned row = threadIdx.x % WARP / 4, column = 2 * (threadIdx.x % 4);
+    for (unsigned k = 0; k < 4; k++) {
+        c0 = fma(lanes[4 * row + k].first, lanes[4 * column + k].second, c0);
+        c1 = fma(lanes[4 * row + k].first, lanes[4 * (column + 1) + k].second, c1);
+    }
+}
+
+template <auto kernel, typename... Parameters, size_t... at>
+void bind(void (*)(Parameters...), const long long* words, std::index_sequence<at...>) {
+    static const long long* bound;
+    bound = words;
+    body = [] { kernel(__builtin_bit_cast(Parameters, bound[at])...); };
+}
+
+template <auto kernel, size_t count>
+int launch(unsigned blocks, unsigned threads, const long long* words, bool cooperates) {
+    gridDim.x = blocks, blockDim.x = threads, is_stuck = false;
+    memset(turns, 0, sizeof turns);
+    bind<kernel>(kernel, words, std::make_index_sequence<count>());
+    run_grid(cooperates);
+    return is_stuck;
+}
+}  // namespace shim
+
+inline void __syncthreads() { shim::wait(0, blockDim.x); }
+
+inline double __shfl_sync(unsigned, double value, int lane) {
+    return shim::exchange(value)[lane].first;
+}
+
+inline unsigned __ballot_sync(unsigned, int holds) {
+    const shim::Offer* lanes = shim::exchange(holds);
+    unsigned votes = 0;
+    for (unsigned lane = 0; lane < shim::WARP; lane++) votes |= unsigned(lanes[lane].first != 0) << lane;
+    return votes;
+}
