@@ -1,6 +1,7 @@
 """Streamed, batched regression on CPU vector kernels and CUDA."""
 
 from . import metrics
+from .describing import Description, describe
 from .errors import (
     BackendError,
     ConvergenceWarning,
@@ -13,10 +14,15 @@ from .errors import (
     OptionError,
     SchemaError,
 )
+from .fitting.glm import glm
+from .fitting.moments import Moments, moments
+from .fitting.nls import nls
 from .fitting.ols import ols
+from .fitting.penalised import elastic_net, lasso, ridge
 from .metrics import Metrics
 from .results.fit import Fit
 from .results.fits import Fits
+from .saving import load
 from .sources import scan
 
 __version__ = "0.1.0"
@@ -25,6 +31,7 @@ __all__ = [
     "BackendError",
     "ConvergenceWarning",
     "DataError",
+    "Description",
     "FastregError",
     "FastregWarning",
     "FileError",
@@ -33,9 +40,18 @@ __all__ = [
     "FormulaError",
     "LimitError",
     "Metrics",
+    "Moments",
     "OptionError",
     "SchemaError",
+    "describe",
+    "elastic_net",
+    "glm",
+    "lasso",
+    "load",
     "metrics",
+    "moments",
+    "nls",
     "ols",
+    "ridge",
     "scan",
 ]

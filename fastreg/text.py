@@ -32,10 +32,10 @@ def p_text(value: float) -> str:
     return "<1e-300" if value < 1e-300 else number_text(value, 3)
 
 
-def cell_text(value: Any) -> str:
+def cell_text(value: Any, digits: int = 6) -> str:
     if value is None:
         return "null"
-    return number_text(value) if isinstance(value, float) else str(value)
+    return number_text(value, digits) if isinstance(value, float) else str(value)
 
 
 def _width(text: str) -> int:
@@ -56,9 +56,10 @@ def aligned(rows: Cells, left: int = 1) -> str:
     return "\n".join("  ".join(padded(*item) for item in enumerate(row)).rstrip() for row in rows)
 
 
-def table_cells(table: pa.Table, most: int) -> list[list[str]]:
+def table_cells(table: pa.Table, most: int, digits: int = 6) -> list[list[str]]:
     columns = [
-        [cell_text(value) for value in column[:most].to_pylist()] for column in table.columns
+        [cell_text(value, digits) for value in column[:most].to_pylist()]
+        for column in table.columns
     ]
     rows = [table.column_names, *map(list, zip(*columns, strict=True))]
     if table.num_rows > most:
@@ -66,8 +67,8 @@ def table_cells(table: pa.Table, most: int) -> list[list[str]]:
     return rows
 
 
-def table_text(table: pa.Table, most: int = 60) -> str:
-    return aligned(table_cells(table, most))
+def table_text(table: pa.Table, most: int = 60, digits: int = 6) -> str:
+    return aligned(table_cells(table, most, digits))
 
 
 def html_table(rows: Cells) -> str:

@@ -79,7 +79,7 @@ class Cpu:
         return nullcontext()
 
     def loaded(self, block: Block) -> AbstractContextManager[Block]:
-        columns = {name: as_column(stored) for name, stored in block.stored.items()}
+        columns = block.columns or {name: as_column(a) for name, a in block.stored.items()}
         return nullcontext(block.with_columns(columns))
 
     def finish(self) -> None:

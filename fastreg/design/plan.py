@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import Array
-from ..formula.checking import check_numeric, kind_of, literal
+from ..formula.checking import kind_of, literal
 from ..formula.nodes import Node
 from ..formula.terms import Formula, Term, is_category
 from ..schema import Field, Schema
@@ -145,9 +145,10 @@ def _is_column(node: Node) -> bool:
     return node.op in ("name", "index")
 
 
-def plan(formula: Formula, schema: Schema) -> Design:
+def plan(formula: Formula, schema: Schema, text_targets: bool = False) -> Design:
     for target in formula.targets:
-        check_numeric(target, schema)
+        if kind_of(target, schema) == "category" and not text_targets:
+            raise target.error(f"The target {target.label!r} holds labels, not numbers.")
         if not target.names():
             raise target.error("The target must be a column, or be computed from columns.")
     written = dict.fromkeys(node for term in formula.terms for node in term)

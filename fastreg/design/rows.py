@@ -18,7 +18,9 @@ from ..formula.evaluate import Evaluator
 from ..formula.nodes import Node, name
 from ..formula.terms import Term
 from .plan import column_names
-from .split import held_out
+from .split import folds_of, held_out
+
+DEALT_FOLD = "\0fold"
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,32 @@ class Selection:
     clusters: tuple[str, ...] = ()
     test: float | Node | None = None
     seed: int = 0
+    folds: int | str | None = None
+    """For cross-validation: a count, or a column of labels."""
+    total_rows: int = 0
+    """Of the input, for dealing it into folds."""
     testing: bool = False
     """Whether to take the rows that `test` holds out, instead of the others."""
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The columns of clusters and folds. A row with a gap in one is dropped."""
+        return (*self.clusters, self.folds) if isinstance(self.folds, str) else self.clusters
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The columns by which sums are kept apart."""
+        fold = self.folds if isinstance(self.folds, str) else DEALT_FOLD
+        return self.by if self.folds is None else (*self.by, fold)
+
+    @property
+    def needs_positions(self) -> bool:
+        return isinstance(self.test, float) or isinstance(self.folds, int)
 
     @cached_property
     def reserved(self) -> list[str]:
         """The columns whose use keeps them out of `.`."""
-        return [*filter(None, (self.weights, self.freq)), *self.by, *self.clusters]
+        return [*filter(None, (self.weights, self.freq)), *self.by, *self.labels]
 
     @cached_property
     def columns(self) -> list[str]:
@@ -56,6 +77,8 @@ class Rows:
     """A block as a model sees it. A row's status is final once a kernel has read its columns."""
 
     def __init__(self, block: Block, selection: Selection, backend: Backend) -> None:
+        if isinstance(selection.folds, int) and DEALT_FOLD not in block.columns:
+            block = _with_folds(block, selection.folds, selection, backend)
         self.block, self.selection, self.backend, self.xp = block, selection, backend, backend.xp
         self.count = block.rows
         self.evaluator = Evaluator(block.columns, block.rows, backend)
@@ -68,8 +91,8 @@ class Rows:
             self.flag(~held if selection.testing else held, SKIPPED)
         self.precision = self._weights(selection.weights)
         self.counts = self._weights(selection.freq)
-        for cluster in selection.clusters:
-            self.labels(name(cluster))
+        for column in selection.labels:
+            self.labels(name(column))
 
     @cached_property
     def weights(self) -> Array | None:
@@ -146,6 +169,9 @@ class Rows:
         return Block(
             len(rows), block.stored, None, lambda row: block.place(int(on_host[row])), {}, columns
         )
+
+    def total_count(self) -> float:
+        return float(self.count if self.counts is None else self.counts.sum())
 
     def usable(self) -> Array:
         return self.status == 0
@@ -231,6 +257,13 @@ class Rows:
                         "Leave such rows out with where=, or change the term."
                     )
         return DataError(f"A value at {place} is too large to work with.")
+
+
+def _with_folds(block: Block, folds: int, selection: Selection, backend: Backend) -> Block:
+    assert block.start is not None
+    dealt = folds_of(folds, selection.seed, selection.total_rows, block.start, block.rows)
+    column = Labels(backend.to_device(dealt), to_arrow(np.arange(folds)))
+    return block.with_columns({**block.columns, DEALT_FOLD: column})
 
 
 def _inputs(terms: Sequence[Term]) -> list[Node]:

@@ -4,6 +4,8 @@ import numpy as np
 
 from ..columns import Array
 
+_MOST_DEALT_SINGLY, _ROUNDS = 1 << 16, 8
+
 
 def _uniform(seed: int, counters: Array) -> Array:
     """SplitMix64: a number in [0, 1) for each counter, the same on every machine."""
@@ -12,6 +14,21 @@ def _uniform(seed: int, counters: Array) -> Array:
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(multiplier)
     return ((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+
+
+def folds_of(folds: int, seed: int, total: int, start: int, rows: int) -> Array:
+    """Deal stripes of the `total` rows to the folds, in a new random order for each round.
+
+    Small data is dealt row by row. Long stripes let large data be summed as fast as for one fit.
+    """
+    stripe = 1 if total <= _MOST_DEALT_SINGLY else -(-total // (folds * _ROUNDS))
+    first, last = start // (stripe * folds), (start + rows - 1) // (stripe * folds)
+    cards = np.arange(first * folds, (last + 1) * folds)
+    # The counters are negative, to be independent of those that hold rows out.
+    dealt = np.argsort(_uniform(seed, ~cards).reshape(-1, folds), axis=1).ravel().astype(np.int8)
+    return dealt.repeat(
+        np.diff(np.clip(np.append(cards, cards[-1] + 1) * stripe, start, start + rows))
+    )
 
 
 def held_out(fraction: float, seed: int, start: int, rows: int) -> Array:

@@ -13,7 +13,7 @@ from ..design.plan import Design, plan
 from ..design.rows import Rows, Selection
 from ..formula.nodes import Node, name
 from ..formula.terms import Formula, Term
-from .index import Index
+from .index import Codes, Index
 from .packing import packing
 from .sums import Sums
 
@@ -99,6 +99,9 @@ class Accumulate:
         return Gathered(new_sums(self.design, index, self.exact, backend))
 
     def update(self, state: Gathered, block: Block, backend: Backend) -> None:
+        self.add(state, block, backend)
+
+    def add(self, state: Gathered, block: Block, backend: Backend) -> tuple[Rows, Codes]:
         rows, common = Rows(block, self.selection, backend), state.common
         sample = rows.sample(self.design.dense[1:])
         codes = common.index.encode(rows)
@@ -111,6 +114,7 @@ class Accumulate:
                 self._hand_down(state, rows.only(~lost), backend)
                 dropped = dropped & lost
         common.add_counts(rows, dropped, codes.keys)
+        return rows, codes
 
     def _hand_down(self, state: Gathered, block: Block, backend: Backend) -> None:
         """Offer each model the rows that have a gap somewhere, but perhaps not in its columns."""

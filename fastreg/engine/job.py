@@ -1,13 +1,12 @@
 """A source, a backend and threads, bound together for the passes of one call."""
 
-import os
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
 
@@ -16,9 +15,13 @@ from ..backends import Backend, Workload
 from ..columns import Block
 from ..errors import FastregError, LimitError, OptionError
 from ..schema import require, require_name
-from ..sources import Dataset, Hints, Request, Reread, Source, open_source
+from ..sources import Dataset, Hints, Partition, Request, Reread, Source, open_source
+from ..sources.base import Ready
 from .progress import progress_bar
 from .runner import Reducer, Runner, S
+
+if TYPE_CHECKING:
+    from .cluster import Cluster
 
 Result = TypeVar("Result")
 
@@ -52,11 +55,14 @@ class Job:
         self.source, self.resources, self.cleanup = source, resources, cleanup
         self.schema, self.began = source.schema, began
         files = source.files if isinstance(source, Dataset) else []
-        self.inputs = [
-            os.path.abspath(f.path) for f in files if f.filesystem is None and f.path != "-"
-        ]
+        self.inputs = [f.path for f in files if f.filesystem is None and f.path != "-"]
         self.threads = int(resources.threads or machine.cores())
-        self.request, self.passes = Request(), 1
+        self.request, self.passes, self.width = Request(), 1, 0
+        self._cluster: Cluster | None = None
+        if resources.client is not None:
+            from . import cluster
+
+            self._cluster = cluster.Cluster(resources.client, resources.backend)
 
     def reads(
         self,
@@ -71,11 +77,24 @@ class Job:
         for name in verbatim:
             require_name(self.schema, name)
         self.width, self.passes = width + len(verbatim), passes
-        rows = block_rows(self.width)
-        self.request = Request(names, tuple(verbatim), rows, self.threads)
+        self.request = Request(names, tuple(verbatim), block_rows(self.width), self.threads)
         self.source.prepare(self.request)
-        if (passes > 1 and not self.source.is_cheap) or (positions and not self.source.is_counted):
-            self.keep()
+        source, uncounted = self.source, positions and not self.source.is_counted
+        if self._cluster and source.is_repeatable:
+            if uncounted:
+                self.source = self._cluster.counted(source, self.request, self._workload)
+        elif uncounted or (passes > 1 and not source.is_cheap):
+            self._spool()
+        if passes > 2 and not self._cluster:
+            self._keep_loaded()
+
+    def on(self, table: pa.Table) -> "Job":
+        """A job on a sample of the same columns, in this process."""
+        resources = replace(self.resources, progress=False, client=None)
+        resources = replace(resources, backend="cpu") if self._cluster else resources
+        job = Job(open_source(table, Hints(), self.cleanup), resources, self.cleanup, self.began)
+        job.reads(table.column_names)
+        return job
 
     def stored_type(self, column: str, first: pa.DataType) -> pa.DataType:
         """A type that holds the column in every block, given its type in the first."""
@@ -83,31 +102,58 @@ class Job:
         is_plain = field.width is None and not pa.types.is_dictionary(first)
         return field.type if is_plain else first
 
-    def keep(self) -> None:
-        """Read the data once, and serve later passes from the copy."""
+    @cached_property
+    def backend(self) -> Backend:
+        """Where states are merged and solved. A cluster's workers choose their own for blocks."""
+        if self._cluster:
+            return backends.host(self.threads)
+        return backends.choose(self.resources.backend, self._workload, self.threads)[0]
+
+    @property
+    def backend_name(self) -> str:
+        return self._cluster.backend_name if self._cluster else self.backend.name
+
+    def reduce(self, reducer: Reducer[S], title: str = "Fitting") -> S:
+        with self._progress(title) as advance:
+            if self._cluster:
+                return self._cluster.reduce(reducer, self._partitions(), self._workload, advance)
+            return self._runner(self.backend, advance).reduce(reducer, self._partitions())
+
+    def map(self, work: Callable[[Block, Backend], Result], title: str) -> Iterator[Result]:
+        with self._progress(title) as advance:
+            if self._cluster:
+                yield from self._cluster.map(work, self._partitions(), self._workload, advance)
+            else:
+                yield from self._runner(self.backend, advance).map(work, self._partitions())
+
+    @property
+    def _workload(self) -> Workload:
+        source = self.source
+        return Workload(source.rows, self.width, self.passes, source.in_memory, source.device)
+
+    def _partitions(self) -> Iterable[Partition]:
+        return self.source.partitions(self.request)
+
+    def _runner(self, backend: Backend, advance: Callable[[int], None]) -> Runner:
+        return Runner(backend, advance, getattr(self.source, "concurrency", 0))
+
+    def _spool(self) -> None:
+        """Read the data once, and serve later passes from a copy."""
         from ..sources.spool import Spool
 
         spool = self.cleanup.enter_context(Spool(self.source))
         with self._progress("Reading") as advance:
-            runner = Runner(backends.host(self.threads), advance)
-            spool.fill(runner.map(_unloaded, self.source.partitions(self.request)))
+            runner = self._runner(backends.host(self.threads), advance)
+            spool.fill(runner.map(_unloaded, self._partitions()))
         self.source = spool
 
-    @cached_property
-    def backend(self) -> Backend:
-        source = self.source
-        work = Workload(source.rows, self.width, self.passes, source.in_memory, source.device)
-        return backends.choose(self.resources.backend, work, self.threads)[0]
-
-    def reduce(self, reducer: Reducer[S], title: str = "Fitting") -> S:
-        with self._progress(title) as advance:
-            return Runner(self.backend, advance).reduce(
-                reducer, self.source.partitions(self.request)
-            )
-
-    def map(self, work: Callable[[Block, Backend], Result], title: str) -> Iterator[Result]:
-        with self._progress(title) as advance:
-            yield from Runner(self.backend, advance).map(work, self.source.partitions(self.request))
+    def _keep_loaded(self) -> None:
+        """For many passes, hold the columns where the backend works, if they fit with ease."""
+        source, backend = self.source, self.backend
+        is_there = source.device is not None or (source.in_memory and backend.name == "cpu")
+        fits = source.rows is not None and 8 * source.rows * self.width < backend.memory() / 4
+        if fits and source.is_counted and not is_there:
+            self.source = Loaded(source, list(self.map(_only_loaded, "Reading")))
 
     def _progress(self, title: str) -> AbstractContextManager[Callable[[int], None]]:
         if self.resources.progress:
@@ -117,6 +163,24 @@ class Job:
 
 def _unloaded(block: Block, _: Backend) -> Block:
     return block.with_columns({})
+
+
+def _only_loaded(block: Block, _: Backend) -> Block:
+    """Of the stored arrays, only the types are still needed."""
+    types = {n: pa.nulls(0, a.type) for n, a in block.stored.items() if isinstance(a, pa.Array)}
+    return Block(block.rows, types, block.start, block.place, {}, block.columns)
+
+
+class Loaded(Source):
+    def __init__(self, source: Source, blocks: list[Block]) -> None:
+        self._source, self.schema, self.rows = source, source.schema, source.rows
+        self._partitions = [Ready(block, len(blocks) == 1) for block in blocks]
+
+    def partitions(self, request: Request) -> list[Ready]:
+        return self._partitions
+
+    def review(self, column: str, labels: pa.Array) -> None:
+        self._source.review(column, labels)
 
 
 def run(data: Any, hints: Hints, resources: Resources, work: Callable[[Job], Result]) -> Result:

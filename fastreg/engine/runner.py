@@ -69,8 +69,12 @@ class Stopped(Exception):
 
 
 class Runner:
-    def __init__(self, backend: Backend, advance: Callable[[int], None] = lambda _: None) -> None:
+    def __init__(
+        self, backend: Backend, advance: Callable[[int], None], concurrency: int = 0
+    ) -> None:
         self.backend, self.threads, self.advance = backend, backend.threads, advance
+        self._in_hand = max(self.threads, concurrency)
+        """More partitions than threads, where reading them is mostly waiting."""
         self._stop = threading.Event()
 
     def reduce(self, reducer: Reducer[S], partitions: Iterable[Partition]) -> S:
@@ -86,7 +90,7 @@ class Runner:
                 lambda s, part: self.fold(reducer, s, part, self.threads), partitions, state
             )
         queue: deque[Future[S]] = deque()
-        room = self._room(state, 2 * self.threads)
+        room = self._room(state, self._in_hand + self.threads)
         with self._pool() as pool:
             for position, partition in enumerate(partitions):
                 if len(queue) >= room:
@@ -133,7 +137,7 @@ class Runner:
             return
         with self._pool() as pool:
             tasks = (pool.submit(step, self._blocks(part, spare)) for part in partitions)
-            queue = deque(islice(tasks, self.threads + 1))
+            queue = deque(islice(tasks, self._in_hand + 1))
             while queue:
                 results, rest = queue.popleft().result()
                 if rest is None:
@@ -159,7 +163,7 @@ class Runner:
 
     @contextmanager
     def _pool(self) -> Iterator[ThreadPoolExecutor]:
-        pool = ThreadPoolExecutor(self.threads, "fastreg")
+        pool = ThreadPoolExecutor(self._in_hand, "fastreg")
         try:
             yield pool
         except BaseException as error:

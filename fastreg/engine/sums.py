@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from math import prod
 from typing import Any
 
@@ -15,15 +16,16 @@ from ..errors import LimitError
 from ..formula.terms import MOST_TERMS
 from ..machine import check_fits
 from .index import Codes, Index
-from .origin import choose_origin
+from .origin import choose_origin, rows_of
 from .packing import Packing
 from .solve import Equations, solve
 
-DROPPED, COUNT, LOG_WEIGHT = range(3)
+DROPPED, COUNT, LOG_WEIGHT, LOSS, LEAST_LOSS, LEFT_OUT, CORRECT = range(7)
 
 # What all the copies of a state may take up, when it grows with the groups or the levels.
 _BYTES_FOR_COPIES = 48 << 20
 _WIDEST_PROBE, _ROWS_TO_JUDGE_A_TERM = 130, 20
+_MOST_RUNS, _PRODUCTS_TO_REPAY_A_RUN, _NARROWEST_TO_SORT = 64, 1 << 18, 28
 _TALLY_PAIR = np.array([[0, 1]])
 
 
@@ -80,7 +82,7 @@ class Sums:
         if codes.keys is None:
             self._add_dense(sample, 0, backend)
         elif self.index.key_count:
-            backend.cell_sums(sample, codes.keys, self.packing.pairs, self.gram, self.origin)
+            self._add_keyed(sample, codes.keys, backend)
         if self.index.key_count:
             self._add_tables(sample, codes, backend)
 
@@ -112,7 +114,7 @@ class Sums:
         self.gaps += other.gaps
 
     def tally(self, kind: int, backend: Backend) -> Array:
-        """For each key, on the host: rows DROPPED, the COUNT used, or the sum of LOG_WEIGHT."""
+        """For each key, on the host: rows DROPPED, the COUNT used, or another sum over the rows."""
         count = self.index.key_count
         if kind in self.tallies:
             return backend.to_host(self.tallies[kind][:count, 0, 0].copy())
@@ -181,6 +183,24 @@ class Sums:
             self.tallies[kind] = xp.zeros((len(self.gram), 2, 1))
         return self.tallies[kind]
 
+    def _add_keyed(self, sample: Sample, keys: Array, backend: Backend) -> None:
+        """Long runs of one key take the dense kernel, which is many times faster for each product."""
+        xp, rows = backend.xp, len(keys)
+        most_runs = min(_MOST_RUNS, rows * self.packing.length // _PRODUCTS_TO_REPAY_A_RUN)
+        changes = keys[1:] != keys[:-1]
+        if int(xp.count_nonzero(changes)) < most_runs:
+            edges = [0, *(backend.to_host(xp.flatnonzero(changes)) + 1).tolist(), rows]
+            for start, stop in pairwise(edges):
+                if (key := int(keys[start])) >= 0:
+                    self._add_dense(_some(sample, slice(start, stop)), key, backend)
+        elif self.packing.terms >= _NARROWEST_TO_SORT and self.index.key_count + 1 < most_runs:
+            order = xp.argsort(keys)
+            in_order = _some(sample, order)
+            self._add_keyed(in_order, keys[order], backend)
+            sample.status[order] = in_order.status
+        else:
+            backend.cell_sums(sample, keys, self.packing.pairs, self.gram, self.origin)
+
     def _add_dense(self, sample: Sample, key: int, backend: Backend) -> None:
         gram, terms = self.gram[key], self.packing.terms
         is_first = not self.origin[key, 0]
@@ -193,7 +213,8 @@ class Sums:
         before = gram[0].take(diagonal)
         backend.gram(sample, self.origin[key], terms, False, gram)
         self._rough(backend.xp)[key] += gram[0].take(diagonal) - before
-        if is_first and self.probes and self._looks_imprecise(key, len(sample.status), backend):
+        probes, self.probes = self.probes, False
+        if probes and is_first and self._looks_imprecise(key, len(sample.status), backend):
             # Finding out now saves reading everything twice.
             self.exact = True
             gram[...] = self.origin[key] = self._rough(backend.xp)[key] = 0.0
@@ -219,24 +240,32 @@ class Sums:
                 sample._replace(columns=columns), cells, plan.kernel_pairs, _by_cell(table)
             )
 
-    def _tally(self, rows: Rows, dropped: Array | None, keys: Array | None) -> None:
-        xp = rows.xp
-
-        def count(kind: int, chosen: Array, values: Array | None) -> None:
-            total = self._tallies(kind, xp)
-            if keys is None:
-                total[0, 0] += (
-                    xp.count_nonzero(chosen)
-                    if values is None
-                    else xp.where(chosen, values, 0).sum()
-                )
-                return
+    def count(
+        self, kind: int, rows: Rows, chosen: Array, values: Array | None, keys: Array | None
+    ) -> None:
+        """Add the `values` of the chosen rows, or 1 for each, to a tally."""
+        xp, total = rows.xp, self._tallies(kind, rows.xp)
+        if keys is not None:
             column = Numbers(chosen if values is None else values)
             # A row whose key is not known has nowhere to be counted.
             left_out = ~(chosen & (keys >= 0))
             rows.backend.cell_sums(
                 Sample([column], left_out.view(np.uint8)), keys, _TALLY_PAIR, total
             )
+        elif values is None:
+            total[0, 0] += xp.count_nonzero(chosen)
+        else:
+            total[0, 0] += (values if bool(chosen.all()) else xp.where(chosen, values, 0)).sum()
+
+    def count_used(self, rows: Rows, sample: Sample, keys: Array | None) -> None:
+        if sample.weights is not None:  # Otherwise the Gram has the count.
+            self.count(COUNT, rows, rows.usable(), rows.counts, keys)
+
+    def _tally(self, rows: Rows, dropped: Array | None, keys: Array | None) -> None:
+        xp = rows.xp
+
+        def count(kind: int, chosen: Array, values: Array | None) -> None:
+            self.count(kind, rows, chosen, values, keys)
 
         if dropped is not None:
             count(DROPPED, dropped, None)
@@ -250,6 +279,11 @@ class Sums:
                 count(
                     LOG_WEIGHT, rows.usable(), logs if rows.counts is None else logs * rows.counts
                 )
+
+
+def _some(sample: Sample, rows: slice | Array) -> Sample:
+    weights = None if sample.weights is None else sample.weights[rows]
+    return Sample(rows_of(sample.columns, rows), sample.status[rows], weights)
 
 
 def single_column(columns: Sequence[Numbers], number: int) -> Numbers:

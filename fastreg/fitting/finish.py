@@ -10,10 +10,10 @@ from ..design.rows import Selection
 from ..engine.job import Job
 from ..engine.runner import Together
 from ..errors import warn
+from ..models.classification import scorer
 from ..models.estimates import Estimates
 from ..models.predictor import for_test_rows
 from ..models.robust import sandwich
-from ..models.scoring import scorer
 from ..results.fit import Fit
 from ..results.fits import Fits
 from .options import key_schema

@@ -1,6 +1,8 @@
 """The course of every fit that needs only moments: gather them, solve, and redo if imprecise."""
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from .. import machine
@@ -29,6 +31,20 @@ class Imprecise(Exception):
 Estimator = Callable[[Pooled, Selection], Estimates]
 
 
+class InPlaceOfData(ABC):
+    """Sums that were gathered earlier."""
+
+    @abstractmethod
+    def _fit(
+        self,
+        formula: str,
+        selection: Selection,
+        cov: str,
+        resources: Resources,
+        estimator: Estimator,
+    ) -> Any: ...
+
+
 def least_squares(pooled: Pooled, selection: Selection) -> Estimates:
     width = pooled.coding.size + 1
     solution = solve_keys(pooled.equations, pooled.codes, width, pooled.backend)
@@ -41,8 +57,8 @@ def least_squares(pooled: Pooled, selection: Selection) -> Estimates:
     )
 
 
-def plan_for(formula: str, job: Job, reserved: Sequence[str]) -> Design:
-    design = plan(expand(formula, job.schema, reserved), job.schema)
+def plan_for(formula: str, job: Job, reserved: Sequence[str], text_targets: bool = False) -> Design:
+    design = plan(expand(formula, job.schema, reserved), job.schema, text_targets)
     terms = len(design.features)
     check_fits(56 * terms**2, machine.memory(), f"{terms:,} terms", "Use fewer of them.")
     return design
@@ -65,7 +81,7 @@ def gather(
     """One pass. For each design: the state that holds it, and its number there."""
     plain = [design for design in designs if not design.factors]
     groups = [plain] * bool(plain) + [[design] for design in designs if design.factors]
-    keys = key_schema(selection.by, job.schema)
+    keys = key_schema(selection.keys, job.schema)
     states = job.reduce(
         Together(Accumulate(g, selection, keys, exact, complete_rows) for g in groups)
     )
@@ -86,6 +102,13 @@ def precisely(job: Job, attempt: Callable[[bool], Any]) -> Any:
     return attempt(True)
 
 
+def prepare(job: Job, selection: Selection, columns: Iterable[str], passes: int) -> Selection:
+    """Tell the job what it will read, and return the selection as it applies to this data."""
+    key_schema(selection.labels, job.schema)
+    job.reads([*columns, *selection.columns], passes=passes, positions=selection.needs_positions)
+    return replace(selection, total_rows=job.source.rows or 0) if selection.folds else selection
+
+
 def fit_linear(
     formulas: Any,
     data: Any,
@@ -99,13 +122,8 @@ def fit_linear(
     def work(job: Job) -> list[Any]:
         chosen = bind(selection, job.schema)
         designs = [plan_for(formula, job, chosen.reserved) for formula in listed]
-        key_schema(chosen.clusters, job.schema)
-        columns = [*(column for design in designs for column in design.fields), *chosen.columns]
-        job.reads(
-            columns,
-            passes=1 + needs_second_pass(cov, chosen),
-            positions=isinstance(chosen.test, float),
-        )
+        columns = (column for design in designs for column in design.fields)
+        chosen = prepare(job, chosen, columns, 1 + needs_second_pass(cov, chosen))
 
         def attempt(exact: bool) -> tuple[list[list[Estimates]], bool, int]:
             found = gather(job, designs, chosen, exact)
@@ -120,8 +138,11 @@ def fit_linear(
         fitted, exact, rows = precisely(job, attempt)
         everything = [part for parts in fitted for part in parts]
         second_pass(job, everything, cov, exact)
-        stamp(everything, job.backend.name, job.began, cov=cov, rows_read=rows)
+        stamp(everything, job.backend_name, job.began, cov=cov, rows_read=rows)
         return [result(parts, job.inputs) for parts in fitted]
 
-    results = run(data, hints(listed, selection), resources, work)
+    if isinstance(data, InPlaceOfData):
+        results = [data._fit(formula, selection, cov, resources, estimator) for formula in listed]
+    else:
+        results = run(data, hints(listed, selection), resources, work)
     return results if isinstance(formulas, list | tuple) else results[0]

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..design.plan import column_names
-from ..design.rows import Selection
+from ..design.rows import DEALT_FOLD, Selection
 from ..errors import OptionError, SchemaError, check_choice
 from ..formula.checking import check_condition, with_constants
 from ..formula.nodes import Node
@@ -85,7 +85,7 @@ def hints(formulas: Iterable[str], selection: Selection, *others: Node | None) -
     labels = [
         *column_names(node for node in inside + removed if node.op == "name"),
         *selection.by,
-        *selection.clusters,
+        *selection.labels,
     ]
     return Hints([*column_names(sides), *selection.columns], [c for c in labels if c not in valued])
 
@@ -108,10 +108,12 @@ def bind(selection: Selection, schema: Schema) -> Selection:
 
 
 def key_schema(columns: Sequence[str], schema: Schema) -> pa.Schema | None:
-    for column in columns:
+    def key_type(column: str) -> pa.DataType:
+        if column == DEALT_FOLD:
+            return pa.int64()
         field = require(schema, column)
         if field.kind == "other" or field.width is not None:
-            raise SchemaError(
-                f"Column {column!r} cannot be a key: it has more than one value in a row."
-            )
-    return pa.schema([(column, schema[column].type) for column in columns]) if columns else None
+            raise SchemaError(f"Column {column!r} cannot be a key: a row has several values in it.")
+        return field.type
+
+    return pa.schema([(column, key_type(column)) for column in columns]) if columns else None

@@ -62,7 +62,7 @@ class Pooled:
         return reduce(lambda total, part: total.plus(part, self.backend), parts)
 
     def tally(self, kind: int) -> Array:
-        self._arrangements  # noqa: B018  It gives every state room for every key.
+        self._arrangements
         return sum(sums.tally(kind, self.backend) for sums in self.states)[self.codes, None]  # type: ignore[index]
 
     def counts(self, selection: Selection) -> dict[str, Array]:

@@ -67,8 +67,8 @@ def kind_of(node: Node, schema: Schema) -> Kind:
     """What an expression yields. Raises if any part of it makes no sense."""
     if node.op in ("name", "index"):
         return _column_kind(node, schema)
-    if node.op in ("number", "text"):
-        return "number" if node.op == "number" else "category"
+    if node.op in ("number", "parameter", "text"):
+        return "category" if node.op == "text" else "number"
     if node.op == "call":
         return _call_kind(node, schema)
     if node.op in COMPARISONS or node.op == "in":

@@ -29,7 +29,7 @@ _SPACING = {"/": "", "^": "", ":": ""}
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """`op` is an operator, or one of name, index, number, text, call, keyword, list and `.`."""
+    """`op` is an operator, or one of name, index, parameter, number, text, call, keyword, list and `.`."""
 
     op: str
     args: tuple["Node", ...] = ()
@@ -38,7 +38,7 @@ class Node:
     source: str = field(default="", compare=False, repr=False)
 
     def __str__(self) -> str:
-        if self.op == "name":
+        if self.op in ("name", "parameter"):
             name = str(self.value)
             return name if re.fullmatch(PLAIN_NAME, name) and name not in BINDING else f"`{name}`"
         if self.op in ("number", "text"):

@@ -87,6 +87,13 @@ class Estimates:
         """Values by term, for the terms that have a name, and NaN for those that are aliased."""
         return np.where(self.kept[:, None, :], values, np.nan)[..., self.shown]
 
+    @property
+    def reported(self) -> Array:
+        """The coefficients that have a name. A curve uses its parameters, determined or not."""
+        if self.form.coding is None:
+            return np.where(self.stats["n"][..., None] > 0, self.coef, np.nan)[..., self.shown]
+        return self.named(self.coef)
+
     def statistic(self, name: str) -> Array:
         """By key and target. NaN where it has no meaning."""
         if name in self.stats:

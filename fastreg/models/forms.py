@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from ..backends import Backend
 from ..columns import Array, Numbers
@@ -13,6 +13,7 @@ from ..engine.accumulate import for_targets
 from ..engine.index import Codes
 from ..formula.nodes import Node
 from ..schema import Field
+from .families import Family
 
 
 class Parameters(NamedTuple):
@@ -48,18 +49,6 @@ class Basis:
             picked = matrix[0][:, terms] if self.keys is None else matrix[self.keys, :, terms].T
             out += picked * ((terms >= 0) if values is None else (terms >= 0) * values)
         return out
-
-
-class Family(Protocol):
-    """How the target varies round its mean, with the canonical link."""
-
-    name: str
-
-    def mean(self, eta: Array, xp: Any) -> Array: ...
-
-    def variance(self, eta: Array, xp: Any) -> Array: ...
-
-    def observed(self, rows: Rows, target: Node) -> Array: ...
 
 
 class Form(Protocol):

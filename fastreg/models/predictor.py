@@ -1,5 +1,6 @@
 """Applying estimates to blocks of rows."""
 
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -38,6 +39,22 @@ class Predictor:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_on_backend": {}}
+
+    def using(self, estimates: Estimates) -> "Predictor":
+        """For other coefficients of the same model."""
+        other = copy(self)
+        other.estimates, other._on_backend = estimates, {}
+        return other
+
+    def only(self, rows: Rows, codes: Codes, chosen: Array) -> tuple[Rows, Codes]:
+        """Just the chosen rows, which must have been selected."""
+        positions, selection = (
+            rows.xp.flatnonzero(chosen),
+            replace(self.selection, where=None, test=None),
+        )
+        keys = None if codes.keys is None else codes.keys.take(positions)
+        levels = [level.take(positions) for level in codes.levels]
+        return Rows(rows.only(chosen), selection, rows.backend), Codes(keys, levels)
 
     def columns(self, with_targets: bool) -> list[str]:
         targets = column_names(self.form.targets) if with_targets else []

@@ -92,14 +92,22 @@ class ScoreByKey:
         return Sums(packing(1, 2), self.predictor.index, None, True, backend.xp)
 
     def update(self, state: Sums, block: Block, backend: Backend) -> None:
-        rows, codes = self.predictor.rows(block, backend)
-        known = self.predictor.index.encode(rows).keys
-        errors = abs(self.predictor.residuals(self.predictor.linear(rows, codes), rows, codes)[0])
-        truth = self.predictor.observed(rows)[0]
+        self.add(state, block, backend)
+
+    def add(
+        self, state: Sums, block: Block, backend: Backend
+    ) -> tuple[Rows, Array | None, Array, Array]:
+        """Returns the rows, their keys, the truth and the linear predictor."""
+        predictor = self.predictor
+        rows, codes = predictor.rows(block, backend)
+        eta = predictor.linear(rows, codes)
+        truth, errors = predictor.observed(rows)[0], abs(predictor.residuals(eta, rows, codes)[0])
         state.add_products(
             Sample([Numbers(truth), Numbers(errors)], rows.status, rows.counts), codes, backend
         )
-        state.add_counts(rows, rows.dropped(), known)
+        if (dropped := rows.dropped()) is not None:
+            state.count(DROPPED, rows, dropped, None, predictor.index.encode(rows).keys)
+        return rows, codes.keys, truth, eta[0]
 
     def finish(self, state: Sums, backend: Backend) -> Scores:
         n, linear, quadratic, absolute, squared = backend.to_host(state.gram[:, 0, :5]).T
@@ -107,8 +115,3 @@ class ScoreByKey:
         scatter = quadratic - linear * (linear / np.maximum(n, 1e-300))
         squared = squared + offset * (2 * absolute + n * offset)
         return _scores(n, state.tally(DROPPED, backend), absolute + n * offset, squared, scatter)
-
-
-def scorer(predictor: Predictor) -> Score | ScoreByKey:
-    """The reducer for a predictor of one target. Its `finish` gives an array for each metric."""
-    return Score(predictor) if predictor.index.keys is None else ScoreByKey(predictor)

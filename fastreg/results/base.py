@@ -13,10 +13,10 @@ from ..engine.job import Job, Resources
 from ..engine.runner import Together
 from ..errors import DataError, OptionError, check_choice
 from ..metrics import Metrics, as_counts
+from ..models.classification import scorer
 from ..models.estimates import Estimates
 from ..models.predictions import Values, apply, collect, interval_values, stream
 from ..models.predictor import Predictor, for_new_rows
-from ..models.scoring import scorer
 from ..output import check_destination, table_format, write_tables
 from .tables import coefficient_table
 
@@ -68,26 +68,41 @@ class Result:
         return list(self._first.form.names)
 
     @property
+    def columns(self) -> list[str]:
+        """The columns that `predict` needs."""
+        groups = self._first.selection.by if self._is_batch else ()
+        return list(dict.fromkeys([*self._first.form.inputs, *groups]))
+
+    @property
+    def scale_note(self) -> str | None:
+        """Says which scale predictions are on, if the target is transformed."""
+        targets = [target for part in self._parts for target in part.form.targets]
+        computed = [target.label for target in targets if target.op not in ("name", "index")]
+        if not computed or self._first.form.family:
+            return None
+        return f"Predictions and metrics are on the scale of {', '.join(computed[:3])}."
+
+    @property
     def backend(self) -> str:
         return str(self._first.details["backend"])
 
     @property
     def coef(self) -> Array:
         """In the order of `names`. NaN for an aliased term."""
-        return self._by_term("coef")
+        return self._by_term([part.reported for part in self._parts])
 
     @property
     def se(self) -> Array:
-        return self._by_term("se")
+        return self._by_term([part.named(part.se) for part in self._parts])
 
     @property
     def t(self) -> Array:
         """For a GLM, z."""
-        return self._by_term("t")
+        return self._by_term([part.named(part.t) for part in self._parts])
 
     @property
     def p(self) -> Array:
-        return self._by_term("p")
+        return self._by_term([part.named(part.p) for part in self._parts])
 
     @property
     def alpha(self) -> Any:
@@ -202,7 +217,7 @@ class Result:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a JSON file from which `fastreg.load` restores this exactly."""
-        from .saving import save_result
+        from ..saving import save_result
 
         save_result(self._parts, self._is_batch, path, self._inputs)
 
@@ -217,8 +232,8 @@ class Result:
         joined = arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=1)
         return joined.reshape(joined.shape[0] * joined.shape[1], *joined.shape[2:])
 
-    def _by_term(self, name: str) -> Array:
-        values = self._flat([part.named(getattr(part, name)) for part in self._parts])
+    def _by_term(self, arrays: list[Array]) -> Array:
+        values = self._flat(arrays)
         return values if self._is_batch else values[0]
 
     def _statistic(self, name: str) -> Any:

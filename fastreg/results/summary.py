@@ -71,7 +71,7 @@ def of_fit(fit: "Fit") -> Summary:
     if (keys := estimates.keys) is not None:
         pairs = zip(keys.column_names, keys.columns, strict=True)
         title += ", for " + ", ".join(f"{k} = {labels_of(v.combine_chunks())[0]}" for k, v in pairs)
-    lines = [*_statistics(fit), *_method(estimates), *_notes(fit)]
+    lines = [*_statistics(fit), *_method(fit), *_notes(fit)]
     if fit.test is not None:
         lines.append(f"Held out: {fit.test}")
     return Summary(title, _coefficients(fit), [*lines, _speed(estimates)])
@@ -123,7 +123,8 @@ def _statistics(fit: "Fit") -> Iterator[str]:
         yield criteria
 
 
-def _method(fit: Estimates) -> Iterator[str]:
+def _method(result: "Fit | Fits") -> Iterator[str]:
+    fit = result._first
     selection, details = fit.selection, fit.details
     chosen = [
         f"{label} {value}"
@@ -140,18 +141,14 @@ def _method(fit: Estimates) -> Iterator[str]:
     if "alpha" in fit.stats and fit.level.size == 1:
         how = f", chosen by {details['folds']}-fold cross-validation" if "folds" in details else ""
         yield f"Penalty: alpha {number_text(fit.stats['alpha'].item())}{how}"
-    if (
-        any(target.op not in ("name", "index") for target in fit.form.targets[:1])
-        and not fit.form.family
-    ):
-        yield f"Predictions and metrics are on the scale of {fit.form.targets[0].label}."
+    yield from filter(None, [result.scale_note])
     yield from fit.form.coding.notes if fit.form.coding else ()
     yield from details.get("notes", ())
 
 
 def _notes(fit: "Fit") -> Iterator[str]:
     estimates = fit._first
-    if fit.aliased:
+    if fit.aliased and estimates.form.coding:
         yield f"Aliased (redundant, so dropped): {listing(fit.aliased)}"
     if estimates.root is not None and estimates.form.coding and len(fit.names) <= 1000:
         close = (
@@ -162,7 +159,7 @@ def _notes(fit: "Fit") -> Iterator[str]:
     if estimates.root is not None and fit.df_resid <= 0:
         yield "There are too few rows to estimate errors."
     if not fit.converged:
-        yield "The fit did NOT converge."
+        yield "NOT CONVERGED: the estimates are only where the iterations stopped."
 
 
 def _speed(fit: Estimates) -> str:
@@ -200,4 +197,4 @@ def of_fits(fits: "Fits") -> Summary:
             f"Held out, pooled: n {count_text(n)}   MAE {number_text(mae)}   MSE {number_text(mse)}   RMSE {number_text(mse**0.5)}"
         )
     by = f", by {', '.join(first.selection.by)}" if first.selection.by else ""
-    return Summary(_title(first) + by, cells, [*lines, *_method(first), _speed(first)])
+    return Summary(_title(first) + by, cells, [*lines, *_method(fits), _speed(first)])

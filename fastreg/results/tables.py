@@ -23,6 +23,11 @@ def table_of(columns: Mapping[str, Any], keys: pa.Table | None = None) -> pa.Tab
     return pa.table([*(keys.columns if keys is not None else ()), *arrays], [*names, *columns])
 
 
+def correlation_table(names: list[str], matrix: Array) -> pa.Table:
+    columns = [text_array(names), *map(to_arrow, np.clip(matrix, -1, 1).T)]
+    return pa.table(columns, ["column", *names])
+
+
 def bounds(result: "Result", level: float) -> tuple[Array, Array]:
     check_level(level)
     critical = result._flat([part.critical_value(level) for part in result._parts])

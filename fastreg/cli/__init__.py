@@ -1,0 +1,6 @@
+"""The command line. Subcommands and options mirror the functions."""
+
+from . import applying, fitting, inspecting
+from .frame import app
+
+__all__ = ["app", "applying", "fitting", "inspecting"]

@@ -1,0 +1,118 @@
+"""The subcommands that apply a saved model."""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any
+
+import pyarrow as pa
+from typer import Argument, Option
+
+import fastreg
+
+from ..columns import text_array
+from ..errors import OptionError
+from ..results.base import Result
+from ..schema import require_name
+from ..text import table_text
+from .fitting import check_outputs
+from .frame import command, show, tell
+from .options import Data, Json, Machines, Reading, assignments
+
+Model = Annotated[str, Argument(help="A file written by --save.", show_default=False)]
+
+
+def _load(path: str) -> Result:
+    saved = fastreg.load(path)
+    return saved.fit() if isinstance(saved, fastreg.Moments) else saved  # type: ignore[no-any-return]
+
+
+def _typed_rows(model: Result, texts: list[str]) -> pa.Table:
+    """A name that is given several times makes several rows."""
+    values: dict[str, list[str]] = {}
+    for name, value in assignments("--at", texts):
+        require_name(model.columns, name, "The model")
+        values.setdefault(name, []).append(value)
+    rows, fields, columns = max(map(len, values.values())), model._first.form.fields, {}
+    for name, given in values.items():
+        if len(given) not in (1, rows):
+            raise OptionError(
+                f"--at gives {len(given)} values of {name!r}, and {rows} of another column."
+            )
+        column, field = text_array(given * (rows // len(given))), fields.get(name)
+        kinds = {
+            "number": [pa.int64(), pa.float64()],
+            "boolean": [pa.bool_()],
+            "time": [pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC")],
+        }
+        columns[name] = _first_cast(
+            name, column, kinds.get(field.kind if field else "", [pa.string()])
+        )
+    return pa.table(columns)
+
+
+def _first_cast(name: str, column: pa.Array, kinds: list[pa.DataType]) -> pa.Array:
+    try:
+        return column.cast(kinds[0])
+    except pa.ArrowInvalid as error:
+        if len(kinds) == 1:
+            raise OptionError(f"--at {name}: {error}") from None
+        return _first_cast(name, column, kinds[1:])
+
+
+@command
+def predict(
+    model: Model, machines: Machines, reading: Reading,
+    data: Annotated[list[str] | None, Argument(help="Files, globs, folders or URLs; or -.")] = None,
+    at: Annotated[list[str] | None, Option(help="NAME=VALUE, in place of data.")] = None,
+    out: Annotated[str | None, Option(help="A Parquet or CSV file; by default, print.")] = None,
+    keep: Annotated[list[str] | None, Option(help="A column to copy; may be repeated.")] = None,
+    interval: Annotated[str | None, Option(help="prediction or confidence.")] = None,
+    level: Annotated[float, Option(help="The interval's coverage.")] = 0.95,
+    unseen: Annotated[str, Option(help="For a new level or group: raise or nan.")] = "raise",
+    json: Json = False,
+) -> None:  # fmt: skip
+    """Predict for each row of some data, or at typed values."""
+    if bool(data) == bool(at):
+        raise OptionError("Give either data or --at NAME=VALUE.")
+    fit = _load(model)
+    check_outputs([out], [model, *(data or ())])
+    rows: Any = reading.of(data) if data else _typed_rows(fit, at or [])
+    if fit.scale_note:
+        tell("", fit.scale_note)
+    with machines.keywords() as resources, tempfile.TemporaryDirectory() as folder:
+        path = out or Path(folder, "predictions.parquet" if at or json else "predictions.csv")
+        count = fit.predict_to(
+            rows,
+            path,
+            keep or (rows.column_names if at else ()),
+            interval,
+            level,
+            unseen,
+            **resources,
+        )
+        if out:
+            show({"n": count, "out": out} if json else f"Wrote {count:,} rows to {out}", json)
+        elif at or json:
+            from pyarrow.parquet import ParquetFile
+
+            with ParquetFile(path) as file:
+                show(file.read() if json else table_text(file.read(), digits=12), json)
+        else:
+            with open(path, "rb") as text:
+                shutil.copyfileobj(text, sys.stdout.buffer)
+
+
+@command
+def score(
+    model: Model, data: Data, machines: Machines, reading: Reading, json: Json = False
+) -> None:
+    """Measure a saved model's errors on some data."""
+    fit = _load(model)
+    with machines.keywords() as resources:
+        metrics = fit.score(reading.of(data), **resources)
+    if fit.scale_note:
+        tell("", fit.scale_note)
+    keys = {} if metrics.keys is None else {"keys": metrics.keys}
+    show({**keys, **metrics.to_dict()} if json else metrics, json)

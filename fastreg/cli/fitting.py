@@ -1,0 +1,252 @@
+"""The subcommands that fit models and gather moments."""
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from typer import Argument, Exit, Option
+
+import fastreg
+
+from ..errors import OptionError
+from ..output import check_destination, table_format
+from ..saving.container import is_saved
+from ..sources.files import find_files
+from .frame import NOT_CONVERGED, command, show
+from .options import (
+    Data,
+    Errors,
+    Formula,
+    Holdout,
+    Json,
+    Machines,
+    Reading,
+    Rows,
+    assignments,
+    number,
+)
+
+Also = Annotated[list[str] | None, Option(help="Another formula to fit from the same read.")]
+Standardize = Annotated[bool, Option(help="Penalise the terms as if each had a spread of 1.")]
+
+
+@dataclass
+class Outputs:
+    json: Json = False
+    save: Annotated[str | None, Option(help="Save the model to this file.")] = None
+    out: Annotated[str | None, Option(help="Write the coefficients to Parquet or CSV.")] = None
+    plot: Annotated[str | None, Option(help="Draw to this PNG, SVG or PDF file.")] = None
+    plot_kind: Annotated[str, Option(help="Which plot to draw.")] = "fit"
+    report: Annotated[str | None, Option(help="Write an HTML report to this file.")] = None
+
+    def check(self, paths: list[str], is_batch: bool) -> None:
+        """Before the work, not after it."""
+        check_outputs([self.save, self.out, self.plot, self.report], paths)
+        if self.out:
+            table_format(self.out)
+        if self.plot or self.report:
+            from ..plots import check_request
+
+            if is_batch:
+                raise OptionError(
+                    "--plot and --report draw one model, so they cannot go with --by."
+                )
+            check_request(self.plot, self.plot_kind)
+
+    def write(self, fit: Any, data: Any, resources: dict[str, Any]) -> None:
+        if self.save:
+            fit.save(self.save)
+        if self.out:
+            fit.table_to(self.out)
+        if (self.plot or self.report) and not isinstance(fit, fastreg.Fit):
+            raise OptionError("--plot and --report draw one model, so they need one target.")
+        data = None if isinstance(data, fastreg.Moments) else data
+        if self.plot:
+            from ..plots import save_figure
+
+            save_figure(fit.plot(self.plot_kind, data, **resources), self.plot)
+        if self.report:
+            fit.report(self.report, data, **resources)
+
+
+@dataclass
+class Penalty:
+    alpha: Annotated[
+        list[float] | None, Option(help="The strength; with none or several, the best.")
+    ] = None
+    cv: Annotated[str | None, Option(help="The count of folds, or a column of them.")] = None
+    standardize: Standardize = True
+    positive: Annotated[bool, Option("--positive", help="Allow no negative slope.")] = False
+
+    def keywords(self) -> dict[str, Any]:
+        alpha = self.alpha[0] if self.alpha and len(self.alpha) == 1 else self.alpha or None
+        return {
+            **asdict(self),
+            "alpha": alpha,
+            "cv": int(self.cv) if self.cv and self.cv.isdigit() else self.cv,
+        }
+
+
+def check_outputs(outputs: list[str | None], paths: list[str]) -> None:
+    if wanted := [output for output in outputs if output]:
+        inputs = [file.path for path in paths if "://" not in path for file in find_files(path)]
+        if len({check_destination(output, inputs) for output in wanted}) < len(wanted):
+            raise OptionError("Two outputs have the same name.")
+
+
+def _load_moments(paths: list[str]) -> Any:
+    loaded = [fastreg.load(path) for path in paths]
+    for path, saved in zip(paths, loaded, strict=True):
+        if not isinstance(saved, fastreg.Moments):
+            raise OptionError(f"{path} is a fitted model, not data or moments.")
+    return sum(loaded)
+
+
+@contextmanager
+def _rereadable(paths: list[str], is_needed: bool) -> Iterator[list[str]]:
+    """A plot reads the data again, which a pipe does not allow."""
+    if not (is_needed and "-" in paths):
+        yield paths
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        with (copy := Path(folder, "standard-input.csv")).open("wb") as file:
+            shutil.copyfileobj(sys.stdin.buffer, file)
+        yield [str(copy) if path == "-" else path for path in paths]
+
+
+def _fit(
+    function: Callable[..., Any],
+    formulas: list[str],
+    paths: list[str],
+    keywords: dict[str, Any],
+    reading: Reading,
+    machines: Machines,
+    outputs: Outputs,
+) -> None:
+    if len(formulas) > 1 and (outputs.save or outputs.out or outputs.plot or outputs.report):
+        raise OptionError("With --also, results can only be printed.")
+    outputs.check(paths, bool(keywords["by"]))
+    saved = [path for path in paths if is_saved(path)]
+    if saved and (len(saved) < len(paths) or function in (fastreg.glm, fastreg.nls)):
+        raise OptionError(
+            f"{saved[0]} is not data. Only linear fits take moments, and then nothing else."
+        )
+    with (
+        machines.keywords() as resources,
+        _rereadable(paths, bool(outputs.plot or outputs.report)) as paths,
+    ):
+        data = _load_moments(saved) if saved else reading.of(paths)
+        if len(formulas) > 1:
+            fits = function(formulas, data, **keywords, **resources)
+            show({"fits": fits} if outputs.json else "\n\n".join(map(str, fits)), outputs.json)
+        else:
+            fits = [function(formulas[0], data, **keywords, **resources)]
+            outputs.write(fits[0], data, resources)
+            show(fits[0], outputs.json)
+    if any(np.any((fit.n > 0) > fit.converged) for fit in fits):
+        raise Exit(NOT_CONVERGED)
+
+
+@command
+def ols(
+    formula: Formula, data: Data, rows: Rows, errors: Errors, holdout: Holdout, outputs: Outputs,
+    machines: Machines, reading: Reading, also: Also = None,
+) -> None:  # fmt: skip
+    """Fit a linear model by least squares."""
+    keywords = {**asdict(rows), **asdict(errors), **holdout.keywords()}
+    _fit(fastreg.ols, [formula, *(also or ())], data, keywords, reading, machines, outputs)
+
+
+def _penalised(function: Callable[..., Any], summary: str) -> None:
+    def fit(
+        formula: Formula, data: Data, penalty: Penalty, rows: Rows, holdout: Holdout,
+        outputs: Outputs, machines: Machines, reading: Reading, also: Also = None,
+    ) -> None:  # fmt: skip
+        keywords = {**penalty.keywords(), **asdict(rows), **holdout.keywords()}
+        _fit(function, [formula, *(also or ())], data, keywords, reading, machines, outputs)
+
+    fit.__name__, fit.__doc__ = function.__name__, summary
+    command(fit)
+
+
+_penalised(fastreg.ridge, "Fit a linear model with a penalty on the squared slopes.")
+_penalised(fastreg.lasso, "Fit a linear model with a penalty on the absolute slopes.")
+
+
+@command
+def elastic_net(
+    formula: Formula, data: Data, penalty: Penalty, rows: Rows, holdout: Holdout, outputs: Outputs,
+    machines: Machines, reading: Reading, also: Also = None,
+    l1_ratio: Annotated[float, Option(help="The lasso's share of the penalty.")] = 0.5,
+) -> None:  # fmt: skip
+    """Fit a linear model with both penalties."""
+    keywords = {**penalty.keywords(), **asdict(rows), **holdout.keywords(), "l1_ratio": l1_ratio}
+    _fit(fastreg.elastic_net, [formula, *(also or ())], data, keywords, reading, machines, outputs)
+
+
+@command
+def glm(
+    formula: Formula, data: Data, rows: Rows, errors: Errors, holdout: Holdout, outputs: Outputs,
+    machines: Machines, reading: Reading,
+    family: Annotated[str, Option(help="binomial or poisson.")] = "binomial",
+    offset: Annotated[str | None, Option(help="A column or expression with coefficient 1.")] = None,
+    alpha: Annotated[float, Option(help="A ridge penalty.")] = 0.0,
+    standardize: Standardize = True,
+) -> None:  # fmt: skip
+    """Fit a logistic or Poisson regression."""
+    keywords = {**asdict(rows), **asdict(errors), **holdout.keywords()}
+    keywords.update(family=family, offset=offset, alpha=alpha, standardize=standardize)
+    _fit(fastreg.glm, [formula], data, keywords, reading, machines, outputs)
+
+
+@command
+def nls(
+    formula: Formula, data: Data, rows: Rows, errors: Errors, holdout: Holdout, outputs: Outputs,
+    machines: Machines, reading: Reading,
+    start: Annotated[list[str], Option(help="NAME=VALUE, or just NAME, for each parameter.")],
+    bounds: Annotated[list[str] | None, Option(help="NAME=LOW:HIGH; either may be empty.")] = None,
+) -> None:  # fmt: skip
+    """Fit a curve, such as "y ~ a + b*exp(-r*t)"."""
+    starts = (text.partition("=") for text in start)
+    keywords = {**asdict(rows), **asdict(errors), **holdout.keywords()}
+    keywords["start"] = {
+        n.strip(): number("--start", value) if sign else None for n, sign, value in starts
+    }
+    keywords["bounds"] = {
+        name: tuple(number("--bounds", end) if end else None for end in ends.split(":"))
+        for name, ends in assignments("--bounds", bounds)
+    }
+    _fit(fastreg.nls, [formula], data, keywords, reading, machines, outputs)
+
+
+@command
+def moments(
+    inputs: Annotated[list[str], Argument(help="A formula and data; saved moments; or both.")],
+    out: Annotated[str, Option("--out", "--save", help="The file to save them to.")],
+    rows: Rows, machines: Machines, reading: Reading, json: Json = False,
+) -> None:  # fmt: skip
+    """Gather the sums for a formula, and add any saved ones to them."""
+    saved = [path for path in inputs if is_saved(path)]
+    formula, *paths = [text for text in inputs if text not in saved] or [""]
+    if formula and not (paths and "~" in formula):
+        raise OptionError(f"{formula!r} is not saved moments, nor a formula followed by data.")
+    if not formula and rows != Rows():
+        raise OptionError("Options that choose rows apply to data, not to saved moments.")
+    check_outputs([out], [*saved, *paths])
+    total = _load_moments(saved)
+    if formula:
+        with machines.keywords() as resources:
+            total = total + fastreg.moments(formula, reading.of(paths), **asdict(rows), **resources)
+    total.save(out)
+    show(
+        {name: getattr(total, name) for name in ("formula", "terms", "n", "n_dropped")}
+        if json
+        else total,
+        json,
+    )

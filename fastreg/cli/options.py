@@ -1,0 +1,112 @@
+"""Groups of options that several subcommands share."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from ..errors import BackendError, OptionError
+from ..sources import scan
+
+Formula = Annotated[str, Argument(help='Such as "y ~ a + b".', show_default=False)]
+Data = Annotated[list[str], Argument(help="Files, globs, folders or URLs; - for standard input.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+_SECONDS_TO_CONNECT = 10
+
+
+def assignments(option: str, texts: list[str] | None) -> list[tuple[str, str]]:
+    for text in texts or ():
+        if "=" not in text:
+            raise OptionError(f"{option} takes NAME=VALUE, not {text!r}.")
+    return [
+        (name.strip(), value) for name, _, value in (text.partition("=") for text in texts or ())
+    ]
+
+
+def number(option: str, text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise OptionError(f"{option} needs a number, not {text!r}.") from None
+
+
+@dataclass
+class Reading:
+    delimiter: Annotated[str | None, Option(help="CSV: the character between fields.")] = None
+    decimal: Annotated[str | None, Option(help="CSV: the decimal mark.")] = None
+    thousands: Annotated[str | None, Option(help="CSV: the mark that groups digits.")] = None
+    encoding: Annotated[str, Option(help="CSV: the text encoding.")] = "utf-8"
+    na: Annotated[list[str] | None, Option(help="CSV: a mark for a gap; '' makes NA a label.")] = (
+        None
+    )
+    date_format: Annotated[str | None, Option(help="CSV: a strptime format.")] = None
+    skip: Annotated[int | None, Option(help="CSV: the count of lines before the header.")] = None
+    names: Annotated[str | None, Option(help="CSV: column names, joined by commas.")] = None
+    types: Annotated[list[str] | None, Option(help="CSV: NAME=TYPE, such as zip=text.")] = None
+
+    def of(self, paths: list[str]) -> Any:
+        names = None if self.names is None else self.names.split(",")
+        types = dict(assignments("--types", self.types))
+        return scan(
+            paths, **{**asdict(self), "names": names, "types": types, "na": self.na or None}
+        )
+
+
+@dataclass
+class Rows:
+    weights: Annotated[str | None, Option(help="A column of precision weights.")] = None
+    freq: Annotated[str | None, Option(help="A column of row counts.")] = None
+    where: Annotated[str | None, Option(help="A condition that selects the rows.")] = None
+    missing: Annotated[str, Option(help="For a row with a gap: drop or raise.")] = "drop"
+    by: Annotated[list[str] | None, Option(help="A column of groups; may be repeated.")] = None
+
+
+@dataclass
+class Holdout:
+    test: Annotated[str | None, Option(help="A fraction or a condition to hold out.")] = None
+    seed: Annotated[int, Option(help="Decides whatever is random.")] = 0
+
+    def keywords(self) -> dict[str, Any]:
+        try:
+            return {"test": float(self.test or ""), "seed": self.seed}
+        except ValueError:
+            return asdict(self)
+
+
+@dataclass
+class Errors:
+    cov: Annotated[str, Option(help="Standard errors: classical, or hc0 to hc3.")] = "classical"
+    cluster: Annotated[list[str] | None, Option(help="A column of clusters; one or two.")] = None
+
+
+@dataclass
+class Machines:
+    backend: Annotated[str | None, Option(help="auto, cpu or cuda.")] = None
+    threads: Annotated[int | None, Option(help="By default, all the cores.")] = None
+    progress: Annotated[bool | None, Option(help="By default, a bar on a terminal.")] = None
+    scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler.")] = None
+
+    @contextmanager
+    def keywords(self) -> Iterator[dict[str, Any]]:
+        progress = sys.stderr.isatty() if self.progress is None else self.progress
+        keywords = {"backend": self.backend, "threads": self.threads, "progress": progress}
+        if self.scheduler is None:
+            yield keywords
+            return
+        with _connect(self.scheduler) as client:
+            yield {**keywords, "client": client}
+
+
+def _connect(address: str) -> Any:
+    try:
+        from distributed import Client
+
+        return Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+    except ImportError:
+        raise BackendError("--scheduler needs Dask. Install fastreg with its dask extra.") from None
+    except (OSError, ValueError) as error:
+        raise BackendError(f"Cannot reach the scheduler: {error}") from None

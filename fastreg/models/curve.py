@@ -1,0 +1,82 @@
+"""A model that is any expression in columns and parameters."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..columns import Array, Numbers
+from ..design.plan import column_names
+from ..design.rows import Rows
+from ..engine.index import Codes
+from ..formula.checking import kind_of
+from ..formula.derivative import depends_on, derivative
+from ..formula.nodes import Node, number
+from ..formula.terms import Term
+from ..schema import Field
+from .forms import Basis, Parameters
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """Parameter j is term j + 1, after the constant, which a curve does not use."""
+
+    text: str
+    target: Node
+    expression: Node
+    names: list[str]
+    fields: dict[str, Field]
+    intercept = False
+    coding = None
+    family = None
+
+    @property
+    def targets(self) -> Sequence[Node]:
+        return (self.target,)
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        return column_names([self.expression])
+
+    @cached_property
+    def slopes(self) -> list[Node]:
+        return [derivative(self.expression, name) for name in self.names]
+
+    @cached_property
+    def data_terms(self) -> list[Term]:
+        """The largest parts that hold columns but no parameter. If they are finite, a row is good."""
+        parameters, terms, pending = frozenset(self.names), {}, [self.expression]
+        while pending:
+            if depends_on(node := pending.pop(), parameters):
+                pending += node.args
+            elif node.names():
+                is_number = kind_of(node, self.fields) != "boolean"
+                terms[node if is_number else Node("*", (number(1), node)),] = None
+        return list(terms)
+
+    def values(self, rows: Rows, codes: Codes, parameters: Parameters) -> Array:
+        """The curve at each row, which may overflow. Flags nothing."""
+        coef = parameters.coef[:, 0]
+        chosen = rows.backend.to_host(coef[0]) if codes.keys is None else None
+        for j, name in enumerate(self.names, 1):
+            value = coef[:, j].copy().take(codes.keys) if chosen is None else chosen[j]
+            rows.evaluator.known[Node("parameter", value=name)] = value
+        return rows.evaluator.array(self.expression)
+
+    def linear(self, rows: Rows, codes: Codes, parameters: Parameters) -> Array:
+        values = self.values(rows, codes, parameters)
+        rows.screen(rows.numbers(self.data_terms), values)
+        return values[None]
+
+    def basis(self, rows: Rows, codes: Codes, parameters: Parameters) -> Basis:
+        """`values` must have been called on these rows."""
+        columns = []
+        for slope in self.slopes:
+            values = rows.evaluator.array(slope)
+            # Zero times infinity, as in x^b log(x) at 0, arises where the curve is flat.
+            with np.errstate(all="ignore"):
+                if bool(rows.xp.isnan(values.sum())):
+                    values = rows.xp.where(rows.xp.isnan(values), 0.0, values)
+            columns.append(Numbers(values))
+        return Basis(rows.backend, rows.count, codes.keys, columns, parameters.origin)

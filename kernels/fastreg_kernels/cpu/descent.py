@@ -1,0 +1,112 @@
+"""The elastic net from a Gram matrix: minimise b'Gb / 2 - c'b + l1 |b| + l2 b'b / 2."""
+
+import math
+from typing import Any
+
+from .jit import helper, kernel
+
+Array = Any
+_TOLERANCE, _MOST_SWEEPS = 1e-13, 20_000
+
+
+@helper
+def _move(gram: Array, coef: Array, gradient: Array, j: int, value: float) -> None:
+    change, row = value - coef[j], gram[j]
+    coef[j] = value
+    for k in range(len(coef)):
+        gradient[k] -= change * row[k]
+
+
+@helper
+def _sweep(
+    gram: Array, coef: Array, gradient: Array, l1: float, l2: float, positive: bool
+) -> float:
+    """Minimise over each coefficient in turn. Returns the longest move, in the units of the fit."""
+    longest = 0.0
+    for j in range(len(coef)):
+        if gram[j, j] > 0.0:
+            pull = gradient[j] + gram[j, j] * coef[j]
+            value = max(pull - l1, 0.0) + (0.0 if positive else min(pull + l1, 0.0))
+            value /= gram[j, j] + l2
+            if value != coef[j]:
+                longest = max(longest, abs(value - coef[j]) * math.sqrt(gram[j, j] + l2))
+                _move(gram, coef, gradient, j, value)
+    return longest
+
+
+@helper
+def _jump(
+    gram: Array, coef: Array, gradient: Array, l1: float, l2: float, active: Array, factor: Array
+) -> None:
+    """A Newton step on the non-zero coefficients, cut short where one would change sign.
+
+    Sweeps alone crawl when columns are correlated. A column that the others explain stays put.
+    """
+    size = 0
+    for j in range(len(coef)):
+        if coef[j] == 0.0:
+            continue
+        row = factor[size]
+        for k in range(size + 1):
+            value = gram[j, active[k]] if k < size else gram[j, j] + l2
+            for i in range(k):
+                value -= row[i] * factor[k, i]
+            row[k] = value / factor[k, k] if k < size else value
+        if row[size] > 1e-13 * gram[j, j]:
+            row[size], active[size] = math.sqrt(row[size]), j
+            size += 1
+    step, share, blocker = factor[-1], 1.0, -1
+    for k in range(size):
+        j = active[k]
+        step[k] = gradient[j] - l2 * coef[j] - math.copysign(l1, coef[j])
+        for i in range(k):
+            step[k] -= factor[k, i] * step[i]
+        step[k] /= factor[k, k]
+    for k in range(size - 1, -1, -1):
+        step[k] /= factor[k, k]
+        for i in range(k):
+            step[i] -= factor[k, i] * step[k]
+        if step[k] * coef[active[k]] < 0.0 and -coef[active[k]] / step[k] < share:
+            share, blocker = -coef[active[k]] / step[k], k
+    for k in range(size):
+        value = 0.0 if k == blocker else coef[active[k]] + share * step[k]
+        _move(gram, coef, gradient, active[k], value)
+
+
+@kernel
+def descend(
+    grams: Array,
+    products: Array,
+    l1: Array,
+    l2: Array,
+    positive: bool,
+    gradient: Array,
+    active: Array,
+    factor: Array,
+    coef: Array,
+    converged: Array,
+) -> None:
+    """Fill the zeroed coef[problem, target, step], each step of a path starting from the last."""
+    terms = grams.shape[1]
+    for b in range(len(grams)):
+        gram = grams[b]
+        for q in range(products.shape[1]):
+            for j in range(terms):
+                gradient[j] = products[b, q, j]
+            for step in range(l1.shape[2]):
+                current, scale = coef[b, q, step], 0.0
+                for j in range(terms):
+                    current[j] = coef[b, q, max(step - 1, 0), j]
+                    if gram[j, j] > 0.0:
+                        scale = max(scale, abs(products[b, q, j]) / math.sqrt(gram[j, j]))
+                penalties = (l1[b, q, step], l2[b, q, step])
+                for sweep in range(_MOST_SWEEPS):
+                    longest, size = _sweep(gram, current, gradient, *penalties, positive), scale
+                    for j in range(terms):
+                        size = max(size, abs(current[j]) * math.sqrt(gram[j, j]))
+                    if longest <= _TOLERANCE * size:
+                        break
+                    if sweep % (1 + terms // 32) == terms // 32:
+                        _jump(gram, current, gradient, *penalties, active, factor)
+                else:
+                    converged[b, q] = False
