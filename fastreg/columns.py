@@ -10,12 +10,19 @@ import pyarrow as pa
 
 # A NumPy array on the host or a CuPy array on the device.
 Array = Any
+# A column as its source holds it: one of those, or an Arrow array.
+Stored = Any
 
 TICKS_PER_DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 
 _NUMPY_TYPES = {
     pa.from_numpy_dtype(name).id: np.dtype(name)
     for name in ("f8", "f4", "f2", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1")
+}
+_VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
+_TEXT_TYPES = {
+    *_VIEWS,
+    *(kind.id for kind in (pa.string(), pa.binary(), pa.binary(1), *_VIEWS.values())),
 }
 
 
@@ -48,13 +55,12 @@ Column = Numbers | Labels
 @dataclass(slots=True)
 class Block:
     rows: int
-    stored: dict[str, Any]
-    """The columns as their source holds them: Arrow, NumPy or CuPy arrays."""
+    stored: dict[str, Stored]
     start: int | None
     """The position of the first row in the whole input, where that is known."""
     place: Callable[[int], str]
     """Says where a row of the block is, for a message."""
-    verbatim: dict[str, Any] = field(default_factory=dict)
+    verbatim: dict[str, Stored] = field(default_factory=dict)
     """Columns on their way to an output."""
     columns: dict[str, Column] = field(default_factory=dict)
     """The columns that a backend has loaded."""
@@ -73,20 +79,30 @@ class RowPlace:
         return f"row {index + 1} (index {index})" + (f" of {self.file}" if self.file else "")
 
 
-def as_column(stored: Any) -> Column:
+def as_column(stored: Stored) -> Column:
     """A view of a stored column, with no copy for the types that kernels read."""
     if isinstance(stored, pa.Array):
         return _from_arrow(stored)
-    if type(stored) is not np.ndarray and hasattr(stored, "_mask"):
-        column = as_column(stored.data)
-        column.missing = np.ma.getmaskarray(stored)
-        return column
     dtype = stored.dtype
-    if dtype.kind in "mM":
+    if dtype.kind in "mM" or is_masked(stored):
         return _from_arrow(to_arrow(stored))
     if dtype.kind == "f" and dtype.itemsize not in (4, 8):
         return Numbers(stored.astype(np.float32 if dtype.itemsize == 2 else np.float64))
     return Numbers(stored if dtype.isnative else stored.astype(dtype.newbyteorder()))
+
+
+def is_masked(array: object) -> bool:
+    # The first test spares ordinary arrays the import of numpy.ma.
+    return type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray)
+
+
+def nulls_in(array: pa.Array) -> Array | None:
+    """Which rows are null, or None if none is."""
+    if not array.null_count:
+        return None
+    if pa.types.is_null(array.type):
+        return np.ones(len(array), bool)
+    return ~_bits(array.buffers()[0], array)
 
 
 def _bits(buffer: pa.Buffer, array: pa.Array) -> Array:
@@ -97,18 +113,22 @@ def _bits(buffer: pa.Buffer, array: pa.Array) -> Array:
 
 def _from_arrow(array: pa.Array) -> Column:
     # Array.to_numpy() would import pandas, and copy any column that has a null.
-    kind, buffers = array.type, array.buffers()
-    if not len(array) or kind.id == pa.null().id:
+    kind = array.type
+    if not len(array) or pa.types.is_null(kind):
         return Numbers(np.full(len(array), np.nan))
-    missing = ~_bits(buffers[0], array) if array.null_count else None
-    dtype, ticks = _NUMPY_TYPES.get(kind.id), 1
+    dtype, ticks, missing = _NUMPY_TYPES.get(kind.id), 1, nulls_in(array)
     if dtype is None:
-        if not (pa.types.is_temporal(kind) and kind != pa.time32("s") and kind != pa.time32("ms")):
+        if not pa.types.is_temporal(kind) or pa.types.is_time32(kind):
             return _convert(array, missing)
-        dtype = np.dtype(f"i{kind.byte_width}")
-        ticks = 1 if kind == pa.date32() else TICKS_PER_DAY[getattr(kind, "unit", "ms")]
-    values = np.frombuffer(buffers[1], dtype, len(array), array.offset * dtype.itemsize)
+        dtype, ticks = np.dtype(f"i{kind.byte_width}"), _ticks(kind)
+    values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
     return Numbers(values.astype(np.float32) if dtype.char == "e" else values, missing, ticks)
+
+
+def _ticks(kind: pa.DataType) -> int:
+    if pa.types.is_date(kind):
+        return 1 if pa.types.is_date32(kind) else TICKS_PER_DAY["ms"]
+    return TICKS_PER_DAY[kind.unit]
 
 
 def _convert(array: pa.Array, missing: Array | None) -> Column:
@@ -123,29 +143,43 @@ def _convert(array: pa.Array, missing: Array | None) -> Column:
     if pa.types.is_time32(kind):
         return _from_arrow(array.cast(pa.time64("us")))
     if pa.types.is_fixed_size_list(kind):
-        flat = numbers_of(
-            array.values.slice(array.offset * kind.list_size, len(array) * kind.list_size)
-        )
-        shape = (len(array), kind.list_size)
-        values = (
-            flat.values if flat.missing is None else np.where(flat.missing, np.nan, flat.values)
-        )
-        return Numbers(values.reshape(shape), missing, flat.ticks)
-    return Labels(None, array, missing)
+        return _from_lists(array, missing)
+    return Labels(None, without_views(array), missing)
 
 
-def _from_dictionary(array: pa.Array, missing: Array | None) -> Column:
-    dictionary, codes = array.dictionary, numbers_of(array.indices).values
+def _from_lists(array: pa.Array, missing: Array | None) -> Numbers:
+    width = array.type.list_size
+    flat = numbers_of(array.values.slice(array.offset * width, len(array) * width))
+    values = flat.values if flat.missing is None else np.where(flat.missing, np.nan, flat.values)
+    return Numbers(values.reshape(len(array), width), missing, flat.ticks)
+
+
+def _from_dictionary(array: pa.Array, missing: Array | None) -> Labels:
+    dictionary, codes = without_views(array.dictionary), numbers_of(array.indices).values
     if not len(dictionary):
         return Labels(None, pa.nulls(len(array), dictionary.type), np.ones(len(array), bool))
     if missing is not None:
         codes = codes * ~missing  # Arrow leaves the code of a null undefined.
-    if dictionary.null_count:
-        missing = either(missing, ~_bits(dictionary.buffers()[0], dictionary)[codes])
+    if (null_entries := nulls_in(dictionary)) is not None:
+        missing = either(missing, null_entries[codes])
     return Labels(codes, dictionary, missing)
 
 
-def numbers_of(stored: Any) -> Numbers:
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    """The same type, unless it is a string view, which few of Arrow's functions take."""
+    return _VIEWS.get(kind.id, kind)
+
+
+def without_views(array: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(kind := array.type) and kind.value_type.id in _VIEWS:
+        labels = without_views(array.dictionary)
+        return pa.DictionaryArray.from_arrays(
+            array.indices, labels, ordered=kind.ordered, safe=False
+        )
+    return array.cast(plain_type(kind)) if kind.id in _VIEWS else array
+
+
+def numbers_of(stored: Stored) -> Numbers:
     column = as_column(stored)
     assert isinstance(column, Numbers)
     return column
@@ -157,24 +191,41 @@ def either(left: Array | None, right: Array | None) -> Array | None:
     return left | right
 
 
-def to_arrow(values: Any, missing: Array | None = None) -> pa.Array:
+def to_arrow(values: Stored, missing: Array | None = None) -> pa.Array:
     """A host array as Arrow, without the import of pandas that `pa.array` makes."""
     if isinstance(values, pa.Array):
         return values
-    if values.dtype.kind in "mM" or type(values) is not np.ndarray:
-        coarse = (
-            values.dtype.kind in "mM" and np.datetime_data(values.dtype)[0] not in TICKS_PER_DAY
-        )
-        if coarse and values.dtype != "M8[D]":
-            values = values.astype(f"{values.dtype.char}8[s]")
-        return pa.array(values, mask=missing)
     if values.ndim == 2:
         return pa.FixedSizeListArray.from_arrays(to_arrow(values.ravel()), values.shape[1])
+    if is_masked(values):
+        return to_arrow(values.data, either(missing, np.ma.getmaskarray(values)))
+    if values.dtype.kind in "mM":
+        return _times_to_arrow(values, missing)
+    if values.dtype.kind not in "fiub":
+        return pa.array(values, mask=missing)
     valid = None if missing is None else pa.py_buffer(np.packbits(~missing, bitorder="little"))
-    values = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
+    values = np.ascontiguousarray(values, arrow_dtype(values.dtype))
     data = np.packbits(values, bitorder="little") if values.dtype == bool else values
     kind = pa.from_numpy_dtype(values.dtype)
     return pa.Array.from_buffers(kind, len(values), [valid, pa.py_buffer(data)])
+
+
+def arrow_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The nearest type that Arrow has."""
+    if dtype.kind not in "mM":
+        return np.dtype(np.float64) if dtype.itemsize > 8 else dtype.newbyteorder("=")
+    unit = np.datetime_data(dtype)[0]
+    if unit not in TICKS_PER_DAY:
+        is_date = dtype.kind == "M" and unit in ("Y", "M", "W", "D")
+        unit = "D" if is_date else "ns" if unit in ("ps", "fs", "as") else "s"
+    return np.dtype(f"{dtype.kind}8[{unit}]")
+
+
+def _times_to_arrow(values: Array, missing: Array | None) -> pa.Array:
+    values = values.astype(arrow_dtype(values.dtype), copy=False)
+    kind, gaps = pa.from_numpy_dtype(values.dtype), np.isnat(values)
+    ticks = values.view(np.int64).astype(f"i{kind.byte_width}", copy=False)
+    return to_arrow(ticks, either(missing, gaps if gaps.any() else None)).view(kind)
 
 
 def text_array(texts: Sequence[str]) -> pa.Array:
@@ -186,17 +237,3 @@ def text_array(texts: Sequence[str]) -> pa.Array:
 
 def is_text(kind: pa.DataType) -> bool:
     return kind.id in _TEXT_TYPES
-
-
-_TEXT_TYPES = {
-    kind.id
-    for kind in (
-        pa.string(),
-        pa.large_string(),
-        pa.string_view(),
-        pa.binary(),
-        pa.large_binary(),
-        pa.binary_view(),
-        pa.binary(1),
-    )
-}

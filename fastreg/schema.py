@@ -1,12 +1,12 @@
 """What a source says about its columns before any row is read."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import pyarrow as pa
 
-from .columns import is_text
+from .columns import is_text, plain_type
 from .errors import SchemaError, nearest
 
 Kind = Literal["number", "time", "boolean", "category", "other"]
@@ -52,11 +52,11 @@ class LazySchema(Mapping[str, Field]):
 
 def field_of(kind: pa.DataType) -> Field:
     if pa.types.is_dictionary(kind):
-        return Field(kind.value_type, "category")
+        return Field(plain_type(kind.value_type), "category")
     if pa.types.is_fixed_size_list(kind) and field_of(kind.value_type).kind == "number":
         return Field(kind.value_type, "number", kind.list_size)
     if is_text(kind):
-        return Field(kind, "category")
+        return Field(plain_type(kind), "category")
     if pa.types.is_boolean(kind):
         return Field(kind, "boolean")
     if pa.types.is_temporal(kind) and not pa.types.is_interval(kind):
@@ -67,6 +67,11 @@ def field_of(kind: pa.DataType) -> Field:
 
 def is_row_label(name: str) -> bool:
     return name in ("", "Unnamed: 0", "rownames") or name.startswith("__index_level_")
+
+
+def labelled(field: Field, name: str, index: Collection[str] = ()) -> Field:
+    """The field, marked if its column only labels the rows."""
+    return replace(field, role="row label") if is_row_label(name) or name in index else field
 
 
 def require_name(names: Collection[str], name: str, where: str = "The data") -> None:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import pyarrow as pa
 
-from ..columns import Block
+from ..columns import Block, Stored, without_views
 from ..errors import FastregError
 from ..schema import Schema
 
@@ -38,10 +38,21 @@ class Request:
         return list(dict.fromkeys([*self.columns, *self.verbatim]))
 
     def block(
-        self, rows: int, arrays: dict[str, Any], start: int | None, place: Callable[[int], str]
+        self, rows: int, arrays: dict[str, Stored], start: int | None, place: Callable[[int], str]
     ) -> Block:
-        stored = {name: arrays[name] for name in self.columns} if self.verbatim else arrays
-        return Block(rows, stored, start, place, {name: arrays[name] for name in self.verbatim})
+        stored = {name: arrays[name] for name in self.columns}
+        copies = {name: _for_output(arrays[name]) for name in self.verbatim}
+        return Block(rows, stored, start, place, copies)
+
+
+def _for_output(array: Stored) -> Stored:
+    """Every block must fit the type of the first, whose codes may be narrow."""
+    if not isinstance(array, pa.Array):
+        return array
+    array = without_views(array)
+    if not pa.types.is_dictionary(kind := array.type):
+        return array
+    return array.cast(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
 
 
 class Partition(Protocol):
@@ -56,11 +67,16 @@ class Partition(Protocol):
 class Reread(Exception):
     """A late part of a file contradicts what its start suggested."""
 
-    def __init__(self, error: FastregError, column: str | None, values: Sequence[str] = ()) -> None:
-        super().__init__(error, column, values)
+    def __init__(
+        self, error: FastregError, column: str | None, values: Sequence[str] = (), table: int = 0
+    ) -> None:
+        super().__init__(error, column, values, table)
         self.error = error
         """What to raise if the source cannot do better."""
         self.column, self.values = column, values
+        """No column means that a file was cut inside quotes."""
+        self.table = table
+        """Which set of files, among those that are each read in one way."""
 
 
 class Source:
@@ -74,6 +90,8 @@ class Source:
     is_repeatable = True
     in_memory = False
     device: int | None = None
+    concurrency = 0
+    """How many partitions to have in hand at once, where reading them is mostly waiting."""
 
     def prepare(self, request: Request) -> None:
         """Check that the columns can be read, and settle `rows`."""

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from itertools import count
 
 import pyarrow as pa
 
@@ -11,116 +12,149 @@ from ..errors import FileError, OptionError, listing
 from ..machine import in_parallel
 from ..schema import Field, LazySchema, require_name, widened
 from .base import Hints, Partition, Request, Reread, Source
-from .files import File, find_files
-from .hive import WithConstants, constant, folder_field, folder_values
+from .files import find_files
+from .hive import FolderColumn, WithConstants, folder_values
 from .scan import Scan
+from .storage import File, FileSource
 
 _REQUESTS_IN_FLIGHT = 16
 
 
 class Dataset(Source):
     def __init__(self, scans: Sequence[Scan], hints: Hints, cleanup: ExitStack) -> None:
-        self.members: list[Any] = []
-        for scan in scans:
-            self.members += _open_all(scan, hints, cleanup)
-        self.files = [member.file for member in self.members]
-        self._folders = [folder_values(file) for file in self.files]
+        numbers = count()
+        members = [member for scan in scans for member in _open(scan, hints, cleanup, numbers)]
+        self.files = [member.file for member in members]
         # A part with no rows cannot lose any, whatever columns it has.
-        self._filled = [i for i, member in enumerate(self.members) if member.rows != 0] or [0]
-        columns = dict.fromkeys(name for i in self._filled for name in self.members[i].schema)
-        self._from_folders = dict.fromkeys(
-            name for values in self._folders for name in values if name not in columns
+        self._members = [member for member in members if member.rows != 0] or members[:1]
+        self._folders = [folder_values(member.file) for member in self._members]
+        self._folder_columns: dict[str, FolderColumn] = {}
+        self._hints = hints
+        self._describe()
+        counts = [member.rows for member in members if member.rows is not None]
+        self.rows = sum(counts) if len(counts) == len(members) else None
+        self.concurrency = _in_flight(self.files)
+        self.is_counted = all(member.is_counted for member in members)
+        self.is_cheap = all(member.is_cheap for member in members) and not self.concurrency
+        self.is_repeatable = all(member.is_repeatable for member in members)
+
+    def _describe(self) -> None:
+        # Files that are alike share a schema, so thousands of them cost what one does.
+        unlike: dict[int, FileSource] = {}
+        for member in self._members:
+            unlike.setdefault(id(member.schema), member)
+        self._unlike = list(unlike.values())
+        stored = dict.fromkeys(name for member in self._unlike for name in member.schema)
+        self._in_folders = dict.fromkeys(
+            name for values in self._folders for name in values if name not in stored
         )
-        self._names = [*columns, *self._from_folders]
-        self.schema = LazySchema(self._names, self._field)
-        counts = [member.rows for member in self.members]
-        self.rows = None if None in counts else sum(counts)
-        self.is_counted = all(member.is_counted for member in self.members)
-        self.is_cheap = all(m.is_cheap and m.file.filesystem is None for m in self.members)
-        self.is_repeatable = all(member.is_repeatable for member in self.members)
+        self.schema = LazySchema([*stored, *self._in_folders], self._field)
 
     def _field(self, name: str) -> Field:
-        if name in self._from_folders:
-            if any(name not in self._folders[i] for i in self._filled):
+        if name in self._in_folders:
+            if any(name not in values for values in self._folders):
                 return Field(pa.string(), "category", role="path")
-            return folder_field([self._folders[i][name] for i in self._filled])
+            return self._folder_column(name).field
         self._require(name)
-        first = self.members[self._filled[0]]
+        first, *others = self._unlike
         field = first.schema[name]
-        for member in (self.members[i] for i in self._filled[1:]):
-            field = widened(name, field, member.schema[name], (first.file.name, member.file.name))
+        for member in others:
+            places = (first.file.name, member.file.name)
+            first = member if pa.types.is_null(field.type) else first
+            field = widened(name, field, member.schema[name], places)
         return field
 
+    def _folder_column(self, name: str) -> FolderColumn:
+        if name not in self._folder_columns:
+            values = [values[name] for values in self._folders]
+            self._folder_columns[name] = FolderColumn(values, name in self._hints.text)
+        return self._folder_columns[name]
+
     def _require(self, name: str) -> None:
-        for i in self._filled:
-            names = self._folders[i] if name in self._from_folders else self.members[i].schema
-            require_name(names, name, self.files[i].name)
+        if name not in self._in_folders:
+            for member in self._unlike:
+                require_name(member.schema, name, member.file.name)
+            return
+        for member, values in zip(self._members, self._folders, strict=True):
+            if name not in values:
+                require_name([*member.schema, *values], name, member.file.name)
 
     def prepare(self, request: Request) -> None:
         for name in request.stored:
-            if name in self._from_folders or name in request.verbatim:
-                self._require(name)
+            self._require(name)
 
     def partitions(self, request: Request) -> Iterator[Partition]:
-        constants = [name for name in request.stored if name in self._from_folders]
         inner = replace(
             request,
-            columns=tuple(name for name in request.columns if name not in constants),
-            verbatim=tuple(name for name in request.verbatim if name not in constants),
+            columns=tuple(name for name in request.columns if name not in self._in_folders),
+            verbatim=tuple(name for name in request.verbatim if name not in self._in_folders),
         )
         start = 0
-        for i in self._filled:
-            values = {
-                name: constant(self._folders[i][name], self.schema[name]) for name in constants
-            }
-            for partition in self.members[i].partitions(inner, start):
-                yield WithConstants(partition, values, request) if values else partition
-            start += self.members[i].rows or 0
+        for member, values in zip(self._members, self._folders, strict=True):
+            columns = self._constants(values, request.columns, False)
+            verbatim = self._constants(values, request.verbatim, True)
+            for part in member.partitions(inner, start):
+                yield WithConstants(part, columns, verbatim) if columns or verbatim else part
+            start += member.rows or 0
+
+    def _constants(
+        self, values: dict[str, str | None], names: Sequence[str], verbatim: bool
+    ) -> dict[str, pa.Array]:
+        return {
+            name: self._folder_column(name).constant(values[name], verbatim)
+            for name in self._in_folders
+            if name in names
+        }
 
     def learn(self, lesson: Reread) -> bool:
-        teachers = {id(m.table): m for m in self.members if hasattr(m, "table")}
-        changed = [member.learn(lesson) for member in teachers.values()]
-        self.schema = LazySchema(self._names, self._field)
-        return self.is_repeatable and any(changed)
+        learners = (member for member in self._unlike if member.table_number == lesson.table)
+        learner = next(learners, None)
+        if not (self.is_repeatable and learner and learner.learn(lesson)):
+            return False
+        for member in self._members:
+            member.refresh()
+        self._describe()
+        return True
 
     def review(self, column: str, labels: pa.Array) -> None:
-        if column not in self._from_folders:
-            self.members[self._filled[0]].review(column, labels)
+        if column not in self._in_folders:
+            self._members[0].review(column, labels)
 
 
-def _open_all(scan: Scan, hints: Hints, cleanup: ExitStack) -> list[Source]:
-    locations = scan.path if isinstance(scan.path, list | tuple) else [scan.path]
-    files = [file for location in locations for file in find_files(location, scan.filesystem)]
+def _in_flight(files: Sequence[File]) -> int:
+    return _REQUESTS_IN_FLIGHT if any(file.is_remote for file in files) else 0
+
+
+def _open(scan: Scan, hints: Hints, cleanup: ExitStack, numbers: Iterator[int]) -> list[FileSource]:
+    """The files of a scan, in order. `numbers` tells the tables of CSV files apart."""
+    files = [file for place in scan.locations for file in find_files(place, scan.filesystem)]
     if not files:
         raise FileError("The list of files is empty.")
-    if len(files) > 1:
-        files = [file for file in files if file.size != 0] or files[:1]
-    threads = _REQUESTS_IN_FLIGHT if files[0].filesystem else 1
-    formats = in_parallel(File.format, files, threads)
-    texts = [file for file, kind in zip(files, formats, strict=True) if kind == "csv"]
-    opened: dict[File, Source] = {}
-    if texts:
-        from .csv import open_csv
-
-        opened.update(zip(texts, open_csv(texts, scan, hints, cleanup, threads), strict=True))
-    elif given := [
-        k
-        for k, v in vars(scan).items()
-        if k not in ("path", "filesystem") and v != vars(Scan(None))[k]
-    ]:
+    each = partial(in_parallel, threads=_in_flight(files))
+    files = each(File.pinned, [file for file in files if file.size != 0] or files[:1])
+    formats = each(File.format, files)
+    if "csv" not in formats and (given := scan.options.given()):
         raise OptionError(f"Only CSV files take {listing(given)}, and {files[0].name} is not one.")
-    return in_parallel(
-        lambda item: opened.get(item[0]) or _open_binary(*item),
-        list(zip(files, formats, strict=True)),
-        threads,
-    )
+    opened: dict[int, FileSource | None] = {}
+    for kind in dict.fromkeys(formats):
+        positions = [position for position, found in enumerate(formats) if found == kind]
+        alike = [files[position] for position in positions]
+        members: Sequence[FileSource | None]
+        # Each reader is imported only for its own format, which keeps the start quick.
+        if kind == "csv":
+            from .csv import open_csv
 
+            members = open_csv(alike, scan.options, hints, cleanup, numbers, _in_flight(files))
+        elif kind == "parquet":
+            from .parquet import open_parquet
 
-def _open_binary(file: File, kind: str) -> Source:
-    if kind == "parquet":
-        from .parquet import ParquetFile
+            members = open_parquet(alike, _in_flight(files))
+        else:
+            from .ipc import IpcFile
 
-        return ParquetFile(file)
-    from .ipc import IpcFile
-
-    return IpcFile(file)
+            members = each(IpcFile, alike)
+        opened.update(zip(positions, members, strict=True))
+    if not any(opened.values()):
+        skipped = " after the lines skipped" if scan.options.skip else ""
+        raise FileError(f"{files[0].name} is empty{skipped}.")
+    return [member for _, member in sorted(opened.items()) if member]

@@ -3,174 +3,123 @@
 import glob
 import os
 import re
-import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from fnmatch import fnmatchcase
-from typing import Any
+from urllib.parse import quote
 
 import pyarrow as pa
 
-from ..errors import FastregError, FileError, listing, nearest
+from ..errors import FileError, listing, nearest
+from .scan import FileSystem, Location
+from .storage import ARCHIVES, FORMATS, File, naming
 
-_FORMATS = {
-    **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
-    **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "arrow"),
-    **dict.fromkeys((".csv", ".tsv", ".tab", ".psv"), "csv"),
-}
-_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
-_MAGIC = {b"PAR1": "parquet", b"ARRO": "arrow", b"\xff\xff\xff\xff": "arrow"}
-_FOREIGN = (".xlsx", ".xls", ".ods", ".zip", ".xz", ".json", ".jsonl", ".orc", ".avro")
-_URL = re.compile(r"^([a-z][a-z0-9+]+://)(?:[^?]*@)?([^?]*).*", re.IGNORECASE | re.DOTALL)
+__all__ = ["File", "find_files"]
 
-
-@dataclass(frozen=True)
-class File:
-    path: str
-    name: str
-    """For messages. It never holds a credential."""
-    size: int | None
-    """None for a pipe, which can be read only once."""
-    modified: int | None = None
-    filesystem: Any = field(default=None, repr=False)
-
-    @property
-    def codec(self) -> str | None:
-        return _CODECS.get(_suffix(self.path))
-
-    @property
-    def suffix(self) -> str:
-        return _suffix(os.path.splitext(self.path)[0] if self.codec else self.path)
-
-    def open(self) -> pa.NativeFile:
-        if self.filesystem is None:
-            return pa.OSFile(self.path)
-        return self.filesystem.open_input_file(self.path)
-
-    def check_unchanged(self) -> None:
-        now = (
-            _local(self.path)
-            if self.filesystem is None
-            else _remote(self.filesystem.get_file_info(self.path), "", None)
-        )
-        if (now.size, now.modified) != (self.size, self.modified):
-            raise FileError(f"{self.name} changed while it was being read.")
-
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        """Name this file in whatever goes wrong."""
-        with naming(self.name):
-            yield
-
-    def format(self) -> str:
-        if self.suffix in _FORMATS or self.size is None or self.codec:
-            return _FORMATS.get(self.suffix, "csv")
-        if self.suffix in _FOREIGN:
-            raise FileError(f"Cannot read {self.name}. Save it as CSV, Parquet or Arrow.")
-        with self.reading(), self.open() as stream:
-            return _MAGIC.get(stream.read(4), "csv")
+# A secret may hold any character, so after `user:` everything up to the last @ is taken for it.
+_URL = re.compile(
+    r"(?P<scheme>[a-z][a-z0-9+]+://)(?:[^/?:]*:.*@|[^/?]*@)?(?P<path>[^?]*).*",
+    re.IGNORECASE | re.DOTALL,
+)
 
 
-@contextmanager
-def naming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, pa.ArrowException) as error:
-        if isinstance(error, FastregError | MemoryError):
-            raise
-        cause = os.strerror(error.errno) if getattr(error, "errno", None) else str(error).strip()  # type: ignore[union-attr]
-        if "magic bytes not found" in cause or "Parquet file size" in cause:
-            cause = "it is truncated, or is not a Parquet file"
-        raise FileError(f"Cannot read {name}: {cause.rstrip('.')}.") from None
-
-
-def _suffix(path: str) -> str:
-    return os.path.splitext(path)[1].lower()
-
-
-def _local(path: str) -> File:
-    info = os.stat(path)
-    return File(path, path, info.st_size if stat.S_ISREG(info.st_mode) else None, info.st_mtime_ns)
-
-
-def _remote(info: Any, scheme: str, filesystem: Any) -> File:
-    # A listing and a request for one object give the time to different precisions.
-    seconds = None if info.mtime_ns is None else info.mtime_ns // 10**9
-    return File(info.path, scheme + info.path, info.size, seconds, filesystem)
-
-
-def find_files(location: Any, filesystem: Any = None) -> list[File]:
+def find_files(location: Location, filesystem: FileSystem = None) -> list[File]:
     text = os.fsdecode(location)
     if text == "-":
         return [File("-", "standard input", None)]
-    name = _URL.sub(r"\1\2", text)
-    with naming(name):
-        if filesystem is None and not _URL.match(text):
-            return _find_local(os.path.expanduser(text))
-        return _find_remote(text, name, filesystem)
+    url = _URL.fullmatch(text)
+    scheme, path = (url["scheme"], url["path"]) if url else ("", text)
+    with naming(scheme + path):
+        if filesystem is None and not url:
+            return _find_local(os.path.expanduser(path))
+        from pyarrow import fs
+
+        if filesystem is None:
+            filesystem, path = _from_url(text, scheme + path)
+        if isinstance(filesystem, fs.LocalFileSystem):
+            return _find_local(path)
+        return _find_remote(_as_arrow(filesystem), scheme, path)
 
 
 def _find_local(path: str) -> list[File]:
     if os.path.isdir(path):
-        walk = os.walk(path, onerror=_raise, followlinks=True)
-        paths = sorted(os.path.join(folder, name) for folder, _, names in walk for name in names)
-        return _data_files(paths, path, path, _local)
+        return _some(_in_local_folder(path), path)
     if os.path.exists(path):
-        return [_local(path)]
+        return [File.local(path)]
     if not glob.has_magic(path):
-        folder, name = os.path.split(path)
-        siblings = os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
-        advice = nearest(name, siblings)
-        raise FileError(f"There is no file {path!r}." + f" {advice}" * advice.startswith("Did"))
-    root = _fixed_part(path)
-    matches = [m for m in sorted(glob.glob(path, recursive=True)) if not _is_hidden(m, root)]
-    files = {file: None for match in matches for file in _find_local(match)}
+        raise FileError(f"There is no file {path!r}.{_suggestion(path)}")
+    root, files = _fixed_part(path), []
+    for match in glob.glob(path, recursive=True):
+        if not _is_skipped_by_glob(match, root):
+            files += _in_local_folder(match) if os.path.isdir(match) else [File.local(match)]
+    _refuse_versioned_table(os.listdir(root or ".") if files else [], path)
     if not files:
         raise FileError(f"No file matches {path!r}.")
-    return list(files)
+    return sorted(set(files), key=lambda file: file.path)
 
 
-def _raise(error: OSError) -> None:
-    raise error
+def _in_local_folder(folder: str) -> list[File]:
+    def fail(error: OSError) -> None:
+        raise error
+
+    walk = os.walk(folder, onerror=fail, followlinks=True)
+    paths = [os.path.join(parent, name) for parent, _, names in walk for name in names]
+    return _data_files(paths, folder, folder, File.local)
 
 
-def _find_remote(text: str, name: str, filesystem: Any) -> list[File]:
+def _suggestion(path: str) -> str:
+    folder, name = os.path.split(path)
+    advice = nearest(name, os.listdir(folder or ".")) if os.path.isdir(folder or ".") else ""
+    return f" {advice}" if advice.startswith("Did you mean") else ""
+
+
+def _find_remote(filesystem: FileSystem, scheme: str, path: str) -> list[File]:
     from pyarrow import fs
 
-    scheme, path = (url[1], url[2]) if (url := _URL.match(text)) else ("", text)
-    if filesystem is None:
-        filesystem, path = _from_url(text, name)
-    elif not isinstance(filesystem, fs.FileSystem):
-        filesystem = fs.PyFileSystem(fs.FSSpecHandler(filesystem))
-    root = _fixed_part(path).rstrip("/")
+    name, root = scheme + path, _fixed_part(path).rstrip("/")
     if not glob.has_magic(path):
         info = filesystem.get_file_info(root)
         if info.type == fs.FileType.NotFound:
             raise FileError(f"There is no file {name!r}.")
         if info.is_file:
-            return [_remote(info, scheme, filesystem)]
+            return [File(info.path, scheme + info.path, info.size, None, filesystem)]
     found = filesystem.get_file_info(fs.FileSelector(root, allow_not_found=True, recursive=True))
-    infos = {info.path: info for info in found if info.is_file and _matches(info.path, path)}
-    return _data_files(sorted(infos), root, name, lambda p: _remote(infos[p], scheme, filesystem))
+    sizes = {info.path: info.size for info in found if info.is_file}
+    _refuse_versioned_table([found[len(root) :] for found in sizes], name)
+
+    def describe(found: str) -> File:
+        return File(found, scheme + found, sizes[found], None, filesystem)
+
+    paths = [found for found in sizes if _matches(found, path)] if root != path else list(sizes)
+    return _some(_data_files(paths, root, name, describe), name)
 
 
-def _from_url(text: str, name: str) -> tuple[Any, str]:
+def _from_url(url: str, name: str) -> tuple[FileSystem, str]:
     from pyarrow import fs
 
     try:
-        filesystem, path = fs.FileSystem.from_uri(text.replace("[", "%5B").replace("]", "%5D"))
-    except (pa.ArrowException, OSError) as error:
-        cause = "pyarrow cannot open this URL" if text != name else str(error)
+        filesystem, path = fs.FileSystem.from_uri(quote(url, safe="%/:@?&=+*!$,;"))
+    except (pa.ArrowException, OSError, ValueError, ImportError) as error:
+        # pyarrow's message repeats the URL, with any credentials that it holds.
+        cause = str(error).rstrip(".") if url == name else "pyarrow cannot open this URL"
         raise FileError(f"Cannot read {name}: {cause}.") from None
     return filesystem, path
+
+
+def _as_arrow(filesystem: FileSystem) -> FileSystem:
+    from pyarrow import fs
+
+    if isinstance(filesystem, fs.FileSystem):
+        return filesystem
+    if not any(kind.__name__ == "AbstractFileSystem" for kind in type(filesystem).__mro__):
+        raise FileError(f"A {type(filesystem).__name__} is not a pyarrow or fsspec filesystem.")
+    return fs.PyFileSystem(fs.FSSpecHandler(filesystem))
 
 
 def _matches(path: str, pattern: str) -> bool:
     """Whether the pattern matches the path or one of its folders."""
     if "**" in pattern:
         return fnmatchcase(path, pattern.replace("**/", "*"))
-    parts, patterns = path.split("/"), pattern.rstrip("/").split("/")
+    parts, patterns = path.strip("/").split("/"), pattern.strip("/").split("/")
     return len(parts) >= len(patterns) and all(map(fnmatchcase, parts, patterns))
 
 
@@ -186,21 +135,43 @@ def _is_hidden(path: str, root: str) -> bool:
     return any(part[:1] == "." or (part[:1] == "_" and "=" not in part) for part in parts)
 
 
-def _data_files(paths: list[str], root: str, name: str, describe: Any) -> list[File]:
-    if any("_delta_log" in path[len(root) :] or path.endswith(".metadata.json") for path in paths):
+def _is_skipped_by_glob(path: str, root: str) -> bool:
+    """As in a shell, `*.csv` takes in `_old.csv`."""
+    is_data = File(path, path, 0).suffix in FORMATS
+    return _is_hidden(os.path.dirname(path) if is_data else path, root)
+
+
+def _refuse_versioned_table(paths: list[str], name: str) -> None:
+    if any("_delta_log" in path or path.endswith(".metadata.json") for path in paths):
         raise FileError(
-            f"{name} is a Delta or Iceberg table, whose files include deleted rows. "
+            f"{name} is in a Delta or Iceberg table, whose files include deleted rows. "
             "Open it with its own library, and pass the result."
         )
-    files: list[File] = [describe(path) for path in paths if not _is_hidden(path, root)]
+
+
+def _data_files(
+    paths: list[str], root: str, name: str, describe: Callable[[str], File]
+) -> list[File]:
+    """Those of a folder's files that hold its rows."""
+    _refuse_versioned_table([path[len(root) :] for path in paths], name)
+    files = [describe(path) for path in paths if not _is_hidden(path, root)]
     files = [file for file in files if file.size]
-    data = [file for file in files if file.suffix in _FORMATS]
-    formats = {_FORMATS[file.suffix] for file in data}
-    if len(formats) > 1:
+    data = [file for file in files if file.suffix in FORMATS or _is_archived_data(file)]
+    if len(formats := {file.format() for file in data}) > 1:
         raise FileError(f"{name} holds {listing(sorted(formats))} files. Choose some with a glob.")
     # Hive writes parts with no suffix, and so may anything that sits beside them.
-    bare = [file for file in files if not file.suffix and file.format() != "csv"]
-    data = data + bare or [file for file in files if file.suffix in ("", ".txt", ".dat")]
-    if not data:
-        raise FileError(f"There are no Parquet, CSV or Arrow files in {name}.")
+    data += [file for file in files if not file.suffix and file.format() != "csv"]
+    data = data or [file for file in files if file.suffix in ("", ".txt", ".dat")]
     return sorted(data, key=lambda file: file.path)
+
+
+def _is_archived_data(file: File) -> bool:
+    """It cannot be read, but to pass over it would lose rows in silence."""
+    inner = os.path.splitext(os.path.splitext(file.path)[0])[1]
+    return file.suffix in ARCHIVES and inner in FORMATS
+
+
+def _some(files: list[File], name: str) -> list[File]:
+    if not files:
+        raise FileError(f"There are no Parquet, CSV or Arrow files in {name}.")
+    return files

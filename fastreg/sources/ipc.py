@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from ..columns import Block, RowPlace
-from .base import Request, Source
-from .files import File
+from .base import Request
 from .memory import from_frame, index_columns
+from .storage import File, FileSource
 
 _BYTES_IN_A_PARTITION = 32 << 20
 
@@ -32,21 +32,18 @@ class Batches:
     is_small = False
 
     def blocks(self, threads: int) -> Iterator[Block]:
-        with self.file.reading(), self.file.open() as stream:
-            reader, done = _open(stream, self.fields), 0
+        earlier, done = self.numbers.start if self.numbers else 0, 0
+        with self.file.reading() as stream:
+            reader = _open(stream, self.fields)
             for batch in reader if self.numbers is None else map(reader.get_batch, self.numbers):
-                batch.validate(
-                    full=True
-                )  # Kernels trust the buffers, and this file may be damaged.
+                # Kernels trust the buffers, and this file may be damaged.
+                batch.validate(full=True)
                 for first in range(0, batch.num_rows, self.request.block_rows):
                     piece = batch.slice(first, self.request.block_rows)
                     arrays = dict(zip(piece.schema.names, piece.columns, strict=True))
-                    place = _Place(
-                        self.file, self.numbers.start if self.numbers else 0, done + first
-                    )
+                    place = _Place(self.file, earlier, done + first)
                     yield self.request.block(piece.num_rows, arrays, None, place)
                 done += batch.num_rows
-            self.file.check_unchanged()
 
 
 @dataclass(frozen=True)
@@ -56,27 +53,28 @@ class _Place:
     rows_before: int
 
     def __call__(self, row: int) -> str:
-        with self.file.open() as stream:
+        with self.file.reading() as stream:
             reader = _open(stream, [0])
             earlier = sum(reader.get_batch(i).num_rows for i in range(self.batches_before))
         return RowPlace(earlier + self.rows_before, self.file.name)(row)
 
 
-class IpcFile(Source):
+class IpcFile(FileSource):
     is_counted = False
 
     def __init__(self, file: File) -> None:
         self.file = file
-        with file.reading(), file.open() as stream:
+        with file.reading() as stream:
             reader = _open(stream)
-            self.arrow, self._count = reader.schema, getattr(reader, "num_record_batches", None)
-        self.rows = (file.size or 0) // (8 * max(1, len(self.arrow)))
-        self.schema = from_frame(
-            self.arrow.names, self._sample, 0, index_columns(self.arrow)
-        ).schema
+            is_file = isinstance(reader, pa.ipc.RecordBatchFileReader)
+            self._count: int | None = reader.num_record_batches if is_file else None
+            self._arrow = arrow = reader.schema
+        self.rows = 0 if self._count == 0 else 1 + (file.size or 0) // (8 * max(1, len(arrow)))
+        self.schema = from_frame(arrow.names, self._sample, 0, index_columns(arrow)).schema
 
     def _sample(self, position: int) -> pa.Array:
-        field = self.arrow.field(position)
+        """Enough of a column to show its type, and the order of its levels."""
+        field = self._arrow.field(position)
         if pa.types.is_dictionary(field.type) and field.type.ordered:
             for partition in self.partitions(Request((field.name,))):
                 for block in partition.blocks(1):
@@ -84,7 +82,7 @@ class IpcFile(Source):
         return pa.nulls(0, field.type)
 
     def partitions(self, request: Request, start: int = 0) -> Iterator[Batches]:
-        fields = sorted(self.arrow.get_field_index(name) for name in request.stored) or [0]
+        fields = sorted(self._arrow.get_field_index(name) for name in request.stored) or [0]
         if self._count is None:
             yield Batches(self.file, None, fields, request)
             return

@@ -1,151 +1,206 @@
-"""A Parquet file. Each thread decodes its own row groups, a few pages at a time."""
+"""Parquet files. Each thread decodes its own row groups, a few pages at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from typing import Any
+from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..columns import Block, RowPlace, is_text
 from ..errors import FileError, SchemaError
-from ..schema import Field, LazySchema, field_of, is_row_label
-from .base import SMALL_VALUES, Request, Source
-from .files import File
+from ..machine import in_parallel
+from ..schema import Field, LazySchema, field_of, labelled
+from .base import SMALL_VALUES, Request
 from .memory import index_columns, stored_field
+from .storage import File, FileSource, naming
 
 # Smaller than a page, so that pages are read straight into place. It also bounds the memory
 # of a huge row group, which mapping the file would not.
 _BUFFER_BYTES = 1 << 16
-# Each request to a remote store is slow, so a row group up to this size is fetched all at once.
-_MOST_PREFETCHED_BYTES = 192 << 20
-_REMOTE_BUFFER_BYTES = 8 << 20
+# Each request to a remote store is slow, so this much of a partition is fetched at a time.
+_REMOTE_BYTES, _FEWEST_REMOTE_BYTES = 32 << 20, 1 << 20
 _BLOCKS_IN_A_PARTITION = 2
+# A parsed footer takes about a kilobyte for each column of each row group. Those that do not fit
+# are read again when their turn comes.
+_MOST_CHUNKS_IN_FOOTERS = 1 << 15
+_MOST_LAYOUTS_TO_COMPARE = 16
 
 
-def _reader(stream: pa.NativeFile, metadata: Any, **options: Any) -> Any:
+def _reader(
+    stream: pa.NativeFile, footer: pq.FileMetaData | None = None, **options: object
+) -> pq.ParquetReader:
     reader = pq.ParquetReader()
     # Nanoseconds would wrap dates outside the years 1677 to 2262.
-    reader.open(stream, metadata=metadata, coerce_int96_timestamp_unit="us", **options)
+    reader.open(stream, metadata=footer, coerce_int96_timestamp_unit="us", **options)
     return reader
+
+
+@dataclass(frozen=True)
+class Leaves:
+    """The columns to read, by their positions in the file."""
+
+    request: Request
+    all: tuple[int, ...]
+    labels: tuple[int, ...]
+    """The text that is only told apart, and so may be read as codes."""
 
 
 @dataclass(frozen=True)
 class RowGroups:
     file: File
-    metadata: Any
+    footer: pq.FileMetaData | None
     groups: range
-    first_row: int
-    rows: int
+    rows: range
     start: int
-    leaves: tuple[int, ...]
-    dictionaries: tuple[int, ...]
-    request: Request
+    """The count of rows in earlier files."""
+    leaves: Leaves
 
     @property
     def is_small(self) -> bool:
-        return self.rows * len(self.leaves) <= SMALL_VALUES
+        return len(self.rows) * len(self.leaves.all) <= SMALL_VALUES
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "metadata": None}  # Workers read the footer for themselves.
+    def __getstate__(self) -> dict[str, object]:
+        return {**self.__dict__, "footer": None}  # Workers read it for themselves.
 
     def blocks(self, threads: int) -> Iterator[Block]:
-        done = 0
-        with self.file.reading(), self.file.open() as stream:
-            try:
-                for batch in self._batches(stream, threads):
-                    arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
-                    place = RowPlace(self.first_row + done, self.file.name)
-                    yield self.request.block(batch.num_rows, arrays, self.start + done, place)
-                    done += batch.num_rows
-            except (OSError, pa.ArrowException):
-                self.file.check_unchanged()
-                raise
-            self.file.check_unchanged()
-        if done != self.rows:
-            raise FileError(f"{self.file.name} is damaged: it has fewer rows than its footer says.")
+        row, request = self.rows.start, self.leaves.request
+        with self.file.reading() as stream:
+            for batch in self._batches(stream, threads):
+                arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
+                place = RowPlace(row, self.file.name)
+                yield request.block(batch.num_rows, arrays, self.start + row, place)
+                row += batch.num_rows
+        if row != self.rows.stop:
+            raise FileError(f"{self.file.name} is damaged: its rows do not match its footer.")
 
     def _batches(self, stream: pa.NativeFile, threads: int) -> Iterator[pa.RecordBatch]:
-        remote = self.file.filesystem is not None
-        at_once = remote and 8 * self.rows * len(self.leaves) <= _MOST_PREFETCHED_BYTES
+        footer, leaves, request = self.footer, self.leaves, self.leaves.request
+        if footer is None and (leaves.labels or self.file.is_remote):
+            footer = _reader(stream).metadata
+        coded = [leaf for leaf in leaves.labels if _repeats(footer, self.groups.start, leaf)]
+        buffer_size = self._remote_buffer(footer) if self.file.is_remote else _BUFFER_BYTES
         reader = _reader(
             stream,
-            self.metadata,
-            read_dictionary=self.dictionaries or None,
-            pre_buffer=at_once,
-            buffer_size=0 if at_once else _REMOTE_BUFFER_BYTES if remote else _BUFFER_BYTES,
+            footer,
+            read_dictionary=coded or None,
+            pre_buffer=not buffer_size,
+            buffer_size=buffer_size,
             page_checksum_verification=True,
         )
         # Arrow's own pool spreads the columns, which serves when row groups are too few.
-        spread = threads > 1 and self.request.threads >= pa.cpu_count() and not self.is_small
-        batches = reader.iter_batches(self.request.block_rows, self.groups, self.leaves, spread)
-        return iter(batches)
+        spread = threads > 1 and request.threads >= pa.cpu_count() and not self.is_small
+        yield from reader.iter_batches(request.block_rows, self.groups, leaves.all, spread)
+
+    def _remote_buffer(self, footer: pq.FileMetaData) -> int:
+        """The bytes to fetch at a time for each column, or 0 to fetch everything at once."""
+        groups, leaves = map(footer.row_group, self.groups), self.leaves.all
+        size = sum(group.column(leaf).total_compressed_size for group in groups for leaf in leaves)
+        if size <= _REMOTE_BYTES:
+            return 0
+        return max(_REMOTE_BYTES // len(leaves), _FEWEST_REMOTE_BYTES)
 
 
-class ParquetFile(Source):
-    def __init__(self, file: File) -> None:
-        self.file = file
-        with file.reading(), file.open() as stream:
-            reader = _reader(stream, None)
-            self._metadata, self.arrow = reader.metadata, reader.schema_arrow
-            self._owners = [path[0] for path in reader.column_paths]
-        self.rows = self._metadata.num_rows
+def _repeats(footer: pq.FileMetaData, group: int, leaf: int) -> bool:
+    """Whether text repeats enough to be read as codes. Otherwise Arrow would hash every value."""
+    chunk = footer.row_group(group).column(leaf)
+    is_compact = chunk.total_uncompressed_size < 4 * chunk.num_values + 4096
+    return bool(chunk.has_dictionary_page and is_compact)
+
+
+class Layout:
+    """What files with the same columns have in common. `file` is the first of them."""
+
+    def __init__(self, file: File, reader: pq.ParquetReader) -> None:
+        self._file, self.arrow = file, reader.schema_arrow
+        self._owners = [path[0] for path in reader.column_paths]
+        self._leaves: Leaves | None = None
         self.schema = LazySchema(self.arrow.names, self._field)
+        # Each file declares the order of its own levels.
+        self.is_shared = not any(map(_is_ordered, self.arrow.types))
+
+    @cached_property
+    def _index(self) -> tuple[str, ...]:
+        return index_columns(self.arrow)
 
     def _field(self, name: str) -> Field:
         if len(positions := self.arrow.get_all_field_indices(name)) > 1:
-            raise SchemaError(f"{self.file.name} has {len(positions)} columns named {name!r}.")
+            raise SchemaError(f"{self._file.name} has {len(positions)} columns named {name!r}.")
         kind = self.arrow.field(name).type
-        if is_row_label(name) or name in _index_columns(
-            self.arrow.metadata and self.arrow.metadata.get(b"pandas")
-        ):
-            return replace(field_of(kind), role="row label")
-        if pa.types.is_dictionary(kind) and kind.ordered:
-            for partition in self.partitions(Request((name,), block_rows=1024)):
-                return stored_field(next(partition.blocks(1)).stored[name])
-        return field_of(kind)
+        field = replace(field_of(kind), order=self._order(name) if _is_ordered(kind) else None)
+        return labelled(field, name, self._index)
+
+    def _order(self, name: str) -> tuple[object, ...] | None:
+        with self._file.reading() as stream:
+            reader = _reader(stream, buffer_size=_BUFFER_BYTES)
+            groups, leaves = range(reader.num_row_groups), [self._owners.index(name)]
+            for batch in reader.iter_batches(1024, groups, leaves, False):
+                if order := stored_field(batch.column(0)).order:
+                    return order
+        return None
+
+    def leaves(self, request: Request) -> Leaves:
+        if self._leaves is None or self._leaves.request is not request:
+            wanted, coded = set(request.stored), set(request.columns).difference(request.verbatim)
+            leaves = tuple(leaf for leaf, name in enumerate(self._owners) if name in wanted)
+            kinds = {leaf: self.arrow.field(self._owners[leaf]).type for leaf in leaves}
+            labels = [leaf for leaf in leaves if self._owners[leaf] in coded]
+            self._leaves = Leaves(request, leaves, tuple(x for x in labels if _can_code(kinds[x])))
+        return self._leaves
+
+
+def _is_ordered(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_dictionary(kind) and kind.ordered)
+
+
+def _can_code(kind: pa.DataType) -> bool:
+    return is_text(kind) and not pa.types.is_fixed_size_binary(kind)
+
+
+class ParquetFile(FileSource):
+    def __init__(self, file: File, layout: Layout, footer: pq.FileMetaData, keep: bool) -> None:
+        self.file, self._layout, self.schema = file, layout, layout.schema
+        self._groups = [footer.row_group(i).num_rows for i in range(footer.num_row_groups)]
+        self._footer = footer if keep else None
+        self.rows = sum(self._groups)
 
     def partitions(self, request: Request, start: int = 0) -> Iterator[RowGroups]:
-        wanted, metadata = set(request.stored), self._metadata
-        leaves = tuple(leaf for leaf, name in enumerate(self._owners) if name in wanted)
-        coded = set(request.columns).difference(request.verbatim)
-        dictionaries = tuple(
-            leaf
-            for leaf in leaves
-            if self._owners[leaf] in coded
-            and _suits_dictionary(self.arrow.field(self._owners[leaf]).type, metadata, leaf)
+        spans = list(self._spans(_BLOCKS_IN_A_PARTITION * request.block_rows))
+        footer, leaves = self._footer, self._layout.leaves(request)
+        if footer is None and len(spans) > 1:
+            with self.file.reading() as stream:
+                footer = _reader(stream).metadata
+        return (RowGroups(self.file, footer, *span, start, leaves) for span in spans)
+
+    def _spans(self, enough: int) -> Iterator[tuple[range, range]]:
+        """Runs of row groups, and their rows."""
+        first_group = first_row = row = 0
+        for group, rows in enumerate(self._groups, 1):
+            row += rows
+            if row - first_row >= enough or (row > first_row and group == len(self._groups)):
+                yield range(first_group, group), range(first_row, row)
+                first_group, first_row = group, row
+
+
+def open_parquet(files: Sequence[File], threads: int) -> list[ParquetFile]:
+    layouts: list[Layout] = []
+
+    def layout_of(file: File, reader: pq.ParquetReader) -> Layout:
+        arrow = reader.schema_arrow
+        for layout in layouts[:_MOST_LAYOUTS_TO_COMPARE]:
+            if layout.arrow.equals(arrow):
+                return layout
+        layout = Layout(file, reader)
+        layouts.extend([layout] if layout.is_shared else [])
+        return layout
+
+    def member(file: File) -> ParquetFile:
+        with naming(file.name), file.open() as stream:
+            reader = _reader(stream)
+            layout, footer = layout_of(file, reader), reader.metadata
+        chunks = len(files) * footer.num_row_groups * footer.num_columns
+        return ParquetFile(
+            file, layout, footer, len(files) == 1 or chunks < _MOST_CHUNKS_IN_FOOTERS
         )
-        first = first_row = rows = 0
-        for group in range(metadata.num_row_groups):
-            rows += metadata.row_group(group).num_rows
-            is_last = group == metadata.num_row_groups - 1
-            if rows >= _BLOCKS_IN_A_PARTITION * request.block_rows or (is_last and rows):
-                groups = range(first, group + 1)
-                yield RowGroups(
-                    self.file,
-                    metadata,
-                    groups,
-                    first_row,
-                    rows,
-                    start + first_row,
-                    leaves,
-                    dictionaries,
-                    request,
-                )
-                first, first_row, rows = group + 1, first_row + rows, 0
 
-
-def _suits_dictionary(kind: pa.DataType, metadata: Any, leaf: int) -> bool:
-    """Whether text repeats enough to be read as codes. Otherwise Arrow would hash every value."""
-    if not is_text(kind) or pa.types.is_fixed_size_binary(kind) or not metadata.num_row_groups:
-        return False
-    chunk = metadata.row_group(0).column(leaf)
-    return bool(
-        chunk.has_dictionary_page and chunk.total_uncompressed_size < 4 * chunk.num_values + 4096
-    )
-
-
-@lru_cache(maxsize=8)
-def _index_columns(pandas_metadata: bytes | None) -> tuple[str, ...]:
-    return index_columns(pa.schema([], {b"pandas": pandas_metadata})) if pandas_metadata else ()
+    return in_parallel(member, files, threads)

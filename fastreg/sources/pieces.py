@@ -1,14 +1,17 @@
 """Data that arrives a piece at a time: Arrow streams, queries and iterables."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
-from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from ..columns import Block, Stored
 from ..errors import DataError, SchemaError
-from ..schema import LazySchema, require_name, widened
+from ..schema import Field, LazySchema, field_of, require_name, widened
+from .arrays import ArrowStream, Foreign, is_on_device, origin
 from .base import Ready, Request, Source
 from .memory import MemorySource, in_memory
 
@@ -16,110 +19,165 @@ _MOST_PIECES_TO_PEEK = 64
 
 
 class PieceSource(Source):
-    """Can be read once. `open_pieces` is told the columns wanted, so a query can skip the rest."""
+    """Can be read once. `read` is told the columns wanted, so that a query can skip the rest."""
 
     is_cheap = is_repeatable = False
 
-    def __init__(self, first: list[Any], open_pieces: Callable[[list[str]], Iterable[Any]]) -> None:
-        self._open_pieces = open_pieces
-        self._first = [_as_source(piece) for piece in first]
-        self.schema = LazySchema(self._first[0].schema, self._field)
+    def __init__(self, first: MemorySource, read: Callable[[list[str]], Iterable[Foreign]]) -> None:
+        self._first, self._is_spent = first, False
+        self._read = read
+        self.schema = LazySchema(first.schema, self._field)
 
-    def _field(self, name: str) -> Any:
-        field = self._first[0].schema[name]
-        for number, piece in enumerate(self._first[1:], 2):
-            require_name(piece.schema, name, f"Piece {number}")
-            field = widened(
-                name, field, piece.schema[name], ("an earlier piece", f"piece {number}")
-            )
-        self.device = self._first[0].device
-        if field.kind == "number" and field.width is None and not pa.types.is_floating(field.type):
-            return replace(field, type=pa.float64()) if pa.types.is_null(field.type) else field
-        return field
+    def _field(self, name: str) -> Field:
+        return self._first.schema[name]
 
     def partitions(self, request: Request) -> Iterator[Ready]:
-        start = 0
-        for number, piece in enumerate(self._open_pieces(request.stored), 1):
+        if self._is_spent:
+            raise DataError("This data can be read only once.")
+        self._is_spent, start, one_thread = True, 0, replace(request, threads=1)
+        for number, piece in enumerate(self._read(request.stored), 1):
             source = _as_source(piece)
-            source.prepare(Request())
-            if not source.rows:
+            if _is_void(source):
                 continue
             for name in request.stored:
                 require_name(source.schema, name, f"Piece {number}")
-            for name in request.columns:
-                widened(
-                    name, self.schema[name], source.schema[name], ("piece 1", f"piece {number}")
-                )
-            for partition in source.partitions(replace(request, threads=1), start):
-                yield Ready(_owned(partition.block), partition.is_small)
+            source.prepare(one_thread)
+            blank = [name for name in request.columns if not self._agrees(source, name, number)]
+            for partition in source.partitions(one_thread, start):
+                block = _owned(partition.block)
+                block.stored.update({n: pa.nulls(block.rows, self.schema[n].type) for n in blank})
+                yield Ready(block, partition.is_small)
             start += source.rows or 0
 
+    def _agrees(self, source: MemorySource, name: str, number: int) -> bool:
+        """False for a column of nothing but gaps, whose type may be any. Raises on a conflict."""
+        known, found = self.schema[name], source.schema[name]
+        if known.kind != found.kind and _is_blank(source.column(name)):
+            return False
+        known = replace(known, type=pa.float64()) if pa.types.is_null(known.type) else known
+        widened(name, known, found, ("an earlier piece", f"piece {number}"))
+        return True
 
-def _owned(block: Any) -> Any:
+
+class IterableSource(PieceSource):
+    """Looks ahead for a column that has shown only gaps, and so may not have shown its type."""
+
+    def __init__(self, first: Foreign, rest: Iterator[Foreign]) -> None:
+        self._seen, self._rest = [first], rest
+        super().__init__(_as_source(first), self._pieces)
+
+    def _pieces(self, _: list[str]) -> Iterator[Foreign]:
+        while self._seen:
+            yield self._seen.pop(0)
+        yield from self._rest
+
+    def _field(self, name: str) -> Field:
+        for source in chain([self._first], self._following()):
+            if name in source.schema and not _is_blank(source.column(name)):
+                self.device = self.device if source.device is None else source.device
+                return source.schema[name]
+        field = self._first.schema[name]
+        return field_of(pa.float64()) if pa.types.is_null(field.type) else field
+
+    def _following(self) -> Iterator[MemorySource]:
+        for position in range(1, _MOST_PIECES_TO_PEEK):
+            if position == len(self._seen) and not self._peek():
+                return
+            yield _as_source(self._seen[position])
+
+    def _peek(self) -> bool:
+        if self._is_spent:
+            return False
+        # A generator may refill the arrays that it last gave.
+        self._seen[-1] = copy.deepcopy(self._seen[-1])
+        self._first = _as_source(self._seen[0])
+        for piece in self._rest:
+            self._seen.append(piece)
+            return True
+        return False
+
+
+def _is_void(source: MemorySource) -> bool:
+    return source.rows == 0 or not source.schema
+
+
+def _is_blank(stored: Stored) -> bool:
+    if isinstance(stored, pa.Array | pa.ChunkedArray):
+        return bool(stored.null_count == len(stored))
+    if is_on_device(stored) or stored.ndim == 2:
+        return False
+    return not len(stored) or bool(stored.dtype.kind == "f" and np.isnan(stored).all())
+
+
+def _owned(block: Block) -> Block:
     """A generator may refill its arrays while other threads are still reading them."""
     for arrays in (block.stored, block.verbatim):
         for name, array in arrays.items():
-            arrays[name] = (
-                pa.concat_arrays([array]) if isinstance(array, pa.Array) else array.copy()
-            )
-            if hasattr(array, "__cuda_array_interface__"):
+            is_arrow = isinstance(array, pa.Array)
+            arrays[name] = pa.concat_arrays([array]) if is_arrow else array.copy(order="K")
+            if is_on_device(array):
                 array.device.synchronize()
     return block
 
 
-def _as_source(piece: Any) -> MemorySource:
-    source = in_memory(piece)
-    if source is None and hasattr(piece, "__arrow_c_stream__"):
-        source = in_memory(pa.table(piece))
-    if source is None:
-        raise SchemaError(
-            f"A piece of the data is a {type(piece).__name__}, not a table or a mapping."
-        )
+def _as_table(piece: Foreign) -> Foreign:
+    """A piece that is itself a stream is read whole, and only once."""
+    if in_memory(piece) is None and isinstance(piece, ArrowStream):
+        return _open_stream(piece).read_all()
+    return piece
+
+
+def _as_source(piece: Foreign) -> MemorySource:
+    if (source := in_memory(piece)) is None:
+        kind = type(piece).__name__
+        raise SchemaError(f"A piece of the data is a {kind}, not a table or a mapping.")
     return source
 
 
-def _from_arrow(
-    schema: pa.Schema, read: Callable[[list[str]], Iterable[pa.RecordBatch]]
-) -> PieceSource:
-    return PieceSource([schema.empty_table()], read)
+def _open_stream(data: ArrowStream) -> pa.RecordBatchReader:
+    try:
+        return pa.RecordBatchReader.from_stream(data)
+    except pa.ArrowInvalid as error:
+        raise SchemaError(f"Cannot use this {type(data).__name__} as a table: {error}") from None
 
 
-def from_query(data: Any) -> PieceSource | None:
+def _empty(schema: pa.Schema) -> MemorySource:
+    return _as_source(pa.Table.from_batches([], schema))
+
+
+def _from_duckdb(relation: Foreign) -> PieceSource:
+    def select(names: list[str]) -> pa.RecordBatchReader:
+        quoted = ", ".join('"' + name.replace('"', '""') + '"' for name in names)
+        return _open_stream(relation.project(quoted or "*"))
+
+    return PieceSource(_empty(_open_stream(relation.limit(0)).schema), select)
+
+
+def from_query(data: Foreign) -> PieceSource | None:
     """The source for a lazy table or an Arrow stream; None for anything else."""
-    library = type(data).__module__.partition(".")[0].lstrip("_")
-    if library == "duckdb" and hasattr(data, "project"):
-
-        def select(names: list[str]) -> pa.RecordBatchReader:
-            quoted = ", ".join('"{}"'.format(name.replace('"', '""')) for name in names)
-            return pa.RecordBatchReader.from_stream(data.project(quoted or "*"))
-
-        return _from_arrow(pa.RecordBatchReader.from_stream(data.limit(0)).schema, select)
-    if library == "polars" and hasattr(data, "collect_batches"):
+    if origin(data, "DuckDBPyRelation") == "duckdb":
+        return _from_duckdb(data)
+    if origin(data, "LazyFrame") == "polars":
+        first = _as_source(data.limit(0).collect())
+        return PieceSource(first, lambda names: data.select(names or "*").collect_batches())
+    if origin(data, "Dataset") == "pyarrow":
         return PieceSource(
-            [data.limit(0).collect()], lambda names: data.select(names or "*").collect_batches()
+            _empty(data.schema), lambda names: data.to_batches(columns=names or None)
         )
-    if library == "pyarrow" and hasattr(data, "scanner"):
-        return _from_arrow(
-            data.schema, lambda names: data.scanner(columns=names or None).to_batches()
-        )
-    if hasattr(data, "__arrow_c_stream__"):
-        return from_iterable(pa.RecordBatchReader.from_stream(data))
+    if origin(data, "Scanner") == "pyarrow":
+        data = data.to_reader()
+    if isinstance(data, ArrowStream):
+        stream = _open_stream(data)
+        return from_iterable(stream, pa.Table.from_batches([], stream.schema))
     return None
 
 
-def from_iterable(pieces: Iterable[Any]) -> PieceSource:
-    """The first pieces are looked at until every column has shown its type."""
-    rest, first = iter(pieces), []
+def from_iterable(pieces: Iterable[Foreign], if_empty: Foreign = None) -> PieceSource:
+    rest = map(_as_table, pieces)
     for piece in rest:
-        source = _as_source(piece)
-        source.prepare(Request())
-        first += [piece] * bool(source.rows)
-        if first and not (
-            isinstance(piece, pa.Table | pa.RecordBatch) and pa.null() in piece.schema.types
-        ):
-            break
-        if len(first) >= _MOST_PIECES_TO_PEEK:
-            break
-    if not first:
+        if not _is_void(source := _as_source(piece)):
+            return IterableSource(piece, rest)
+        if_empty = piece if source.schema else if_empty
+    if if_empty is None:
         raise DataError("The data has no rows.")
-    return PieceSource(first, lambda _: chain(first, rest))
+    return IterableSource(if_empty, rest)

@@ -1,7 +1,8 @@
 """Reading options, for files that need telling."""
 
 import codecs
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,9 +18,13 @@ _TYPE_ALIASES = {
 }
 
 
+Location = str | os.PathLike[str]
+# A pyarrow or fsspec filesystem. Neither package is imported for local files.
+FileSystem = Any
+
+
 @dataclass(frozen=True)
-class Scan:
-    path: Any
+class CsvOptions:
     delimiter: str | None = None
     decimal: str | None = None
     thousands: str | None = None
@@ -29,25 +34,35 @@ class Scan:
     skip: int | None = None
     names: tuple[str, ...] | None = None
     types: dict[str, str] = field(default_factory=dict)
-    filesystem: Any = field(default=None, repr=False)
+
+    def given(self) -> list[str]:
+        defaults = vars(CsvOptions())
+        return [name for name, value in vars(self).items() if value != defaults[name]]
+
+
+@dataclass(frozen=True, repr=False)
+class Scan:
+    locations: tuple[Location, ...]
+    options: CsvOptions = field(default_factory=CsvOptions)
+    filesystem: FileSystem = None
 
     def __repr__(self) -> str:
         return "fastreg.scan(...)"  # A URL may hold a password.
 
 
 def scan(
-    path: Any,
+    path: Location | Iterable[Location],
     *,
     delimiter: str | None = None,
     decimal: str | None = None,
     thousands: str | None = None,
     encoding: str = "utf-8",
-    na: str | Sequence[str] | None = None,
+    na: str | float | Iterable[str | float] | None = None,
     date_format: str | None = None,
     skip: int | None = None,
     names: Sequence[str] | None = None,
-    types: Mapping[str, Any] | None = None,
-    filesystem: Any = None,
+    types: Mapping[str, str | type] | None = None,
+    filesystem: FileSystem = None,
 ) -> Scan:
     """Files with instructions for reading them. Pass the result wherever data is expected.
 
@@ -64,47 +79,80 @@ def scan(
         types: For some columns: "number", "integer", "percent", "text", "boolean" or "date".
         filesystem: A pyarrow or fsspec filesystem in which to find `path`.
     """
-    delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
-    if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
-        raise OptionError(f"delimiter must be one ASCII character, not {delimiter!r}.")
     if decimal is not None:
         check_choice("decimal", decimal, (".", ","))
-    if thousands is not None and (
-        len(thousands) != 1 or thousands == decimal or thousands.isdigit()
-    ):
-        raise OptionError(
-            f"thousands must be one character other than the decimal mark, not {thousands!r}."
-        )
-    if skip is not None and not (isinstance(skip, int) and skip >= 0):
+    if not (skip is None or (isinstance(skip, int) and skip >= 0)):
         raise OptionError(f"skip must be a count of lines, not {skip!r}.")
-    if isinstance(names, str):
-        raise OptionError("names must be a list of column names.")
-    try:
-        encoding = codecs.lookup(encoding).name.removesuffix("-sig")
-    except LookupError:
-        raise OptionError(f"There is no encoding {encoding!r}.") from None
-    marks = (
-        None if na is None else tuple(map(str, [na] if isinstance(na, str | int | float) else na))
-    )
-    kinds = {name: _type_name(kind) for name, kind in (types or {}).items()}
-    columns = None if names is None else tuple(names)
-    return Scan(
-        path,
-        delimiter,
+    if not (date_format is None or (isinstance(date_format, str) and "%" in date_format)):
+        raise OptionError(f"date_format must be like '%d/%m/%Y', not {date_format!r}.")
+    options = CsvOptions(
+        _delimiter(delimiter),
         decimal,
-        thousands,
-        encoding,
-        marks,
+        _thousands(thousands, decimal),
+        _encoding(encoding),
+        _marks(na),
         date_format,
         skip,
-        columns,
-        kinds,
-        filesystem,
+        _names(names),
+        _types(types or {}),
     )
+    return Scan(locations_of(path), options, filesystem)
 
 
-def _type_name(kind: Any) -> str:
-    name = getattr(kind, "__name__", None) or str(kind)
-    name = _TYPE_ALIASES.get(name, name)
-    check_choice("Each of types", name, TYPES)
-    return name
+def locations_of(path: Location | Iterable[Location]) -> tuple[Location, ...]:
+    listed = (
+        [path] if isinstance(path, str | os.PathLike) or not isinstance(path, Iterable) else path
+    )
+    locations = tuple(listed)
+    if not all(isinstance(location, str | os.PathLike) for location in locations):
+        raise OptionError(f"Expected a path or a list of paths, not a {type(path).__name__}.")
+    # A set, or what `Path.glob` yields, comes in no dependable order.
+    return locations if isinstance(listed, Sequence) else tuple(sorted(locations, key=os.fspath))
+
+
+def _delimiter(given: str | None) -> str | None:
+    mark = "\t" if given in ("\\t", "tab") else given
+    if mark is None or (_is_character(mark) and mark.isascii() and mark not in '"\r\n'):
+        return mark
+    raise OptionError(f"delimiter must be one ASCII character, not {given!r}.")
+
+
+def _thousands(mark: str | None, decimal: str | None) -> str | None:
+    if mark is None or (_is_character(mark) and mark != decimal and not mark.isalnum()):
+        return mark
+    raise OptionError(f"thousands must be one character other than the decimal mark, not {mark!r}.")
+
+
+def _is_character(value: object) -> bool:
+    return isinstance(value, str) and len(value) == 1
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)  # Unlike a lookup, this refuses codecs that are not for text.
+    except (LookupError, TypeError):
+        raise OptionError(f"There is no encoding {name!r}.") from None
+    return codecs.lookup(name).name.removesuffix("-sig")
+
+
+def _marks(na: str | float | Iterable[str | float] | None) -> tuple[str, ...] | None:
+    if na is None:
+        return None
+    marks = [na] if isinstance(na, str) or not isinstance(na, Iterable) else na
+    return tuple(str(mark).strip() for mark in marks)
+
+
+def _names(names: Sequence[str] | None) -> tuple[str, ...] | None:
+    if isinstance(names, str) or not (names is None or isinstance(names, Iterable)):
+        raise OptionError("names must be a list of column names.")
+    return None if names is None else tuple(map(str, names))
+
+
+def _types(types: Mapping[str, str | type]) -> dict[str, str]:
+    if not isinstance(types, Mapping):
+        raise OptionError("types must map column names to types, as in {'zip': 'text'}.")
+    spelled = {name: k.__name__ if isinstance(k, type) else str(k) for name, k in types.items()}
+    kinds = {name: _TYPE_ALIASES.get(kind, kind) for name, kind in spelled.items()}
+    for name, kind in kinds.items():
+        check_choice(f"The type of {name!r}", kind, TYPES)
+    return kinds

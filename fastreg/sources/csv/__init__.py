@@ -2,104 +2,157 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from typing import Any
+from functools import partial
 
 import pyarrow as pa
 
-from ...errors import FileError
+from ...errors import DataError, SchemaError, nearest
 from ...machine import in_parallel
-from ...schema import Schema
-from ..base import Hints, Request, Reread, Source
-from ..files import File
-from ..scan import Scan
-from .chunks import cuts, open_text, read_text
-from .dialect import find_dialect
+from ..base import Hints, Request, Reread
+from ..scan import CsvOptions
+from ..storage import File, FileSource
+from .chunks import Chunk, Reader, cuts, open_text
+from .dialect import Dialect, find_dialect, newline_of
 from .parser import Parsed
 from .table import Table
 
 # A pipe gets no second look, so the first is longer.
-_HEAD_BYTES, _PIPE_HEAD_BYTES, _MOST_HEAD_BYTES = 1 << 16, 4 << 20, 64 << 20
-_HEAD_LINES = 50
+HEAD_BYTES, PIPE_HEAD_BYTES = 1 << 16, 4 << 20
+_MOST_HEAD_BYTES, _HEAD_LINES = 64 << 20, 50
 _USUAL_COMPRESSION = 3
 
 
-class CsvFile(Source):
+class CsvFile(FileSource):
     is_counted = is_cheap = False
 
-    def __init__(self, file: File, table: Table, has_rows: bool, pipe: Any = None) -> None:
-        self.file, self.table, self._pipe = file, table, pipe
-        self.is_repeatable = file.size is not None
+    def __init__(self, file: File, table: Table, dialect: Dialect, bytes_in_a_row: float) -> None:
+        """`bytes_in_a_row` is 0 for a file that has only a header."""
+        self.file, self.table, self.dialect = file, table, dialect
+        self.bytes_in_a_row, self.is_repeatable = bytes_in_a_row, file.size is not None
+        self.schema, self.table_number = table.schema(dialect), table.number
         if file.size is not None:
             size = file.size * (_USUAL_COMPRESSION if file.codec else 1)
-            self.rows = max(1, round(size / table.bytes_in_a_row)) if has_rows else 0
-
-    @property
-    def schema(self) -> Schema:  # type: ignore[override]
-        return self.table.schema
+            self.rows = max(1, round(size / bytes_in_a_row)) if bytes_in_a_row else 0
 
     def partitions(self, request: Request, start: int = 0) -> Iterator[Parsed]:
-        table, parser = self.table, self.table.parser(request)
-        if self._pipe is None:
-            chunks = table.chunks(self.file)
-        else:
-            stream, head = self._pipe
-            pending = head[len(table.dialect.preamble) :]
-            chunks = cuts(self.file, table.dialect.records, stream, pending, table.first_line)
-        return (Parsed(parser, chunk) for chunk in chunks)
+        return map(partial(Parsed, self.table.parser(request, self.dialect)), self._chunks())
+
+    def _chunks(self) -> Iterator[Chunk]:
+        return self.table.chunks(self.file, self.dialect)
 
     def learn(self, lesson: Reread) -> bool:
         return self.table.learn(lesson)
+
+    def refresh(self) -> None:
+        self.schema = self.table.schema(self.dialect)
 
     def review(self, column: str, labels: pa.Array) -> None:
         self.table.review(column, labels)
 
 
-def _read_head(file: File, stream: pa.NativeFile, skip: int) -> tuple[bytes, bytes]:
-    """The bytes taken from the stream, and the whole lines among them."""
-    head, size = b"", _HEAD_BYTES if file.size is not None else _PIPE_HEAD_BYTES
-    while len(more := read_text(file, stream, size)) == size:
-        head, size = head + more, 2 * size
-        lines = max(head.count(b"\n"), head.count(b"\r"))
-        if lines > _HEAD_LINES + skip or len(head) > _MOST_HEAD_BYTES:
-            return head, head[: (head.rfind(b"\n") if b"\n" in head else head.rfind(b"\r")) + 1]
-    head += more
-    ended = head.endswith((b"\n", b"\r"))
-    return head, head + (b"" if ended else b"\r" if b"\r" in head and b"\n" not in head else b"\n")
+class CsvPipe(CsvFile):
+    def resume(self, read: Reader, pending: bytes) -> None:
+        """Say how to get the rows, of which `pending` has been read already."""
+        self._rest: Iterator[Chunk] | None = cuts(self.file, self.dialect, read, pending)
+
+    def _chunks(self) -> Iterator[Chunk]:
+        rest, self._rest = self._rest, None
+        if rest is None:
+            raise DataError(f"{self.file.name} can be read only once. Save it to a file.")
+        return rest
+
+
+class _Opener:
+    def __init__(
+        self, options: CsvOptions, hints: Hints, cleanup: ExitStack, numbers: Iterator[int]
+    ) -> None:
+        self._options, self._hints, self._cleanup, self._numbers = options, hints, cleanup, numbers
+        self._tables: dict[str, Table] = {}
+        self._wanted = dict.fromkeys([*hints.names, *options.types])
+        self._spellings = self._wanted.copy()
+
+    def open(self, file: File) -> CsvFile | None:
+        """None for a file with nothing in it."""
+        with ExitStack() as opened:
+            owner = self._cleanup if file.size is None else opened
+            read = owner.enter_context(open_text(file, self._options.encoding))
+            head, lines = self._read_head(
+                read, PIPE_HEAD_BYTES if file.size is None else HEAD_BYTES
+            )
+        dialect = find_dialect(lines, file.name, self._options, self._wanted, self._spellings)
+        if dialect is None:
+            return None
+        self._check_types(file, dialect)
+        self._spellings.update(dict.fromkeys(dialect.positions))
+        records, skip = dialect.records, len(dialect.preamble)
+        sample = lines[skip : skip + records.last_end(lines[skip:])]
+        table = self._table(records.delimiter)
+        table.add(file, dialect, sample)
+        row_bytes = max(1, len(sample)) / max(1, sample.count(records.newline))
+        if file.size is not None:
+            return CsvFile(file, table, dialect, row_bytes if len(head) > skip else 0)
+        pipe = CsvPipe(file, table, dialect, row_bytes)
+        pipe.resume(read, head[skip:])
+        return pipe
+
+    def _table(self, delimiter: str) -> Table:
+        if delimiter not in self._tables:
+            number = next(self._numbers)
+            self._tables[delimiter] = Table(number, delimiter, self._options, self._hints)
+        return self._tables[delimiter]
+
+    def _read_head(self, read: Reader, size: int) -> tuple[bytes, bytes]:
+        """The bytes taken from the file, and the whole lines among them."""
+        head, enough = b"", _HEAD_LINES + (self._options.skip or 0)
+        while len(more := read(size)) == size:
+            head, size = head + more, 2 * size
+            newline = newline_of(head)
+            if head.count(newline) > enough or len(head) > _MOST_HEAD_BYTES:
+                return head, head[: head.rfind(newline) + 1]
+        head += more
+        return head, head if head.endswith((b"\n", b"\r")) else head + newline_of(head)
+
+    def _check_types(self, file: File, dialect: Dialect) -> None:
+        for name in self._options.types:
+            if name not in dialect.positions and not self._tables:
+                advice = nearest(name, dialect.positions)
+                raise SchemaError(f"types= names {name!r}, which {file.name} lacks. {advice}")
+
+
+def _rows_after(model: CsvFile, file: File) -> bool | None:
+    """Whether any row follows the header, if the file starts just as `model` does."""
+    dialect = model.dialect
+    if file.size is None or not (model.rows and dialect.preamble.endswith((b"\n", b"\r"))):
+        return None
+    with open_text(file, dialect.encoding) as read:
+        start = read(len(dialect.preamble) + 1)
+    return len(start) > len(dialect.preamble) if start.startswith(dialect.preamble) else None
 
 
 def open_csv(
-    files: Sequence[File], scan: Scan, hints: Hints, cleanup: ExitStack, threads: int
-) -> list[CsvFile]:
-    tables: list[Table] = []
+    files: Sequence[File],
+    options: CsvOptions,
+    hints: Hints,
+    cleanup: ExitStack,
+    numbers: Iterator[int],
+    threads: int,
+) -> list[CsvFile | None]:
+    """None stands for an empty file. One that starts as the first does needs no closer look."""
+    opener, members = _Opener(options, hints, cleanup, numbers), list[CsvFile | None]()
+    model = None
+    for file in files:
+        members.append(model := opener.open(file))
+        if model and model.rows != 0:
+            break
+    rest = files[len(members) :]
+    if model:
+        for file, has_rows in zip(
+            rest, in_parallel(partial(_rows_after, model), rest, threads), strict=True
+        ):
+            members.append(opener.open(file) if has_rows is None else _like(model, file, has_rows))
+    return members
 
-    def start(file: File) -> bytes:
-        if file.size is None or not tables:
-            return b""
-        with file.reading(), open_text(file, scan.encoding) as stream:
-            return read_text(file, stream, len(tables[0].dialect.preamble) + 256)
 
-    def member(file: File, first_bytes: bytes) -> CsvFile:
-        for table in tables[:8]:
-            preamble = table.dialect.preamble
-            if (
-                first_bytes
-                and table.is_repeatable
-                and first_bytes.startswith(preamble)
-                and preamble[-1:] in b"\r\n"
-            ):
-                table.files.append(file)
-                return CsvFile(file, table, len(first_bytes) > len(preamble))
-        with file.reading(), ExitStack() as opened:
-            stream = open_text(file, scan.encoding)
-            if file.path != "-":
-                (cleanup if file.size is None else opened).enter_context(stream)
-            head, lines = _read_head(file, stream, scan.skip or 0)
-        if not head.strip():
-            raise FileError(f"{file.name} is empty.")
-        dialect = find_dialect(lines, file.name, scan, [*hints.names, *scan.types])
-        tables.append(Table(file, lines, dialect, scan, hints))
-        pipe = (stream, head) if file.size is None else None
-        return CsvFile(file, tables[-1], len(head) > len(dialect.preamble), pipe)
-
-    first = member(files[0], b"")
-    return [first, *map(member, files[1:], in_parallel(start, files[1:], threads))]
+def _like(model: CsvFile, file: File, has_rows: bool) -> CsvFile:
+    model.table.add(file, model.dialect)
+    return CsvFile(file, model.table, model.dialect, model.bytes_in_a_row if has_rows else 0)

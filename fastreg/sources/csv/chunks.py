@@ -1,50 +1,55 @@
 """Cutting a file into chunks of whole records, for threads to parse."""
 
+import csv
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
-from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from ...columns import Array
 from ...errors import DataError
-from ..base import Reread
-from ..files import File
-from .dialect import not_utf8
-from .records import Records, count
+from ..storage import File, naming
+from .dialect import Dialect
+from .records import count
 
 CHUNK_BYTES = 2 << 20
-_REMOTE_CHUNK_BYTES = 16 << 20
+_REMOTE_FACTOR = 4
 _LONGEST_RECORD = 64 << 20
 _PEEK_BYTES = 4096
 
-
-def open_text(file: File, encoding: str) -> pa.NativeFile:
-    """The file's contents as a stream of UTF-8."""
-    if file.size is None:
-        pipe: Any = sys.stdin.buffer if file.path == "-" else open(file.path, "rb")  # noqa: SIM115
-        stream = pa.PythonFile(pipe, "r")
-    else:
-        stream = file.open()
-    stream = pa.CompressedInputStream(stream, file.codec) if file.codec else stream
-    return pa.transcoding_input_stream(stream, encoding, "utf-8")
+Reader = Callable[[int], bytes]
 
 
-def unclosed_quote(file: str, line: int) -> DataError:
-    return DataError(f"A quote that opens at line {line} of {file} is never closed.")
+class CutInQuotes(Exception):
+    """A range ends inside a quoted field, so the file has to be cut in order."""
 
 
-@dataclass(frozen=True)
-class Lines:
-    """Says where a row is, given the line on which its chunk starts."""
+@contextmanager
+def open_text(file: File, encoding: str) -> Iterator[Reader]:
+    """Yields a function that reads so many more bytes of the file's contents, as UTF-8."""
+    with ExitStack() as stack:
+        if file.size is not None:
+            stream = stack.enter_context(file.reading())
+        elif file.path == "-":
+            stream = pa.PythonFile(sys.stdin.buffer, "r")
+        else:
+            with naming(file.name):
+                stream = pa.PythonFile(stack.enter_context(open(file.path, "rb")), "r")
+        stream = pa.CompressedInputStream(stream, file.codec) if file.codec else stream
+        yield partial(_read, file, encoding, pa.transcoding_input_stream(stream, encoding, "utf-8"))
 
-    file: str
-    first: int
-    offsets: list[int] | None = None
 
-    def __call__(self, row: int) -> str:
-        return f"line {self.first + (row if self.offsets is None else self.offsets[row])} of {self.file}"
+def _read(file: File, encoding: str, stream: pa.NativeFile, size: int) -> bytes:
+    try:
+        with naming(file.name):
+            return bytes(stream.read(size))
+    except UnicodeError as error:
+        raise DataError(f"{file.name} is not in encoding={encoding!r}: {error}.") from None
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,7 @@ class Cut:
     """A chunk that was read in its turn."""
 
     file: File
-    records: Records
+    dialect: Dialect
     data: bytes
     line: int
 
@@ -66,18 +71,15 @@ class Cut:
     def first_line(self) -> int:
         return self.line
 
-    def place(self, rows: int) -> Lines:
+    def place(self, rows: int) -> Callable[[int], str]:
         """It holds no text, because a copy of the parsed columns may outlive the chunk."""
-        if (
-            count(self.data, self.records.newline) + (self.data[-1:] != self.records.newline)
-            == rows
-        ):
-            return Lines(self.file.name, self.line)
-        return Lines(
-            self.file.name,
-            self.line,
-            list(self.records.line_offsets(self.records.tidied(self.data))),
-        )
+        records = self.dialect.records
+        if self.file.size is not None:
+            return partial(_place_in_cut, self.file, self.dialect, self.line)
+        if count(self.data, records.newline) + (self.data[-1:] != records.newline) == rows:
+            return partial(_place_in_pipe, self.file, self.line, range(rows))
+        offsets = np.fromiter(records.line_offsets(self.data), np.int32)
+        return partial(_place_in_pipe, self.file, self.line, offsets)
 
 
 @dataclass(frozen=True)
@@ -89,99 +91,98 @@ class Range:
     """
 
     file: File
-    records: Records
+    dialect: Dialect
     start: int
     stop: int
-    is_first: bool
 
     @property
     def size(self) -> int:
         return self.stop - self.start
 
-    def _line_start(self, stream: pa.NativeFile, position: int) -> int:
-        while position < (self.file.size or 0) and (
-            piece := stream.read_at(_PEEK_BYTES, position - 1)
-        ):
-            if (found := piece.find(self.records.newline)) >= 0:
-                return position + found
-            position += len(piece)
-        return self.file.size or 0
-
-    def _begin(self, stream: pa.NativeFile) -> int:
-        return self.start if self.is_first else self._line_start(stream, self.start)
-
     def read(self) -> bytes:
-        with self.file.reading(), self.file.open() as stream:
-            begin, end = self._begin(stream), self._line_start(stream, self.stop)
+        with self.file.reading() as stream:
+            begin, end = self._line_start(stream, self.start), self._line_start(stream, self.stop)
             data: bytes = stream.read_at(end - begin, begin) if end > begin else b""
-            self.file.check_unchanged()
-        if (quote := self.records.open_quote(data, len(data))) is not None:
-            line = self.first_line() + data.count(self.records.newline, 0, quote)
-            raise Reread(unclosed_quote(self.file.name, line), None)
+        if self.dialect.records.open_quote(data, len(data)) is not None:
+            raise CutInQuotes
         return data
 
     def first_line(self) -> int:
-        with self.file.reading(), self.file.open() as stream:
-            begin = self._begin(stream)
-            pieces = (
-                stream.read_at(min(CHUNK_BYTES, begin - at), at)
-                for at in range(0, begin, CHUNK_BYTES)
-            )
-            return 1 + sum(count(piece, self.records.newline) for piece in pieces)
+        with self.file.reading() as stream:
+            begin = self._line_start(stream, self.start)
+            starts = range(0, begin, CHUNK_BYTES)
+            pieces = (stream.read_at(min(CHUNK_BYTES, begin - at), at) for at in starts)
+            return 1 + sum(count(piece, self.dialect.records.newline) for piece in pieces)
 
-    def place(self, rows: int) -> "Range":
-        return self
+    def place(self, rows: int) -> Callable[[int], str]:
+        return partial(place_in, self)
 
-    def __call__(self, row: int) -> str:
-        offsets = self.records.line_offsets(self.records.tidied(self.read()))
-        return Lines(self.file.name, self.first_line())(next(islice(offsets, row, None), row))
+    def _line_start(self, stream: pa.NativeFile, position: int) -> int:
+        if position == len(self.dialect.preamble):
+            return position
+        size = self.file.size or 0
+        while position < size and (piece := stream.read_at(_PEEK_BYTES, position - 1)):
+            if (found := piece.find(self.dialect.records.newline)) >= 0:
+                return position + int(found)
+            position += len(piece)
+        return size
 
 
 Chunk = Cut | Range
 
 
-def not_utf8_in(chunk: Chunk, data: bytes) -> DataError | None:
-    try:
-        data.decode()
-    except UnicodeDecodeError as error:
-        newline = chunk.records.newline
-        line = chunk.first_line() + data.count(newline, 0, error.start)
-        text = data[data.rfind(newline, 0, error.start) + 1 :].partition(newline)[0]
-        return not_utf8(chunk.file.name, line, text.strip()[:80])
-    return None
+def place_in(chunk: Chunk, row: int) -> str:
+    offsets = chunk.dialect.records.line_offsets(chunk.read())
+    return f"line {chunk.first_line() + next(islice(offsets, row, None), row)} of {chunk.file.name}"
 
 
-def ranges(file: File, records: Records, first: int) -> Iterator[Range]:
-    size, step = file.size or 0, _REMOTE_CHUNK_BYTES if file.filesystem else CHUNK_BYTES
-    for start in range(first, size, step):
-        yield Range(file, records, start, min(start + step, size), start == first)
+def _place_in_cut(file: File, dialect: Dialect, line: int, row: int) -> str:
+    return place_in(next(cut for cut in in_order(file, dialect) if cut.line == line), row)
 
 
-def cuts(
-    file: File, records: Records, stream: pa.NativeFile, pending: bytes, line: int
-) -> Iterator[Cut]:
-    """The chunks of `pending` and then of the rest of the stream."""
-    while True:
-        more = read_text(file, stream, max(CHUNK_BYTES, len(pending)))
+def _place_in_pipe(file: File, line: int, offsets: range | Array, row: int) -> str:
+    return f"line {line + offsets[row]} of {file.name}"
+
+
+def check_quotes(chunk: Chunk, data: bytes) -> None:
+    """Raise if a quote swallows the rows after it."""
+    records, names = chunk.dialect.records, chunk.dialect.names
+    if (quote := records.runaway_quote(data)) is None:
+        return
+    before = data[records.last_end(data[:quote]) : quote].decode(errors="replace")
+    position = len(next(csv.reader([before[-100_000:] + "_"], delimiter=records.delimiter))) - 1
+    column = f" in column {names[position]!r}" if names[position : position + 1] else ""
+    value = data[quote : quote + 40].splitlines()[0].decode(errors="replace")
+    line = chunk.first_line() + data.count(records.newline, 0, quote)
+    raise DataError(
+        f"The quote that opens {value!r}{column} at line {line} of {chunk.file.name} is never "
+        'closed. Close it, and write any quote inside the value as "".'
+    )
+
+
+def ranges(file: File, dialect: Dialect) -> Iterator[Range]:
+    size, step = file.size or 0, CHUNK_BYTES * (_REMOTE_FACTOR if file.is_remote else 1)
+    for start in range(len(dialect.preamble), size, step):
+        yield Range(file, dialect, start, min(start + step, size))
+
+
+def in_order(file: File, dialect: Dialect) -> Iterator[Cut]:
+    with open_text(file, dialect.encoding) as read:
+        read(len(dialect.preamble))
+        yield from cuts(file, dialect, read, b"")
+
+
+def cuts(file: File, dialect: Dialect, read: Reader, pending: bytes) -> Iterator[Cut]:
+    """The chunks of `pending`, which follows the header, and then of the rest of the file."""
+    records, line = dialect.records, dialect.first_line
+    while more := read(max(CHUNK_BYTES, len(pending))):
         pending += more
-        end = records.last_end(pending) if more else len(pending)
-        if not more or len(pending) - end > _LONGEST_RECORD:
-            if (quote := records.runaway_quote(pending)) is not None:
-                raise unclosed_quote(file.name, line + pending.count(records.newline, 0, quote))
-            if more:
-                raise DataError(
-                    f"Line {line} of {file.name} is longer than {_LONGEST_RECORD >> 20} MB."
-                )
-        if end:
-            yield Cut(file, records, data := pending[:end], line)
+        if end := records.last_end(pending):
+            yield Cut(file, dialect, data := pending[:end], line)
             pending, line = pending[end:], line + count(data, records.newline)
-        if not more:
-            return
-
-
-def read_text(file: File, stream: pa.NativeFile, size: int) -> bytes:
-    try:
-        with file.reading():
-            return bytes(stream.read(size))
-    except UnicodeError as error:
-        raise DataError(f"{file.name} is not in the encoding given: {error}.") from None
+        elif len(pending) > _LONGEST_RECORD:
+            check_quotes(Cut(file, dialect, pending, line), pending)
+            raise DataError(f"Line {line} of {file.name} is over {_LONGEST_RECORD >> 20} MB long.")
+    if pending:
+        check_quotes(last := Cut(file, dialect, pending, line), pending)
+        yield last

@@ -1,8 +1,8 @@
 """Dates as people spell them."""
 
 import re
-from collections.abc import Collection
-from datetime import UTC, datetime
+from collections.abc import Collection, Sequence
+from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
 
@@ -13,25 +13,23 @@ _ISO = re.compile(
 _WORD = r"[^\W\d]{3,10}\.?"
 _FULL_DATE = re.compile(
     rf"""(?:{_WORD},?\ )?(?:
-      \d{{4}}([-/.\ ])(?:\d\d?|{_WORD})\1\d\d? | \d{{4}}[年년]\ ?\d\d?[月월]
+      \d{{4}}([-/.\ ])(?:\d\d?|{_WORD})\1\d\d? | \d{{4}}[年년]\ ?\d\d?[月월]\ ?\d\d?
     | \d\d?([-/.])\ ?\d\d?\2\ ?\d{{4}} | \d\d?([-/])\d\d?\3\d\d | \d\d\.\d\d\.\d\d
     | \d\d?(?:st|nd|rd|th|\.)?(?:\ de|\ of)?[-/\ ]?{_WORD}(?:\ de)?[-/,\ ]*\d{{2,4}}
     | {_WORD}[-/\ ]+\d\d?(?:st|nd|rd|th)?[-/,\ ]+(?:[\d:]{{8}}\ (?:[A-Z]+\ )?)?\d{{4}}
     )(?![\d./-])""",
     re.VERBOSE,
 )
+_YEARS, _ORDERS = ("%Y", "%y"), ("%d_%m", "%m_%d")
 _DAYS = [
     *(f"%Y{s}%m{s}%d" for s in "-/."),
-    *(
-        f"{a}{s}{b}{s}{y}"
-        for s in "/.-"
-        for y in ("%Y", "%y")
-        for a, b in (("%d", "%m"), ("%m", "%d"))
-    ),
-    *(f"%d{s}{m}{s}{y}" for s in (" ", "-", "") for m in ("%b", "%B") for y in ("%Y", "%y")),
-    *(f"{w}{m} %d{comma} %Y" for w in ("", "%A, ") for m in ("%b", "%B") for comma in (",", "")),
+    *(f"{order}{s}{y}".replace("_", s) for s in "/.-" for y in _YEARS for order in _ORDERS),
+    "%y-%m-%d",
+    *(f"%d{s}%b{s}{y}" for s in (" ", "-", "/", "") for y in _YEARS),
+    *(f"{weekday}%b %d{comma} %Y" for weekday in ("", "%A, ") for comma in (",", "")),
 ]
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_EPOCH = datetime(1970, 1, 1)
 
 
 def looks_like_date(value: str) -> bool:
@@ -40,40 +38,61 @@ def looks_like_date(value: str) -> bool:
 
 def parse(value: str, form: str) -> datetime | None:
     """In UTC. Spreadsheets leave out the time at midnight, so a time is always optional."""
-    for time in _TIMES if form != ISO and ":" in value else ("",):
+    for spelled in _spellings(value, form):
         try:
             if form != ISO:
-                moment = datetime.strptime(value, form + time)
+                moment = datetime.strptime(value, spelled)
             elif _ISO.fullmatch(value):
                 moment = datetime.fromisoformat(re.sub(r" ?(UTC|Z)$| (?=[-+])", "", value))
             else:
                 return None
-        except (ValueError, re.error):
+            return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+        except (ValueError, OverflowError, re.error):
             continue
-        return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
     return None
 
 
+def _spellings(value: str, form: str) -> list[str]:
+    """The format with each time that the value could have, and with months short and in full."""
+    colons, times = value.count(":"), [""]
+    if colons and form != ISO and not re.search("%[HIXc]", form):
+        times = [time for time in _TIMES if time.count(":") == colons]
+    return [day + time for day in dict.fromkeys([form, form.replace("%b", "%B")]) for time in times]
+
+
+def ticks(value: str, forms: Sequence[str], kind: pa.DataType) -> int | None:
+    """The date as `kind` stores it, if all the formats agree on it and it fits."""
+    moment, *others = (parse(value, form) for form in forms)
+    if moment is None or any(other != moment for other in others):
+        return None
+    if kind == pa.date32():
+        days, rest = divmod(moment - _EPOCH, timedelta(days=1))
+        return None if rest else days
+    count = (moment - _EPOCH) // timedelta(microseconds=1) * (1000 if kind.unit == "ns" else 1)
+    return count if abs(count) < 2**63 else None
+
+
 def best_forms(values: Collection[str]) -> list[str]:
-    """The formats that read the most values, one for each different outcome."""
+    """The formats that read the most values. Each has its parts in another order."""
     some = sorted(values)[:: max(1, len(values) // 5)]
-    forms = [ISO] if all(parse(v, ISO) for v in some) else [ISO, *_DAYS]
-    outcomes: dict[tuple[datetime | None, ...], str] = {}
-    for form in forms:
-        if any(parse(value, form) for value in some):
-            outcomes.setdefault(tuple(parse(value, form) for value in values), form)
-    fewest = min((outcome.count(None) for outcome in outcomes), default=0)
-    return [form for outcome, form in outcomes.items() if outcome.count(None) == fewest]
+    forms = [ISO] if all(parse(value, ISO) for value in some) else [ISO, *_DAYS]
+    plausible = [form for form in forms if any(parse(value, form) for value in some)]
+    counts = {form: sum(1 for value in values if parse(value, form)) for form in plausible}
+    best = [form for form in plausible if counts[form] == max(counts.values())]
+    # Formats with their parts in one order cannot disagree.
+    orders = {_order(form): form for form in reversed(best)}
+    return [form for form in best if form in orders.values()]
+
+
+def _order(form: str) -> str:
+    return "ymd" if form == ISO else re.sub("[^ymd]", "", form.lower().replace("b", "m"))
 
 
 def arrow_type(values: Collection[str], form: str) -> pa.DataType:
     """The type to read as. For ISO text it is one that Arrow can parse by itself."""
-    matches = [match for match in map(_ISO.fullmatch, values) if match] if form == ISO else []
-    if (
-        all(len(match[0]) == 10 for match in matches)
-        if matches
-        else not any(":" in v for v in values) and "%H" not in form
-    ):
+    matches = list(filter(None, map(_ISO.fullmatch, values))) if form == ISO else []
+    has_time = any(":" in value for value in values) or any(len(m[0]) > 10 for m in matches)
+    if not (has_time or re.search("%[HI]", form)):
         return pa.date32()
     unit = "ns" if any(len(match[1] or "") > 7 for match in matches) else "us"
     return pa.timestamp(unit, "UTC" if any(match[2] for match in matches) else None)

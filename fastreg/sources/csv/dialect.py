@@ -6,15 +6,16 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
 from ...errors import DataError, FileError
-from ..scan import Scan
+from ..scan import CsvOptions
 from .records import Records, records_for
 
 _DELIMITERS = ",;\t|"
-_MOST_RECORDS = 150
+_MOST_RECORDS, _MOST_CELLS = 150, 50_000
 _BOM = b"\xef\xbb\xbf"
 _DECLARATION = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
@@ -23,28 +24,58 @@ _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 @dataclass(frozen=True)
 class Dialect:
     records: Records
+    encoding: str
     names: tuple[str | None, ...]
     """One for each field of a row. None marks the empty field after a trailing separator."""
+    header_width: int
     preamble: bytes
     """Everything before the first row."""
     pads_quotes: bool
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.names) if name is not None}
+
+    @property
+    def first_line(self) -> int:
+        return self.preamble.count(self.records.newline) + 1
 
 
 class _Record(NamedTuple):
     cells: list[str]
     end_line: int
 
+    @property
+    def filled(self) -> int:
+        """The count of cells up to the last that is not empty."""
+        return next(i for i in range(len(self.cells), 0, -1) if self.cells[i - 1])
 
-def not_utf8(file: str, line: int, value: bytes = b"") -> DataError:
-    shown = f" ({value.decode(errors='backslashreplace')})" if value else ""
+    @property
+    def numbers(self) -> int:
+        return sum(1 for cell in self.cells if _NUMBER.fullmatch(cell))
+
+
+class _Merit(NamedTuple):
+    """A header holds the columns that were asked for, is as wide as the rows, and comes early."""
+
+    found: int
+    is_worded: bool
+    is_full: bool
+    is_exact: bool
+    earliness: int
+    width: int
+
+
+def not_utf8(place: str, value: bytes = b"") -> DataError:
+    shown = f" ({value.strip()[:60].decode(errors='backslashreplace')})" if value else ""
     return DataError(
-        f"The text at line {line} of {file} is not UTF-8{shown}. "
+        f"The text {place} is not UTF-8{shown}. "
         "Name its encoding, as in encoding='cp1252' or encoding='utf-16'."
     )
 
 
 def _split(lines: list[str], delimiter: str, skip: int) -> Iterator[_Record]:
-    reader = csv.reader(lines[skip:], delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(lines[skip:], delimiter=delimiter, skipinitialspace=delimiter != " ")
     try:
         for cells in reader:
             if any(cells := [cell.strip() for cell in cells]):
@@ -53,98 +84,135 @@ def _split(lines: list[str], delimiter: str, skip: int) -> Iterator[_Record]:
         return
 
 
+def _sample(lines: list[str], delimiter: str, skip: int) -> list[_Record]:
+    records, cells = [], 0
+    for record in islice(_split(lines, delimiter, skip), _MOST_RECORDS):
+        records.append(record)
+        if (cells := cells + len(record.cells)) > _MOST_CELLS:
+            break
+    return records
+
+
 def _fold(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold()
 
 
-def _filled(cells: list[str]) -> int:
-    """The count of cells up to the last that is not empty."""
-    return max(i for i, cell in enumerate(cells) if cell) + 1
+def _usual_width(rows: list[_Record]) -> int:
+    return Counter(len(row.cells) for row in rows).most_common(1)[0][0]
 
 
-def _merit(record: _Record, width: int, wanted: set[str]) -> tuple[int, bool, bool, int, int]:
-    """A header holds the columns that were asked for, is as wide as the rows, and comes early."""
-    cells = record.cells
-    named = [cell for cell in cells if cell]
-    fits = width > 1 and abs(len(cells) - width) <= 1 and (len(named) > 1 or not cells[0])
-    fits = fits and 2 * len(named) >= width
+def _merit(record: _Record, width: int, wanted: set[str]) -> _Merit:
+    cells, named = record.cells, [cell for cell in record.cells if cell]
+    is_title = (len(named) == 1 and bool(cells[0])) or 2 * len(named) < width
+    fits = width > 1 and abs(len(cells) - width) <= 1 and not is_title
     found = len(wanted.intersection(map(_fold, named)))
-    worded = not all(_NUMBER.fullmatch(cell) for cell in named)
-    return (
-        found,
-        fits and worded,
-        fits and _filled(cells) >= width - 1,
-        -record.end_line,
-        len(cells),
+    is_worded, is_full = record.numbers < len(named), record.filled >= width - 1
+    is_exact = found > 0 and record.filled >= width
+    return _Merit(
+        found, fits and is_worded, fits and is_full, is_exact, -record.end_line, len(cells)
     )
 
 
-def _choose(lines: list[str], scan: Scan, wanted: set[str]) -> tuple[str, list[_Record]]:
+def _headers(records: list[_Record], wanted: set[str]) -> Iterator[tuple[_Merit, list[_Record]]]:
+    """Each record that could be the header, with those that follow it."""
+    width, is_among_rows = _usual_width(records[len(records) // 2 :]), False
+    for position, record in enumerate(records):
+        merit = _merit(record, width, wanted)
+        # To take a row for the header would lose the rows above it.
+        if not is_among_rows or (merit.found and not record.numbers):
+            yield merit, records[position:]
+        if merit[:4] == (len(wanted), True, True, bool(wanted)):
+            return
+        is_among_rows |= merit.is_full and 2 * record.numbers >= record.filled
+
+
+def _choose(
+    lines: list[str], skip: int, delimiters: str, options: CsvOptions, wanted: set[str]
+) -> tuple[str, list[_Record]]:
     """The delimiter, and the records from the header on."""
-    declared = _DECLARATION.fullmatch(lines[0]) if lines else None
-    skip = max(scan.skip or 0, bool(declared))
-    given = scan.delimiter or (declared and declared[1])
-    present = [d for d in _DELIMITERS if any(d in line for line in lines[skip:])]
-    best: tuple[tuple[int, ...], str, list[_Record]] = ((), ",", [])
-    for delimiter in given or present or ",":
-        records = list(islice(_split(lines, delimiter, skip), _MOST_RECORDS))
-        widths = Counter(len(record.cells) for record in records[len(records) // 2 :])
-        for position, record in enumerate(
-            records[: 1 if scan.names or scan.skip is not None else None]
-        ):
-            width = widths.most_common(1)[0][0]
-            merit = (
-                (len(record.cells) == len(scan.names),)
-                if scan.names
-                else _merit(record, width, wanted)
-            )
-            if merit > best[0]:
-                best = (merit, delimiter, records[position:])
-            if wanted and merit[:3] == (len(wanted), True, True):
-                break
-    return best[1], best[2]
+    choices: list[tuple[tuple[int, ...], str, list[_Record]]] = [((), ",", [])]
+    for delimiter in delimiters:
+        if not (records := _sample(lines, delimiter, skip)):
+            continue
+        if options.names:  # A comma may also be a decimal mark, so it loses a tie.
+            width = len(options.names)
+            fits = records[0].filled <= width <= len(records[0].cells)
+            choices.append(((fits, delimiter != ","), delimiter, records))
+        else:
+            headers = islice(_headers(records, wanted), None if options.skip is None else 1)
+            choices += [(merit, delimiter, rest) for merit, rest in headers]
+    return max(choices, key=lambda choice: choice[0])[1:]
 
 
-def _respelled(names: list[str], wanted: Collection[str]) -> list[str]:
-    """A name that differs from a wanted one only in case takes its spelling. An exact match wins."""
-    taken, folded = set(names), [_fold(name) for name in names]
-    for name in wanted:
-        if name not in taken and _fold(name) in folded:
-            matches = [i for i, fold in enumerate(folded) if fold == _fold(name)]
-            if len(matches) == 1 and names[matches[0]] not in wanted:
-                names[matches[0]] = name
-    return names
+def _is_one_column_of_decimal_commas(records: list[_Record]) -> bool:
+    header, *rows = records
+    split = [row for row in rows if len(row.cells) > 1]
+    are_numbers = all(len(row.cells) == row.numbers == 2 for row in split)
+    return len(header.cells) == 1 and bool(split) and are_numbers
+
+
+def _respelled(header: list[str], wanted: Collection[str]) -> list[str]:
+    """A name that differs from a wanted one only in case takes its spelling, if none matches."""
+    taken, exact = set(header), set(wanted)
+    spellings = {_fold(name): name for name in reversed(list(wanted)) if name not in taken}
+    folded = [_fold(name) for name in header]
+    copies = Counter(folded)
+    return [
+        spellings.get(fold, name) if copies[fold] == 1 and name not in exact else name
+        for name, fold in zip(header, folded, strict=True)
+    ]
 
 
 def _fields(header: list[str], rows: list[_Record]) -> list[str | None]:
     """The header, fitted to rows of which it, or they, or both end in a separator."""
-    width = Counter(len(row.cells) for row in rows).most_common(1)[0][0] if rows else len(header)
-    used = max([_filled(header), *(_filled(row.cells) for row in rows if len(row.cells) == width)])
-    if used > len(header) or width < _filled(header):
+    width, named = _usual_width(rows) if rows else len(header), _Record(header, 0).filled
+    filled = [row.filled for row in rows if len(row.cells) == width]
+    if 2 * sum(count > len(header) for count in filled) > len(filled) or width < named:
         width = len(header)  # The rows are ragged, and parsing will say where.
-    names = [name or f"Unnamed: {i}" for i, name in enumerate(header[: min(used, width)])]
-    return [*names, *[None] * (width - len(names))]
+    names = [name or f"Unnamed: {i}" for i, name in enumerate(header[: max([named, *filled])])]
+    return [*names[:width], *[None] * (width - len(names))]
 
 
-def find_dialect(head: bytes, file: str, scan: Scan, wanted: Collection[str]) -> Dialect:
-    """`head` is some whole lines from the start of the file."""
+def _check_text(head: bytes, file: str) -> None:
+    if head.startswith((b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"PAR1\x15", b"PK\x03\x04")):
+        raise FileError(f"{file} is compressed or binary, and has no suffix that says how.")
     if head[:2] in (b"\xff\xfe", b"\xfe\xff") or b"\0" in head[:200]:
-        raise not_utf8(file, 1)
-    bom = _BOM * head.startswith(_BOM)
-    raw = head[len(bom) :].splitlines(keepends=True)[: (scan.skip or 0) + 4 * _MOST_RECORDS]
+        raise not_utf8(f"at line 1 of {file}")
+
+
+def find_dialect(
+    head: bytes, file: str, options: CsvOptions, wanted: Collection[str], known: Collection[str]
+) -> Dialect | None:
+    """The dialect of some whole lines from the start of a file, or None if they hold nothing.
+
+    The header is the line that holds the `wanted` names. It takes the spellings of `known` ones.
+    """
+    _check_text(head, file)
+    bom, skip = _BOM if head.startswith(_BOM) else b"", options.skip or 0
+    raw = head[len(bom) :].splitlines(keepends=True)[: skip + 4 * _MOST_RECORDS]
     lines = [line.decode(errors="replace") for line in raw]
-    delimiter, records = _choose(lines, scan, set(map(_fold, wanted)))
+    declared = _DECLARATION.fullmatch(lines[0]) if lines else None
+    given, skip = options.delimiter or (declared and declared[1]), max(skip, bool(declared))
+    present = "".join(d for d in _DELIMITERS if any(d in line for line in lines[skip:]))
+    delimiter, records = _choose(
+        lines, skip, given or present or ",", options, set(map(_fold, wanted))
+    )
     if not records:
-        raise FileError(f"{file} is empty" + (" after the lines skipped." if scan.skip else "."))
-    if scan.names:
-        header, rows = list(scan.names), records
-        end = max(scan.skip or 0, bool(_DECLARATION.fullmatch(lines[0])))
-    else:
-        header, rows, end = records[0].cells, records[1:], records[0].end_line
-        if "\ufffd" in "".join(header) and "\ufffd".encode() not in raw[end - 1]:
-            raise not_utf8(file, end, raw[end - 1].strip()[:80])
-    preamble = bom + b"".join(raw[:end])
-    body = head[len(preamble) :]
-    splitter = records_for(delimiter, b"\r" if head.count(b"\r") > 2 * head.count(b"\n") else b"\n")
-    names = _fields(_respelled(header, wanted), rows)
-    return Dialect(splitter, tuple(names), preamble, splitter.pads_quotes(body))
+        return None
+    if options.names:
+        records = [_Record(list(options.names), skip), *records]
+    if not given and delimiter == "," and _is_one_column_of_decimal_commas(records):
+        delimiter, records = ";", records[:1]
+    (header, end), *rows = records
+    if "\ufffd" in "".join(header) and "\ufffd".encode() not in b"".join(raw[:end]):
+        raise not_utf8(f"at line {end} of {file}", raw[end - 1])
+    preamble, names = bom + b"".join(raw[:end]), _fields(_respelled(header, known), rows)
+    splitter = records_for(delimiter, newline_of(head), len(names) == 1)
+    pads_quotes = splitter.pads_quotes(head[len(preamble) :][: 1 << 16])
+    return Dialect(splitter, options.encoding, tuple(names), len(header), preamble, pads_quotes)
+
+
+def newline_of(head: bytes) -> bytes:
+    """A carriage return ends lines only where most of them come without a line feed."""
+    returns = head.count(b"\r") - head.count(b"\r\n") - head.count(b"\r\r\n")
+    return b"\r" if 2 * returns > head.count(b"\n") else b"\n"

@@ -9,14 +9,23 @@ import pyarrow as pa
 
 _SPACES = " \u00a0\u202f\u2009"
 _CURRENCIES = "$€£¥₹₩₽"
-_PLAIN = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[-+]?(?i:inf|infinity)"
-PLAIN = re.compile(_PLAIN)
+PLAIN = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[-+]?(?i:inf|infinity)")
 WHOLE = re.compile(r"[-+]?[0-9]{1,19}")
+SHEET_ERROR = re.compile(r"#[A-Z/0 ]+[!?]|#{2,}|Err:\d+")
 # Spellings that a label would lose by becoming a number.
-FRAGILE = r"^(?:[-+]?0[0-9]|\+|[-+]?[0-9]{19}|.*[a-zA-Z])"
+FRAGILE = r"^(?:[-+]?0[0-9]|\+|[-+]?[0-9]{19}|[0-9]+[eE][0-9]|(?i:inf))"
 _WITH_UNIT = re.compile(
-    r"""([^\w\s]{0,2}|[A-Z]{3} |[A-Z]{1,2}\$) ?(\d[\d.,'’ ]*(?:[dD][-+]\d+)?) ?([^\d\s]{0,6})"""
+    r"""(?P<before>[^\w\s]{0,2}|[A-Z]{3}\ |[A-Z]{1,2}\$)\ ?
+    (?P<number>\d[\d.,'’\ ]*(?:[dD][-+]\d+)?)\ ?
+    (?P<after>[^\d\s]{0,6})""",
+    re.VERBOSE,
 )
+# Up to this many whole numbers with a unit, such as 36 months and 60 months, are a category.
+_MOST_NAMED_AMOUNTS = 12
+
+
+def _one_of(characters: str) -> str:
+    return "[" + "".join(c if c.isspace() else re.escape(c) for c in characters) + "]"
 
 
 @dataclass(frozen=True)
@@ -35,7 +44,7 @@ class Spelling:
     @cached_property
     def pattern(self) -> str:
         """In the syntax that Python and Arrow share."""
-        group = f"[{''.join(c if c.isspace() else re.escape(c) for c in self.groupers)}]"
+        group = _one_of(self.groupers)
         whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{2,3}})*{group}[0-9]{{3}})"
         if self.decimal:
             whole = f"(?:{whole}(?:[{self.decimal}][0-9]*)?|[{self.decimal}][0-9]+)"
@@ -51,12 +60,14 @@ class Spelling:
         """Values that match the pattern, as Arrow's own conversion wants them."""
         import pyarrow.compute as pc
 
-        removed = "".join(
-            c if c.isspace() else re.escape(c) for c in f"{self.groupers}{self.currency}{_SPACES})%"
-        )
-        texts = pc.replace_substring_regex(texts, rf"^\+|[{removed}]", "")
+        removed = _one_of(f"{self.groupers}{self.currency}{_SPACES})%")
+        texts = pc.replace_substring_regex(texts, rf"^\+|{removed}", "")
         texts = pc.replace_substring_regex(texts, "[−(]", "-")
         return pc.replace_substring(texts, ",", ".") if self.decimal == "," else texts
+
+
+def are_plain(values: Iterable[str]) -> bool:
+    return all(map(PLAIN.fullmatch, values))
 
 
 def currency_of(values: Iterable[str]) -> str:
@@ -79,20 +90,27 @@ def decimal_shown(values: Collection[str]) -> str | None:
     return "." if len(point) > len(comma) else ","
 
 
-def looks_like_quantities(values: Collection[str]) -> bool:
-    """Whether most values are numbers with one unit or sign round them, such as `3.5 kg`."""
+def unread_quantity(values: Collection[str]) -> str | None:
+    """An example, if most values are numbers with one unit or sign round them, as in `3.5 kg`."""
     by_unit: dict[tuple[str, str], list[str]] = {}
     for match in filter(None, map(_WITH_UNIT.fullmatch, values)):
-        scale = "K" if match[3] in ("k", "K", "M", "B") else match[3]
-        by_unit.setdefault((match[1].lstrip("-"), scale), []).append(match[2])
+        after = "K" if match["after"] in ("k", "K", "M", "B") else match["after"]
+        by_unit.setdefault((match["before"].lstrip("-"), after), []).append(match[0])
     bare = by_unit.pop(("", ""), [])
-    unread = [value for value in bare if re.search(r"[dD]|[^\x00-\x7f]", value)]
-    if 2 * len(unread) > len(values):
-        return True
-    for (before, after), numbers in by_unit.items():
-        if 2 * (len(numbers) + len(bare)) > len(values) and after != "th" and before != "#":
-            has_fraction = any(re.search(r"\d[.,]\d", number) for number in numbers)
-            is_sign = not re.search(r"[\w<>+≤≥*]", before + after) or "$" in before
-            if has_fraction or is_sign or len(numbers) > 12:
-                return True
-    return False
+    foreign = [value for value in bare if re.search(r"[dD]|[^\x00-\x7f]", value)]
+    if 2 * len(foreign) > len(values):
+        return min(foreign)
+    for (before, after), amounts in by_unit.items():
+        is_usual = 2 * (len(amounts) + len(bare)) > len(values)
+        if is_usual and _is_measure(before, after, amounts):
+            return min(amounts)
+    return None
+
+
+def _is_measure(before: str, after: str, amounts: list[str]) -> bool:
+    """As against a rank or a class, such as `#3`, `4th`, `<5` or `3+`."""
+    if before == "#" or after == "th":
+        return False
+    has_fraction = any(re.search(r"\d[.,]\d", amount) for amount in amounts)
+    is_sign = not re.search(r"[\w<>+≤≥*]", before + after) or "$" in before
+    return has_fraction or is_sign or len(amounts) > _MOST_NAMED_AMOUNTS

@@ -1,44 +1,34 @@
-"""Deciding from a column's distinct values how to read it, and reading text that way."""
+"""One way to read a column, and reading text that way."""
 
-import re
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
-from datetime import datetime, time
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 
-from ...columns import numbers_of, text_array, to_arrow
-from ..scan import Scan
+from ...columns import either, numbers_of, text_array, to_arrow
+from ..scan import CsvOptions
 from . import dates, numbers
 from .numbers import Spelling
 
 GAP_MARKS = (
-    "",
-    "NA",
-    "N/A",
-    "n/a",
-    "#N/A",
-    "<NA>",
-    "NaN",
-    "nan",
-    "NaT",
-    "null",
-    "NULL",
-    "None",
-    ".",
-    "\\N",
+    *("", ".", "\\N", "NA", "N/A", "n/a", "#N/A", "<NA>"),
+    *("NaN", "nan", "NaT", "null", "NULL", "None"),
 )
+AS_LABELS = ", or use C({column}) or types={{{name!r}: 'text'}} to make the column a category"
 _FOLDED_MARKS = frozenset(mark.lower() for mark in GAP_MARKS)
-# Whole numbers this large may differ by less than float64's noise, so they stay integers.
-_LONG = 10**12
+_TRUTHS = {"true": 1, "false": 0, "1": 1, "0": 0}
+_FITS_INT64 = r"^-?(?:[0-9]{1,18}|(?:[0-8][0-9]|9[01])[0-9]{17})$"
 
 
 @dataclass(frozen=True)
 class Reading:
     type: pa.DataType
     spelling: Spelling | None = None
-    date_form: str | None = None
+    date_forms: tuple[str, ...] = ()
+    """Formats that read all dates so far alike. A date on which they differ is refused."""
     is_plain: bool = True
     """Whether Arrow's own conversion reads the values seen so far."""
     is_label: bool = False
@@ -46,182 +36,108 @@ class Reading:
     doubt: tuple[str, str] | None = None
     """A value that cannot be read without being told how, and what to say about it."""
 
+    def refines(self, first: "Reading") -> bool:
+        """Whether this reads every value that `first` did in the same way."""
+        if self.doubt:
+            return False
+        if self.spelling and first.spelling:
+            is_same_mark = first.spelling.decimal in (None, self.spelling.decimal)
+            return is_same_mark and self.spelling.currency == first.spelling.currency
+        return bool(set(self.date_forms) & set(first.date_forms))
+
+    def complaint(self, value: str) -> str:
+        """What to say about a value that `convert` refuses."""
+        if self.doubt:
+            return self.doubt[1]
+        if self.is_label:
+            return "is unlike the labels before it. Pass types={{{name!r}: 'text'}}"
+        if self.date_forms and dates.looks_like_date(value):
+            return "is not read as the dates before it are. Pass date_format=" + AS_LABELS
+        if self.type == pa.float64() and any(numbers.readings([value])):
+            advice = "is not spelled as the other numbers are. Mend it, pass decimal= or thousands="
+            return advice + AS_LABELS
+        noun = "a date" if self.date_forms else "true or false"
+        if self.spelling:
+            noun = "a whole number" if self.type == pa.int64() else "a number"
+        return f"is not {noun} like the others. Pass it in na= if it marks a gap{AS_LABELS}"
+
 
 TEXT = Reading(pa.string())
+NOTHING = Reading(pa.null())
 
 
-def without_gaps(values: Collection[str], scan: Scan) -> set[str]:
-    return {value for value in values if value.lower() not in _FOLDED_MARKS}.difference(
-        scan.na or ()
-    )
+def without_gaps(values: Collection[str], options: CsvOptions) -> set[str]:
+    present = {value for value in values if value.lower() not in _FOLDED_MARKS}
+    return present.difference(options.na or ())
 
 
 def is_mostly_numbers(values: Collection[str]) -> bool:
-    return 2 * len(set.union(*numbers.readings(values))) > len(values)
+    """A spreadsheet's error, such as #DIV/0!, stands where a number should."""
+    spelled = set.union(*numbers.readings(values))
+    failed = sum(1 for value in values if numbers.SHEET_ERROR.fullmatch(value))
+    return bool(spelled) and 2 * len(spelled) > len(values) - failed
 
 
-@dataclass(frozen=True)
-class Classifier:
-    scan: Scan
-    delimiter: str
-    decimal_elsewhere: Callable[[], str | None]
-
-    def classify(self, name: str, samples: Collection[str], is_label: bool) -> Reading:
-        values, declared = without_gaps(samples, self.scan), self.scan.types.get(name)
-        reading = self._declared(values, declared) if declared else self._inferred(values)
-        if not is_label or declared or reading is TEXT:
-            return reading
-        reading = replace(reading, is_label=True)
-        if reading.spelling:
-            whole = all(re.fullmatch(r"-?[0-9]+", value) for value in values)
-            reading = replace(reading, type=pa.int64() if whole else pa.float64(), is_plain=False)
-        fails = (
-            reading.doubt or convert(text_array(list(samples)), reading, self.scan)[1] is not None
-        )
-        return TEXT if fails else reading
-
-    def _declared(self, values: set[str], declared: str) -> Reading:
-        if declared in ("text", "boolean"):
-            return TEXT if declared == "text" else Reading(pa.bool_())
-        if declared == "date":
-            return self._dates(values)
-        reading = self._numbers(values, declared == "percent")
-        return replace(reading, type=pa.int64()) if declared == "integer" else reading
-
-    def _inferred(self, values: set[str]) -> Reading:
-        def most(test: Callable[[str], object]) -> bool:
-            return 2 * sum(1 for value in values if test(value)) > len(values)
-
-        form = self.scan.date_format
-        if form and most(lambda value: dates.parse(value, form)):
-            return self._dates(values)
-        if all(map(numbers.PLAIN.fullmatch, values)) or is_mostly_numbers(values):
-            return self._numbers(values, False)
-        if self.scan.thousands and 2 * len(self._given_spelling().accepts(values)) > len(values):
-            return self._numbers(values, False)
-        if all(value.lower() in ("true", "false") for value in values):
-            return Reading(pa.bool_())
-        if most(dates.looks_like_date):
-            return self._dates(values)
-        if 2 * len(set.union(*numbers.readings(values, percent=True))) > len(values):
-            value = min(value for value in values if "%" in value)
-            advice = "is a percentage. Pass types={{{name!r}: 'percent'}} to read it as a fraction"
-            return Reading(pa.float64(), doubt=(value, advice + _AS_LABELS))
-        if numbers.looks_like_quantities(values):
-            value = min(v for v in values if not numbers.PLAIN.fullmatch(v))
-            advice = "looks like a number, but cannot be read as one. Save it as a plain number"
-            return Reading(pa.float64(), doubt=(value, advice + _AS_LABELS))
-        return TEXT
-
-    def _given_spelling(self) -> Spelling:
-        decimal = self.scan.decimal or {".": ",", ",": "."}.get(self.scan.thousands or "")
-        return Spelling(decimal, self.scan.thousands)
-
-    def _numbers(self, values: set[str], percent: bool) -> Reading:
-        decimal, doubt = self._given_spelling().decimal, None
-        plain = all(map(numbers.PLAIN.fullmatch, values))
-        if decimal is None and plain and self.delimiter == ",":
-            decimal = "." if any("." in value for value in values) else None
-        elif decimal is None:
-            decimal = numbers.decimal_shown(values) or self.decimal_elsewhere()
-            # Where semicolons divide the fields, 1.234 is as likely to be a thousand and more.
-            marks = ".," if self.delimiter == ";" else ","
-            both = set.intersection(*numbers.readings(values, percent))
-            unclear = sorted(value for value in both if any(mark in value for mark in marks))
-            if decimal is None and unclear:
-                doubt = (
-                    unclear[0],
-                    "could be a decimal or a grouped number. Pass decimal='.' or decimal=','",
-                )
-            elif decimal is None and any("." in value for value in values):
-                decimal = "."
-        spelling = Spelling(decimal, self.scan.thousands, numbers.currency_of(values), percent)
-        if decimal == ",":
-            plain = all(
-                numbers.PLAIN.fullmatch(v.replace(".", "_").replace(",", ".")) for v in values
-            )
-        whole = all(map(numbers.WHOLE.fullmatch, values))
-        is_long = whole and _LONG <= max((abs(int(value)) for value in values), default=0) < 2**63
-        # Reading as integers makes the first point or comma a surprise, and so a second look.
-        is_wary = decimal is None and self.delimiter == ";"
-        kind = pa.int64() if (is_long or (is_wary and whole)) and not percent else pa.float64()
-        return Reading(kind, spelling, is_plain=plain and not percent, doubt=doubt)
-
-    def _dates(self, values: set[str]) -> Reading:
-        given = self.scan.date_format
-        if given and any(dates.parse(value, given) for value in values):
-            forms = [given]
-        else:
-            forms = dates.best_forms(values) if values else [dates.ISO]
-        if not forms:
-            advice = "looks like a date, in a form that is not known. Pass date_format="
-            return Reading(pa.date32(), doubt=(min(values), advice + _AS_LABELS))
-        reading = Reading(dates.arrow_type(values, forms[0]), None, forms[0], forms[0] == dates.ISO)
-        if len(forms) == 1:
-            return reading
-        value = min(v for v in values if dates.parse(v, forms[0]) != dates.parse(v, forms[1]))
-        options = " or ".join(f"date_format={form!r}" for form in forms[:2])
-        return replace(
-            reading, doubt=(value, f"could have the day or the month first. Pass {options}")
-        )
-
-
-_AS_LABELS = ", or use C({column}) or types={{{name!r}: 'text'}} to make the column a category"
-
-
-def complaint(reading: Reading) -> str:
-    """What to say about a value that `convert` refuses."""
-    if reading.doubt:
-        return reading.doubt[1]
-    if reading.is_label:
-        return "is unlike the labels before it. Pass types={{{name!r}: 'text'}}"
-    noun = "a date" if reading.date_form else "true or false"
-    if reading.spelling:
-        noun = "a whole number" if reading.type == pa.int64() else "a number"
-    hint = " (see date_format=)" if reading.date_form else ""
-    return f"is not {noun} like the others{hint}. Pass it in na= if it marks a gap{_AS_LABELS}"
-
-
-def convert(texts: pa.Array, reading: Reading, scan: Scan) -> tuple[pa.Array, int | None]:
+def convert(texts: pa.Array, reading: Reading, options: CsvOptions) -> tuple[pa.Array, int | None]:
     """The values that the texts stand for, or else the first row that cannot be read."""
     import pyarrow.compute as pc
 
     texts = pc.utf8_trim_whitespace(texts)
     gaps = pc.is_in(pc.ascii_lower(texts), text_array(list(_FOLDED_MARKS)))
-    gaps = pc.or_(gaps, pc.is_in(texts, text_array(scan.na or ())))
+    gaps = pc.or_(gaps, pc.is_in(texts, text_array(options.na or ())))
     texts = pc.if_else(gaps, pa.nulls(len(texts), texts.type), texts)
-    values = _numbers(texts, reading) if reading.spelling else _one_by_one(texts, reading)
+    if reading.spelling:
+        values = _numbers(texts, reading, reading.spelling)
+    elif reading.date_forms:
+        values = _each_distinct(texts, lambda x: dates.ticks(x, reading.date_forms, reading.type))
+        values = values.cast(f"int{reading.type.bit_width}").view(reading.type)
+    elif reading.type == pa.bool_():
+        values = _each_distinct(texts, lambda text: _TRUTHS.get(text.lower())).cast(pa.bool_())
+    else:
+        values = pa.nulls(len(texts))
     if values.null_count == texts.null_count:
         return values, None
     return values, int(np.argmax(numbers_of(pc.xor(values.is_null(), gaps)).values))
 
 
-def _numbers(texts: pa.Array, reading: Reading) -> pa.Array:
+def _numbers(texts: pa.Array, reading: Reading, spelling: Spelling) -> pa.Array:
     import pyarrow.compute as pc
 
-    spelling, nulls = reading.spelling, pa.nulls(len(texts), texts.type)
-    assert spelling is not None
+    with suppress(pa.ArrowInvalid):  # Arrow's own conversion is far quicker than the patterns.
+        if reading.type == pa.int64():
+            if (whole := texts.cast(pa.int64())).cast(pa.string()).equals(texts):
+                return whole
+        elif reading.is_plain and spelling.decimal == ".":
+            return texts.cast(pa.float64())
+    nulls = pa.nulls(len(texts), texts.type)
     readable = pc.match_substring_regex(texts, spelling.pattern)
     if reading.is_label:
         readable = pc.and_not(readable, pc.match_substring_regex(texts, numbers.FRAGILE))
     texts = spelling.plain(pc.if_else(readable, texts, nulls))
     if reading.type == pa.int64():
         texts = pc.replace_substring_regex(texts, r"\.0*$", "")
-        fits = pc.match_substring_regex(texts, r"^-?(?:[0-9]{1,18}|(?:[0-8][0-9]|9[01])[0-9]{17})$")
+        fits = pc.match_substring_regex(texts, _FITS_INT64)
         return pc.if_else(fits, texts, nulls).cast(pa.int64())
     values = texts.cast(pa.float64())
     return pc.divide(values, to_arrow(np.full(len(values), 100.0))) if spelling.percent else values
 
 
-def _one_by_one(texts: pa.Array, reading: Reading) -> pa.Array:
-    def parse(text: str) -> object:
-        if reading.date_form is None:
-            return {"true": True, "false": False, "1": True, "0": False}.get(text.lower())
-        moment: datetime | None = dates.parse(text, reading.date_form)
-        if moment and reading.type == pa.date32():
-            return moment.date() if moment.time() == time() else None
-        return moment
-
+def _each_distinct(texts: pa.Array, parse: Callable[[str], int | None]) -> pa.Array:
     coded = texts.dictionary_encode()
-    distinct = pa.array([parse(text) for text in coded.dictionary.to_pylist()], reading.type)
-    return distinct.take(coded.indices)
+    parsed = [parse(text) for text in coded.dictionary.to_pylist()]
+    unread = np.array([value is None for value in parsed], bool)
+    values = to_arrow(np.array([value or 0 for value in parsed], np.int64), unread)
+    return values.take(coded.indices)
+
+
+def without_marked_numbers(values: pa.Array, reading: Reading, options: CsvOptions) -> pa.Array:
+    """With na=-999, that number is a gap however it is padded or spelled."""
+    if not (options.na and reading.spelling and (marks := _numeric_marks(options.na))):
+        return values
+    column = numbers_of(values)
+    return to_arrow(column.values, either(column.missing, np.isin(column.values, marks)))
+
+
+@lru_cache(maxsize=8)
+def _numeric_marks(marks: tuple[str, ...]) -> list[float]:
+    return [float(mark) for mark in marks if numbers.PLAIN.fullmatch(mark)]

@@ -17,26 +17,30 @@ def count(data: bytes, byte: bytes) -> int:
 class Records:
     """Follows pyarrow's rule that a quote opens only at the start of a field."""
 
-    def __init__(self, delimiter: str, newline: bytes) -> None:
-        self.delimiter, self.newline = delimiter, newline
+    def __init__(self, delimiter: str, newline: bytes, is_one_column: bool) -> None:
+        self.delimiter, self.newline, self._is_one_column = delimiter, newline, is_one_column
         sep = re.escape(delimiter.encode())
-        pad = rb"[ ]" if delimiter == "\t" else rb"[ \t]"
-        body = rb'"(?:[^"]++|"")*+"'
-        quoted = rb"(?<![^%b\r\n])%b" % (sep, body)
-        literal = rb'(?<=[^%b\r\n])"' % sep
-        blank = rb'(?<![^\r\n])(?:[%b \t\x1a]|""(?!"))++(?![^\r\n])' % sep
+        pad = b"[%b]" % b" \t".replace(delimiter.encode(), b"")
+        at_start, body = rb"(?<![^%b\r\n])" % sep, rb'"(?:[^"]++|"")*+"'
+        quoted, literal = at_start + body, rb'(?<=[^%b\r\n])"' % sep
+        one_line = at_start + rb'"(?:[^"\r\n]++|"")*+"'
+        ends_field = rb"(?=%b*(?:[%b\r\n]|\Z))" % (pad, sep)
+        # Where there is one column, "" is how a gap is written. \x1a ends a file from DOS.
+        filler = rb"[%b \t\x1a]" % sep + (b"" if is_one_column else rb'|""(?!")')
+        blank = rb"(?:%b)++(?![^\r\n])" % filler
         self._closed = re.compile(rb'(?:[^"]++|%b|%b)*+' % (quoted, literal))
+        self._sound = re.compile(
+            rb'(?:[^"]++|%b|%b|%b)*+' % (one_line, quoted + ends_field, literal)
+        )
         self._record = re.compile(rb'(?:[^"\r\n]++|%b|")++' % quoted)
         # Whether such a quote closes a field or is plain text, what follows it is not quoted.
         self._anchor = re.compile(rb'[^%b\r\n" \t]"(?!")' % sep)
-        self._quoted = re.compile(quoted)
-        self._field_end = re.compile(rb"%b*(?:[%b\r\n]|\Z)" % (pad, sep))
-        self._untidy = re.compile(rb"%b|(?<![^%b\r\n])%b*+(%b)" % (blank, sep, pad, body))
-        self._blank_hint = re.compile(rb'%b[ \t"]*%b[%b \t"]*(?![^\r\n])' % (newline, sep, sep))
-        self._padded_quote = re.compile(rb'%b%b+"' % (sep, pad))
+        self._untidy = re.compile(rb"(?<![^\r\n])%b|%b%b*+(%b)" % (blank, at_start, pad, body))
+        self._first_blank, self._later_blank = re.compile(blank), re.compile(newline + blank)
+        self._padded_quote = re.compile(rb'%b%b+"' % (at_start, pad))
 
-    def __reduce__(self) -> tuple[object, tuple[str, bytes]]:
-        return records_for, (self.delimiter, self.newline)
+    def __reduce__(self) -> tuple[object, tuple[str, bytes, bool]]:
+        return records_for, (self.delimiter, self.newline, self._is_one_column)
 
     def open_quote(self, data: bytes, end: int) -> int | None:
         """Where the quote that is still open at `end` begins, if one is."""
@@ -46,8 +50,7 @@ class Records:
         start = 0
         for anchor in self._anchor.finditer(data, max(0, last - _TAIL), last + 1):
             start = anchor.end()
-        reached = self._closed.match(data, start, last + 1).end()  # type: ignore[union-attr]
-        return reached if reached <= last else None
+        return _stop(self._closed, data, start, last + 1)
 
     def last_end(self, data: bytes) -> int:
         """Where the last whole record ends, or 0."""
@@ -58,28 +61,33 @@ class Records:
 
     def runaway_quote(self, data: bytes) -> int | None:
         """Where a quote begins that is never closed, or that a later line closes by accident."""
-        for field in self._quoted.finditer(data):
-            if self.newline in field[0] and not self._field_end.match(data, field.end()):
-                return field.start()
-        return self.open_quote(data, len(data))
+        return _stop(self._sound, data, 0, len(data))
 
     def may_have_blank_rows(self, data: bytes) -> bool:
-        return bool(self._blank_hint.search(self.newline + data))
+        return bool(self._first_blank.match(data) or self._later_blank.search(data))
 
     def pads_quotes(self, data: bytes) -> bool:
-        return bool(self._padded_quote.search(data))
+        return (b' "' in data or b'\t"' in data) and bool(self._padded_quote.search(data))
 
     def tidied(self, data: bytes) -> bytes:
-        """With rows of bare separators emptied, and no padding before quotes. Lines keep their numbers."""
+        """With rows of bare separators emptied, and no padding before quotes. No line is lost."""
         return self._untidy.sub(rb"\1", data)
 
     def line_offsets(self, data: bytes) -> Iterator[int]:
-        """For each row of tidied data, how many lines come before it."""
-        lines = position = 0
+        """For each row, how many lines come before it."""
+        data, lines, position = self.tidied(data), 0, 0
         for record in self._record.finditer(data):
             lines += data.count(self.newline, position, record.start())
             position = record.start()
             yield lines
 
 
-records_for = cache(Records)
+def _stop(pattern: re.Pattern[bytes], data: bytes, start: int, end: int) -> int | None:
+    """Where a pattern stops matching, if that is before the end."""
+    match = pattern.match(data, start, end)
+    return match.end() if match and match.end() < end else None
+
+
+@cache
+def records_for(delimiter: str, newline: bytes, is_one_column: bool) -> Records:
+    return Records(delimiter, newline, is_one_column)

@@ -1,230 +1,239 @@
-"""Files that start with the same header, and what has been learnt about reading their columns."""
+"""Files with one delimiter, and what has been learnt about reading their columns."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow as pa
 
 from ...errors import DataError, SchemaError
-from ...schema import Field, LazySchema, field_of, is_row_label
+from ...schema import Field, LazySchema, Schema, field_of, labelled
 from ..base import Hints, Request, Reread
-from ..files import File
-from ..scan import Scan
-from . import numbers
-from .chunks import Chunk, Cut, cuts, open_text, ranges, read_text
+from ..scan import CsvOptions
+from ..storage import File
+from .chunks import Chunk, Cut, in_order, ranges
+from .classify import Classifier
 from .dialect import Dialect
-from .parser import Parser, Text, distinct
-from .reading import GAP_MARKS, TEXT, Classifier, Reading, is_mostly_numbers, without_gaps
+from .evidence import Evidence
+from .fields import MOST_EVIDENCE, Fields, distinct
+from .parser import Parser
+from .reading import AS_LABELS, NOTHING, TEXT, Reading, without_gaps
 
-_ENOUGH_VALUES = 5000
+# The first look at a file can be brief, since any surprise brings a second.
+_FIRST_VALUES, _FEWEST_FIRST_ROWS, _MOST_FIRST_ROWS = 20_000, 25, 300
+_ENOUGH_VALUES = 4 * MOST_EVIDENCE
+
+
+@dataclass
+class Head:
+    """The first rows of a file."""
+
+    cut: Cut
+    options: CsvOptions
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        rows = _FIRST_VALUES // len(self.cut.dialect.names)
+        rows = min(max(rows, _FEWEST_FIRST_ROWS), _MOST_FIRST_ROWS)
+        is_pipe = self.cut.file.size is None
+        return Evidence(Fields.of(self.cut), self.options, None if is_pipe else rows)
 
 
 class Table:
-    def __init__(self, file: File, head: bytes, dialect: Dialect, scan: Scan, hints: Hints) -> None:
-        self.dialect, self.scan, self.hints = (
-            dialect,
-            replace(scan, path=None, filesystem=None),
-            hints,
-        )
-        self.files = [file]
-        self.is_repeatable = file.size is not None
-        records, body = dialect.records, head[len(dialect.preamble) :]
-        self.first_line = dialect.preamble.count(records.newline) + 1
-        sample = body[: records.last_end(body)]
-        self._head = Text(Cut(file, records, sample, self.first_line), dialect, sample)
-        self._in_order = False
+    def __init__(self, number: int, delimiter: str, options: CsvOptions, hints: Hints) -> None:
+        self.number, self._options, self._hints = number, options, hints
+        self._classifier = Classifier(options, delimiter, self._decimal_elsewhere)
+        self._parts: list[tuple[File, Dialect]] = []
+        self._heads: dict[tuple[str | None, ...], Head] = {}
+        self._is_repeatable, self._in_order = True, False
         self._samples: dict[str, set[str]] = {}
-        self._readings: dict[str, Reading] = {}
+        self._surveyed: set[str] = set()
+        self._learnt_decimal: str | None = None
         self._learnt_gaps: set[str] = set()
-        self._classifier = Classifier(self.scan, records.delimiter, lambda: self._decimal_elsewhere)
-        self.schema = self._new_schema()
-        if unknown := [name for name in scan.types if name not in self.schema]:
-            raise SchemaError(
-                f"types= names the column {unknown[0]!r}, which {file.name} does not have."
-            )
-        self.bytes_in_a_row = max(1.0, len(sample) / max(1, sample.count(records.newline)))
+        self._readings: dict[tuple[str, bool], Reading] = {}
+        self._schemas: dict[tuple[str | None, ...], Schema] = {}
+        self._last_parser: tuple[Request, Parser] | None = None
 
-    def chunks(self, file: File) -> Iterator[Chunk]:
-        records, skip = self.dialect.records, len(self.dialect.preamble)
-        if not (self._in_order or file.codec or self.scan.encoding != "utf-8"):
-            yield from ranges(file, records, skip)
-            return
-        with file.reading(), open_text(file, self.scan.encoding) as stream:
-            read_text(file, stream, skip)
-            yield from cuts(file, records, stream, b"", self.first_line)
-            file.check_unchanged()
+    def add(self, file: File, dialect: Dialect, sample: bytes = b"") -> None:
+        """`sample` is the first rows, of which one set serves all files with the same columns."""
+        self._parts.append((file, dialect))
+        self._is_repeatable &= file.size is not None
+        if dialect.names not in self._heads:
+            cut = Cut(file, dialect, sample, dialect.first_line)
+            self._heads[dialect.names] = Head(cut, self._options)
 
-    def parser(self, request: Request) -> Parser:
-        readings = {name: self.reading(name) for name in request.stored}
-        for name, reading in readings.items():
-            if reading.doubt:
-                raise self._locate(name, *reading.doubt)
-        texts = [name for name in request.columns if readings[name] == TEXT]
-        gaps = self._text_gaps(texts) if texts and self.scan.na is None else frozenset()
-        last_resort = None if self.is_repeatable else self._classifier
-        return Parser(self.dialect, self.scan, request, readings, gaps, last_resort)
+    def schema(self, dialect: Dialect) -> Schema:
+        if (schema := self._schemas.get(dialect.names)) is None:
+            schema = self._schemas[dialect.names] = LazySchema(dialect.positions, self._field)
+        return schema
 
-    def reading(self, name: str) -> Reading:
-        if name not in self._readings:
-            if (copies := self.dialect.names.count(name)) > 1:
-                raise SchemaError(
-                    f"The header at line {self.first_line - 1} of {self.files[0].name} has {copies} "
-                    f"columns named {name!r}. Rename them, or pass names= and skip=."
-                )
-            self._samples[name] = set(self._head_values[self.dialect.names.index(name)])
-            if not self._is_settled(name):
-                self._survey(name, lambda: self._is_settled(name))
-            self._readings[name] = self._classify(name)
-        return self._readings[name]
+    def chunks(self, file: File, dialect: Dialect) -> Iterator[Chunk]:
+        is_plain = not (self._in_order or file.codec or dialect.encoding != "utf-8")
+        return ranges(file, dialect) if is_plain else in_order(file, dialect)
+
+    def parser(self, request: Request, dialect: Dialect) -> Parser:
+        last = self._last_parser
+        if not (last and last[0] is request and last[1].dialect is dialect):
+            last = self._last_parser = (request, self._new_parser(request, dialect))
+        return last[1]
 
     def learn(self, lesson: Reread) -> bool:
-        if lesson.column is None:  # A range ended inside quotes.
-            changed, self._in_order = not self._in_order, True
-            return changed
+        """Take a longer look at a column, and return whether it will now be read differently."""
+        self._last_parser = None
+        if lesson.column is None:
+            is_new, self._in_order = not self._in_order, True
+            return is_new
         name = lesson.column
-        if not self.is_repeatable or name not in self._readings:
-            return False
-        before = self._readings[name]
-        if before == TEXT and list(lesson.values) == ["NA"]:
+        if list(lesson.values) == ["NA"]:
             return self._find_na_evidence(name)
-        self._survey(name, lambda: False)
+        before = {key: reading for key, reading in self._readings.items() if key[0] == name}
+        self._survey(name, lambda: len(self._samples[name]) >= _ENOUGH_VALUES)
         self._samples[name].update(lesson.values)
-        self._readings[name] = self._classify(name)
-        self.schema = self._new_schema()
-        return self._readings[name] != before
+        if spelling := self._classify(name, False).spelling:
+            self._learnt_decimal = self._learnt_decimal or spelling.decimal
+        self._readings, self._schemas = {}, {}
+        return any(self._reading(*key) != reading for key, reading in before.items())
 
     def review(self, name: str, labels: pa.Array) -> None:
-        if self.reading(name) == TEXT and labels.type in (pa.string(), pa.large_string()):
-            values = distinct(labels)
-            self._samples[name].update(values)
-            if self._classify(name) != TEXT:
-                error = DataError(
-                    f"Column {name!r} of {self.files[0].name} starts with words, but holds mostly "
-                    f"numbers or dates. Pass na= for the words, or types={{{name!r}: 'text'}}."
-                )
-                raise Reread(error, name, list(values))
+        is_label = name in self._hints.labels
+        if is_label or name in self._hints.text or self._reading(name, False) != TEXT:
+            return
+        words, values = without_gaps(self._samples[name], self._options), distinct(labels)
+        if self._classifier.classify(name, words | values, False) != TEXT:
+            advice = "is among what are mostly numbers or dates. Pass it in na= if it marks a gap"
+            error = self._locate(name, max(words), advice + AS_LABELS)
+            raise Reread(error, name, list(values), self.number)
 
-    def _new_schema(self) -> LazySchema:
-        return LazySchema([name for name in self.dialect.names if name is not None], self._field)
+    def _new_parser(self, request: Request, dialect: Dialect) -> Parser:
+        columns = {
+            name: self._reading(name, name in self._hints.labels) for name in request.columns
+        }
+        copies = {name: self._reading(name, True) for name in request.verbatim}
+        for name, reading in (*columns.items(), *copies.items()):
+            if reading.doubt:
+                raise self._locate(name, *reading.doubt)
+        gaps = self._text_gaps([name for name, reading in columns.items() if reading == TEXT])
+        last_resort = None
+        if not self._is_repeatable:
+            decimal = _Known(self._decimal_elsewhere())
+            last_resort = Classifier(self._options, dialect.records.delimiter, decimal)
+        return Parser(dialect, self._options, columns, copies, gaps, self.number, last_resort)
 
     def _field(self, name: str) -> Field:
-        field = field_of(self.reading(name).type)
-        return replace(field, role="row label") if is_row_label(name) else field
+        return labelled(field_of(self._reading(name, name in self._hints.labels).type), name)
 
-    def _classify(self, name: str) -> Reading:
-        if name in self.hints.text:
+    def _reading(self, name: str, is_label: bool) -> Reading:
+        if (name, is_label) not in self._readings:
+            self._check_unique(name)
+            reading = self._classify(name, is_label)
+            if self._is_unsettled(name, reading):
+                self._survey(
+                    name, lambda: not self._is_unsettled(name, self._classify(name, False))
+                )
+                reading = self._classify(name, is_label)
+            self._readings[name, is_label] = reading
+        return self._readings[name, is_label]
+
+    def _classify(self, name: str, is_label: bool) -> Reading:
+        if name in self._hints.text:
             return TEXT
-        return self._classifier.classify(name, self._samples[name], name in self.hints.labels)
+        is_open = is_label or name in self._options.types or not self._is_repeatable
+        if not is_open and self._is_blank(name):
+            return NOTHING
+        return self._classifier.classify(name, self._sample(name), is_label)
 
-    def _is_settled(self, name: str) -> bool:
-        if name in self.hints.text or not without_gaps(self._samples[name], self.scan):
-            return name in self.hints.text
-        self._readings[name] = self._classify(name)
-        return self._readings[name].doubt is None
+    def _sample(self, name: str) -> set[str]:
+        if name not in self._samples:
+            self._samples[name] = self._head_with(name).evidence.values(name)
+        return self._samples[name]
 
-    @cached_property
-    def _head_values(self) -> list[set[str]]:
-        self._head = self._head.tidied() if self._is_untidy else self._head
-        return self._values_in(self._head)
+    def _is_blank(self, name: str) -> bool:
+        return not any(without_gaps([value], self._options) for value in self._sample(name))
 
-    @property
-    def _is_untidy(self) -> bool:
-        data, records = self._head.data, self.dialect.records
-        blank = records.newline + b" " in records.newline + data or b"\x1a" in data
-        return blank or self.dialect.pads_quotes or records.may_have_blank_rows(data)
+    def _is_unsettled(self, name: str, reading: Reading) -> bool:
+        return name not in self._hints.text and (bool(reading.doubt) or self._is_blank(name))
 
-    def _values_in(self, text: Text) -> list[set[str]]:
-        # Bytes, so that a column which is not UTF-8 matters only if it is used.
-        positions = range(len(self.dialect.names))
-        try:
-            columns = text.parse(dict.fromkeys(positions, pa.binary()))
-        except pa.ArrowInvalid:
-            columns = [column.view(pa.binary()) for column in text.tidied().strings(positions)]
-        most = 300 if self.is_repeatable and text is self._head else _ENOUGH_VALUES
-        columns = [
-            c[:most] if most < _ENOUGH_VALUES or len(c) <= most else c.unique()[:most]
-            for c in columns
-        ]
-        return [{v.decode(errors="replace").strip() for v in set(c.to_pylist())} for c in columns]
+    def _head_with(self, name: str) -> Head:
+        return next(head for head in self._heads.values() if name in head.cut.dialect.positions)
 
-    @cached_property
+    def _check_unique(self, name: str) -> None:
+        for names, head in self._heads.items():
+            if len(head.cut.dialect.positions) < len(names) and names.count(name) > 1:
+                raise SchemaError(
+                    f"The header at line {head.cut.line - 1} of {head.cut.file.name} has "
+                    f"{names.count(name)} columns named {name!r}. "
+                    "Rename them, or pass names= and skip=."
+                )
+
     def _decimal_elsewhere(self) -> str | None:
-        shown = {
-            numbers.decimal_shown(without_gaps(values, self.scan)) for values in self._head_values
-        }
-        return shown.pop() if len(shown := shown - {None}) == 1 else None
+        return next(iter(self._heads.values())).evidence.decimal or self._learnt_decimal
 
-    def _texts(self) -> Iterator[Text]:
-        if not self.is_repeatable:
-            yield self._head
-            return
-        in_order, self._in_order = self._in_order, True
-        try:
-            for file in self.files:
-                for chunk in self.chunks(file):
-                    text = Text(chunk, self.dialect, chunk.read())
-                    yield text.tidied() if self.dialect.pads_quotes else text
-        finally:
-            self._in_order = in_order
-
-    def _column(self, text: Text, name: str) -> tuple[Text, pa.Array]:
-        position = self.dialect.names.index(name)
-        try:
-            return text, text.parse({position: pa.string()})[0]
-        except pa.ArrowInvalid:
-            return (text := text.tidied()), text.strings([position])[0]
+    def _all_fields(self, name: str) -> Iterator[Fields]:
+        """Every chunk that has the column and can be looked at ahead of the pass."""
+        for file, dialect in self._parts:
+            if name in dialect.positions and file.size is not None:
+                yield from map(Fields.of, in_order(file, dialect))
+            elif name in dialect.positions:
+                yield self._heads[dialect.names].evidence.fields
 
     def _survey(self, name: str, is_done: Callable[[], bool]) -> None:
-        """Gather more of a column's distinct values, from as far into the files as need be."""
-        samples = self._samples[name]
-        for text in self._texts():
-            known = len(samples)
-            samples.update(distinct(self._column(text, name)[1]))
-            if len(samples) > known and (is_done() or len(samples) >= 4 * _ENOUGH_VALUES):
+        """Gather more of a column's distinct values, from as far into the files as need be.
+
+        A sparse file may have many columns that start blank, so one read serves them all.
+        """
+        if name in self._surveyed:
+            return
+        names = self._head_with(name).cut.dialect.positions if self._is_blank(name) else {}
+        blank = [other for other in names if other != name and self._is_blank(other)]
+        for fields in self._all_fields(name):
+            known = len(self._sample(name))
+            self._gather(fields, [name, *blank])
+            blank = [other for other in blank if self._is_blank(other)]
+            if len(self._samples[name]) > known and is_done():
                 return
+            if len(self._samples[name]) > _ENOUGH_VALUES:  # They settle nothing, so a few will do.
+                self._samples[name] = set(sorted(self._samples[name])[::100])
+        self._surveyed.update([name, *blank] if len(self._heads) == 1 else [name])
+
+    def _gather(self, fields: Fields, names: list[str]) -> None:
+        positions = fields.chunk.dialect.positions
+        names = [name for name in names if name in positions]
+        _, columns = fields.as_written([positions[name] for name in names], pa.binary())
+        for name, column in zip(names, columns, strict=True):
+            self._samples[name].update(distinct(column))
 
     def _locate(self, name: str, value: str, advice: str) -> DataError:
-        for text in self._texts():
-            text = text.tidied()
-            for row, cell in enumerate(self._column(text, name)[1].to_pylist()):
+        for fields in self._all_fields(name):
+            for row, cell in enumerate(fields.text(name).to_pylist()):
                 if cell.strip() == value:
-                    return text.error(name, row, value, advice)
-        return self._head.error(name, 0, value, advice)
+                    return fields.error(name, row, value, advice)
+        return self._head_with(name).evidence.fields.error(name, 0, value, advice)
 
     def _text_gaps(self, texts: list[str]) -> frozenset[str]:
-        gaps = {"\\N"} | self._learnt_gaps | self._marks_among_numbers(self._head_values)
-        if "NA" not in gaps and any(self._quotes_labels(self._head, name) for name in texts):
+        if not texts or self._options.na is not None:
+            return frozenset()
+        evidence = self._head_with(texts[0]).evidence
+        gaps = {"\\N", *self._learnt_gaps, *evidence.marks_among_numbers}
+        if "NA" not in gaps and any(map(evidence.quotes_labels, texts)):
             gaps.add("NA")
         return frozenset(gaps)
-
-    def _marks_among_numbers(self, columns: list[set[str]]) -> set[str]:
-        marks: set[str] = set()
-        for values in columns:
-            found = values.intersection(GAP_MARKS[1:])
-            if found - marks and is_mostly_numbers(without_gaps(values, self.scan)):
-                marks |= found
-        return marks
-
-    def _quotes_labels(self, text: Text, name: str) -> bool:
-        """Whether the column's labels are all in quotes, even those that have no need of them."""
-        if b'"' not in text.data:
-            return False
-        text, column = self._column(text, name)
-        labels = set(column.to_pylist()).difference(GAP_MARKS)
-        needless = [
-            x for x in labels if not any(c in x for c in f'{self.dialect.records.delimiter}"\r\n')
-        ]
-        return bool(needless) and not text.bare(self.dialect.names.index(name), needless).any()
 
     def _find_na_evidence(self, name: str) -> bool:
         if "NA" in self._learnt_gaps:
             return False
-        for text in self._texts():
-            among_numbers = b"NA" in text.data and "NA" in self._marks_among_numbers(
-                self._values_in(text)
-            )
-            if among_numbers or self._quotes_labels(text, name):
+        for fields in self._all_fields(name):
+            is_telling = b"NA" in fields.data or b'"' in fields.data
+            if is_telling and Evidence(fields, self._options).writes_gaps_as_na(name):
                 self._learnt_gaps.add("NA")
                 return True
         return False
+
+
+@dataclass(frozen=True)
+class _Known:
+    """Unlike a method of the table, this can be sent to a worker."""
+
+    decimal: str | None
+
+    def __call__(self) -> str | None:
+        return self.decimal
