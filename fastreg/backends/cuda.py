@@ -96,12 +96,13 @@ def adopt(array: Any) -> Array:
         with cupy.cuda.Device(int(array.__dlpack_device__()[1])) as device:
             # DLPack orders the producer's stream before ours, which the array interface may not.
             view = array if isinstance(array, cupy.ndarray) else cupy.from_dlpack(array)
+            device.synchronize()
             if any(place % view.itemsize for place in (view.data.ptr, *view.strides)):
                 raise BufferError("its values are not aligned in memory")
             if view.dtype.name == "bfloat16":
                 view = view.astype(np.float32)
-            device.synchronize()
-    except (BufferError, ImportError, NotImplementedError, TypeError) as error:
+                device.synchronize()
+    except (BufferError, ImportError, RuntimeError, TypeError, ValueError) as error:
         raise DataError(f"An array on the GPU cannot be read in place: {error}") from None
     return view
 
@@ -110,8 +111,9 @@ def _bytes_to_load(block: Block) -> int:
     """The columns that cross the bus, the widened tile and its copy, and the working arrays."""
     arrays = block.stored.values()
     crossing = sum(array.nbytes for array in arrays if not isinstance(array, cupy.ndarray))
-    values = sum(prod(getattr(array, "shape", [block.rows])) for array in arrays)
-    tile = 8 * min(max(values, crossing // 8), _WIDE_VALUES)
+    width = sum(getattr(column, "width", 1) for column in block.columns.values())
+    width = width or sum(prod(getattr(array, "shape", ())[1:]) for array in arrays)
+    tile = 8 * min(max(width * block.rows, crossing // 8), _WIDE_VALUES)
     return int(crossing + 2 * tile + _WORKING_BYTES_A_ROW * block.rows)
 
 
@@ -235,7 +237,7 @@ class Cuda:
         table, rows, count = _Table.of(sample.columns), len(sample.status), len(pairs)
         _widen(table, range(rows), sample, None, None)
         cells = cupy.where(sample.status == 0, _dense(cells, np.int64), -1)
-        order = _dense(cupy.argsort(cells), np.int64)  # CuPy's sorts are stable.
+        order = _dense(cupy.argsort(cells, kind="stable"), np.int64)
         block, cells = (table.on_device, len(table.on_host), rows), cells.take(order)
         if origins is not None:
             _launch(("set_origins", "cells"), _blocks(rows), *block, order, cells, origins)

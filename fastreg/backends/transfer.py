@@ -93,7 +93,9 @@ class Gpu:
 
     def free_bytes(self) -> int:
         with cupy.cuda.Device(self.device.id):
-            return int(self.device.mem_info[0] + cupy.get_default_memory_pool().free_bytes())
+            pool = cupy.get_default_memory_pool()
+            free, limit = self.device.mem_info[0] + pool.free_bytes(), pool.get_limit()
+            return int(min(free, limit - pool.used_bytes()) if limit else free)
 
     def measure(self) -> None:
         """Let blocks in flight use half of what is free now."""

@@ -38,7 +38,8 @@ __device__ inline int screen(double (&values)[GROUPS]) {
 }
 
 // Writes a SIDE x SIDE partial sum for each block. Launch with 32 * WARPS threads in a block.
-extern "C" __global__ void __launch_bounds__(32 * WARPS) narrow_gram(
+// Promising only two blocks to a multiprocessor leaves every variant room not to spill.
+extern "C" __global__ void __launch_bounds__(32 * WARPS, 2) narrow_gram(
     const Column* table, i64 width, i64 rows, u8* status, const double* weights,
     const double* origin, double* partials) {
     __shared__ double total[SIDE * SIDE];

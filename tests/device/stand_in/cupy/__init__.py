@@ -13,15 +13,13 @@ from .cuda import card
 _MAKERS = "arange eye full identity linspace ones tri zeros"
 _VIEWS = "ascontiguousarray broadcast_to expand_dims moveaxis ravel reshape swapaxes transpose"
 _COMPUTED = """
-    abs absolute add all any arccos arccosh arcsin arcsinh arctan arctan2 arctanh argmax argmin
-    argsort bincount cbrt ceil clip column_stack concatenate copysign cos cosh count_nonzero cumsum
-    diag diagonal diff divide dot equal exp exp2 expm1 flatnonzero floor floor_divide fmax fmin
-    full_like greater greater_equal hstack hypot isfinite isin isinf isnan less less_equal log log10
-    log1p log2 logaddexp logical_and logical_not logical_or matmul max maximum mean min minimum
-    multiply nan_to_num nanmax nanmin nansum negative nonzero not_equal ones_like outer power
-    reciprocal remainder repeat rint round searchsorted sign sin sinh sort sqrt square stack subtract
-    sum take_along_axis tan tanh tile tril triu trunc unique vstack zeros_like
+    all allclose any argmax argmin argsort array_equal bincount clip column_stack concatenate copy
+    count_nonzero cumsum diag diagonal diff dot flatnonzero full_like hstack isin max mean min
+    nan_to_num nanmax nanmin nansum nonzero ones_like outer prod repeat round searchsorted sort
+    stack sum take_along_axis tile trace tril triu unique vstack zeros_like
 """
+_NUMPY_ONLY_UFUNCS = {"bitwise_count", "isnat", "matvec", "spacing", "vecdot", "vecmat"}
+_UFUNCS = {name for name, f in vars(np).items() if isinstance(f, np.ufunc)} - _NUMPY_ONLY_UFUNCS
 
 
 def _of_arrays(function):
@@ -34,10 +32,10 @@ def _of_arrays(function):
             raise TypeError(f"{function.__name__} takes device arrays, not {type(first)}")
         return call(first, *args, **keywords)
 
-    return call if isinstance(function, np.ufunc) else checked
+    return checked
 
 
-globals().update({name: on_device(getattr(np, name)) for name in _MAKERS.split()})
+globals().update({name: on_device(getattr(np, name)) for name in (*_MAKERS.split(), *_UFUNCS)})
 globals().update({name: on_device(getattr(np, name), may_view=True) for name in _VIEWS.split()})
 globals().update({name: _of_arrays(getattr(np, name)) for name in _COMPUTED.split()})
 where = _of_arrays(np.where)
@@ -45,16 +43,17 @@ take = ndarray.take
 einsum = on_device(np.einsum, order="K", host_from=1)
 float32, float64, int32, int64, uint8 = np.float32, np.float64, np.int32, np.int64, np.uint8
 inf, nan = np.inf, np.nan
+__version__ = "stand-in"
 
 
 def ndim(a):
     return a.ndim
 
 
-def empty(shape, dtype=float):
+def empty(shape, dtype=float, order="C"):
     """Every bit is set, so that a float which nothing wrote is NaN."""
-    values = np.empty(shape, dtype)
-    values.reshape(-1).view(np.uint8).fill(255)
+    values = np.empty(shape, dtype, order)
+    values.ravel(order).view(np.uint8).fill(255)
     return ndarray(values, cuda.Memory(values.nbytes))
 
 
@@ -80,7 +79,16 @@ def from_dlpack(array):
 
 
 def get_default_memory_pool():
-    return SimpleNamespace(free_bytes=lambda: 0, free_all_blocks=lambda: None)
+    return cuda.MemoryPool()
+
+
+def _random_state(seed):
+    state = np.random.RandomState(seed)
+    names = ("standard_normal", "random_sample")
+    return SimpleNamespace(**{name: on_device(getattr(state, name)) for name in names})
+
+
+random = SimpleNamespace(RandomState=_random_state)
 
 
 def _cholesky(a):

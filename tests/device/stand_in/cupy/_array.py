@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from .cuda import Device, Memory, card, get_current_stream
+from .cuda import Device, DeviceFault, Memory, card, get_current_stream
 
 _NUMPY_ONLY_KEYWORDS = {"where", "initial", "stable", "mode", "sorted"}
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
@@ -103,9 +103,19 @@ def _get(values, index):
     return values[parts if any(part is ... for part in parts) else (*parts, ...)]
 
 
+def _set(values, index, new):
+    values[index] = new
+    if not _is_basic(index):
+        found = np.asarray(values[index])
+        wanted = np.empty_like(found)
+        wanted[...] = new
+        if not np.array_equal(found, wanted, equal_nan=True):
+            raise DeviceFault("an index repeats, and on a GPU any of its values may win")
+
+
 _get_view = on_device(_get, may_view=True)
 _gather = on_device(_get, host_from=1)
-_scatter = on_device(operator.setitem, host_from=1, in_place=True)
+_scatter = on_device(_set, host_from=1, in_place=True)
 
 
 class ndarray:

@@ -36,10 +36,10 @@ _SANITIZERS = {
 def _library(code, architecture):
     text = (_HERE / "shim.h").read_text() + _MMA.sub(r"shim::mma(\1, \2, \3, \4);", code)
     for name, parameters, body in _KERNEL.findall(code):
-        template = f"{name}, {parameters.count(',') + 1}"
+        template, cooperates = f"{name}, {parameters.count(',') + 1}", int("_sync" in body)
         text += (
             f'extern "C" int launch_{name}(unsigned blocks, unsigned threads, const i64* words) '
-            f"{{ return shim::launch<{template}>(blocks, threads, words, {int('_sync' in body)}); }}\n"
+            f"{{ return shim::launch<{template}>(blocks, threads, words, {cooperates}); }}\n"
         )
     command = [
         *("g++", "-std=c++20", "-O1", "-shared", "-fPIC", "-ffp-contract=off", "-pthread"),

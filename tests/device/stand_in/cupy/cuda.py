@@ -26,7 +26,7 @@ class CUDARuntimeError(RuntimeError):
 
 
 card = SimpleNamespace(
-    capacity=16 << 30, used=0, peak=0, bytes_to_host=0, bytes_to_device=0, faults=[]
+    capacity=16 << 30, limit=0, used=0, peak=0, bytes_to_host=0, bytes_to_device=0, faults=[]
 )
 _local = threading.local()
 _streams = weakref.WeakSet()
@@ -94,11 +94,11 @@ class Event:
 
 
 class Memory:
-    """One allocation. CuPy's pool gives it back to the stream that made it, as soon as it is freed."""
+    """One allocation. CuPy's pool gives it back to the stream that made it, once it is freed."""
 
     def __init__(self, size):
         self._size, self._owner, self._uses, self._write = 0, get_current_stream(), {}, None
-        if card.used + size > card.capacity:
+        if card.used + size > (card.limit or card.capacity):
             raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
         self._size = size
         card.used += size
@@ -120,6 +120,23 @@ class Memory:
         if self._size and any(self._owner.races(*use) for use in self._uses.items()):
             where = "".join(traceback.format_stack(limit=4))
             card.faults.append(f"memory is freed while another stream may be using it:\n{where}")
+
+
+class MemoryPool:
+    def free_bytes(self):
+        return 0
+
+    def free_all_blocks(self):
+        pass
+
+    def used_bytes(self):
+        return card.used
+
+    def get_limit(self):
+        return card.limit
+
+    def set_limit(self, size=None):
+        card.limit = size
 
 
 class Device:

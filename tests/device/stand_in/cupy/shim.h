@@ -1,7 +1,8 @@
 // Runs CUDA text on the host, one block at a time. A CUDA thread is a fiber, or with REAL_THREADS
-// (for the sanitizers) a thread. A launch returns 1 if some threads wait at a barrier for ever.
+// (for the sanitizers) a thread. With fibers, a launch returns 1 if it is stuck at a barrier.
 #include <math.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
 #include <ucontext.h>
@@ -30,37 +31,44 @@ static pthread_barrier_t barriers[1 + MOST_THREADS / WARP];
 
 inline void wait(unsigned barrier, unsigned) { pthread_barrier_wait(barriers + barrier); }
 
-static void* run_thread(void* number) {
-    threadIdx.x = (size_t)number;
+static void run_together(unsigned number) {
+    threadIdx.x = number;
     for (blockIdx.x = gridDim.x; blockIdx.x--; wait(0, 0)) body();
-    return nullptr;
 }
 
 // With no barrier between them, races between the threads of different blocks show too.
 constexpr unsigned LOOSE_THREADS = 7;
 
-static void* run_loosely(void* number) {
-    for (size_t i = (size_t)number; i < (size_t)gridDim.x * blockDim.x; i += LOOSE_THREADS) {
+static void run_loosely(unsigned number) {
+    for (size_t i = number; i < (size_t)gridDim.x * blockDim.x; i += LOOSE_THREADS) {
         blockIdx.x = i / blockDim.x, threadIdx.x = i % blockDim.x;
         body();
     }
-    return nullptr;
+}
+
+// Threads are kept, because a sanitizer is slow to start one.
+static struct { pthread_t thread; sem_t start, done; } workers[MOST_THREADS];
+static void (*task)(unsigned);
+static size_t made;
+
+static void* work(void* number) {
+    for (auto& worker = workers[(size_t)number];; sem_post(&worker.done)) {
+        while (sem_wait(&worker.start)) continue;
+        task((size_t)number);
+    }
 }
 
 static void run_grid(bool cooperates) {
-    pthread_t threads[MOST_THREADS];
-    size_t count = cooperates ? blockDim.x : LOOSE_THREADS;
-    for (unsigned b = 0; b <= blockDim.x / WARP; b++) {
-        pthread_barrier_init(barriers + b, nullptr, b ? WARP : blockDim.x);
+    size_t count = cooperates ? blockDim.x : LOOSE_THREADS, last = blockDim.x / WARP;
+    for (; made < count; made++) {
+        sem_init(&workers[made].start, 0, 0), sem_init(&workers[made].done, 0, 0);
+        if (pthread_create(&workers[made].thread, nullptr, work, (void*)made)) abort();
     }
-    pthread_attr_t small;
-    pthread_attr_init(&small);
-    pthread_attr_setstacksize(&small, 1 << 18);
-    for (size_t t = 0; t < count; t++) {
-        if (pthread_create(threads + t, &small, cooperates ? run_thread : run_loosely, (void*)t)) abort();
-    }
-    for (size_t t = 0; t < count; t++) pthread_join(threads[t], nullptr);
-    for (unsigned b = 0; b <= blockDim.x / WARP; b++) pthread_barrier_destroy(barriers + b);
+    task = cooperates ? run_together : run_loosely;
+    for (size_t b = 0; b <= last; b++) pthread_barrier_init(barriers + b, 0, b ? WARP : blockDim.x);
+    for (size_t t = 0; t < count; t++) sem_post(&workers[t].start);
+    for (size_t t = 0; t < count; t++) while (sem_wait(&workers[t].done)) continue;
+    for (size_t b = 0; b <= last; b++) pthread_barrier_destroy(barriers + b);
 }
 }  // namespace shim
 #else

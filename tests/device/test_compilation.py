@@ -1,0 +1,85 @@
+"""Every kernel and variant compiles with NVRTC, which needs no GPU."""
+
+import re
+from functools import cache
+from itertools import product
+from pathlib import Path
+
+import pytest
+
+from fastreg_kernels import cuda as kernels
+
+from . import lacking, needed
+
+MODULES = sorted(path.stem for path in Path(kernels.__file__).parent.glob("*.cu"))
+VARIANTS = [
+    *((module,) for module in MODULES if module != "narrow"),
+    *product(["narrow"], range(1, kernels.MOST_GROUPS + 1), kernels.READERS),
+]
+ADDED_BY_CUPY = ("-ftz=true",)
+
+
+@pytest.fixture
+def nvrtc():
+    module = needed("cupy_backends.cuda.libs.nvrtc")
+    needed("cupy")  # It finds the library.
+    try:
+        module.getVersion()
+    except Exception as error:
+        lacking(f"NVRTC does not load: {error}")
+    return module
+
+
+@cache
+def compiled(nvrtc, source, architecture):
+    """The machine code, the PTX and the log, which says what each kernel uses."""
+    options = [*kernels.OPTIONS, *ADDED_BY_CUPY, f"-arch={architecture}", "--ptxas-options=-v"]
+    program = nvrtc.createProgram(source, "kernel.cu", (), ())
+    try:
+        nvrtc.compileProgram(program, options)
+        return nvrtc.getCUBIN(program), nvrtc.getPTX(program).decode(), nvrtc.getProgramLog(program)
+    except nvrtc.NVRTCError:
+        raise AssertionError(nvrtc.getProgramLog(program)) from None
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+def check(nvrtc, source, architecture):
+    machine_code, ptx, log = compiled(nvrtc, source, architecture)
+    assert machine_code.startswith(b"\x7fELF") and "warning" not in log, log
+    local = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill", log)
+    assert local == [("0", "0", "0")] * source.count("__global__"), f"registers spill:\n{log}"
+    # Only an operation with no rounding mode may be fused with another, which breaks a two-sum.
+    assert not re.search(r"\b(add|sub|mul)\.f64", ptx), "arithmetic may be contracted"
+    return ptx
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: "-".join(map(str, variant)))
+def test_it_compiles_with_no_spill_or_contraction(nvrtc, variant, architecture):
+    ptx = check(nvrtc, kernels.source(*variant), architecture)
+    assert ("mma.sync" in ptx) == (variant[0] == "narrow")
+
+
+def test_cards_with_no_float64_tensor_cores_get_shuffles(nvrtc):
+    ptx = check(nvrtc, kernels.source("narrow", 2, kernels.READERS[0]), "sm_75")
+    assert "shfl.sync" in ptx and "mma.sync" not in ptx
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        ("checksum = 0.0", "checksum = NAN", '"NAN" is undefined'),
+        ("(32 * WARPS, 2)", "(32 * WARPS, 16)", "registers spill"),
+    ],
+)
+def test_a_planted_fault_is_found(nvrtc, old, new, complaint):
+    source = kernels.source("narrow", 3, kernels.READERS[0]).replace(old, new)
+    with pytest.raises(AssertionError, match=complaint):
+        check(nvrtc, source, "sm_90")
+
+
+def test_planted_contraction_is_found(nvrtc, monkeypatch):
+    monkeypatch.setattr(kernels, "OPTIONS", ("--std=c++17",))
+    with pytest.raises(AssertionError, match="contracted"):
+        check(nvrtc, kernels.source("predict"), "sm_86")

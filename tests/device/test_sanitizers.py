@@ -1,0 +1,68 @@
+"""The CUDA side of the primitives' tests, under the address and thread sanitizers."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from . import lacking
+
+ROOT = Path(__file__).parents[2]
+LIBRARIES = {"address": "libasan.so", "thread": "libtsan.so"}
+# How a value is read has no bearing on races, and real threads are slow.
+CHOICES = {"address": "not tiles", "thread": "not (tiles or every_type or every_layout)"}
+SCRIPT = """
+import sys, pytest
+from fastreg_kernels import cuda
+choice, old, new = sys.argv[1:]
+source = cuda.source
+cuda.source = lambda *variant: source(*variant).replace(old, new)
+options = ["-qsx", "-p", "no:cacheprovider", "-m", "cuda", "-k", choice]
+sys.exit(pytest.main([*options, "tests/test_primitives.py"]))
+"""
+
+
+def library(name):
+    found = subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()
+    if not os.path.isabs(found):
+        lacking(f"g++ has no {name}")
+    return found
+
+
+def sanitized(sanitizer, choice, old="", new=""):
+    environment = {
+        **os.environ,
+        "STAND_IN_SANITIZER": sanitizer,
+        # A sanitizer must be loaded first, and it wraps the C++ library's exceptions.
+        "LD_PRELOAD": f"{library(LIBRARIES[sanitizer])} {library('libstdc++.so')}",
+        "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "kernels")]),
+        "ASAN_OPTIONS": "detect_leaks=0",
+        "TSAN_OPTIONS": "halt_on_error=1:atexit_sleep_ms=0",
+        "OPENBLAS_NUM_THREADS": "1",  # Its own locks are hidden from the sanitizer.
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    }
+    command = [sys.executable, "-c", SCRIPT, choice, old, new]
+    return subprocess.run(
+        command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=900
+    )
+
+
+@pytest.mark.parametrize("sanitizer", LIBRARIES)
+def test_the_kernels_are_clean(stand_in, sanitizer):
+    run = sanitized(sanitizer, CHOICES[sanitizer])
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert int(re.search(r"(\d+) passed", run.stdout)[1]) > 100
+
+
+def test_a_planted_read_past_the_end_is_found(stand_in):
+    run = sanitized("address", "test_ragged_rows", "k, rows - 1)", "k, rows)")
+    assert run.returncode and "heap-buffer-overflow" in run.stderr
+
+
+def test_a_planted_race_is_found(stand_in):
+    barrier = "faults[y][x] = mine;\n    __syncthreads();"
+    run = sanitized("thread", "test_ragged_sizes", barrier, "faults[y][x] = mine;")
+    assert run.returncode and "data race" in run.stderr and "widen" in run.stderr
