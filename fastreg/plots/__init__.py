@@ -1,0 +1,99 @@
+"""Plots and reports. matplotlib is imported only when something is drawn."""
+
+import os
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..engine.job import Resources
+from ..errors import DataError, FastregError, OptionError, check_choice
+from ..models.estimates import Estimates
+from ..output import check_destination, replacing
+from .gather import gather
+from .kinds import KINDS, WITHOUT_DATA, main_kind, objection, report_kinds
+
+if TYPE_CHECKING:
+    from ..results.fit import Fit
+
+__all__ = ["KINDS", "check_request", "plot", "save_figure", "write_report"]
+
+_FORMATS = ("png", "svg", "pdf")
+
+Location = str | os.PathLike[str]
+
+
+def check_request(path: Location | None, kind: str) -> None:
+    """Raise now, before any long work, if this picture could not be made."""
+    if not isinstance(kind, str):
+        raise OptionError("The kind of plot comes first, as in plot('fit', data).")
+    check_choice("The kind of plot", kind, KINDS)
+    if path is not None:
+        _format_of(path)
+    if find_spec("matplotlib") is None:
+        raise FastregError(
+            "Plots need matplotlib, which is in the extra 'plot'. Run: pip install matplotlib"
+        )
+
+
+def plot(fit: "Fit", kind: str = "fit", data: Any = None, **resources: Any) -> Any:
+    """A matplotlib figure of one of the `KINDS`, from one pass over `data` if it needs any."""
+    check_request(None, kind)
+    from .drawing import draw
+
+    estimates, evidence, means = _estimates(fit), None, Resources(**resources)
+    _check_suits(kind, objection(estimates, kind))
+    if kind not in WITHOUT_DATA and data is not None:
+        evidence = gather(estimates, data, means, lambda _: None)
+        _check_suits(kind, objection(estimates, kind, evidence.variables))
+    elif kind not in (*WITHOUT_DATA, "fit"):
+        raise OptionError(
+            f"A fit keeps no rows, so this plot needs the data: plot({kind!r}, data)."
+        )
+    if kind == "fit":
+        kind = main_kind(estimates, evidence.variables if evidence else None)
+    figure = draw(kind, estimates, evidence)
+    figure.inputs = [*fit._inputs, *(evidence.inputs if evidence else ())]
+    return figure
+
+
+def save_figure(figure: Any, path: Location) -> None:
+    """Write a figure as PNG, SVG or PDF: whole or not at all, and never over its own data."""
+    kind = _format_of(path)
+    with replacing(path, getattr(figure, "inputs", ())) as temporary:
+        figure.savefig(temporary, format=kind)
+
+
+def write_report(fit: "Fit", path: Location, data: Any = None, **resources: Any) -> None:
+    """Write one page with the summary and every plot that suits, from one pass over `data`."""
+    check_request(None, "fit")
+    from .drawing import draw
+    from .page import page
+
+    estimates, evidence, means = _estimates(fit), None, Resources(**resources)
+    check_destination(path, fit._inputs)
+    if data is not None:
+        evidence = gather(estimates, data, means, lambda inputs: check_destination(path, inputs))
+    variables, has_test = (
+        (evidence.variables, bool(evidence.held_out)) if evidence else (None, False)
+    )
+    kinds = report_kinds(estimates, variables, has_test)
+    text = page(fit, ((kind, draw(kind, estimates, evidence)) for kind in kinds))
+    with replacing(path, [*fit._inputs, *(evidence.inputs if evidence else ())]) as temporary:
+        temporary.write_text(text, "utf-8")
+
+
+def _estimates(fit: "Fit") -> Estimates:
+    if not fit.n:
+        raise DataError("This model had no usable rows, so there is nothing to draw.")
+    return fit._first
+
+
+def _check_suits(kind: str, lack: str | None) -> None:
+    if lack:
+        raise OptionError(f"The plot {kind!r} needs {lack}.")
+
+
+def _format_of(path: Location) -> str:
+    if (suffix := Path(path).suffix[1:].lower()) not in _FORMATS:
+        raise OptionError(f"Cannot tell the format of {path}. End its name in .png, .svg or .pdf.")
+    return suffix

@@ -1,0 +1,150 @@
+"""Figures, their style, and putting the user's words on them as plain text."""
+
+import io
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import dates, figure
+
+from ..columns import Array
+from ..design.coding import labels_of
+from ..models.estimates import Estimates
+from ..text import printable
+from .gather import Part
+from .sample import Points
+
+Axes = Any
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#7A5C00", "#000000")
+BLUE, ORANGE, RED, GREY, INK = COLOURS[0], COLOURS[1], COLOURS[5], "#8A9099", "#30343A"
+_PLAIN = {"parse_math": False, "usetex": False}
+_DOTS_PER_INCH = 130
+
+
+class Figure(figure.Figure):  # type: ignore[misc]
+    """Shows in a notebook without pyplot, and knows the files that it must not overwrite."""
+
+    inputs: Sequence[str] = ()
+
+    def _repr_png_(self) -> bytes:
+        picture = io.BytesIO()
+        self.savefig(picture, format="png", dpi=self.dpi, pil_kwargs={"compress_level": 3})
+        return picture.getvalue()
+
+
+def new_figure(fit: Estimates, title: str, width: float = 6.4, height: float = 4.6) -> Figure:
+    made = Figure((width, height), dpi=_DOTS_PER_INCH, facecolor="white", layout="constrained")
+    text = shortened(title + _group(fit), int(9 * width))
+    made.suptitle(text, x=0.01, ha="left", fontsize=11, color=INK, fontweight="bold", **_PLAIN)
+    return made
+
+
+def new_axes(on: Figure, place: tuple[int, int, int] = (1, 1, 1), same_y: Axes = None) -> Axes:
+    axes = on.add_subplot(*place, sharey=same_y, axisbelow=True, facecolor="white")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(GREY)
+    axes.tick_params(color=GREY, labelcolor=INK, labelsize=9, length=3)
+    axes.grid(color="#E9EBEE", linewidth=0.7)
+    return axes
+
+
+def shortened(text: str, most: int) -> str:
+    """Cut in the middle, because long names often differ only at the end."""
+    text = printable(text)
+    return text if len(text) <= most else f"{text[: most - most // 3 - 1]}…{text[-(most // 3) :]}"
+
+
+def _group(fit: Estimates) -> str:
+    """The end of a title, for one of several groups' models."""
+    if fit.keys is None:
+        return ""
+    values = (labels_of(column.combine_chunks())[0] for column in fit.keys.columns)
+    pairs = zip(fit.keys.column_names, values, strict=True)
+    return ", for " + ", ".join(f"{column} = {value}" for column, value in pairs)
+
+
+def label(axes: Axes, x: str, y: str, most: int = 44) -> None:
+    axes.set_xlabel(shortened(x, most), fontsize=10, color=INK, **_PLAIN)
+    axes.set_ylabel(shortened(y, most), fontsize=10, color=INK, **_PLAIN)
+
+
+def name_ticks(axis: Any, names: Sequence[str], most: int, **style: Any) -> None:
+    axis.set_ticks(range(len(names)), [shortened(name, most) for name in names], **style, **_PLAIN)
+
+
+def name_levels(axes: Axes, names: Sequence[str], room: int) -> None:
+    """`room` is how many letters fit side by side along the axis."""
+    fits = max(map(len, names)) * len(names) <= room
+    slanted = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    name_ticks(axes.xaxis, names, room if fits else 14, **({} if fits else slanted))
+    axes.set_xlim(-0.6, len(names) - 0.4)
+    axes.grid(False, axis="x")
+
+
+def tidy_dates(axes: Axes) -> None:
+    for axis in (axes.xaxis, axes.yaxis):
+        if isinstance(axis.get_major_locator(), dates.AutoDateLocator):
+            axis.set_major_locator(locator := dates.AutoDateLocator("UTC", 3, 7))
+            axis.set_major_formatter(dates.ConciseDateFormatter(locator, "UTC"))
+
+
+def legend(axes: Axes, entries: Sequence[tuple[Any, str]], title: str = "") -> None:
+    """Above the axes, where it hides no point; or, with a title, beside them."""
+    beside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "alignment": "left"}
+    above = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": len(entries), "borderpad": 0}
+    # The names go in afterwards, because matplotlib hides one that starts with an underscore.
+    box = axes.legend(
+        [handle for handle, _ in entries],
+        ["-"] * len(entries),
+        frameon=False,
+        fontsize=9,
+        columnspacing=1.4,
+        **(beside if title else {**above, "borderaxespad": 0.3}),
+    )
+    if title:
+        box.set_title("-", {"size": 9, "weight": "bold"})
+    texts = [*box.get_texts(), box.get_title()]
+    for text, name in zip(texts, [*(name for _, name in entries), title], strict=True):
+        text.set(text=shortened(name, 20 if title else 44), color=INK, **_PLAIN)
+    for handle in box.legend_handles:
+        if hasattr(handle, "set_sizes"):
+            handle.set(sizes=[24], alpha=0.9)
+
+
+def footnote(on: Figure, sentences: Sequence[str]) -> None:
+    if text := printable(" ".join(filter(None, sentences))):
+        wrapped = textwrap.fill(text, int(15 * on.get_figwidth()))
+        on.supxlabel(wrapped, x=0.01, ha="left", fontsize=8, color="#5C636D", **_PLAIN)
+
+
+def dots(axes: Axes, x: Array, y: Array, points: Points, colour: str, among: Points) -> Any:
+    """Smaller and fainter the more they are `among`. A dot's area grows with its weight."""
+    crowd = np.log10(max(len(among), 1))
+    size, alpha = (
+        np.interp(crowd, [1, 2.3, 3.6], [38, 20, 7]),
+        np.interp(crowd, [1, 3.6], [0.9, 0.35]),
+    )
+    if np.ptp(among.weight) > 0:
+        size = size * np.clip(points.weight / np.mean(among.weight), 0.2, 6)
+    return axes.scatter(x, y, size, colour, alpha=alpha, linewidths=0)
+
+
+def sampling(shown: Points, part: Part, noun: str = "rows") -> str:
+    if len(shown) == part.rows:
+        return ""
+    return f"Showing a random sample of {len(shown):,} of the {part.rows:,} {noun}."
+
+
+def weighting(shown: Points) -> str:
+    return "Larger dots have more weight." * bool(np.ptp(shown.weight) > 0)
+
+
+def running_means(x: Array, y: Array, weights: Array) -> tuple[Array, Array]:
+    """The means of both in up to 20 slices of x, each with about as many rows."""
+    edges = np.quantile(x, np.linspace(0, 1, min(20, max(len(x) // 25, 2)) + 1)[1:-1])
+    slices = np.unique(np.searchsorted(edges, x), return_inverse=True)[1]
+    totals = np.bincount(slices, weights)
+    return np.bincount(slices, weights * x) / totals, np.bincount(slices, weights * y) / totals

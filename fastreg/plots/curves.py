@@ -1,0 +1,43 @@
+"""The fitted mean and its band, at chosen values of a model's one number and one category."""
+
+import numpy as np
+
+from .. import backends
+from ..columns import Array, Block
+from ..design.coding import take
+from ..models.estimates import Estimates
+from ..models.predictions import Values
+from ..models.predictor import for_new_rows
+from .variables import Category, Number
+
+_EVEN_STEPS, _QUANTILES = 160, 40
+
+
+def grid_over(values: Array) -> Array:
+    """Even steps, and more where the values crowd, which is where a logarithm bends."""
+    even = np.linspace(values.min(), values.max(), _EVEN_STEPS)
+    return np.union1d(even, np.quantile(values, np.linspace(0, 1, _QUANTILES), method="nearest"))
+
+
+def fitted_band(fit: Estimates, at: list[tuple[Number | Category, Array]]) -> Array:
+    """The mean and its 95% bounds, as three rows. NaN wherever one is undefined."""
+    backend, predictor, size = backends.host(), for_new_rows(fit, "nan", False), len(at[0][1])
+    stored = {variable.node.names()[0]: _column(variable, values) for variable, values in at}
+    band = np.full((3, size), np.nan)
+    with backend.loaded(Block(size, stored, 0, str)) as block:
+        rows, codes = predictor.rows(block, backend)
+        predictor.linear(rows, codes)
+        if (defined := rows.usable()).any():
+            values = Values([predictor], "mean" if fit.root is None else "confidence")
+            found = values(rows.only(defined), backend)
+            band[: len(found), defined] = found
+    return np.where(np.isfinite(band), band, np.nan)
+
+
+def _column(variable: Number | Category, values: Array) -> Array:
+    if isinstance(variable, Category):
+        return take(variable.levels, values)
+    if variable.field is None or variable.field.width is None:
+        return variable.shown(values)
+    # The model reads only one column of the array.
+    return np.repeat(values[:, None], variable.field.width, axis=1)

@@ -1,0 +1,235 @@
+"""The one pass that takes from the data all that any plot needs."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from fastreg_kernels.layout import SKIPPED
+
+from ..backends import Backend, Sample
+from ..columns import Array, Block, Numbers
+from ..design.rows import Rows, Selection
+from ..engine.index import Codes
+from ..engine.job import Job, Resources
+from ..errors import DataError
+from ..fitting.options import bind
+from ..models.classification import Ranking
+from ..models.estimates import Estimates
+from ..models.predictions import apply
+from ..models.predictor import Predictor, for_new_rows
+from ..schema import Schema
+from .sample import Pile, Points, lottery, lowest, misfit
+from .trends import Levels, Lines
+from .variables import Variables, is_binomial, variables_of
+
+MOST_FITTED, MOST_HELD_OUT, MOST_OUTLIERS = 4000, 2000, 20
+
+
+@dataclass
+class Part:
+    """The rows that were fitted, or those that were held out: of a block, or of all the data."""
+
+    rows: int
+    n: float
+    """With each row counted as often as `freq` says."""
+    sample: Points
+    outliers: Points
+    ranking: Ranking
+
+
+@dataclass
+class Digest:
+    rows_read: int
+    parts: dict[bool, Part] = field(default_factory=dict)
+    """By whether they were held out. None is empty."""
+    lines: Lines | None = None
+    levels: list[Levels] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    variables: Variables
+    fitted: Part
+    held_out: Part | None
+    lines: Lines
+    levels: dict[int, Levels]
+    """By factor."""
+    inputs: list[str]
+
+
+@dataclass(frozen=True)
+class Digester:
+    predictor: Predictor
+    selection: Selection
+    variables: Variables
+
+    def __call__(self, block: Block, backend: Backend) -> Digest:
+        sides = {False: Rows(block, self.selection, backend)}
+        if self.selection.test is not None:
+            sides[True] = Rows(block, replace(self.selection.for_test(), weights=None), backend)
+        rows, codes = self.predictor.rows(block, backend)
+        for side in sides.values():
+            side.dropped()
+        rows.flag(~(sides[False].usable() | sides[len(sides) > 1].usable()), SKIPPED)
+        linear, observed = self.predictor.linear(rows, codes), self.predictor.observed(rows)[0]
+        with np.errstate(all="ignore"):
+            fitted = self.predictor.mean(linear, rows, codes)[0]
+        rows.dropped()
+        on_host = [backend.to_host(values) for values in (observed, fitted, linear[0])]
+        digest = Digest(block.rows)
+        for is_held, side in sides.items():
+            side.flag(~rows.usable(), SKIPPED)
+            if len(places := np.flatnonzero(backend.to_host(side.usable()))):
+                view = _View(side, codes, places, self.variables, *on_host)
+                most = MOST_HELD_OUT if is_held else MOST_FITTED
+                digest.parts[is_held] = view.part(most, is_binomial(self.predictor.estimates))
+                if not is_held:
+                    digest.lines, digest.levels = view.lines(observed), view.levels(self._centre)
+        return digest
+
+    @property
+    def _centre(self) -> float:
+        return float(self.predictor.estimates.origin[0, -1])
+
+
+@dataclass
+class _View:
+    """The usable rows of a block, on one side of the split."""
+
+    rows: Rows
+    codes: Codes
+    places: Array
+    variables: Variables
+    observed: Array
+    fitted: Array
+    linear: Array
+
+    def __post_init__(self) -> None:
+        self.observed, self.fitted = self._usable(self.observed), self._usable(self.fitted)
+        self.linear = self._usable(self.linear)
+        self.precision, self.counts = (
+            None if values is None else self._usable(self.rows.backend.to_host(values))
+            for values in (self.rows.precision, self.rows.counts)
+        )
+
+    def part(self, most: int, ranks: bool) -> Part:
+        start, size, ranking = self.rows.block.start, len(self.places), Ranking(1)
+        # A stream's rows learn their positions, and so their tickets, only once they are in order.
+        drawn = np.arange(size) if start is None else lowest(lottery(self.places + start), most)
+        worst = lowest(-misfit(self.observed, self.fitted, self.precision), MOST_OUTLIERS)
+        if ranks:
+            events = (weights := self._weights()) * self.observed
+            ranking.add([np.stack([np.zeros(size), self.linear, events, weights - events])])
+        n = size if self.counts is None else float(self.counts.sum())
+        return Part(size, n, self._points(drawn), self._points(worst), ranking)
+
+    def lines(self, observed: Array) -> Lines:
+        rows = self.rows
+        columns = [rows.numbers([(number.node,)])[0] for number in self.variables.numbers]
+        sample = Sample([Numbers(observed), *columns], rows.status, rows.weights)
+        return Lines.of(sample, rows.backend)
+
+    def levels(self, centre: float) -> list[Levels]:
+        return [
+            Levels.of(
+                self._usable(self.rows.backend.to_host(self.codes.levels[category.factor])),
+                len(category.levels),
+                self.observed,
+                self._weights(),
+                centre,
+            )
+            for category in self.variables.categories
+        ]
+
+    def _usable(self, values: Array) -> Array:
+        return values if len(values) == len(self.places) else values.take(self.places)
+
+    def _weights(self) -> Array:
+        if self.rows.weights is None:
+            return np.ones(len(self.places))
+        return self._usable(self.rows.backend.to_host(self.rows.weights))
+
+    def _points(self, chosen: Array) -> Points:
+        backend, variables, columns = self.rows.backend, self.variables, {}
+        places = backend.to_device(self.places[chosen])
+        for number in filter(None, [*variables.numbers, variables.clock]):
+            column = self.rows.evaluator.column(number.node)
+            assert isinstance(column, Numbers)
+            values = backend.to_host(column.values[places]).astype(np.float64) / column.ticks
+            if column.missing is not None:
+                values[backend.to_host(column.missing[places])] = np.nan
+            columns[number.node] = values
+        for category in variables.categories:
+            columns[category.node] = backend.to_host(self.codes.levels[category.factor][places])
+        precision, counts = (
+            np.ones(len(chosen)) if values is None else values[chosen]
+            for values in (self.precision, self.counts)
+        )
+        values = [self.observed[chosen], self.fitted[chosen], self.linear[chosen]]
+        return Points(self.places[chosen], *values, precision, counts, columns)
+
+
+class _Total:
+    """The parts of many blocks, which come in order."""
+
+    def __init__(self, most: int) -> None:
+        self.rows, self.n, self.ranking = 0, 0.0, Ranking(1)
+        self.sample, self.outliers = Pile(Points.at_random, most), Pile(Points.worst, MOST_OUTLIERS)
+
+    def add(self, part: Part, start: int) -> None:
+        self.rows, self.n = self.rows + part.rows, self.n + part.n
+        self.sample.add(part.sample.moved(start))
+        self.outliers.add(part.outliers.moved(start))
+        self.ranking.add(part.ranking.rows, part.ranking.bins)
+
+    def part(self) -> Part:
+        return Part(self.rows, self.n, self.sample.points(), self.outliers.points(), self.ranking)
+
+
+def _evidence(digests: Iterable[Digest], variables: Variables, inputs: list[str]) -> Evidence:
+    totals = {False: _Total(MOST_FITTED), True: _Total(MOST_HELD_OUT)}
+    start, lines, levels = 0, None, list[Levels]()
+    for digest in digests:
+        for is_held, part in digest.parts.items():
+            totals[is_held].add(part, start)
+        start += digest.rows_read
+        if lines is None:
+            lines, levels = digest.lines, digest.levels
+        elif digest.lines is not None:
+            lines += digest.lines
+            levels = [a + b for a, b in zip(levels, digest.levels, strict=True)]
+    if lines is None:
+        raise DataError(
+            "There are no rows to draw: each has a gap or an unseen level, is in another group, "
+            "or is left out by the fit's where= or test=. Pass the data that was fitted."
+        )
+    held_out = totals[True].part() if totals[True].rows else None
+    by_factor = {c.factor: sums for c, sums in zip(variables.categories, levels, strict=True)}
+    return Evidence(variables, totals[False].part(), held_out, lines, by_factor, inputs)
+
+
+def _selection(fitted: Selection, schema: Schema) -> Selection:
+    """The fit's choice of rows. Other data need not have its weights or clusters."""
+    weights, freq = (c if c and c in schema else None for c in (fitted.weights, fitted.freq))
+    clusters = tuple(column for column in fitted.clusters if column in schema)
+    chosen = replace(fitted, weights=weights, freq=freq, clusters=clusters, missing="drop")
+    return bind(chosen, schema)
+
+
+def gather(
+    fit: Estimates, data: Any, resources: Resources, check: Callable[[list[str]], object]
+) -> Evidence:
+    """`check` is shown the files that will be read, before the pass."""
+    predictor = for_new_rows(fit, "nan", by_key=True)
+
+    def work(job: Job) -> Evidence:
+        check(job.inputs)
+        selection = _selection(fit.selection, job.schema)
+        job.reads([*job.request.columns, *selection.columns], positions=selection.needs_positions)
+        variables = variables_of(fit, job.schema)
+        digests = job.map(Digester(predictor, selection, variables), "Plotting")
+        return _evidence(digests, variables, job.inputs)
+
+    return apply([predictor], data, resources, work, with_targets=True)

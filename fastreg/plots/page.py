@@ -1,0 +1,83 @@
+"""A report as one HTML page, which loads nothing and runs nothing."""
+
+import base64
+import html
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..results import summary
+from ..text import html_table, number_text, p_text, printable
+from .canvas import Figure
+from .kinds import KINDS
+
+if TYPE_CHECKING:
+    from ..results.fit import Fit
+
+_MOST_TERMS, _WIDE_INCHES = 40, 7
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_STYLE = """
+body { font: 15px/1.55 system-ui, sans-serif; color: #24282e; background: #fff;
+  max-width: 1120px; margin: 0 auto; padding: 24px 20px 48px; overflow-wrap: anywhere; }
+h1 { font-size: 22px; margin: 0 0 16px; }
+h2 { font-size: 17px; margin: 32px 0 10px; }
+p { margin: 3px 0; white-space: pre-wrap; }
+.note { color: #5c636d; font-size: 13px; }
+.table { overflow-x: auto; margin-bottom: 12px; }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
+th, td { padding: 4px 14px; border-bottom: 1px solid #e3e6ea; white-space: nowrap; }
+th { border-bottom: 2px solid #8a9099; }
+td:first-child { white-space: normal; min-width: 8em; max-width: 26em; }
+.plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(420px, 100%), 1fr));
+  grid-auto-flow: dense; gap: 24px; align-items: start; }
+.plots img { width: 100%; height: auto; break-inside: avoid; }
+.wide { grid-column: 1 / -1; }
+"""
+
+
+def page(fit: "Fit", figures: Iterable[tuple[str, Figure]]) -> str:
+    described = summary.of_fit(fit)
+    title = _text(described.title)
+    parts = [
+        '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
+        f"<title>{title}</title>\n<style>{_STYLE}</style>\n</head>\n<body>\n<h1>{title}</h1>",
+        f'<div class="table">{html_table(described.cells)}</div>',
+        *(f"<p>{_text(line).replace('   ', ' &emsp; ')}</p>" for line in described.lines),
+        *_importance(fit),
+        '<h2>Plots</h2>\n<div class="plots">',
+        *(_image(kind, figure) for kind, figure in figures),
+        "</div>\n</body>\n</html>\n",
+    ]
+    return "\n".join(parts)
+
+
+def _text(text: str) -> str:
+    return html.escape(printable(text))
+
+
+def _importance(fit: "Fit") -> list[str]:
+    estimates = fit._first
+    if estimates.root is None or estimates.form.coding is None or not fit.df_model:
+        return []
+    rows = fit.importance().to_pylist()
+    cells = [["term", "std coef", "partial R²", "VIF", "df", "F", "p"]]
+    for row in rows[:_MOST_TERMS]:
+        numbers = [row[name] for name in ("std_coef", "partial_r2", "vif", "df", "f")]
+        texts = ["" if np.isnan(value) else number_text(value, 4) for value in numbers]
+        cells.append([row["term"], *texts, "" if np.isnan(row["p"]) else p_text(row["p"])])
+    filled = [column for column in zip(*cells, strict=True) if any(column[1:])]
+    more = f" Another {len(rows) - _MOST_TERMS:,} are not shown." * (len(rows) > _MOST_TERMS)
+    return [
+        "<h2>Importance</h2>",
+        f'<div class="table">{html_table(list(zip(*filled, strict=True)))}</div>',
+        f'<p class="note">Terms by how much the fit would lose without each.{more}</p>',
+    ]
+
+
+def _image(kind: str, figure: Figure) -> str:
+    encoded = base64.b64encode(figure._repr_png_()).decode()
+    wide = ' class="wide"' * bool(figure.get_figwidth() > _WIDE_INCHES)
+    return f'<img id="{kind}"{wide} alt="{KINDS[kind]}" src="data:image/png;base64,{encoded}">'

@@ -1,0 +1,97 @@
+"""Plots that need no data: the coefficients, and a penalty's path."""
+
+import numpy as np
+
+from ..columns import Array
+from ..models.estimates import Estimates
+from ..text import number_text
+from . import canvas
+from .canvas import BLUE, COLOURS, GREY, INK, RED, Axes, Figure
+
+_MOST_TERMS = 30
+
+
+def draw_coefficients(fit: Estimates) -> Figure:
+    coef, se = fit.reported[0, 0], fit.named(fit.se)[0, 0]
+    chosen, notes = _terms_to_show(fit, coef, se)
+    coef, reach = coef[chosen], fit.critical_value(0.95).item() * se[chosen]
+    title = "Coefficients" + ", with 95% intervals" * bool(np.isfinite(reach).any())
+    figure = canvas.new_figure(fit, title, height=1.5 + 0.26 * max(len(chosen), 3))
+    axes, places = canvas.new_axes(figure), np.arange(len(chosen))
+    axes.axvline(0, color=GREY, linewidth=1)
+    axes.hlines(places, coef - reach, coef + reach, BLUE, linewidth=2)
+    axes.plot(coef, places, "o", color=BLUE, markersize=5)
+    canvas.name_ticks(axes.yaxis, [fit.form.names[j] for j in chosen], 26)
+    # Terms have different units, so some are too small to read off the axis.
+    values = axes.secondary_yaxis("right")
+    canvas.name_ticks(values.yaxis, list(map(_estimate_text, coef, reach)), 40)
+    values.tick_params(length=0, labelsize=8.5, labelcolor=INK)
+    values.spines["right"].set_visible(False)
+    axes.set_ylim(len(chosen) - 0.4, -0.6)
+    axes.locator_params("x", nbins=5)
+    family = fit.form.family
+    scale = {"binomial": " (log odds)", "poisson": " (log rate)"}[family.name] if family else ""
+    canvas.label(axes, f"coefficient{scale}", "")
+    canvas.footnote(
+        figure, [*notes, "A penalised fit has no valid intervals." * (fit.root is None)]
+    )
+    return figure
+
+
+def _terms_to_show(fit: Estimates, coef: Array, se: Array) -> tuple[Array, list[str]]:
+    first = int(fit.form.intercept and len(coef) > 1)
+    notes = [f"The intercept, {number_text(coef[0], 4)}, is not drawn."] * first
+    with np.errstate(all="ignore"):
+        sizes = np.nan_to_num(abs(coef if fit.root is None else coef / se))[first:]
+    if len(sizes) > _MOST_TERMS:
+        measure = "largest" if fit.root is None else "most significant"
+        notes.append(f"Showing the {_MOST_TERMS} {measure} of {len(sizes):,} terms.")
+    return first + np.sort(np.argsort(-sizes, kind="stable")[:_MOST_TERMS]), notes
+
+
+def _estimate_text(coef: float, reach: float) -> str:
+    if np.isnan(coef):
+        return "aliased"
+    return number_text(coef, 4) + f" ± {number_text(reach, 3)}" * bool(np.isfinite(reach))
+
+
+def draw_path(fit: Estimates) -> Figure:
+    path = {name: values[0, 0] for name, values in fit.paths.items()}
+    figure = canvas.new_figure(fit, "Coefficients and error along the penalty's path", 10, 4.2)
+    left, right = (canvas.new_axes(figure, (1, 2, place)) for place in (1, 2))
+    alphas, best = path["alpha"], fit.stats["alpha"].item()
+    for axes in (left, right):
+        _alpha_scale(axes, alphas)
+        mark = axes.axvline(best, color=RED, linewidth=1.2, linestyle="--")
+    note = _coefficient_paths(left, fit, alphas, path["coef"][:, 1:])
+    mse, reach = path["mse"], path["mse_se"]
+    band = right.fill_between(alphas, mse - reach, mse + reach, color=BLUE, alpha=0.2, linewidth=0)
+    (line,) = right.plot(alphas, mse, color=BLUE, marker="o" if len(alphas) < 30 else "")
+    chosen = f"chosen: {number_text(best, 3)}"
+    canvas.legend(right, [((band, line), "mean ± one standard error"), (mark, chosen)])
+    canvas.label(left, "alpha", "coefficient")
+    canvas.label(right, "alpha", "cross-validated MSE")
+    canvas.footnote(figure, [note])
+    return figure
+
+
+def _alpha_scale(axes: Axes, alphas: Array) -> None:
+    if (alphas > 0).all():
+        axes.set_xscale("log")
+    elif alphas.any():
+        axes.set_xscale("symlog", linthresh=alphas[alphas > 0].min())
+
+
+def _coefficient_paths(axes: Axes, fit: Estimates, alphas: Array, slopes: Array) -> str:
+    names = fit.form.names[int(fit.form.intercept) :]
+    order = np.lexsort((-abs(slopes).max(axis=0), -abs(fit.coef[0, 0, 1:])))
+    named, others = np.sort(order[: len(COLOURS)]), order[len(COLOURS) :]
+    # One broken line draws thousands of terms as quickly as one.
+    broken = np.pad(slopes[:, others].T, ((0, 0), (0, 1)), constant_values=np.nan).ravel()
+    axes.plot(np.tile(np.append(alphas, np.nan), len(others)), broken, color=GREY, linewidth=0.6)
+    entries = [
+        (axes.plot(alphas, slopes[:, j], color=colour, linewidth=1.6)[0], names[j])
+        for j, colour in zip(named, COLOURS, strict=False)
+    ]
+    canvas.legend(axes, entries, "term")
+    return f"The other {len(others):,} terms, which are smaller, are grey." * bool(len(others))
