@@ -1,0 +1,63 @@
+"""What the estimators share. Each takes its parameters from scikit-learn's class of that name."""
+
+import inspect
+from collections.abc import Callable
+from functools import cache
+from typing import Any, ClassVar, NoReturn
+
+from joblib import effective_n_jobs
+from sklearn import get_config
+from sklearn.utils.validation import check_is_fitted
+
+from ..columns import Array
+from ..errors import OptionError
+from .inputs import Features, on_host
+from .passes import linear_predictor
+
+
+@cache
+def _unknown_defaults(kind: type["Estimator"]) -> dict[str, Any]:
+    """Parameters that the installed scikit-learn has, and that this package does not know."""
+    (parent, *_) = (base for base in kind.__mro__ if base.__module__.startswith("sklearn."))
+    parameters = inspect.signature(parent).parameters
+    return {name: p.default for name, p in parameters.items() if name not in kind._known}
+
+
+class Estimator:
+    _known: ClassVar[frozenset[str]]
+    """The parameters whose every value is either honoured or refused."""
+
+    _validate_params: Callable[[], None]
+    coef_: Array
+    intercept_: Array
+
+    def _check_options(self) -> None:
+        if not get_config()["skip_parameter_validation"]:
+            self._validate_params()
+        for name, default in _unknown_defaults(type(self)).items():
+            if getattr(self, name, default) != default:
+                self._refuse(name, f"Leave it at {default!r}.")
+
+    def _refuse(self, name: str, advice: str) -> NoReturn:
+        value = getattr(self, name)
+        shown = f"{name}=<array>" if getattr(value, "ndim", 0) else f"{name}={value!r}"
+        raise OptionError(f"fastreg's {type(self).__name__} does not support {shown}. {advice}")
+
+    def _threads(self) -> int | None:
+        """With no n_jobs, all the cores, as scikit-learn's BLAS would use."""
+        n_jobs = getattr(self, "n_jobs", None)
+        return None if n_jobs is None else int(effective_n_jobs(n_jobs))
+
+    def _linear(self, X: Any) -> Array:
+        if not hasattr(self, "coef_"):
+            check_is_fitted(self, "coef_")
+        return linear_predictor(Features.of(self, X, reset=False), self.coef_, self.intercept_)
+
+    def _score(self, metric: Callable[..., float], y: Any, predicted: Any, weights: Any) -> float:
+        return float(metric(on_host(y), on_host(predicted), sample_weight=on_host(weights)))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        # CuPy arrays need no dispatch, and other libraries' arrays do not come back as such.
+        tags.input_tags.sparse, tags.array_api_support = True, False
+        return tags

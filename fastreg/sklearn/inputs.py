@@ -1,0 +1,175 @@
+"""X, y and sample_weight as the engine's columns, with no copy of X and no look at its values."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.validation import check_array, validate_data
+
+from .. import backends
+from ..columns import Array
+from ..design.rows import Selection
+from ..errors import DataError
+
+WEIGHTS = "sample_weight"
+_DENSE_VALUES = 1 << 20
+
+
+def is_on_device(values: Any) -> bool:
+    return hasattr(values, "__cuda_array_interface__")
+
+
+def on_host(values: Any) -> Any:
+    return backends.adopt(values).get() if is_on_device(values) else values
+
+
+def _numbers(values: Any, name: str, dimensions: tuple[int, ...]) -> Array:
+    """Arrays of numbers pass as they are. scikit-learn converts or refuses anything else."""
+    is_array = type(values) is np.ndarray
+    if not is_array and is_on_device(values):
+        values, is_array = backends.adopt(values), True
+    if not (is_array and values.dtype.kind in "fiub" and values.ndim in dimensions and values.size):
+        values = check_array(
+            on_host(values),
+            accept_sparse="csr" if name == "X" else False,
+            ensure_all_finite=False,
+            ensure_2d=1 not in dimensions,
+            input_name=name,
+        )
+        if values.ndim not in dimensions:
+            raise DataError(f"{name} must be one column, but its shape is {values.shape}.")
+        if values.dtype.kind not in "fiub":
+            values = values.astype(np.float64)
+    # To a formula, a column of booleans would be a category.
+    return values.view(np.uint8) if values.dtype == bool and values.ndim == 1 else values
+
+
+def _frame_columns(X: Any) -> list[Array] | None:
+    """The columns of a pandas or Polars frame, which may be apart in memory and differ in type."""
+    if hasattr(X, "get_columns"):
+        columns = X.get_columns()
+    elif hasattr(X, "iloc") and X.ndim == 2 and not is_on_device(X.iloc[:0].values):
+        if X.shape[1] and hasattr(X, "sparse"):
+            return None
+        columns = [column for _, column in X.items()]
+    else:
+        return None
+    native = [c if hasattr(c.dtype, "na_value") else c.to_numpy() for c in columns]
+    return [_numbers(column, "X", (1,)) for column in native] or None
+
+
+@dataclass(frozen=True)
+class Features:
+    columns: dict[str, Any]
+    """One dense or sparse matrix, or the columns of a frame."""
+    rows: int
+
+    @classmethod
+    def of(cls, estimator: Any, X: Any, reset: bool) -> "Features":
+        """Records the count and the names of the features on `estimator`, or checks them."""
+        if frame := _frame_columns(X):
+            columns = {f"X{j}": column for j, column in enumerate(frame)}
+        else:
+            columns = {"X": _numbers(X, "X", (2,))}
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
+        return cls(columns, next(iter(columns.values())).shape[0])
+
+    @property
+    def first(self) -> Any:
+        return next(iter(self.columns.values()))
+
+    @property
+    def is_sparse(self) -> bool:
+        return bool(sparse.issparse(self.first))
+
+    @property
+    def float_type(self) -> type:
+        """As in scikit-learn, float32 features give float32 results."""
+        common = np.result_type(*{column.dtype for column in self.columns.values()})
+        return np.float32 if common == np.float32 else np.float64
+
+
+@dataclass(frozen=True)
+class Training:
+    features: Features
+    y: Array
+    weights: Array | None
+
+    @classmethod
+    def of(cls, features: Features, y: Any, weights: Any) -> "Training":
+        if isinstance(weights, Real):
+            weights = np.full(features.rows, float(weights))
+        elif weights is not None:
+            weights = _numbers(weights, WEIGHTS, (1,))
+        training = cls(features, _numbers(y, "y", (1, 2)), weights)
+        for name, values in training.others.items():
+            if len(values) != features.rows:
+                raise DataError(
+                    "Found input variables with inconsistent numbers of samples: "
+                    f"X has {features.rows:,}, and {name} has {len(values):,}."
+                )
+        return training
+
+    @property
+    def others(self) -> dict[str, Array]:
+        return {"y": self.y} if self.weights is None else {"y": self.y, WEIGHTS: self.weights}
+
+    @property
+    def selection(self) -> Selection:
+        return _UNWEIGHTED if self.weights is None else _WEIGHTED
+
+    def data(self) -> Any:
+        """What the engine reads."""
+        return self._dense_batches() if self.features.is_sparse else self._columns()
+
+    def _columns(self) -> dict[str, Any]:
+        return {**self.features.columns, **self.others}
+
+    def _dense_batches(self) -> Iterator[dict[str, Array]]:
+        X = self.features.first
+        step = max(1, _DENSE_VALUES // X.shape[1])
+        for start in range(0, X.shape[0], step):
+            rows = slice(start, start + step)
+            yield {"X": X[rows].toarray(), **{n: v[rows] for n, v in self.others.items()}}
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """Restates the engine's refusal of a value, whose advice is for users of formulas."""
+        try:
+            yield
+        except DataError:
+            check_finite(self._columns())
+            if self.weights is not None and not bool(self.weights.any()):
+                raise DataError("Every sample weight is zero.") from None
+            raise
+
+
+_UNWEIGHTED, _WEIGHTED = Selection(missing="raise"), Selection(WEIGHTS, missing="raise")
+
+
+def formula(intercept: bool) -> str:
+    return "y ~ ." if intercept else "y ~ . - 1"
+
+
+def require_target(estimator: Any, y: Any) -> None:
+    if y is None:
+        name = type(estimator).__name__
+        raise DataError(f"{name} requires y to be passed, but the target y is None.")
+
+
+def check_finite(columns: dict[str, Any]) -> None:
+    """Reads every value, so it is for naming a fault that is already known to be there."""
+    for name, column in columns.items():
+        values = column.data if sparse.issparse(column) else column
+        if bool((bad := ~np.isfinite(values)).any()):
+            place = tuple(map(int, np.unravel_index(int(bad.argmax()), bad.shape)))
+            fault = "NaN" if np.isnan(float(values[place])) else "infinity"
+            if values is not column:
+                place = tuple(int(axis[place]) for axis in column.tocoo().coords)
+            elif name[1:].isdigit():
+                name, place = "X", (*place, int(name[1:]))
+            raise DataError(f"Input {name} contains {fault}, at index {list(place)}.") from None

@@ -1,0 +1,106 @@
+"""The reads of X: gathering its sums, and applying coefficients to it."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from .. import backends
+from ..backends import Backend, Workload
+from ..columns import Array, numbers_of
+from ..design.plan import Design
+from ..engine.accumulate import Gathered, new_sums
+from ..engine.index import Index
+from ..engine.job import Job, Resources, run
+from ..engine.sums import Sums
+from ..fitting.linear import gather, plan_for, precisely, prepare
+from ..fitting.pooled import Pooled, pool
+from ..schema import Field
+from ..sources import Hints
+from .inputs import WEIGHTS, Features, Training, check_finite, formula, is_on_device
+
+Result = TypeVar("Result")
+
+
+@lru_cache(maxsize=16)
+def _designs(intercept: bool, fields: tuple[tuple[str, Field], ...]) -> list[Design]:
+    """A place to keep the design, since planning takes longer than a small fit."""
+    return []
+
+
+def _design(job: Job, intercept: bool) -> Design:
+    fields = tuple((name, job.schema[name]) for name in job.schema if name != WEIGHTS)
+    if not (known := _designs(intercept, fields)):
+        known.append(plan_for(formula(intercept), job, [WEIGHTS]))
+    return known[0]
+
+
+def pooled(sums: Sums, backend: Backend) -> Pooled:
+    assert sums.design is not None
+    return pool(Gathered(sums), 0, sums.design, backend)[0]
+
+
+def summarise(
+    training: Training,
+    intercept: bool,
+    threads: int | None,
+    estimate: Callable[[Pooled], Result] | None = None,
+) -> tuple[Sums, Result | None]:
+    """The sums, on the host, and the estimate from them.
+
+    They are as precise as `estimate` needs. Without one, they are exact.
+    """
+
+    def work(job: Job) -> tuple[Sums, Result | None]:
+        design = _design(job, intercept)
+        selection = prepare(job, training.selection, design.fields, 1)
+
+        def attempt(exact: bool) -> tuple[Sums, Result | None]:
+            sums = gather(job, [design], selection, exact, complete_rows=True)[0][0].common
+            with job.backend.active():
+                found = estimate(pooled(sums, job.backend)) if estimate else None
+                sums.move(job.backend.to_host)
+            return sums, found
+
+        return precisely(job, attempt) if estimate else attempt(True)  # type: ignore[no-any-return]
+
+    with training.explained():
+        return run(training.data(), Hints(), Resources(threads=threads), work)
+
+
+def added(earlier: Sums, later: Sums) -> Sums:
+    """Both stay as they are, so a batch that cannot be solved leaves no trace."""
+    assert later.design is not None
+    total = new_sums(later.design, Index.empty((), None), True, backends.host())
+    for sums in (earlier, later):
+        total.merge(sums, backends.host())
+    return total
+
+
+def backend_of(values: Array) -> Backend:
+    """The backend that already holds an array."""
+    if not is_on_device(values):
+        return backends.host()
+    return backends.choose("cuda", Workload(0, 0, device=values.device.id), 1)[0]
+
+
+def linear_predictor(features: Features, coef: Array, intercept: Array) -> Array:
+    """X coef' + intercept, where X is. One dimension of `coef` gives one dimension of result."""
+    slopes = coef.toarray() if sparse.issparse(coef) else np.asarray(coef)
+    whole = np.empty((1, len(slopes) if slopes.ndim == 2 else 1, slopes.shape[-1] + 1))
+    whole[0, :, 0], whole[0, :, 1:] = intercept, slopes
+    kind = np.float32 if features.float_type == slopes.dtype == np.float32 else np.float64
+    backend = backend_of(features.first)
+    with backend.active():
+        if features.is_sparse:
+            values = whole[0, :, 1:] @ features.first.T + whole[0, :, :1]
+        else:
+            columns = [numbers_of(column) for column in features.columns.values()]
+            origin, weights = backend.xp.zeros(whole.shape[::2]), backend.to_device(whole)
+            values = backend.linear_predictor(columns, features.rows, origin, weights, None)
+        # A NaN or an infinity in a row of X spoils its result, whatever the coefficients.
+        if not bool(backend.xp.isfinite(values[0]).all()):
+            check_finite(features.columns)
+        return backend.xp.ascontiguousarray(values.T if slopes.ndim == 2 else values[0], kind)
