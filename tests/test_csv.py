@@ -224,6 +224,7 @@ def test_columns_that_start_empty_and_turn_out_to_be_text(saved):
         (lambda x: f"{x:,.2f}".replace(",", "'"), ";"),
         (lambda x: f"({-x:.2f})" if x < 0 else f"{x:+.2f}", ","),
         (lambda x: f"{x:.2f}".replace("-", "−"), ","),
+        (lambda x: f"{abs(x):.2f}" + "-" * (x < 0), ","),
         ("{:.6E}".format, ","),
     ],
 )
@@ -268,6 +269,13 @@ def test_labels_that_differ_in_spaces_or_unicode_form_are_one_level(saved):
     forms = [lambda x: x, lambda x: unicodedata.normalize("NFD", x), " {} ".format, '" {}"'.format]
     cells = [forms[i % 4 * (i > 1000)](label) for i, label in enumerate(columns["g"])]
     assert_fits(fastreg.ols("y ~ .", saved(text_of({**CLEAN, "g": cells}))), columns)
+
+
+@every_route
+def test_a_no_break_space_in_a_label_is_a_space(saved):
+    columns = {**CLEAN, "g": [f"far {label}" for label in CLEAN["g"]]}
+    text = text_of(changed(columns, "g", {LATE: columns["g"][LATE].replace(" ", "\u00a0")}))
+    assert_fits(fastreg.ols("y ~ .", saved(text)), columns)
 
 
 @every_route

@@ -144,6 +144,15 @@ def test_text_that_is_not_utf8(saved, line):
 
 
 @every_route
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [('y,x,"g\n1,2,a\n3,4,"b"\n5,6,c\n7,9,c\n', 1), ('y,x,g\n1,2,a\n2,5,a\n3,4,"b\n5,6,"c"', 4)],
+)
+def test_an_unclosed_quote_in_the_header_or_at_the_very_end(saved, text, line):
+    assert_says(refusal("y ~ x", saved(text)), *place(line, saved), "never closed")
+
+
+@every_route
 def test_a_file_that_is_not_utf8(saved):
     for data in ("y,x\n1,2\n".encode("utf-16"), "y,x,café\n1,2,3\n".encode("cp1252")):
         assert_says(refusal("y ~ x", saved(data)), *place(1, saved), "encoding=")

@@ -11,7 +11,7 @@ from ...machine import in_parallel
 from ..base import Hints, Request, Reread
 from ..scan import CsvOptions
 from ..storage import File, FileSource
-from .chunks import Chunk, Reader, cuts, open_text
+from .chunks import Chunk, Reader, chunk_bytes, cuts, open_text
 from .dialect import Dialect, find_dialect, newline_of
 from .parser import Parsed
 from .table import Table
@@ -35,10 +35,12 @@ class CsvFile(FileSource):
             self.rows = max(1, round(size / bytes_in_a_row)) if bytes_in_a_row else 0
 
     def partitions(self, request: Request, start: int = 0) -> Iterator[Parsed]:
-        return map(partial(Parsed, self.table.parser(request, self.dialect)), self._chunks())
+        parser = self.table.parser(request, self.dialect)
+        chunks = self._chunks(chunk_bytes(self.file, self.dialect, len(request.columns)))
+        return (Parsed(parser, chunk) for chunk in chunks)
 
-    def _chunks(self) -> Iterator[Chunk]:
-        return self.table.chunks(self.file, self.dialect)
+    def _chunks(self, step: int) -> Iterator[Chunk]:
+        return self.table.chunks(self.file, self.dialect, step)
 
     def learn(self, lesson: Reread) -> bool:
         return self.table.learn(lesson)
@@ -53,13 +55,13 @@ class CsvFile(FileSource):
 class CsvPipe(CsvFile):
     def resume(self, read: Reader, pending: bytes) -> None:
         """Say how to get the rows, of which `pending` has been read already."""
-        self._rest: Iterator[Chunk] | None = cuts(self.file, self.dialect, read, pending)
+        self._rest: tuple[Reader, bytes] | None = (read, pending)
 
-    def _chunks(self) -> Iterator[Chunk]:
+    def _chunks(self, step: int) -> Iterator[Chunk]:
         rest, self._rest = self._rest, None
         if rest is None:
             raise DataError(f"{self.file.name} can be read only once. Save it to a file.")
-        return rest
+        return cuts(self.file, self.dialect, *rest, step)
 
 
 class _Opener:
@@ -138,17 +140,15 @@ def open_csv(
     threads: int,
 ) -> list[CsvFile | None]:
     """None stands for an empty file. One that starts as the first does needs no closer look."""
-    opener, members = _Opener(options, hints, cleanup, numbers), list[CsvFile | None]()
-    model = None
+    opener, model = _Opener(options, hints, cleanup, numbers), None
+    members: list[CsvFile | None] = []
     for file in files:
         members.append(model := opener.open(file))
         if model and model.rows != 0:
             break
-    rest = files[len(members) :]
-    if model:
-        for file, has_rows in zip(
-            rest, in_parallel(partial(_rows_after, model), rest, threads), strict=True
-        ):
+    if model and (rest := files[len(members) :]):
+        found = in_parallel(partial(_rows_after, model), rest, threads)
+        for file, has_rows in zip(rest, found, strict=True):
             members.append(opener.open(file) if has_rows is None else _like(model, file, has_rows))
     return members
 

@@ -14,11 +14,11 @@ import pyarrow as pa
 from ...columns import Array
 from ...errors import DataError
 from ..storage import File, naming
-from .dialect import Dialect
+from .dialect import Dialect, unclosed_quote
 from .records import count
 
 CHUNK_BYTES = 2 << 20
-_REMOTE_FACTOR = 4
+_REMOTE_FACTOR, _WIDEST_FACTOR = 4, 16
 _LONGEST_RECORD = 64 << 20
 _PEEK_BYTES = 4096
 
@@ -76,7 +76,7 @@ class Cut:
         records = self.dialect.records
         if self.file.size is not None:
             return partial(_place_in_cut, self.file, self.dialect, self.line)
-        if count(self.data, records.newline) + (self.data[-1:] != records.newline) == rows:
+        if records.count_lines(self.data) == rows:
             return partial(_place_in_pipe, self.file, self.line, range(rows))
         offsets = np.fromiter(records.line_offsets(self.data), np.int32)
         return partial(_place_in_pipe, self.file, self.line, offsets)
@@ -137,7 +137,13 @@ def place_in(chunk: Chunk, row: int) -> str:
 
 
 def _place_in_cut(file: File, dialect: Dialect, line: int, row: int) -> str:
-    return place_in(next(cut for cut in in_order(file, dialect) if cut.line == line), row)
+    """Where a row is, counting from the one that starts on `line`."""
+    for cut in in_order(file, dialect):
+        if cut.line + count(cut.data, dialect.records.newline) >= line:
+            for offset in dialect.records.line_offsets(cut.data):
+                if cut.line + offset >= line and (row := row - 1) < 0:
+                    return f"line {cut.line + offset} of {file.name}"
+    return file.name
 
 
 def _place_in_pipe(file: File, line: int, offsets: range | Array, row: int) -> str:
@@ -151,31 +157,33 @@ def check_quotes(chunk: Chunk, data: bytes) -> None:
         return
     before = data[records.last_end(data[:quote]) : quote].decode(errors="replace")
     position = len(next(csv.reader([before[-100_000:] + "_"], delimiter=records.delimiter))) - 1
-    column = f" in column {names[position]!r}" if names[position : position + 1] else ""
-    value = data[quote : quote + 40].splitlines()[0].decode(errors="replace")
+    column = f"in column {names[position]!r} " if position < len(names) else ""
     line = chunk.first_line() + data.count(records.newline, 0, quote)
-    raise DataError(
-        f"The quote that opens {value!r}{column} at line {line} of {chunk.file.name} is never "
-        'closed. Close it, and write any quote inside the value as "".'
-    )
+    raise unclosed_quote(f"{column}at line {line} of {chunk.file.name}", data[quote:])
 
 
-def ranges(file: File, dialect: Dialect) -> Iterator[Range]:
-    size, step = file.size or 0, CHUNK_BYTES * (_REMOTE_FACTOR if file.is_remote else 1)
+def chunk_bytes(file: File, dialect: Dialect, columns_used: int) -> int:
+    """More where requests are slow, and where a wide model would get too few rows in a block."""
+    factor = min(columns_used * len(dialect.names) >> 15, _WIDEST_FACTOR)
+    return CHUNK_BYTES * max(factor, _REMOTE_FACTOR if file.is_remote else 1)
+
+
+def ranges(file: File, dialect: Dialect, step: int) -> Iterator[Range]:
+    size = file.size or 0
     for start in range(len(dialect.preamble), size, step):
         yield Range(file, dialect, start, min(start + step, size))
 
 
-def in_order(file: File, dialect: Dialect) -> Iterator[Cut]:
+def in_order(file: File, dialect: Dialect, step: int = 0) -> Iterator[Cut]:
     with open_text(file, dialect.encoding) as read:
         read(len(dialect.preamble))
-        yield from cuts(file, dialect, read, b"")
+        yield from cuts(file, dialect, read, b"", step or CHUNK_BYTES)
 
 
-def cuts(file: File, dialect: Dialect, read: Reader, pending: bytes) -> Iterator[Cut]:
+def cuts(file: File, dialect: Dialect, read: Reader, pending: bytes, step: int) -> Iterator[Cut]:
     """The chunks of `pending`, which follows the header, and then of the rest of the file."""
     records, line = dialect.records, dialect.first_line
-    while more := read(max(CHUNK_BYTES, len(pending))):
+    while more := read(max(step, len(pending))):
         pending += more
         if end := records.last_end(pending):
             yield Cut(file, dialect, data := pending[:end], line)

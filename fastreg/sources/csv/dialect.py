@@ -74,6 +74,14 @@ def not_utf8(place: str, value: bytes = b"") -> DataError:
     )
 
 
+def unclosed_quote(place: str, text: bytes) -> DataError:
+    value = text[:40].splitlines()[0].decode(errors="replace")
+    return DataError(
+        f"The quote that opens {value!r} {place} is never closed. "
+        'Close it, and write any quote inside the value as "".'
+    )
+
+
 def _split(lines: list[str], delimiter: str, skip: int) -> Iterator[_Record]:
     reader = csv.reader(lines[skip:], delimiter=delimiter, skipinitialspace=delimiter != " ")
     try:
@@ -176,8 +184,20 @@ def _fields(header: list[str], rows: list[_Record]) -> list[str | None]:
 def _check_text(head: bytes, file: str) -> None:
     if head.startswith((b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"PAR1\x15", b"PK\x03\x04")):
         raise FileError(f"{file} is compressed or binary, and has no suffix that says how.")
-    if head[:2] in (b"\xff\xfe", b"\xfe\xff") or b"\0" in head[:200]:
+    if head[:2] in (b"\xff\xfe", b"\xfe\xff") or head[:200].count(0) > 3:
         raise not_utf8(f"at line 1 of {file}")
+
+
+def _check_header(
+    header: list[str], lines: list[bytes], first_line: int, records: Records, file: str
+) -> None:
+    """`lines` end with the header's own."""
+    text = b"".join(lines)
+    if lines and "\ufffd" in "".join(header) and "\ufffd".encode() not in text:
+        raise not_utf8(f"at line {first_line + len(lines) - 1} of {file}", lines[-1])
+    if (quote := records.runaway_quote(text)) is not None:
+        line = first_line + text.count(records.newline, 0, quote)
+        raise unclosed_quote(f"at line {line} of {file}", text[quote:])
 
 
 def find_dialect(
@@ -204,10 +224,9 @@ def find_dialect(
     if not given and delimiter == "," and _is_one_column_of_decimal_commas(records):
         delimiter, records = ";", records[:1]
     (header, end), *rows = records
-    if "\ufffd" in "".join(header) and "\ufffd".encode() not in b"".join(raw[:end]):
-        raise not_utf8(f"at line {end} of {file}", raw[end - 1])
     preamble, names = bom + b"".join(raw[:end]), _fields(_respelled(header, known), rows)
     splitter = records_for(delimiter, newline_of(head), len(names) == 1)
+    _check_header(header, raw[skip:end], skip + 1, splitter, file)
     pads_quotes = splitter.pads_quotes(head[len(preamble) :][: 1 << 16])
     return Dialect(splitter, options.encoding, tuple(names), len(header), preamble, pads_quotes)
 

@@ -51,7 +51,7 @@ class Spelling:
         unit = f"[{_SPACES}]*[{self.currency}]?[{_SPACES}]*" if self.currency else ""
         digits = f"{whole}(?:[eE][-+]?[0-9]+)?{unit}" + f"[{_SPACES}]*%?" * self.percent
         signed = f"(?:[-+−]?{unit}|{unit}[-−]){digits}"
-        return rf"^(?:{signed}|{unit}\({unit}{digits}\)|[-+]?(?i:inf|infinity))$"
+        return rf"^(?:{signed}|{unit}{digits}-|{unit}\({unit}{digits}\)|[-+]?(?i:inf|infinity))$"
 
     def accepts(self, values: Iterable[str]) -> set[str]:
         return set(filter(re.compile(self.pattern).match, values))
@@ -63,6 +63,7 @@ class Spelling:
         removed = _one_of(f"{self.groupers}{self.currency}{_SPACES})%")
         texts = pc.replace_substring_regex(texts, rf"^\+|{removed}", "")
         texts = pc.replace_substring_regex(texts, "[−(]", "-")
+        texts = pc.replace_substring_regex(texts, "^(.+)-$", r"-\1")
         return pc.replace_substring(texts, ",", ".") if self.decimal == "," else texts
 
 

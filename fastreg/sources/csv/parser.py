@@ -19,9 +19,10 @@ from .dialect import Dialect
 from .evidence import Evidence
 from .fields import Fields, distinct
 from .reading import GAP_MARKS, TEXT, Reading, convert, without_marked_numbers
-from .records import count
 
 _CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
+# No-break spaces look like spaces, and those of no width like nothing.
+_INVISIBLE = str.maketrans("\u00a0\u202f", "  ", "\u200b\ufeff")
 _SMALL_BYTES = 1 << 20
 _AMBIGUOUS_NA = (
     "could be a label or a gap, and nothing else in the file shows which. "
@@ -84,7 +85,7 @@ class Parser:
             error = DataError(f"{chunk.file.name} has line breaks in quotes, and was cut at one.")
             raise Reread(error, None, table=self.table) from None
         rows = len(arrays[0])
-        if b'"' in fields.data and count(fields.data, self.dialect.records.newline) > rows:
+        if b'"' in fields.data and self.dialect.records.count_lines(fields.data) > rows:
             check_quotes(chunk, fields.data)
         if not rows:
             return Block(0, {}, None, chunk.place(0))
@@ -187,7 +188,8 @@ def _normalised(labels: pa.Array) -> pa.Array:
     labels = pc.utf8_trim_whitespace(labels)
     if numbers_of(pc.string_is_ascii(labels)).values.all():
         return labels
-    return text_array([unicodedata.normalize("NFC", label) for label in labels.to_pylist()])
+    spaced = (label.translate(_INVISIBLE).strip() for label in labels.to_pylist())
+    return text_array([unicodedata.normalize("NFC", label) for label in spaced])
 
 
 def _among(labels: pa.Array, marks: Collection[str]) -> Array:

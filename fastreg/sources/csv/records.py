@@ -42,6 +42,9 @@ class Records:
     def __reduce__(self) -> tuple[object, tuple[str, bytes, bool]]:
         return records_for, (self.delimiter, self.newline, self._is_one_column)
 
+    def count_lines(self, data: bytes) -> int:
+        return count(data, self.newline) + (not data.endswith(self.newline))
+
     def open_quote(self, data: bytes, end: int) -> int | None:
         """Where the quote that is still open at `end` begins, if one is."""
         last = data.rfind(b'"', 0, end)
@@ -61,7 +64,16 @@ class Records:
 
     def runaway_quote(self, data: bytes) -> int | None:
         """Where a quote begins that is never closed, or that a later line closes by accident."""
-        return _stop(self._sound, data, 0, len(data))
+        return None if self._is_regular(data) else _stop(self._sound, data, 0, len(data))
+
+    def _is_regular(self, data: bytes) -> bool:
+        """Whether quotes pair up at the edges of fields. Far quicker than following each one."""
+        text = np.frombuffer(b"\n" + data + b"\n", np.uint8)
+        quotes = np.flatnonzero(text == ord('"'))
+        is_edge = np.zeros(256, bool)
+        is_edge[list(f'{self.delimiter}"\r\n'.encode())] = True
+        opening, closing = text[quotes[::2] - 1], text[quotes[1::2] + 1]
+        return len(quotes) % 2 == 0 and bool(is_edge[opening].all() and is_edge[closing].all())
 
     def may_have_blank_rows(self, data: bytes) -> bool:
         return bool(self._first_blank.match(data) or self._later_blank.search(data))

@@ -67,9 +67,9 @@ class Table:
             schema = self._schemas[dialect.names] = LazySchema(dialect.positions, self._field)
         return schema
 
-    def chunks(self, file: File, dialect: Dialect) -> Iterator[Chunk]:
+    def chunks(self, file: File, dialect: Dialect, step: int) -> Iterator[Chunk]:
         is_plain = not (self._in_order or file.codec or dialect.encoding != "utf-8")
-        return ranges(file, dialect) if is_plain else in_order(file, dialect)
+        return (ranges if is_plain else in_order)(file, dialect, step)
 
     def parser(self, request: Request, dialect: Dialect) -> Parser:
         last = self._last_parser
