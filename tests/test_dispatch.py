@@ -35,6 +35,7 @@ def fail(error):
     [
         (Workload(1000, 5, in_memory=True), "cpu", "too small"),
         (Workload(10**10, 20, in_memory=True), "cpu", "copying"),
+        (Workload(10**9, 200, passes=2, in_memory=True), "cpu", "copying"),
         (Workload(10**10, 10), "cpu", "copying"),
         (Workload(10**9, 20, passes=10, in_memory=True), "cuda", "large enough"),
         (Workload(10**7, 1000, in_memory=True), "cuda", "large enough"),

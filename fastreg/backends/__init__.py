@@ -85,7 +85,8 @@ def _why_not_worth_it(work: Workload, threads: int) -> str | None:
     # The bus is shared, but a thread that decodes a file waits only for its own copy to a slot.
     rate = _STAGED_BYTES_A_SECOND_A_CORE * threads
     rate = min(rate, _BUS_BYTES_A_SECOND) if work.in_memory else rate
-    if seconds < 8 * rows * work.columns / rate:
+    crossings = work.passes if work.passes <= 2 else 1  # For more, the data stays on the card.
+    if seconds < 8 * rows * work.columns * crossings / rate:
         return "copying the data to the GPU would take longer than the fit"
     return None
 

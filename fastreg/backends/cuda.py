@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from copy import copy
 from functools import cache
-from math import prod
+from itertools import pairwise, starmap
+from math import isqrt, prod
 from typing import Any, NamedTuple
 
 import cupy
@@ -24,7 +25,7 @@ from .transfer import gpu
 _THREADS, _MOST_BLOCKS = 256, 1584
 _NARROW_THREADS, _NARROW_ROWS = 128, 2048
 _WIDEN_ROWS, _EXACT_PATCH, _EXACT_ROWS = 32, 16, 256
-_WIDE_VALUES, _WIDE_ROWS, _PANEL_COLUMNS, _MOST_PANELS = 1 << 26, 1 << 16, 128, 8
+_WIDE_VALUES, _WIDE_ROWS, _PANEL_COLUMNS, _PANELS = 1 << 26, 1 << 16, 128, 8
 _STRETCH_ROWS, _MOST_CARRIES = 256, 1 << 24
 _SOLVE_SCRATCH = 1 << 25
 # Besides its columns, a block needs about this much for each row: status, weights, codes, sorting.
@@ -148,15 +149,17 @@ def _narrow_gram(table: _Table, sample: Sample, origin: Array, terms: int, total
 def _wide_gram(table: _Table, sample: Sample, origin: Array, terms: int, total: Array) -> None:
     """Panels of the lower triangle by gemm, which unlike syrk is quick on tall matrices."""
     width, rows = len(origin), len(sample.status)
-    step = min(_WIDE_ROWS, _WIDE_VALUES // width)
-    height = _blocks(width, min(max(terms // _PANEL_COLUMNS, 1), _MOST_PANELS))
+    # Round sizes keep the operands aligned, and leave none of cuBLAS's own tiles half empty.
+    step = min(_WIDE_ROWS, _blocks(_WIDE_VALUES // width, _WIDEN_ROWS) * _WIDEN_ROWS)
+    height = _PANEL_COLUMNS * max(terms // (_PANEL_COLUMNS * _PANELS), 1)
+    edges = sorted({*range(0, terms + 1, height), width})
     room = cupy.empty(width * min(step, rows))
     for start in range(0, rows, step):
         count = min(step, rows - start)
         tile = room[: width * count].reshape(width, count)
         _widen(table, range(start, start + count), sample, origin, tile)
         squares = (tile[terms:] * tile[terms:]).sum(axis=1)
-        for panel in (range(top, min(top + height, width)) for top in range(0, width, height)):
+        for panel in starmap(range, pairwise(edges)):
             product = _dense(tile[panel.start : panel.stop] @ tile[: min(panel.stop, terms)].T)
             _add_partials(product[None, None], panel, squares, terms, total)
 
@@ -241,7 +244,8 @@ class Cuda:
         block, cells = (table.on_device, len(table.on_host), rows), cells.take(order)
         if origins is not None:
             _launch(("set_origins", "cells"), _blocks(rows), *block, order, cells, origins)
-        stretch = max(_STRETCH_ROWS, _blocks(rows * count, _MOST_CARRIES))
+        # One thread adds up a stretch and one a cell's carries, so neither may be long.
+        stretch = max(_STRETCH_ROWS, isqrt(rows) // 4, _blocks(rows * count, _MOST_CARRIES))
         carries = cupy.empty((_blocks(rows, stretch), 2, count))
         blocks, wanted = _blocks(len(carries) * count), _dense(cupy.asarray(pairs), np.int64)
         args = (stretch, order, cells, _dense(sample.weights), origins, wanted, count)

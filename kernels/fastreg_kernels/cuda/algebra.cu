@@ -5,7 +5,8 @@ extern "C" __global__ void add_cells(
     const double* part, const i64* index, i64 count, i64 length, double* total) {
     i64 k = thread_number() / length, entry = thread_number() % length;
     if (k >= count) return;
-    add_to(total + 2 * length * index[k] + entry, length, get(part + 2 * length * k + entry, length));
+    Pair value = get(part + 2 * length * k + entry, length);
+    add_to(total + 2 * length * index[k] + entry, length, value);
 }
 
 // Add what moving part[k] to the total's origin adds. Launch a thread for each k, i and j <= terms.
@@ -99,7 +100,8 @@ extern "C" __global__ void solve(
                     root[(key * terms + row) * terms + j] = weight * sqrt(guess);
                 }
                 if (threadIdx.x == 0) {
-                    inverse[row] = {guess, guess * (fma(-pivot.high, guess, 1.0) - pivot.low * guess)};
+                    double shortfall = fma(-pivot.high, guess, 1.0) - pivot.low * guess;
+                    inverse[row] = {guess, guess * shortfall};
                 }
             }
             __syncthreads();

@@ -72,7 +72,7 @@ extern "C" __global__ void exact_gram(
 }
 
 // Add partials[slice, part, i - top, j], in order, to rows top..bottom of the packed `total`.
-// With `squares`, a target's own square comes from there. Launch a thread for each i and j <= terms.
+// A target's own square comes from `squares`, if given. Launch a thread for each i and j <= terms.
 extern "C" __global__ void add_partials(
     const double* partials, i64 slices, i64 parts, i64 height, i64 pitch, i64 top, i64 bottom,
     const double* squares, i64 terms, i64 length, double* total) {

@@ -186,6 +186,6 @@ inline double __shfl_sync(unsigned, double value, int lane) {
 inline unsigned __ballot_sync(unsigned, int holds) {
     const shim::Offer* lanes = shim::exchange(holds);
     unsigned votes = 0;
-    for (unsigned lane = 0; lane < shim::WARP; lane++) votes |= unsigned(lanes[lane].first != 0) << lane;
+    for (unsigned l = 0; l < shim::WARP; l++) votes |= unsigned(lanes[l].first != 0) << l;
     return votes;
 }
