@@ -75,6 +75,7 @@ LAYOUTS = {
     "trailing separators": each_line(lambda line: line + ",,"),
     "trailing separator on rows": each_line(lambda line: line + ",", first=1),
     "trailing separator on header": "y,x,g," + TEXT[5:],
+    "empty columns": each_line(lambda line: ",," + line.replace(",", ",,")),
     "row numbers": "".join(f"{i or ''},{line}\n" for i, line in enumerate(TEXT.splitlines())),
     "unused bytes": b"y,x,g,note\n" + TEXT[6:].encode().replace(b"\n", b",caf\xe9\n"),
 }

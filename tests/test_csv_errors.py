@@ -93,6 +93,7 @@ def test_a_bad_date(saved, cell):
         ("{}.5 kg", "types="),
         ("USD {}", "types="),
         ("1.{}D+03", "types="),
+        ("202401{:02}T1200", "date_format="),
         ("{} février 2024", "date_format="),
         ("2024年1月{}日", "date_format="),
         ("Mon, {} Jan 2024 10:00:00 GMT", "date_format="),
@@ -116,7 +117,7 @@ def test_a_bare_na_with_nothing_to_decide_by(saved, line):
 @pytest.mark.parametrize("row", ["1,2", "1,2,east,4", "Source: us"])
 def test_a_ragged_row(saved, line, row):
     message = refusal("y ~ x", saved(with_line(line, row)))
-    assert_says(message, *place(line, saved), repr(row), "have 3", "delimiter=")
+    assert_says(message, *place(line, saved), repr(row), "instead of 3", "delimiter=")
 
 
 @every_route
@@ -220,6 +221,7 @@ def test_a_truncated_archive(tmp_path):
         {"encoding": "hex"},
         {"skip": -1},
         {"names": "abc"},
+        {"names": [""]},
         {"date_format": "dd/mm/yyyy"},
         {"types": {"a": "colour"}},
         {"types": ["text"]},

@@ -236,6 +236,8 @@ def test_polars_order_and_types(pl, tmp_path):
     for kind in (pl.Date, pl.Decimal(9, 2), pl.UInt8):
         fit = fastreg.ols("y ~ x", small.with_columns(pl.col("x").cast(kind)))
         np.testing.assert_allclose(fit.coef, [0.9, 1.4])
+    objects = small.with_columns(x=pl.Series(D["x"], dtype=pl.Object))
+    np.testing.assert_allclose(fastreg.ols("y ~ x", objects).coef, [0.9, 1.4])
     fit = fastreg.ols("y ~ X", {"X": small.select("x"), "y": small["y"]})
     np.testing.assert_allclose(fit.coef, [0.9, 1.4])
 
@@ -249,6 +251,16 @@ def test_queries_compute_only_the_columns_used(pl, tmp_path, backend):
     assert_fits(fastreg.ols("y ~ .", connection.sql("from t"), cov="hc1"), GAPS)
     lazy = pl.LazyFrame(GAPS).with_columns(bad=pl.col("g").cast(pl.Int64))
     assert_fits(fastreg.ols("y ~ x + g", lazy), GAPS)
+
+
+def test_a_failed_fit_leaves_the_connection_free():
+    connection = pytest.importorskip("duckdb").connect()
+    query = connection.sql(
+        "select i as y, if(i = 5, 'inf'::double, i) as x from range(9000000) t(i)"
+    )
+    with pytest.raises(fastreg.FastregError, match="infinite") as held:
+        fastreg.ols("y ~ x", query)
+    assert connection.sql("select 7").fetchall() == [(7,)], held
 
 
 class Exporter:

@@ -59,6 +59,8 @@ def _from_foreign(name: str, value: Foreign) -> Stored:
         return _from_numpy(name, _matrix(value))
     if origin(value, "Series", "Index", "ExtensionArray") == "pandas":
         return _from_pandas(name, value)
+    if origin(value, "Series") == "polars" and value.dtype.is_object():
+        return _from_objects(name, value.to_list())  # As Arrow, they would be addresses.
     if isinstance(value, np.ndarray):
         return _from_numpy(name, np.asarray(value))
     if isinstance(value, DLPack):

@@ -143,9 +143,12 @@ def _marks(na: str | float | Iterable[str | float] | None) -> tuple[str, ...] | 
 
 
 def _names(names: Sequence[str] | None) -> tuple[str, ...] | None:
-    if isinstance(names, str) or not (names is None or isinstance(names, Iterable)):
+    if names is None:
+        return None
+    listed = tuple(map(str, names)) if isinstance(names, Iterable) else ()
+    if isinstance(names, str) or not any(listed):
         raise OptionError("names must be a list of column names.")
-    return None if names is None else tuple(map(str, names))
+    return listed
 
 
 def _types(types: Mapping[str, str | type]) -> dict[str, str]:

@@ -90,8 +90,8 @@ class Fields:
         if found == expected:
             expected = len(self.chunk.dialect.names)
         return DataError(
-            f"There {counted} at {place_in(self.chunk, row)} ({text[:80]!r}), where other lines "
-            f"have {expected}. Mend the row, or pass delimiter= or skip= if the header was misread."
+            f"There {counted} instead of {expected} at {place_in(self.chunk, row)}: {text[:80]!r}. "
+            "Mend the row, or pass delimiter=, skip= or names= if the header was misread."
         )
 
     def _ragged_row(self) -> DataError | None:

@@ -1,7 +1,7 @@
 """Files with one delimiter, and what has been learnt about reading their columns."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pyarrow as pa
@@ -120,7 +120,9 @@ class Table:
         return Parser(dialect, self._options, columns, copies, gaps, self.number, last_resort)
 
     def _field(self, name: str) -> Field:
-        return labelled(field_of(self._reading(name, name in self._hints.labels).type), name)
+        field = field_of(self._reading(name, name in self._hints.labels).type)
+        is_spacer = name.startswith("Unnamed: ") and self._is_blank(name)
+        return replace(field, role="row label") if is_spacer else labelled(field, name)
 
     def _reading(self, name: str, is_label: bool) -> Reading:
         if (name, is_label) not in self._readings:
