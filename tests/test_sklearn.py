@@ -11,6 +11,7 @@ from fastreg import DataError, OptionError
 
 pytest.importorskip("sklearn")
 
+import sklearn
 from sklearn import linear_model as reference
 from sklearn.base import clone
 from sklearn.metrics import mean_absolute_error, mean_squared_error
@@ -53,7 +54,17 @@ def assert_same_fit(ours, theirs, tolerance=1e-8):
         assert_allclose(mine, wanted, rtol=tolerance, atol=tolerance, equal_nan=False)
 
 
-@parametrize_with_checks([LinearRegression(), Ridge(), Lasso(), ElasticNet(), LogisticRegression()])
+def excluded_checks(estimator):
+    if not (isinstance(estimator, LogisticRegression) and sklearn.__version__.startswith("1.6.")):
+        return {}
+    reason = "this version makes the weighted and the repeated targets binary in different ways"
+    return {f"check_sample_weight_equivalence_on_{k}_data": reason for k in ("dense", "sparse")}
+
+
+@parametrize_with_checks(
+    [LinearRegression(), Ridge(), Lasso(), ElasticNet(), LogisticRegression()],
+    expected_failed_checks=excluded_checks,
+)
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 
@@ -261,6 +272,32 @@ def test_predict_finds_a_bad_value_even_under_a_coefficient_of_zero(form, value)
         model.predict(form(X))
 
 
+@pytest.mark.parametrize("form", ["dense", "sparse", "device"])
+def test_a_bad_value_is_an_error_in_a_row_of_no_weight(cupy, form):
+    X, y, weights = problem()
+    convert = {"dense": np.asarray, "sparse": sparse.csr_array, "device": cupy.asarray}[form]
+    weights[::3] = 0
+    assert_same_fit(Ridge().fit(convert(X), y, weights), reference.Ridge().fit(X, y, weights))
+    X[9, 2] = np.nan
+    with pytest.raises(DataError, match=r"NaN, at index \[9, 2\]"):
+        Ridge().fit(convert(X), y, weights)
+
+
+def test_a_class_of_no_weight_is_an_error():
+    X, y, _ = problem(LogisticRegression())
+    for class_weight, weights in [(None, y), ("balanced", y), ({0: 0, 1: 1}, None)]:
+        with pytest.raises(DataError, match="classes has a weight of zero"):
+            LogisticRegression(class_weight=class_weight).fit(X, y, weights)
+
+
+@pytest.mark.parametrize(
+    "model", [Ridge(-1.0), Lasso(selection="best"), ElasticNet(l1_ratio=2), LogisticRegression(C=0)]
+)
+def test_a_value_out_of_range_gets_scikit_learns_error(model):
+    with pytest.raises(ValueError, match=f"parameter of {type(model).__name__} must be"):
+        model.fit(*problem(model))
+
+
 def test_bad_weights_are_errors():
     X, y, weights = problem()
     for bad, message in [(-weights, "negative"), (0 * weights, "zero"), (weights[1:], "119")]:
@@ -315,11 +352,14 @@ def test_frames_of_mixed_types_keep_their_names(model, library):
     columns = {"y": X[:, 0], "a b": X[:, 1] > 0, "": (9 * X[:, 2]).astype("i2"), "X": X[:, 3]}
     frame, plain = pytest.importorskip(library).DataFrame, np.column_stack([*columns.values()])
     ours, theirs = clone(model).fit(frame(columns), y), peer(model).fit(plain, y)
-    assert list(ours.feature_names_in_) == list(columns)
     assert_same_fit(ours, theirs, 1e-7)
     assert_allclose(ours.predict(frame(columns)), theirs.predict(plain), atol=1e-7)
+    if not hasattr(reference.Ridge().fit(frame(columns), y), "feature_names_in_"):
+        pytest.skip("this scikit-learn cannot read the names of this library's frames")
+    assert list(ours.feature_names_in_) == list(columns)
     with pytest.raises(ValueError, match="same order"):
         ours.predict(frame(dict(reversed(columns.items()))))
+    assert not hasattr(ours.fit(plain, y), "feature_names_in_")
 
 
 def test_nullable_columns_are_numbers_and_text_is_refused():

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, ClassVar, NoReturn
 
-from joblib import effective_n_jobs
-from sklearn import get_config
+from sklearn.utils._param_validation import make_constraint
 from sklearn.utils.validation import check_is_fitted
 
+from .. import machine
 from ..columns import Array
 from ..errors import OptionError
 from .inputs import Features, on_host
@@ -23,6 +23,14 @@ def _unknown_defaults(kind: type["Estimator"]) -> dict[str, Any]:
     return {name: p.default for name, p in parameters.items() if name not in kind._known}
 
 
+@cache
+def _constraints(kind: Any) -> dict[str, list[Any]]:
+    """scikit-learn builds these anew for each fit, which takes a quarter of a small one."""
+    names, rules = kind._get_param_names(), kind._parameter_constraints
+    checked = [name for name in names if isinstance(rules.get(name), list)]
+    return {name: [make_constraint(rule) for rule in rules[name]] for name in checked}
+
+
 class Estimator:
     _known: ClassVar[frozenset[str]]
     """The parameters whose every value is either honoured or refused."""
@@ -32,9 +40,11 @@ class Estimator:
     intercept_: Array
 
     def _check_options(self) -> None:
-        if not get_config()["skip_parameter_validation"]:
-            self._validate_params()
-        for name, default in _unknown_defaults(type(self)).items():
+        kind: type = type(self)
+        for name, constraints in _constraints(kind).items():
+            if not any(rule.is_satisfied_by(getattr(self, name)) for rule in constraints):
+                self._validate_params()  # It words the error.
+        for name, default in _unknown_defaults(kind).items():
             if getattr(self, name, default) != default:
                 self._refuse(name, f"Leave it at {default!r}.")
 
@@ -43,10 +53,10 @@ class Estimator:
         shown = f"{name}=<array>" if getattr(value, "ndim", 0) else f"{name}={value!r}"
         raise OptionError(f"fastreg's {type(self).__name__} does not support {shown}. {advice}")
 
-    def _threads(self) -> int | None:
-        """With no n_jobs, all the cores, as scikit-learn's BLAS would use."""
-        n_jobs = getattr(self, "n_jobs", None)
-        return None if n_jobs is None else int(effective_n_jobs(n_jobs))
+    def _threads(self) -> int:
+        """With no n_jobs, all the cores, as scikit-learn's BLAS would use. -1 means the same."""
+        n_jobs = getattr(self, "n_jobs", None) or -1
+        return n_jobs if n_jobs > 0 else max(1, machine.cores() + 1 + n_jobs)
 
     def _linear(self, X: Any) -> Array:
         if not hasattr(self, "coef_"):

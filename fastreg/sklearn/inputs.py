@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import prod
 from numbers import Real
 from typing import Any
 
@@ -75,7 +76,11 @@ class Features:
             columns = {f"X{j}": column for j, column in enumerate(frame)}
         else:
             columns = {"X": _numbers(X, "X", (2,))}
-        validate_data(estimator, X, reset=reset, skip_check_array=True)
+        if reset and type(X) is np.ndarray:  # Asking it for names takes a tenth of a small fit.
+            vars(estimator).pop("feature_names_in_", None)
+            estimator.n_features_in_ = X.shape[1]
+        else:
+            validate_data(estimator, X, reset=reset, skip_check_array=True)
         return cls(columns, next(iter(columns.values())).shape[0])
 
     @property
@@ -136,9 +141,21 @@ class Training:
             rows = slice(start, start + step)
             yield {"X": X[rows].toarray(), **{n: v[rows] for n, v in self.others.items()}}
 
+    def _check_weightless_rows(self) -> None:
+        """The engine skips them, but scikit-learn refuses NaN there too."""
+        if self.weights is None or bool(self.weights.all()):
+            return
+        skipped = np.flatnonzero(on_host(self.weights) == 0)
+        for column in (*self.features.columns.values(), self.y):
+            step = max(1, _DENSE_VALUES // prod(column.shape[1:]))
+            for start in range(0, len(skipped), step):
+                if not bool(np.isfinite(_stored(column[skipped[start : start + step]])).all()):
+                    check_finite(self._columns())
+
     @contextmanager
     def explained(self) -> Iterator[None]:
         """Restates the engine's refusal of a value, whose advice is for users of formulas."""
+        self._check_weightless_rows()
         try:
             yield
         except DataError:
@@ -161,10 +178,14 @@ def require_target(estimator: Any, y: Any) -> None:
         raise DataError(f"{name} requires y to be passed, but the target y is None.")
 
 
+def _stored(column: Any) -> Array:
+    return column.data if sparse.issparse(column) else column
+
+
 def check_finite(columns: dict[str, Any]) -> None:
     """Reads every value, so it is for naming a fault that is already known to be there."""
     for name, column in columns.items():
-        values = column.data if sparse.issparse(column) else column
+        values = _stored(column)
         if bool((bad := ~np.isfinite(values)).any()):
             place = tuple(map(int, np.unravel_index(int(bad.argmax()), bad.shape)))
             fault = "NaN" if np.isnan(float(values[place])) else "infinity"

@@ -52,7 +52,7 @@ class LogisticRegression(Estimator, linear_model.LogisticRegression):  # type: i
         require_target(self, y)
         features, labels = Features.of(self, X, reset=True), column_or_1d(on_host(y), warn=True)
         classes = _two_classes(labels)
-        training = self._balanced(
+        training = self._weighted(
             Training.of(features, labels == classes[1], sample_weight), classes
         )
         fit = self._estimates(training)
@@ -116,7 +116,7 @@ class LogisticRegression(Estimator, linear_model.LogisticRegression):  # type: i
         advice = "It has only the L2 penalty, or none."
         if self._penalty in ("l1", "elasticnet"):
             self._refuse("penalty", advice)
-        if self.l1_ratio and self._penalty == "deprecated" and np.isfinite(self.C):
+        if self.l1_ratio and self._penalty is not None and np.isfinite(self.C):
             self._refuse("l1_ratio", advice)
         if self.solver == "liblinear" and self.fit_intercept:
             self._refuse("solver", "That solver penalises the intercept. Leave solver out.")
@@ -126,22 +126,20 @@ class LogisticRegression(Estimator, linear_model.LogisticRegression):  # type: i
         """scikit-learn is replacing the parameter with `l1_ratio` and an infinite C."""
         return getattr(self, "penalty", "deprecated")
 
-    def _balanced(self, training: Training, classes: Array) -> Training:
+    def _weighted(self, training: Training, classes: Array) -> Training:
         """With the class weights multiplied into the sample weights."""
         if self.class_weight is None and training.weights is None:
             return training
-        weights = None if training.weights is None else on_host(training.weights)
-        totals = np.bincount(training.y, weights)
-        if np.count_nonzero(totals) == 1:
-            raise DataError("All the sample weights of one of the two classes are zero.")
+        weights = on_host(training.weights)
+        totals, factors = np.bincount(training.y, weights), np.ones(2)
+        if isinstance(self.class_weight, dict):
+            factors = compute_class_weight(self.class_weight, classes=classes, y=classes)
+        elif self.class_weight and (np.isfinite(totals) & (totals > 0)).all():
+            factors = np.divide(totals.mean(), totals)
+        if np.count_nonzero((totals != 0) & (factors != 0)) == 1:
+            raise DataError("One of the two classes has a weight of zero in all its rows.")
         if self.class_weight is None:
             return training
-        if self.class_weight != "balanced":
-            factors = compute_class_weight(self.class_weight, classes=classes, y=classes)
-        elif (np.isfinite(totals) & (totals > 0)).all():
-            factors = totals.mean() / totals
-        else:
-            return training  # The engine will say what is wrong with the weights.
         factors = factors.take(training.y)
         return replace(training, weights=factors if weights is None else factors * weights)
 

@@ -45,7 +45,7 @@ def pooled(sums: Sums, backend: Backend) -> Pooled:
 def summarise(
     training: Training,
     intercept: bool,
-    threads: int | None,
+    threads: int,
     estimate: Callable[[Pooled], Result] | None = None,
 ) -> tuple[Sums, Result | None]:
     """The sums, on the host, and the estimate from them.
@@ -64,7 +64,7 @@ def summarise(
                 sums.move(job.backend.to_host)
             return sums, found
 
-        return precisely(job, attempt) if estimate else attempt(True)  # type: ignore[no-any-return]
+        return precisely(job, attempt) if estimate else attempt(True)
 
     with training.explained():
         return run(training.data(), Hints(), Resources(threads=threads), work)

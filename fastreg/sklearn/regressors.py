@@ -6,7 +6,7 @@ import numpy as np
 from sklearn import linear_model
 from sklearn.metrics import r2_score
 
-from .. import backends, machine
+from .. import backends
 from ..columns import Array
 from ..design.rows import Selection
 from ..engine.penalised import Penalty, Problem, Products
@@ -44,7 +44,7 @@ class Regressor(Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit in one read of X, forgetting any earlier rows."""
-        vars(self).pop("_sums", None)
+        self.__dict__.pop("_sums", None)
         training = self._training(X, y, sample_weight)
         sums, coef = summarise(training, self.fit_intercept, self._threads(), self._estimate)
         return self._store(sums, coef, training)
@@ -59,7 +59,7 @@ class Regressor(Estimator):
                 raise DataError(f"y has {now} targets, but the earlier rows had {before}.")
             sums = added(self._sums, sums)
         try:
-            coef = self._estimate(pooled(sums, backends.host(self._threads() or machine.cores())))
+            coef = self._estimate(pooled(sums, backends.host(self._threads())))
         except Imprecise:
             raise DataError(
                 "The sums that fit() kept are not precise enough for this model. "
@@ -107,7 +107,7 @@ class LinearRegression(Regressor, linear_model.LinearRegression):  # type: ignor
 
     def _estimate(self, pool: Pooled) -> Array:
         if self.positive:
-            vars(self).pop("rank_", None)
+            self.__dict__.pop("rank_", None)
             return _descend(pool, None, 0.0, True)
         coef, self.rank_ = shortest_solution(pool.equations(pool.codes), pool.backend)
         return coef
@@ -169,7 +169,7 @@ class ElasticNet(Regressor, linear_model.ElasticNet):  # type: ignore[misc]
             self._refuse("precompute", "It computes the Gram itself, so pass True or False.")
 
     def _estimate(self, pool: Pooled) -> Array:
-        coef = _descend(pool, float(self.l1_ratio), checked_alpha(self.alpha), self.positive)
+        coef = _descend(pool, float(self.l1_ratio), self.alpha, self.positive)
         self.n_iter_ = 1 if len(coef) == 1 else [1] * len(coef)
         self._solved = (float(self.alpha), Penalty(self.l1_ratio, False, self.positive), coef)
         return coef
