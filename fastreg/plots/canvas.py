@@ -2,17 +2,18 @@
 
 import io
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib import dates, figure
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from ..columns import Array
 from ..design.coding import labels_of
 from ..models.estimates import Estimates
 from ..text import printable
-from .gather import Part
+from .gather import Evidence, Part
 from .sample import Points
 
 Axes = Any
@@ -31,14 +32,16 @@ class Figure(figure.Figure):  # type: ignore[misc]
 
     def _repr_png_(self) -> bytes:
         picture = io.BytesIO()
-        self.savefig(picture, format="png", dpi=self.dpi, pil_kwargs={"compress_level": 3})
+        # savefig would draw everything twice.
+        FigureCanvasAgg(self).print_png(picture, pil_kwargs={"compress_level": 3})
         return picture.getvalue()
 
 
 def new_figure(fit: Estimates, title: str, width: float = 6.4, height: float = 4.6) -> Figure:
     made = Figure((width, height), dpi=_DOTS_PER_INCH, facecolor="white", layout="constrained")
-    text = shortened(title + _group(fit), int(9 * width))
-    made.suptitle(text, x=0.01, ha="left", fontsize=11, color=INK, fontweight="bold", **_PLAIN)
+    made.get_layout_engine().set(w_pad=0.08, h_pad=0.07)
+    text = shortened(title + _group(fit), int(8.5 * width))
+    made.suptitle(text, x=0.015, ha="left", fontsize=11, color=INK, fontweight="bold", **_PLAIN)
     return made
 
 
@@ -66,7 +69,7 @@ def _group(fit: Estimates) -> str:
     return ", for " + ", ".join(f"{column} = {value}" for column, value in pairs)
 
 
-def label(axes: Axes, x: str, y: str, most: int = 44) -> None:
+def label(axes: Axes, x: str, y: str, most: int = 40) -> None:
     axes.set_xlabel(shortened(x, most), fontsize=10, color=INK, **_PLAIN)
     axes.set_ylabel(shortened(y, most), fontsize=10, color=INK, **_PLAIN)
 
@@ -94,14 +97,17 @@ def tidy_dates(axes: Axes) -> None:
 def legend(axes: Axes, entries: Sequence[tuple[Any, str]], title: str = "") -> None:
     """Above the axes, where it hides no point; or, with a title, beside them."""
     beside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "alignment": "left"}
-    above = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": len(entries), "borderpad": 0}
+    above = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": len(entries), "borderpad": 0}
     # The names go in afterwards, because matplotlib hides one that starts with an underscore.
     box = axes.legend(
         [handle for handle, _ in entries],
         ["-"] * len(entries),
         frameon=False,
         fontsize=9,
-        columnspacing=1.4,
+        columnspacing=1.2,
+        handletextpad=0.5,
+        handlelength=1.6,
+        scatteryoffsets=[0.5],
         **(beside if title else {**above, "borderaxespad": 0.3}),
     )
     if title:
@@ -116,8 +122,8 @@ def legend(axes: Axes, entries: Sequence[tuple[Any, str]], title: str = "") -> N
 
 def footnote(on: Figure, sentences: Sequence[str]) -> None:
     if text := printable(" ".join(filter(None, sentences))):
-        wrapped = textwrap.fill(text, int(15 * on.get_figwidth()))
-        on.supxlabel(wrapped, x=0.01, ha="left", fontsize=8, color="#5C636D", **_PLAIN)
+        wrapped = textwrap.fill(text, int(15.5 * on.get_figwidth()))
+        on.supxlabel(wrapped, x=0.015, ha="left", fontsize=8, color="#5C636D", **_PLAIN)
 
 
 def dots(axes: Axes, x: Array, y: Array, points: Points, colour: str, among: Points) -> Any:
@@ -132,10 +138,25 @@ def dots(axes: Axes, x: Array, y: Array, points: Points, colour: str, among: Poi
     return axes.scatter(x, y, size, colour, alpha=alpha, linewidths=0)
 
 
-def sampling(shown: Points, part: Part, noun: str = "rows") -> str:
-    if len(shown) == part.rows:
-        return ""
-    return f"Showing a random sample of {len(shown):,} of the {part.rows:,} {noun}."
+def sampling(*shown: tuple[Points, Part, str]) -> str:
+    """Each entry has some points, the part that they come from, and a name for its rows."""
+    shares = [
+        f"{len(points):,} of the {part.rows:,} {noun}"
+        for points, part, noun in shown
+        if len(points) < part.rows
+    ]
+    return f"Showing a random sample of {' and '.join(shares)}." * bool(shares)
+
+
+def sides(evidence: Evidence) -> Iterator[tuple[Part, str, str]]:
+    """Each side of the split that has rows, with its colour and name."""
+    yield evidence.fitted, BLUE, "fitted rows"
+    if evidence.held_out:
+        yield evidence.held_out, ORANGE, "held-out rows"
+
+
+def sampling_of_sides(evidence: Evidence) -> str:
+    return sampling(*((part.sample, part, name) for part, _, name in sides(evidence)))
 
 
 def weighting(shown: Points) -> str:
@@ -144,7 +165,7 @@ def weighting(shown: Points) -> str:
 
 def running_means(x: Array, y: Array, weights: Array) -> tuple[Array, Array]:
     """The means of both in up to 20 slices of x, each with about as many rows."""
-    edges = np.quantile(x, np.linspace(0, 1, min(20, max(len(x) // 25, 2)) + 1)[1:-1])
+    edges = np.quantile(x, np.linspace(0, 1, int(np.clip(len(x) ** 0.5 / 2.5, 2, 20)) + 1)[1:-1])
     slices = np.unique(np.searchsorted(edges, x), return_inverse=True)[1]
     totals = np.bincount(slices, weights)
     return np.bincount(slices, weights * x) / totals, np.bincount(slices, weights * y) / totals

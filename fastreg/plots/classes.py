@@ -9,7 +9,7 @@ from ..models.classification import Ranking
 from ..models.estimates import Estimates
 from ..models.families import Binomial
 from . import canvas
-from .canvas import BLUE, GREY, ORANGE, Axes, Figure
+from .canvas import GREY, Axes, Figure
 from .gather import Evidence, Part
 
 _MOST_SLICES, _FEWEST_ROWS_IN_A_SLICE = 20, 20
@@ -27,16 +27,12 @@ def _ranked(ranking: Ranking) -> tuple[Array, Array, Array]:
     return 4 * squashed / (1 - abs(squashed)), ranking.bins[0, used], ranking.bins[1, used]
 
 
-def _sides(evidence: Evidence) -> Iterator[tuple[Part, str, str]]:
-    yield evidence.fitted, BLUE, "fitted rows"
-    if evidence.held_out:
-        yield evidence.held_out, ORANGE, "held-out rows"
-
-
-def _binning(evidence: Evidence) -> Iterator[str]:
-    for part, _, name in _sides(evidence):
-        if (bins := part.ranking.bins) is not None:
-            yield f"All {part.rows:,} {name} are counted, in {bins.shape[1]:,} bins."
+def _counting(evidence: Evidence) -> Iterator[str]:
+    sides = canvas.sides(evidence)
+    if binned := [f"{p.rows:,} {name}" for p, _, name in sides if p.ranking.bins is not None]:
+        yield f"All {' and '.join(binned)} are counted, in fine bins."
+    if (evidence.fitted.sample.precision != 1).any():
+        yield "Fitted rows count by their weights."
 
 
 def _diagonal(axes: Axes, high: float) -> object:
@@ -46,14 +42,14 @@ def _diagonal(axes: Axes, high: float) -> object:
 
 def draw_roc(fit: Estimates, evidence: Evidence) -> Figure:
     figure = canvas.new_figure(fit, "ROC curve")
-    axes, entries, notes = canvas.new_axes(figure), [], list(_binning(evidence))
-    for part, colour, name in _sides(evidence):
+    axes, entries, notes = canvas.new_axes(figure), [], list(_counting(evidence))
+    for part, colour, name in canvas.sides(evidence):
         _, events, others = _ranked(part.ranking)
         if not (events.any() and others.any()):
             notes.append(f"The {name} are all of one class, so they have no curve.")
             continue
         x, y = (np.cumsum(np.append(0, w[::-1])) / w.sum() for w in (others, events))
-        (line,) = axes.plot(x, y, color=colour, linewidth=1.8)
+        (line,) = axes.plot(x, y, color=colour, linewidth=2.6 if part is evidence.fitted else 1.4)
         entries.append((line, f"{name}, AUC {part.ranking.auc()[0][0]:.3f}"))
     canvas.legend(axes, [*entries, (_diagonal(axes, 1), "chance")])
     canvas.label(axes, "false positive rate", "true positive rate")
@@ -82,7 +78,7 @@ def _wilson(share: Array, n: Array) -> tuple[Array, Array]:
 def draw_calibration(fit: Estimates, evidence: Evidence) -> Figure:
     figure = canvas.new_figure(fit, "Calibration")
     axes, entries, high = canvas.new_axes(figure), [], 0.0
-    for part, colour, name in _sides(evidence):
+    for part, colour, name in canvas.sides(evidence):
         expected, share, weight = _slices(part)
         lower, upper = _wilson(share, weight)
         axes.vlines(expected, lower, upper, colour, linewidth=1, alpha=0.7)
@@ -91,5 +87,5 @@ def draw_calibration(fit: Estimates, evidence: Evidence) -> Figure:
     canvas.legend(axes, [*entries, (_diagonal(axes, min(1.05 * high, 1)), "perfect")])
     canvas.label(axes, "predicted probability", "observed share of events")
     note = "Each point is a slice of the rows by probability, with a 95% interval for its share."
-    canvas.footnote(figure, [note, *_binning(evidence)])
+    canvas.footnote(figure, [note, *_counting(evidence)])
     return figure

@@ -4,8 +4,9 @@ import numpy as np
 
 from ..columns import Array
 from ..models.estimates import Estimates
+from ..text import number_text
 from . import canvas
-from .canvas import BLUE, GREY, INK, ORANGE, RED, Axes, Figure
+from .canvas import BLUE, GREY, INK, RED, Axes, Figure
 from .gather import Evidence
 from .sample import Points
 from .variables import is_binomial, target_label
@@ -15,14 +16,10 @@ _MOST_IN_A_SERIES, _FEWEST_FOR_MEANS = 150, 100
 
 def draw_actual(fit: Estimates, evidence: Evidence) -> Figure:
     figure = canvas.new_figure(fit, "Predicted against actual")
-    axes, target, entries, notes = canvas.new_axes(figure), evidence.variables.target, [], []
-    sides = ((evidence.fitted, BLUE, "fitted"), (evidence.held_out, ORANGE, "held-out"))
-    for part, colour, name in sides:
-        if part:
-            x, y = target.shown(part.sample.observed), target.shown(part.sample.fitted)
-            dots = canvas.dots(axes, x, y, part.sample, colour, evidence.fitted.sample)
-            entries.append((dots, f"{name} rows"))
-            notes.append(canvas.sampling(part.sample, part, f"{name} rows"))
+    axes, target, entries = canvas.new_axes(figure), evidence.variables.target, []
+    for part, colour, name in canvas.sides(evidence):
+        x, y = target.shown(part.sample.observed), target.shown(part.sample.fitted)
+        entries.append((canvas.dots(axes, x, y, part.sample, colour, evidence.fitted.sample), name))
     ends = [*axes.get_xlim(), *axes.get_ylim()]
     ends = [min(ends), max(ends)]
     (line,) = axes.plot(ends, ends, color=INK, linewidth=1, linestyle="--")
@@ -31,7 +28,9 @@ def draw_actual(fit: Estimates, evidence: Evidence) -> Figure:
     canvas.label(axes, f"actual {name}", f"predicted {name}")
     canvas.tidy_dates(axes)
     canvas.legend(axes, [*entries, (line, "perfect prediction")])
-    canvas.footnote(figure, [*notes, canvas.weighting(evidence.fitted.sample)])
+    canvas.footnote(
+        figure, [canvas.sampling_of_sides(evidence), canvas.weighting(evidence.fitted.sample)]
+    )
     return figure
 
 
@@ -53,7 +52,7 @@ def draw_series(fit: Estimates, evidence: Evidence) -> Figure:
     canvas.label(axes, along, target_label(fit, target))
     canvas.tidy_dates(axes)
     canvas.legend(axes, [(actual, "actual"), (predicted, "predicted")])
-    canvas.footnote(figure, [canvas.sampling(points, part, noun)])
+    canvas.footnote(figure, [canvas.sampling((points, part, noun))])
     return figure
 
 
@@ -77,26 +76,35 @@ def draw_residuals(fit: Estimates, evidence: Evidence) -> Figure:
     points, residuals = part.sample, residuals_of(fit, part.sample)
     axes.axhline(0, color=GREY, linewidth=1)
     dots = canvas.dots(axes, target.shown(points.fitted), residuals, points, BLUE, points)
-    entries = [(dots, "fitted rows")]
+    entries, notes = [(dots, "fitted rows")], [canvas.sampling((points, part, "rows"))]
     if len(points) >= _FEWEST_FOR_MEANS:
         x, y = canvas.running_means(points.fitted, residuals, points.count)
         entries.append((axes.plot(target.shown(x), y, color=RED, linewidth=1.8)[0], "local mean"))
     if len(points) < part.rows and not is_binomial(fit):
-        entries.append(_outliers(axes, fit, evidence))
+        marks, note = _outliers(axes, fit, evidence, 1.3 * abs(residuals).max())
+        entries.append((marks, f"the {len(part.outliers)} largest errors of all"))
+        notes.append(note)
     name = canvas.shortened(target_label(fit, target), 36)
     canvas.label(axes, f"fitted {name}", _residual_name(fit, points))
     canvas.tidy_dates(axes)
     canvas.legend(axes, entries)
-    canvas.footnote(figure, [canvas.sampling(points, part), canvas.weighting(points)])
+    canvas.footnote(figure, [*notes, canvas.weighting(points)])
     return figure
 
 
-def _outliers(axes: Axes, fit: Estimates, evidence: Evidence) -> tuple[object, str]:
-    """A sample would hide the few rows that most need a look."""
+def _outliers(axes: Axes, fit: Estimates, evidence: Evidence, edge: float) -> tuple[object, str]:
+    """A sample would hide these rows. Any past `edge` is put on it, to keep the rest legible."""
     worst = evidence.fitted.outliers
     x, y = evidence.variables.target.shown(worst.fitted), residuals_of(fit, worst)
-    (marks,) = axes.plot(x, y, "x", color=INK, markersize=4, markeredgewidth=0.9)
-    return marks, f"the {len(worst)} largest errors of all"
+    edge, style = edge or np.inf, {"color": INK, "markersize": 4, "markeredgewidth": 0.9}
+    (marks,) = axes.plot(x[abs(y) <= edge], y[abs(y) <= edge], "x", **style)
+    for sign, arrow in ((1, "^"), (-1, "v")):
+        beyond = sign * y > edge
+        axes.plot(x[beyond], np.full(beyond.sum(), sign * edge), arrow, **style)
+    if abs(furthest := y[abs(y).argmax()]) <= edge:
+        return marks, ""
+    note = f"Triangles are errors beyond the axis, as far as {number_text(furthest, 3)}."
+    return (marks if len(marks.get_xdata()) else axes.lines[-2]), note
 
 
 def draw_qq(fit: Estimates, evidence: Evidence) -> Figure:
@@ -115,5 +123,5 @@ def draw_qq(fit: Estimates, evidence: Evidence) -> Figure:
     (line,) = axes.plot(ends, heights, color=RED, linewidth=1.4)
     canvas.label(axes, "standard normal quantile", _residual_name(fit, points))
     canvas.legend(axes, [(dots, "fitted rows"), (line, "line through the quartiles")])
-    canvas.footnote(figure, [canvas.sampling(points, evidence.fitted)])
+    canvas.footnote(figure, [canvas.sampling((points, evidence.fitted, "rows"))])
     return figure

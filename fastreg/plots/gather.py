@@ -77,6 +77,7 @@ class Digester:
         with np.errstate(all="ignore"):
             fitted = self.predictor.mean(linear, rows, codes)[0]
         rows.dropped()
+        rows.flag(~backend.xp.isfinite(fitted), SKIPPED)  # A curve may be undefined on other data.
         on_host = [backend.to_host(values) for values in (observed, fitted, linear[0])]
         digest = Digest(block.rows)
         for is_held, side in sides.items():
@@ -167,7 +168,7 @@ class _View:
             np.ones(len(chosen)) if values is None else values[chosen]
             for values in (self.precision, self.counts)
         )
-        values = [self.observed[chosen], self.fitted[chosen], self.linear[chosen]]
+        values = (self.observed[chosen], self.fitted[chosen], self.linear[chosen])
         return Points(self.places[chosen], *values, precision, counts, columns)
 
 

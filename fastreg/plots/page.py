@@ -22,7 +22,8 @@ body { font: 15px/1.55 system-ui, sans-serif; color: #24282e; background: #fff;
   max-width: 1120px; margin: 0 auto; padding: 24px 20px 48px; overflow-wrap: anywhere; }
 h1 { font-size: 22px; margin: 0 0 16px; }
 h2 { font-size: 17px; margin: 32px 0 10px; }
-p { margin: 3px 0; white-space: pre-wrap; }
+p { margin: 3px 0; }
+p span { display: inline-block; margin-right: 1.2em; }
 .note { color: #5c636d; font-size: 13px; }
 .table { overflow-x: auto; margin-bottom: 12px; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
@@ -45,7 +46,7 @@ def page(fit: "Fit", figures: Iterable[tuple[str, Figure]]) -> str:
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
         f"<title>{title}</title>\n<style>{_STYLE}</style>\n</head>\n<body>\n<h1>{title}</h1>",
         f'<div class="table">{html_table(described.cells)}</div>',
-        *(f"<p>{_text(line).replace('   ', ' &emsp; ')}</p>" for line in described.lines),
+        *(_line(line) for line in described.lines),
         *_importance(fit),
         '<h2>Plots</h2>\n<div class="plots">',
         *(_image(kind, figure) for kind, figure in figures),
@@ -56,6 +57,11 @@ def page(fit: "Fit", figures: Iterable[tuple[str, Figure]]) -> str:
 
 def _text(text: str) -> str:
     return html.escape(printable(text))
+
+
+def _line(line: str) -> str:
+    """A narrow page breaks it between statistics, not within one."""
+    return "<p>" + "".join(f"<span>{_text(part)}</span> " for part in line.split("   ")) + "</p>"
 
 
 def _importance(fit: "Fit") -> list[str]:

@@ -23,11 +23,12 @@ def draw_coefficients(fit: Estimates) -> Figure:
     axes.plot(coef, places, "o", color=BLUE, markersize=5)
     canvas.name_ticks(axes.yaxis, [fit.form.names[j] for j in chosen], 26)
     # Terms have different units, so some are too small to read off the axis.
-    values = axes.secondary_yaxis("right")
+    values = axes.twinx()
     canvas.name_ticks(values.yaxis, list(map(_estimate_text, coef, reach)), 40)
     values.tick_params(length=0, labelsize=8.5, labelcolor=INK)
-    values.spines["right"].set_visible(False)
-    axes.set_ylim(len(chosen) - 0.4, -0.6)
+    values.spines[:].set_visible(False)
+    for side in (axes, values):
+        side.set_ylim(len(chosen) - 0.4, -0.6)
     axes.locator_params("x", nbins=5)
     family = fit.form.family
     scale = {"binomial": " (log odds)", "poisson": " (log rate)"}[family.name] if family else ""

@@ -7,7 +7,7 @@ import numpy as np
 from ..columns import Array
 from ..models.estimates import Estimates
 from . import canvas
-from .canvas import BLUE, COLOURS, GREY, INK, ORANGE, RED, Axes, Figure
+from .canvas import BLUE, COLOURS, GREY, INK, RED, Axes, Figure
 from .curves import fitted_band, grid_over
 from .gather import Evidence
 from .sample import Points, joined, lottery
@@ -21,9 +21,9 @@ Entries = list[tuple[Any, str]]
 
 
 def draw_fit(fit: Estimates, evidence: Evidence) -> Figure:
-    variables, fitted, held = evidence.variables, evidence.fitted, evidence.held_out
+    variables, fitted = evidence.variables, evidence.fitted
     figure = canvas.new_figure(fit, " ".join(fit.form.text.split()))
-    axes, notes = canvas.new_axes(figure), [canvas.sampling(fitted.sample, fitted, "fitted rows")]
+    axes, notes = canvas.new_axes(figure), [canvas.sampling_of_sides(evidence)]
     number = next(iter(variables.numbers), None)
     category = next((c for c in variables.categories if c.node.op == "name"), None)
     if number and category:
@@ -31,9 +31,7 @@ def draw_fit(fit: Estimates, evidence: Evidence) -> Figure:
     elif number:
         _one_line(axes, fit, evidence, number)
     elif category:
-        notes += _mean_for_each_level(axes, fit, evidence, category)
-    if held and number:
-        notes.insert(1, canvas.sampling(held.sample, held, "held-out rows"))
+        notes = _mean_for_each_level(axes, fit, evidence, category)
     driver = number or category
     assert driver is not None
     canvas.label(axes, driver.label, target_label(fit, variables.target))
@@ -44,30 +42,32 @@ def draw_fit(fit: Estimates, evidence: Evidence) -> Figure:
 
 
 def _everything(evidence: Evidence) -> Points:
-    return joined([part.sample for part in (evidence.fitted, evidence.held_out) if part])
+    return joined([part.sample for part, _, _ in canvas.sides(evidence)])
 
 
 def _one_line(axes: Axes, fit: Estimates, evidence: Evidence, number: Number) -> None:
     target, points, entries = evidence.variables.target, evidence.fitted.sample, Entries()
-    for part, colour, name in (
-        (evidence.fitted, BLUE, "data"),
-        (evidence.held_out, ORANGE, "held out"),
-    ):
-        if part:
-            x, y = (
-                number.shown(part.sample.columns[number.node]),
-                target.shown(part.sample.observed),
-            )
-            entries.append((canvas.dots(axes, x, y, part.sample, colour, points), name))
-    if is_binomial(fit) and len(points) >= _FEWEST_ROWS_FOR_SHARES:
-        x, y = canvas.running_means(points.columns[number.node], points.observed, points.weight)
-        (shares,) = axes.plot(number.shown(x), y, "D", color=INK, markersize=4, zorder=3)
-        entries.append((shares, "share in a slice"))
+    for part, colour, name in canvas.sides(evidence):
+        x, y = number.shown(part.sample.columns[number.node]), target.shown(part.sample.observed)
+        dots = canvas.dots(axes, x, y, part.sample, colour, points)
+        entries.append((dots, name if evidence.held_out else "data"))
+    if _has_shares(fit, points):
+        entries.append((_shares(axes, points, number), "local share"))
     grid = grid_over(_everything(evidence).columns[number.node])
     band = fitted_band(fit, [(number, grid)])
     handle = _band(axes, number.shown(grid), band, target, RED)
     has_band = not np.isnan(band[1]).all()
     canvas.legend(axes, [*entries, (handle, "fit and 95% band" if has_band else "fit")])
+
+
+def _has_shares(fit: Estimates, points: Points) -> bool:
+    return is_binomial(fit) and len(points) >= _FEWEST_ROWS_FOR_SHARES
+
+
+def _shares(axes: Axes, points: Points, number: Number) -> Any:
+    """Two rows of dots at 0 and 1 say little of how the chance of an event changes."""
+    x, y = canvas.running_means(points.columns[number.node], points.observed, points.weight)
+    return axes.plot(number.shown(x), y, "D", color=INK, markersize=3.5, zorder=3)[0]
 
 
 def _line_for_each_level(
@@ -111,7 +111,8 @@ def _mean_for_each_level(
     dots, means = _strips(axes, evidence.fitted.sample, category, chosen, band, target, 64)
     name = "fit" if np.isnan(band[1]).all() else "fit and 95% interval"
     canvas.legend(axes, [(dots, "data"), (means, name)])
-    return [_few_levels(len(chosen), len(levels))]
+    sampled = canvas.sampling((evidence.fitted.sample, evidence.fitted, "fitted rows"))
+    return [sampled, _few_levels(len(chosen), len(levels))]
 
 
 def draw_predictors(fit: Estimates, evidence: Evidence) -> Figure:
@@ -119,12 +120,15 @@ def draw_predictors(fit: Estimates, evidence: Evidence) -> Figure:
     across = count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4
     down, name = -(-count // across), target_label(fit, variables.target)
     title = f"{canvas.shortened(name, 24)} against each predictor alone"
-    figure = canvas.new_figure(fit, title, max(6.4, 3.1 * across), max(3.8, 2.4 * down + 0.8))
+    figure = canvas.new_figure(fit, title, 12.4 if across > 2 else 6.4, max(3.6, 2.4 * down + 0.8))
     points, first = evidence.fitted.sample.at_random(_MOST_DOTS_IN_A_PANEL), None
     for place, variable in enumerate(variables.predictors):
         axes = canvas.new_axes(figure, (down, across, place + 1), first)
         if isinstance(variable, Number):
             remark = _simple_line(axes, evidence, points, variable)
+            if _has_shares(fit, points):
+                _shares(axes, evidence.fitted.sample, variable)
+                axes.set_ylim(-0.06, 1.06)
         else:
             remark = _simple_means(axes, evidence, points, variable)
         side = "" if place % across else canvas.shortened(name, 24)
@@ -134,7 +138,8 @@ def draw_predictors(fit: Estimates, evidence: Evidence) -> Figure:
         first = first or axes
     notes = [
         "Each panel has its own least-squares fit to all the fitted rows, with a 95% band.",
-        canvas.sampling(points, evidence.fitted),
+        canvas.sampling((points, evidence.fitted, "rows")),
+        "Diamonds are local shares." * (_has_shares(fit, points) and bool(variables.numbers)),
         canvas.weighting(points),
         f"Another {variables.left_out:,} predictors are not shown." * bool(variables.left_out),
     ]
