@@ -1,0 +1,1 @@
+"""Benchmarks of fastreg beside its peers: `python -m benchmarks --help`."""

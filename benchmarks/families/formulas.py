@@ -1,0 +1,125 @@
+"""Gaps, transforms, filters and categories."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .. import floors, ours, peers
+from ..case import Case, Peer, faster, within
+from ..data import PANEL, Table, sized
+
+_TEXT = Table("text", PANEL.rows, groups=sized(1000, 100))
+_FRAME = replace(_TEXT, width=10)
+_TRANSFORMS = ["log(x0 + 10)", "sqrt(x1 + 10)", "x2^2", "x3:x4", *PANEL.names[4:]]
+_TWICE = [within(2, "formulas-plain")]
+
+
+def _transformed(table: Table) -> Any:
+    import polars as pl
+
+    x, model = [pl.col(name) for name in table.names], peers.lin_reg(table)
+    made = (x[0] + 10).log(), (x[1] + 10).sqrt(), x[2] ** 2, x[3] * x[4]
+    query = peers.scan(table, "parquet").with_columns(made).select(model)
+    return lambda: np.roll(query.collect().item().to_numpy(), 1)
+
+
+def _weighted(table: Table) -> Any:
+    import polars as pl
+
+    model = peers.polars_ols(table, sample_weights=pl.col("w"))
+    query = peers.scan(table, "polars").filter(pl.col("x0") > -1).select(model)
+    return lambda: np.roll(list(query.collect().item().values()), 1)
+
+
+def _categories(table: Table) -> Any:
+    return table["pandas"].astype({"region": "category", "store": "category"})
+
+
+def _fit_frame(table: Table) -> Any:
+    import fastreg
+
+    frame = _categories(table)
+    return lambda: fastreg.ols("y ~ .", frame).coef[1 : table.width + 1]
+
+
+def _glum(table: Table) -> Any:
+    from glum import GeneralizedLinearRegressor
+
+    frame = _categories(table)
+    x, y = frame.drop(columns="y"), frame["y"]
+    model = GeneralizedLinearRegressor(alpha=0, drop_first=True, solver="irls-ls")
+    return lambda: model.fit(x, y).coef_[: table.width]
+
+
+def _pyfixest(table: Table) -> Any:
+    from pyfixest import feols
+
+    frame, formula = _categories(table), table.formula() + " | region + store"
+    options = {"lean": True, "copy_data": False, "store_data": False, "fixef_rm": "none"}
+    return lambda: feols(formula, frame, "iid", **options).coef().to_numpy()
+
+
+_ABSORBED = Peer(
+    "pyfixest",
+    _pyfixest,
+    slow=True,
+    tolerance=1e-5,
+    note="absorbs the categories by iteration, and does not estimate them",
+)
+_POLARS = peers.polars_ds("parquet")
+CASES = [
+    Case(
+        "formulas-plain",
+        "Parquet, plain",
+        PANEL,
+        ours.function("parquet"),
+        [_POLARS],
+        floors.parquet,
+    ),
+    Case(
+        "formulas-transforms",
+        "Parquet, four transforms",
+        PANEL,
+        ours.function("parquet", formula="y ~ " + " + ".join(_TRANSFORMS)),
+        [Peer("polars-ds", _transformed)],
+        floors.parquet,
+        _TWICE,
+    ),
+    Case(
+        "formulas-where",
+        "Polars, weights and a filter",
+        PANEL,
+        ours.function("polars", weights="w", where="x0 > -1"),
+        [Peer("polars-ols", _weighted)],
+        floors.memory,
+    ),
+    Case(
+        "formulas-gaps",
+        "Parquet, a null in 10% of rows",
+        Table("gaps", PANEL.rows),
+        ours.function("parquet"),
+        [_POLARS],
+        floors.parquet,
+        _TWICE,
+    ),
+    Case(
+        "formulas-text",
+        "Parquet, two text columns",
+        _TEXT,
+        ours.function("parquet", formula="y ~ ."),
+        [],
+        floors.parquet_with("y", "region", "store"),
+        _TWICE,
+    ),
+    Case(
+        "formulas-categories",
+        "pandas, categories of 50 and 1,000 levels",
+        _FRAME,
+        _fit_frame,
+        [Peer("glum", _glum, slow=True, tolerance=1e-5, note="iterates"), _ABSORBED],
+        floors.memory,
+        [faster(10)],
+        headline=True,
+    ),
+]

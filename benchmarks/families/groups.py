@@ -1,0 +1,99 @@
+"""A model for each group, and for each of many targets."""
+
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+import fastreg
+
+from .. import floors, ours, peers
+from ..case import Case, Peer, faster
+from ..data import Table, sized
+
+
+def by_key(fits: Any) -> Any:
+    return lambda: fits.coef[np.argsort(fits.keys["g"].to_numpy())]
+
+
+def _in_polars(model: Any, table: Table) -> Any:
+    frame = table["polars"]
+    frame = frame.set_sorted("g") if table.recipe.startswith("sorted") else frame
+
+    def answer(fits: Any) -> Any:
+        column = fits.sort("g")["coef"]
+        flat = (
+            column.struct.unnest()
+            if column.dtype.base_type().__name__ == "Struct"
+            else column.explode()
+        )
+        return np.roll(flat.to_numpy().reshape(len(fits), -1), 1, axis=1)
+
+    def run() -> Any:
+        fits = frame.group_by("g").agg(coef=model)
+        return lambda: answer(fits)
+
+    return run
+
+
+def grouped(name: str, recipe: str, rows: int, groups: int, **options: Any) -> Case:
+    table = Table(recipe, sized(rows), 5, sized(groups, 20))
+    rivals = [
+        Peer("polars-ds", lambda t: _in_polars(peers.lin_reg(t), t), slow=groups > 100),
+        Peer("polars-ols", lambda t: _in_polars(peers.polars_ols(t), t), slow=groups > 100),
+    ]
+    title = f"{table.groups:,} groups, {recipe.replace('-', ' ')} keys"
+    fit = ours.function("polars", answer=by_key, by="g")
+    return Case(name, title, table, fit, rivals, floors.memory, **options)
+
+
+def _stacked(table: Table) -> tuple[Any, Any]:
+    arrays = table["arrays"]
+    return arrays["X"], np.stack([arrays[f"y{k}"] for k in range(table.groups)]).T.copy()
+
+
+def _targets(table: Table) -> Any:
+    x, y = _stacked(table)
+    return lambda: fastreg.ols("Y ~ X", {"X": x, "Y": y}).coef
+
+
+def _targets_in(package: str, name: str, **options: Any) -> Any:
+    def prepare(table: Table) -> Any:
+        model = getattr(import_module(f"{package}.linear_model"), name)(**options)
+        x, y = _stacked(table)
+        return lambda: peers.coefficients(model.fit(x, y))
+
+    return prepare
+
+
+_SHAPES = [
+    ("100", "shuffled", 5_000_000, 100),
+    ("100", "sorted-text", 5_000_000, 100),
+    ("100k", "shuffled", 5_000_000, 100_000),
+    ("100k", "shuffled-text", 5_000_000, 100_000),
+    ("100k", "sorted", 5_000_000, 100_000),
+    ("1m", "shuffled", 20_000_000, 1_000_000),
+]
+CASES = [
+    *(
+        grouped(
+            f"groups-{count}-{recipe}", recipe, *shape, targets=[faster(5)], headline=count == "1m"
+        )
+        for count, recipe, *shape in _SHAPES
+    ),
+    Case(
+        "groups-targets",
+        "1,000 targets, arrays",
+        Table("targets", sized(200_000), groups=1000),
+        _targets,
+        [
+            Peer("intelex", _targets_in("sklearnex", "LinearRegression")),
+            Peer(
+                "scikit-learn cholesky",
+                _targets_in("sklearn", "Ridge", alpha=0, solver="cholesky"),
+                slow=True,
+            ),
+        ],
+        targets=[faster(2)],
+    ),
+]

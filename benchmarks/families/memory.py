@@ -1,0 +1,78 @@
+"""Peak resident memory of the command, each time in a fresh process."""
+
+from dataclasses import replace
+
+from .. import ours
+from ..case import Case, Prepare, Target
+from ..data import PANEL, Table, scratch, sized
+from .nls import CURVE, START
+
+_UNDER = Target("under 500 MB", plus=500e6, measure="peak")
+
+
+def _flat(name: str, title: str, table: Table, fit: Prepare, *targets: Target) -> list[Case]:
+    name = f"memory-{name}"
+    flat = Target(
+        "flat: within 1.1x of a tenth of the rows", 1.1, ["fastreg"], name, measure="peak"
+    )
+    tenfold = replace(table, rows=10 * table.rows)
+    return [
+        Case(name, title, table, fit, targets=targets, slow=True),
+        Case(f"{name}-10x", title, tenfold, fit, targets=[*targets, flat], slow=True),
+    ]
+
+
+def _predict(table: Table) -> object:
+    model = scratch("model.json")
+    ours.command("parquet", "ols", "--save", model)(table.small())()
+    return ours.command(
+        "parquet", "predict", "--out", scratch("p.parquet"), formula=model, quiet=True
+    )(table)
+
+
+_PARQUET = ours.command("parquet")
+_GROUPS = Table("shuffled", sized(2_000_000), 5, sized(100_000, 100))
+# Three copies of each group's state, of (terms + 2)² numbers, and its key.
+_ALLOWED = _GROUPS.groups * (3 * (_GROUPS.width + 3) ** 2 * 8 + 8)
+_PER_GROUP = Target(
+    "3 states a group above the base", 1, ["fastreg"], "memory-ungrouped", _ALLOWED, "peak"
+)
+_STARTS = [f"--start={name}={value}" for name, value in START.items()]
+_TEXT = Table("text", PANEL.rows, 5, sized(1000, 100))
+CASES = [
+    *_flat("plain", "Parquet", PANEL, _PARQUET, _UNDER),
+    *_flat(
+        "one-row-group",
+        "Parquet, one row group",
+        Table("floats", sized(800_000), row_group=1 << 26),
+        _PARQUET,
+        _UNDER,
+    ),
+    *_flat("delimited", "CSV", Table("prices", sized(1_080_000)), ours.command("csv"), _UNDER),
+    *_flat("text", "Parquet, two text columns", _TEXT, ours.command("parquet", formula="y ~ .")),
+    *_flat(
+        "cluster", "Parquet, clustered errors", PANEL, ours.command("parquet", "ols", "--cluster=g")
+    ),
+    *_flat("predict", "Predictions to Parquet", PANEL, _predict),
+    *_flat(
+        "report",
+        "Parquet, with a report",
+        PANEL,
+        ours.command("parquet", "ols", "--report", scratch("r.html")),
+    ),
+    *_flat("logistic", "Parquet, logistic", PANEL, ours.command("parquet", "glm", target="hit")),
+    *_flat(
+        "curve",
+        "Parquet, a curve",
+        Table("curves", PANEL.rows, 1),
+        ours.command("parquet", "nls", *_STARTS, formula=CURVE),
+    ),
+    Case("memory-ungrouped", "Parquet, the base for groups", _GROUPS, _PARQUET, slow=True),
+    *_flat(
+        "by",
+        f"Parquet, {_GROUPS.groups:,} groups",
+        _GROUPS,
+        ours.command("parquet", "ols", "--by=g", "--out", scratch("by.parquet"), quiet=True),
+        _PER_GROUP,
+    ),
+]

@@ -1,0 +1,91 @@
+"""Least squares from Parquet."""
+
+from dataclasses import replace
+from typing import Any
+
+import fastreg
+
+from .. import floors, ours, peers
+from ..case import Case, Peer, faster, near_floor, within
+from ..data import PANEL, Table, sized
+
+_FAST = [peers.polars_ds("parquet"), peers.partial_fit("parquet"), peers.duckdb("parquet")]
+_SLOW = peers.pandas_sklearn("parquet")
+_TARGETS = [faster(2.5), faster(30, _SLOW.name), near_floor(1.5)]
+
+
+def _subsets(table: Table) -> list[list[str]]:
+    """50 different models, with the widest first."""
+    names = table.names
+    return [names, *((2 * names)[i % 20 :][: 3 + i // 4] for i in range(49))]
+
+
+def _many(table: Table) -> Any:
+    formulas, path = ["y ~ " + " + ".join(names) for names in _subsets(table)], table["parquet"]
+    return lambda: [value for fit in fastreg.ols(formulas, path) for value in fit.coef]
+
+
+def _many_in_polars(table: Table) -> Any:
+    import polars_ds as pds
+
+    models = [
+        pds.lin_reg(*names, target="y", add_bias=True).alias(str(i))
+        for i, names in enumerate(_subsets(table))
+    ]
+
+    def run() -> Any:
+        fits = peers.scan(table, "parquet").select(models).collect().row(0)
+        return [value for *slopes, intercept in fits for value in (intercept, *slopes)]
+
+    return run
+
+
+_FIT = ours.function("parquet")
+_FLOATS = Table("floats", sized(8_000_000))
+_ALL = [*_FAST, _SLOW]
+CASES = [
+    Case(
+        "parquet-floats",
+        "Parquet, random floats",
+        _FLOATS,
+        _FIT,
+        _ALL,
+        floors.parquet,
+        _TARGETS,
+        headline=True,
+    ),
+    Case(
+        "parquet-prices",
+        "Parquet, dictionaries of integers and prices",
+        replace(_FLOATS, recipe="prices"),
+        _FIT,
+        _ALL,
+        floors.parquet,
+        _TARGETS,
+    ),
+    Case(
+        "parquet-widest",
+        "Parquet, the widest of the 50 models",
+        PANEL,
+        _FIT,
+        _FAST[:1],
+        floors.parquet,
+    ),
+    Case(
+        "parquet-50-models",
+        "Parquet, 50 formulas",
+        PANEL,
+        _many,
+        [Peer("polars-ds", _many_in_polars, slow=True)],
+        floors.parquet,
+        [within(1.5, "parquet-widest")],
+    ),
+    Case(
+        "parquet-moments",
+        "Parquet, moments and then a fit",
+        PANEL,
+        ours.function("parquet", "moments", answer=lambda m: m.fit().coef),
+        _FAST[:1],
+        floors.parquet,
+    ),
+]
