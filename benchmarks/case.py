@@ -76,6 +76,7 @@ class Case:
 
     @property
     def all_targets(self) -> list[Target]:
-        """Unless more is asked, no case may be behind its fastest peer."""
-        asked = any("peers" in target.against for target in self.targets)
-        return [*self.targets, *([faster(1)] if self.peers and not asked else [])]
+        """No case may be behind its fastest peer, unless each peer has a target already."""
+        named = {name for target in self.targets for name in target.against}
+        covered = "peers" in named or all(peer.name in named for peer in self.peers)
+        return [*self.targets, *([] if covered else [faster(1)])]

@@ -67,7 +67,7 @@ def _draw(total: Json, path: Path) -> None:
     drawn = axes.barh(labels, [ratio - 1 for ratio in ratios], 0.6, left=1, color=colours)
     axes.bar_label(drawn, [f"{ratio:.3g}x" for ratio in ratios], padding=4)
     axes.axvline(1, color="black", linewidth=1)
-    axes.set(xscale="log", xlim=(min(1, min(ratios) / 1.6), 1.6 * max(*ratios, 10)))
+    axes.set(xscale="log", xlim=(min(1, min(ratios) / 2.5), 1.6 * max(*ratios, 10)))
     axes.set_xlabel("Times faster than the fastest peer (log scale)")
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.tick_params(which="minor", labelbottom=False)
