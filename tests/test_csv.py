@@ -306,6 +306,13 @@ def test_na_among_numbers_counts_however_late_it_comes(saved):
     assert_fits(fastreg.ols("y ~ .", saved(text_of(columns).replace("None", "NA"))), columns)
 
 
+@file_routes
+def test_quoted_labels_count_when_the_column_starts_with_gaps(saved):
+    columns = changed(CLEAN, "g", dict.fromkeys(range(1500)))
+    cells = [f'"{label}"' if label else "NA" for label in columns["g"]]
+    assert_fits(fastreg.ols("y ~ .", saved(text_of({**CLEAN, "g": cells}))), columns)
+
+
 @every_route
 def test_a_quoted_na_is_a_level(saved):
     columns = changed(CLEAN, "g", {3: "NA", 4: None, LATE: "NA", LATE + 1: None})

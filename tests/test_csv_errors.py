@@ -113,6 +113,12 @@ def test_a_bare_na_with_nothing_to_decide_by(saved, line):
 
 
 @every_route
+def test_one_run_of_quoted_labels_does_not_decide_na(saved):
+    g = ["east"] * 1000 + ['"far west"'] * 1000 + ["NA"] + ['"far west"'] * 999
+    assert_says(refusal("y ~ .", saved(text_of({**CLEAN, "g": g}))), *place(2002, saved), "na=[]")
+
+
+@every_route
 @anywhere
 @pytest.mark.parametrize("row", ["1,2", "1,2,east,4", "Source: us"])
 def test_a_ragged_row(saved, line, row):

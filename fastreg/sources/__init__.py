@@ -33,7 +33,7 @@ _LOCATIONS = (str, os.PathLike, Scan)
 def open_source(data: object, hints: Hints, cleanup: ExitStack) -> Source:
     if isinstance(data, _LOCATIONS):
         return Dataset([_as_scan(data)], hints, cleanup)
-    if (source := in_memory(data) or from_query(data)) is not None:
+    if (source := in_memory(data) or from_query(data, cleanup)) is not None:
         return source
     if not isinstance(data, Iterable) or isinstance(data, np.ndarray | bytes | io.IOBase):
         raise SchemaError(

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain
 
@@ -145,18 +146,20 @@ def _empty(schema: pa.Schema) -> MemorySource:
     return _as_source(pa.Table.from_batches([], schema))
 
 
-def _from_duckdb(relation: Foreign) -> PieceSource:
+def _from_duckdb(relation: Foreign, cleanup: ExitStack) -> PieceSource:
     def select(names: list[str]) -> pa.RecordBatchReader:
         quoted = ", ".join('"' + name.replace('"', '""') + '"' for name in names)
-        return _open_stream(relation.project(quoted or "*"))
+        # A result that is left open blocks the connection.
+        return cleanup.enter_context(_open_stream(relation.project(quoted or "*")))
 
-    return PieceSource(_empty(_open_stream(relation.limit(0)).schema), select)
+    with _open_stream(relation.limit(0)) as no_rows:
+        return PieceSource(_empty(no_rows.schema), select)
 
 
-def from_query(data: Foreign) -> PieceSource | None:
+def from_query(data: Foreign, cleanup: ExitStack) -> PieceSource | None:
     """The source for a lazy table or an Arrow stream; None for anything else."""
     if origin(data, "DuckDBPyRelation") == "duckdb":
-        return _from_duckdb(data)
+        return _from_duckdb(data, cleanup)
     if origin(data, "LazyFrame") == "polars":
         first = _as_source(data.limit(0).collect())
         return PieceSource(first, lambda names: data.select(names or "*").collect_batches())

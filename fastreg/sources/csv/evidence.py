@@ -38,15 +38,12 @@ class Evidence:
                     marks |= found
         return frozenset(marks.difference(("", ".")))
 
-    def quotes_labels(self, name: str) -> bool:
-        """Whether the column's labels are all in quotes, even those that have no need of them."""
+    def quotes_labels(self, name: str) -> bool | None:
+        """Whether the labels that have no need of quotes all have them. None if there are none."""
         dialect = self.fields.chunk.dialect
-        if b'"' not in self.fields.data or name not in dialect.positions:
-            return False
+        if name not in dialect.positions:
+            return None
         special = {dialect.records.delimiter, *'"\r\n'}
         labels = set(self.fields.text(name).to_pylist()).difference(GAP_MARKS)
         needless = [label for label in labels if special.isdisjoint(label)]
-        return bool(needless) and not self.fields.bare(name, needless).any()
-
-    def writes_gaps_as_na(self, name: str) -> bool:
-        return "NA" in self.marks_among_numbers or self.quotes_labels(name)
+        return not self.fields.bare(name, needless).any() if needless else None

@@ -1,5 +1,6 @@
 """The fields of a chunk, as pyarrow parses them, and what is wrong when it cannot."""
 
+import codecs
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
@@ -38,9 +39,10 @@ class Fields:
         """The columns at some positions."""
         dialect = self.chunk.dialect
         names = list(map(str, range(len(dialect.names))))
+        # Arrow would call an empty chunk an empty file, and drop a BOM that starts one.
+        data = b"\n" + self.data if self.data[:3] in (b"", codecs.BOM_UTF8) else self.data
         table = csv.read_csv(
-            # A line break keeps Arrow from calling an empty chunk an empty file.
-            pa.BufferReader(self.data or b"\n"),
+            pa.BufferReader(data),
             csv.ReadOptions(use_threads=False, block_size=len(self.data) + 2, column_names=names),
             csv.ParseOptions(delimiter=dialect.records.delimiter, invalid_row_handler=on_ragged),
             csv.ConvertOptions(

@@ -178,7 +178,7 @@ class Parser:
         return pa.DictionaryArray.from_arrays(to_arrow(codes, gaps), labels, safe=False)
 
     def _check_na_is_gap(self, fields: Fields, name: str, row: int) -> None:
-        if not (self.last_resort and Evidence(fields, self.options).writes_gaps_as_na(name)):
+        if not (self.last_resort and "NA" in Evidence(fields, self.options).marks_among_numbers):
             raise Reread(fields.error(name, row, "NA", _AMBIGUOUS_NA), name, ["NA"], self.table)
 
 

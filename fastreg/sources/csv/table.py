@@ -223,11 +223,14 @@ class Table:
     def _find_na_evidence(self, name: str) -> bool:
         if "NA" in self._learnt_gaps:
             return False
+        is_quoted = self._head_with(name).evidence.quotes_labels(name)
         for fields in self._all_fields(name):
-            is_telling = b"NA" in fields.data or b'"' in fields.data
-            if is_telling and Evidence(fields, self._options).writes_gaps_as_na(name):
-                self._learnt_gaps.add("NA")
-                return True
+            if is_quoted is None or b"NA" in fields.data:
+                evidence = Evidence(fields, self._options)
+                is_quoted = evidence.quotes_labels(name) if is_quoted is None else is_quoted
+                if is_quoted or "NA" in evidence.marks_among_numbers:
+                    self._learnt_gaps.add("NA")
+                    return True
         return False
 
 
