@@ -42,6 +42,8 @@ def grouped(name: str, recipe: str, rows: int, groups: int, **options: Any) -> C
         Peer("polars-ds", lambda t: _in_polars(peers.lin_reg(t), t), slow=groups > 100),
         Peer("polars-ols", lambda t: _in_polars(peers.polars_ols(t), t), slow=groups > 100),
     ]
+    if groups > 100 and (recipe, groups) != ("shuffled", 100_000):
+        rivals.pop()  # With many groups polars-ols is far the slower, so one case of it will do.
     title = f"{table.groups:,} groups, {recipe.replace('-', ' ')} keys"
     fit = ours.function("polars", answer=by_key, by="g")
     return Case(name, title, table, fit, rivals, floors.memory, **options)
