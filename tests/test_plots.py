@@ -423,3 +423,11 @@ fit.plot("fit", {HOUSES})._repr_png_()
 assert "matplotlib.pyplot" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_data_on_the_device_is_drawn(cupy):
+    data = {column: generated()[column] for column in ("x", "y", "w")}
+    on_device = {column: cupy.asarray(values) for column, values in data.items()}
+    fit = fastreg.ols("y ~ x + C(w)", on_device, weights="w", where="x > 2")
+    drawn = dots(fit.plot("predictors", on_device).axes[0])
+    np.testing.assert_array_equal(drawn, [data[column][data["x"] > 2] for column in "xy"])

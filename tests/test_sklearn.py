@@ -93,6 +93,20 @@ def test_regressors_agree_with_scikit_learn(backend, model, targets, intercept, 
     assert ours.score(X, y, weights) == pytest.approx(theirs.score(X, y, weights), abs=tolerance)
 
 
+@pytest.mark.parametrize("model", EVERY, ids=repr)
+def test_a_fit_over_many_blocks_is_redone_if_a_copy_makes_it_imprecise(blocks_of, model):
+    blocks_of(500)
+    X, y, weights = problem(model, rows=3000)
+    X[:, 4] = X[:, 0]
+    ours, theirs = clone(model).fit(X, y, weights), peer(model).fit(X, y, weights)
+    assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-8)
+    if not isinstance(model, Lasso):  # Its split between copies is not unique.
+        assert_same_fit(ours, theirs, 1e-7)
+    X[2500, 1] = np.nan
+    with pytest.raises(DataError, match=r"NaN, at index \[2500, 1\]"):
+        ours.fit(X, y)
+
+
 def test_ridge_takes_an_alpha_for_each_target(backend):
     X, y, weights = problem(targets=3)
     model = Ridge(np.array([50.0, 0.0, 2.0]))
@@ -329,11 +343,11 @@ def test_partial_fit_is_exact_far_from_zero():
 
 
 def test_partial_fit_continues_from_the_rounded_sums_of_a_large_fit(blocks_of):
-    blocks_of(50)
-    X, y, _ = problem(rows=400)
-    model = LinearRegression().fit(X[:300], y[:300])
+    blocks_of(500)
+    X, y, _ = problem(rows=4000)
+    model = LinearRegression().fit(X[:3000], y[:3000])
     assert not model._sums.exact
-    assert_same_fit(model.partial_fit(X[300:], y[300:]), peer(model).fit(X, y), 1e-12)
+    assert_same_fit(model.partial_fit(X[3000:], y[3000:]), peer(model).fit(X, y), 1e-12)
 
 
 def test_a_refused_batch_leaves_no_trace():

@@ -112,6 +112,13 @@ class Result:
         return self._statistic("alpha")
 
     @property
+    def iterations(self) -> int:
+        """The count of passes over all the rows that an iterative fit took."""
+        if "iterations" not in self._first.details:
+            raise AttributeError("Only glm and nls iterate.")
+        return int(self._first.details["iterations"])
+
+    @property
     def test(self) -> Metrics | None:
         """The metrics of the rows that `test=` held out."""
         names = [name for name in self._first.stats if name.startswith("test ")]

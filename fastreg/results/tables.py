@@ -85,7 +85,7 @@ def attributes(result: "Result", *extra: str) -> dict[str, Any]:
         "sigma",
     ]
     shared += ["r2", "adj_r2", "f", "f_p", "loglik", "aic", "bic", "deviance", "converged"]
-    names = [*shared, *extra, "alpha", "path", "test", "backend"]
+    names = [*shared, *extra, "iterations", "alpha", "path", "test", "backend"]
     values = {name: getattr(result, name) for name in names if hasattr(result, name)}
     details = result._first.details
     return dict(

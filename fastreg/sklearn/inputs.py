@@ -129,9 +129,9 @@ class Training:
 
     def data(self) -> Any:
         """What the engine reads."""
-        return self._dense_batches() if self.features.is_sparse else self._columns()
+        return self._dense_batches() if self.features.is_sparse else self.columns()
 
-    def _columns(self) -> dict[str, Any]:
+    def columns(self) -> dict[str, Any]:
         return {**self.features.columns, **self.others}
 
     def _dense_batches(self) -> Iterator[dict[str, Array]]:
@@ -150,7 +150,7 @@ class Training:
             step = max(1, _DENSE_VALUES // prod(column.shape[1:]))
             for start in range(0, len(skipped), step):
                 if not bool(np.isfinite(_stored(column[skipped[start : start + step]])).all()):
-                    check_finite(self._columns())
+                    check_finite(self.columns())
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -159,7 +159,7 @@ class Training:
         try:
             yield
         except DataError:
-            check_finite(self._columns())
+            check_finite(self.columns())
             if self.weights is not None and not bool(self.weights.any()):
                 raise DataError("Every sample weight is zero.") from None
             raise

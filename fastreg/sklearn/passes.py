@@ -2,39 +2,58 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from .. import backends
 from ..backends import Backend, Workload
-from ..columns import Array, numbers_of
+from ..columns import Array, Block, RowPlace, numbers_of
 from ..design.plan import Design
-from ..engine.accumulate import Gathered, new_sums
+from ..engine.accumulate import Accumulate, Gathered, new_sums
 from ..engine.index import Index
 from ..engine.job import Job, Resources, run
 from ..engine.sums import Sums
 from ..fitting.linear import gather, plan_for, precisely, prepare
-from ..fitting.pooled import Pooled, pool
-from ..schema import Field
+from ..fitting.pooled import Pooled, check_sums, pool
 from ..sources import Hints
-from .inputs import WEIGHTS, Features, Training, check_finite, formula, is_on_device
+from .inputs import Features, Training, check_finite, formula, is_on_device
 
 Result = TypeVar("Result")
 
+# Below this, setting up a job takes longer than the sums themselves.
+_PRODUCTS_TO_REPAY_A_JOB = 1 << 16
+
 
 @lru_cache(maxsize=16)
-def _designs(intercept: bool, fields: tuple[tuple[str, Field], ...]) -> list[Design]:
-    """A place to keep the design, since planning takes longer than a small fit."""
-    return []
+def _planned(intercept: bool, columns: tuple[tuple[str, np.dtype[Any], Any], ...]) -> Design:
+    empty = {name: np.empty((0, *width), kind) for name, kind, width in columns}
+    return run(empty, Hints(), Resources(), lambda job: plan_for(formula(intercept), job, []))
 
 
-def _design(job: Job, intercept: bool) -> Design:
-    fields = tuple((name, job.schema[name]) for name in job.schema if name != WEIGHTS)
-    if not (known := _designs(intercept, fields)):
-        known.append(plan_for(formula(intercept), job, [WEIGHTS]))
-    return known[0]
+def _design(training: Training, intercept: bool) -> Design:
+    """Kept by the columns' types and widths, since planning takes longer than a small fit."""
+    columns = {**training.features.columns, "y": training.y}
+    return _planned(intercept, tuple((n, c.dtype, c.shape[1:]) for n, c in columns.items()))
+
+
+def _is_tiny(training: Training, design: Design) -> bool:
+    return (
+        training.features.rows * len(design.dense) ** 2 <= _PRODUCTS_TO_REPAY_A_JOB
+        and all(type(column) is np.ndarray for column in training.columns().values())
+        and backends.requested(None) != "cuda"
+    )
+
+
+def _gather_block(training: Training, design: Design, backend: Backend) -> Sums:
+    """Exact sums of the rows as one block."""
+    accumulate = Accumulate([design], training.selection, None, True, complete_rows=True)
+    state = accumulate.start(backend)
+    with backend.loaded(Block(training.features.rows, training.columns(), 0, RowPlace(0))) as block:
+        accumulate.update(state, block, backend)
+    check_sums([state.common], training.selection, None, backend)
+    return state.common
 
 
 def pooled(sums: Sums, backend: Backend) -> Pooled:
@@ -53,20 +72,26 @@ def summarise(
     They are as precise as `estimate` needs. Without one, they are exact.
     """
 
+    design = _design(training, intercept)
+
+    def finish(sums: Sums, backend: Backend) -> tuple[Sums, Result | None]:
+        with backend.active():
+            found = estimate(pooled(sums, backend)) if estimate else None
+            sums.move(backend.to_host)
+        return sums, found
+
     def work(job: Job) -> tuple[Sums, Result | None]:
-        design = _design(job, intercept)
         selection = prepare(job, training.selection, design.fields, 1)
 
         def attempt(exact: bool) -> tuple[Sums, Result | None]:
             sums = gather(job, [design], selection, exact, complete_rows=True)[0][0].common
-            with job.backend.active():
-                found = estimate(pooled(sums, job.backend)) if estimate else None
-                sums.move(job.backend.to_host)
-            return sums, found
+            return finish(sums, job.backend)
 
         return precisely(job, attempt) if estimate else attempt(True)
 
     with training.explained():
+        if _is_tiny(training, design):
+            return finish(_gather_block(training, design, backends.host()), backends.host())
         return run(training.data(), Hints(), Resources(threads=threads), work)
 
 

@@ -1,0 +1,153 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import D, frame
+
+import fastreg
+
+FIXTURES = Path(__file__).parent / "saved"
+MODELS = {
+    "ols": lambda d: fastreg.ols("log(c) ~ a*g + I(b > 0)", d, weights="w", cluster="firm", test=0.2),
+    "groups": lambda d: fastreg.ols("y + c ~ a + C(k)", d, by=["g", "h"], where="year > 2015"),
+    "lasso": lambda d: fastreg.lasso("y ~ a + b + g", d, alpha=[1, 0.1, 0.01]),
+    "logistic": lambda d: fastreg.glm("h ~ a + g", d, offset="b/10"),
+    "curve": lambda d: fastreg.nls("y ~ p*a^q - b", d, start={"p": 1, "q": 1}, where="a > 0"),
+}
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv", "csv.gz"])
+def test_predict_to_keeps_order_and_rows(backend, blocks_of, tmp_path, suffix):
+    data = frame(100).assign(id=range(100))
+    fit = fastreg.ols("y ~ a + g", data)
+    data.loc[[0, 57], "a"] = np.nan
+    data.to_parquet(tmp_path / "in.parquet", row_group_size=30)
+    blocks_of(8)
+    out = tmp_path / f"out.{suffix}"
+    assert fit.predict_to(tmp_path / "in.parquet", out, ["id", "g"], "prediction", threads=3) == 100
+    written = pd.read_parquet(out) if suffix == "parquet" else pd.read_csv(out)
+    assert list(written) == ["id", "g", "prediction", "lower", "upper"]
+    assert (written[["id", "g"]] == data[["id", "g"]]).all(axis=None)
+    assert_allclose(written.iloc[:, 2:], fit.predict_interval(data).to_pandas(), rtol=1e-14)
+    assert written.prediction.isna().sum() == 2
+
+
+def test_predict_to_with_no_rows(tmp_path):
+    fit, data = fastreg.ols("y ~ a", frame()), frame()[:0]
+    assert fit.predict_to(data, tmp_path / "out.parquet", keep="firm") == len(fit.predict(data)) == 0
+    assert pq.read_schema(tmp_path / "out.parquet").names == ["firm", "prediction"]
+
+
+def test_a_failure_leaves_the_earlier_output_whole(blocks_of, tmp_path):
+    fit, out = fastreg.ols("y ~ x", D), tmp_path / "out.csv"
+    out.write_text("earlier")
+    blocks_of(2)
+
+    def interrupted():
+        yield from [D] * 20
+        raise KeyboardInterrupt
+
+    for data, error in (({"x": [*range(50), np.inf]}, fastreg.DataError), (interrupted(), KeyboardInterrupt)):
+        with pytest.raises(error):
+            fit.predict_to(data, out)
+        assert [path.name for path in tmp_path.iterdir()] == ["out.csv"]
+        assert out.read_text() == "earlier"
+
+
+def test_an_output_never_overwrites_an_input(tmp_path):
+    frame().to_csv(path := tmp_path / "data.csv", index=False)
+    (link := tmp_path / "link.csv").symlink_to(path)
+    fit, before = fastreg.ols("y ~ a", path), path.read_bytes()
+    other = fastreg.ols("y ~ a", frame())
+    for write in (fit.save, fit.table_to, lambda out: other.predict_to(str(tmp_path / "d*.csv"), out)):
+        for out in (path, link):
+            with pytest.raises(fastreg.FileError, match="one of the inputs"):
+                write(out)
+    assert path.read_bytes() == before
+
+
+def test_text_stays_text(tmp_path):
+    labels = ["=1+1", "@cmd", "-5", "<b>$x$\x1b[31m"]
+    data = {"+y": [1, 2, 3, 4] * 2, "=g": labels * 2}
+    fit = fastreg.ols("`+y` ~ `=g`", data)
+    fit.predict_to(data, tmp_path / "out.csv", keep=["=g"])
+    written = pd.read_csv(tmp_path / "out.csv")
+    assert written["'=g"][:4].tolist() == ["'=1+1", "'@cmd", "-5", labels[3]]
+    assert "\x1b" not in str(fit)
+    assert "&lt;b&gt;" in fit._repr_html_()
+    assert "$x$" not in fit._repr_html_()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_saved_models_are_exact(backend, tmp_path, name):
+    data = frame(120).query("a > 0")
+    fit = MODELS[name](data)
+    fit.save(tmp_path / "m.json")
+    loaded = fastreg.load(tmp_path / "m.json")
+    assert (type(loaded), str(loaded), loaded.to_dict()) == (type(fit), str(fit), fit.to_dict())
+    assert_array_equal(loaded.predict(data, "nan"), fit.predict(data, "nan"))
+    assert loaded.score(data) == fit.score(data)
+
+
+def test_a_new_process_predicts_the_same_without_the_data(tmp_path):
+    fit, new = MODELS["ols"](frame()), {"a": [1.5], "b": [-1], "g": ["south"]}
+    fit.save(tmp_path / "m.json")
+    code = f"import fastreg, sys; print(fastreg.load(sys.argv[1]).predict({new})[0].hex())"
+    printed = subprocess.check_output([sys.executable, "-c", code, tmp_path / "m.json"], text=True)
+    assert float.fromhex(printed) == fit.predict(new)[0]
+
+
+@pytest.mark.parametrize("name", [*MODELS, "moments"])
+def test_files_of_version_1_still_open(name):
+    """Each holds a fit of `rows.csv`, so a new fit of it must agree."""
+    data, saved = pd.read_csv(FIXTURES / "rows.csv"), fastreg.load(FIXTURES / f"{name}.v1.json")
+    if name == "moments":
+        saved, fresh = (saved + saved).fit(), fastreg.ols("y ~ a*g + h", pd.concat([data] * 2), weights="w")
+    else:
+        fresh = MODELS[name](data)
+    assert saved.names == fresh.names
+    assert_allclose(saved.se, fresh.se, rtol=1e-6)
+    assert_allclose(saved.predict(data, "nan"), fresh.predict(data, "nan"), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text[:300], "damaged"),
+        (lambda text: text.replace('"data": "', '"data": "A', 1), "damaged"),
+        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2.*Upgrade"),
+        (lambda text: "x,y\n1,2", "not a model"),
+        (lambda text: "{}", "not a model"),
+    ],
+)
+def test_bad_files(tmp_path, damage, message):
+    fastreg.ols("y ~ x", D).save(path := tmp_path / "m.json")
+    path.write_text(json.dumps(json.loads(text := path.read_text()), indent=2, sort_keys=True))
+    assert_allclose(fastreg.load(path).coef, [0.9, 1.4])
+    path.write_text(damage(text))
+    with pytest.raises(fastreg.FileError, match=message):
+        fastreg.load(path)
+
+
+def test_describe(backend, blocks_of):
+    data = frame(90).assign(when=pd.date_range("2024-01-01", periods=90), a=lambda d: d.a + 1e8, nested=[[1]] * 90)
+    data.loc[:40, "b"], data.loc[30:50, "c"], data.loc[5, "g"] = np.nan, np.nan, None
+    blocks_of(20)
+    found = fastreg.describe(data)
+    columns, numbers = found.table().to_pandas().set_index("column"), data.select_dtypes("number")
+    assert found.shape == data.shape
+    assert (found.head["y"].to_pylist(), found.tail["y"].to_pylist()) == (list(data.y[:5]), list(data.y[-5:]))
+    assert columns.missing.tolist() == data.isna().sum().tolist()
+    assert columns.distinct["g"] == 3
+    expected = numbers.describe().T[["mean", "std", "min", "max"]]
+    assert_allclose(columns.loc[expected.index, expected.columns], expected, rtol=1e-9)
+    correlations = found.corr().to_pandas().set_index("column").loc[numbers.columns, numbers.columns]
+    assert_allclose(correlations, numbers.assign(a=data.a - 1e8).corr(), atol=1e-12)
+    assert "2024-03-30" in str(found)
+    assert fastreg.describe(data[:0]).shape == (0, data.shape[1])
