@@ -181,7 +181,7 @@ class Description:
         )[1:][_END_ROWS - later :]
         summary = [["column", "type", "missing", "distinct", "mean", "std", "min", "max"]]
         summary += [_summary_row(row) for row in self.columns[:200].to_pylist()]
-        sections = [
+        sections: list[tuple[str, Cells]] = [
             (f"{self.shape[0]:,} rows, {self.shape[1]:,} columns", rows),
             ("Columns", summary),
         ]
@@ -195,9 +195,9 @@ class Description:
         title = "Correlations" + f" (the first {_MOST_SHOWN})" * (
             self.correlations.num_rows > _MOST_SHOWN
         )
-        return [*sections, (title, [["", *shown.column_names[1:]], *matrix])][
-            : 2 + (len(matrix) > 1)
-        ]
+        if len(matrix) > 1:
+            sections.append((title, [["", *shown.column_names[1:]], *matrix]))
+        return sections
 
     def __repr__(self) -> str:
         return "\n\n".join(f"{title}\n{aligned(cells)}" for title, cells in self._sections())

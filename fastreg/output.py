@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from .columns import is_text
 from .errors import FileError, OptionError
-from .sources.files import File
+from .sources.storage import File
 
 _ROW_GROUP_ROWS, _ROW_GROUP_BYTES = 1 << 20, 32 << 20
 

@@ -50,11 +50,16 @@ def assert_same_terms(fit, values, expected, rtol=1e-9):
 
 def exact_least_squares(columns, y, weights=None):
     """The coefficients, with the intercept first, and the RSS, in rational arithmetic."""
-    rows = [[1, *map(Fraction, row)] for row in zip(*(c.tolist() for c in (*columns, y)), strict=True)]
+    rows = [
+        [1, *map(Fraction, row)] for row in zip(*(c.tolist() for c in (*columns, y)), strict=True)
+    ]
     weights = [1] * len(rows) if weights is None else [Fraction(w) for w in weights.tolist()]
     size = len(rows[0])
     gram = [
-        [sum(w * row[i] * row[j] for w, row in zip(weights, rows, strict=True)) for j in range(size)]
+        [
+            sum(w * row[i] * row[j] for w, row in zip(weights, rows, strict=True))
+            for j in range(size)
+        ]
         for i in range(size)
     ]
     for k in range(size - 1):

@@ -36,7 +36,9 @@ def test_nist_linear(backend, shared):
 def test_nist_repeated_to_millions(backend, shared, repeat):
     for name, formula, path, case in nist(shared):
         table = np.genfromtxt(path, delimiter=",", names=True)
-        data = {column: repeat(table[column], 2_000_000 // len(table)) for column in table.dtype.names}
+        data = {
+            column: repeat(table[column], 2_000_000 // len(table)) for column in table.dtype.names
+        }
         fit = fastreg.ols(formula, data)
         assert digits(fit.coef, case["estimates"]) >= (7 if name == "Filip" else 10), name
 
@@ -56,7 +58,9 @@ def test_any_split_merges_to_the_exact_answer(backend, blocks_of, seed):
     shared_part = random.normal(size=rows) * 10.0 ** random.integers(0, 5)
     X = (random.normal(size=(terms, rows)) + shared_part + offsets[:, None]) * scales[:, None]
     X = X[:, np.argsort(X[0])] if seed % 3 == 0 else X
-    y = (X / scales[:, None]).sum(axis=0) + random.normal(size=rows) * 10.0 ** random.integers(-6, 2)
+    y = (X / scales[:, None]).sum(axis=0) + random.normal(size=rows) * 10.0 ** random.integers(
+        -6, 2
+    )
     weights = random.uniform(0.01, 100, rows) if seed % 2 else None
     coef, rss = exact_least_squares(X, y, weights)
     data = {"X": X.T, "y": y, "w": weights if seed % 2 else np.ones(rows)}
@@ -65,7 +69,9 @@ def test_any_split_merges_to_the_exact_answer(backend, blocks_of, seed):
     assert_allclose(fit.coef[1:], coef[1:], rtol=1e-10)
     assert_allclose(fit.rss, rss, rtol=1e-8)
     cuts = np.split(np.arange(rows), np.sort(random.choice(np.arange(1, rows), 3, replace=False)))
-    parts = [fastreg.moments("y ~ X", {k: v[cut] for k, v in data.items()}, weights="w") for cut in cuts]
+    parts = [
+        fastreg.moments("y ~ X", {k: v[cut] for k, v in data.items()}, weights="w") for cut in cuts
+    ]
     assert_allclose(sum(parts[::-1]).fit().coef, coef, rtol=1e-12)
 
 
@@ -88,7 +94,9 @@ def test_runs_repeat_to_the_bit_and_settings_change_only_rounding(backend, block
     blocks_of(50)
     for data in (table, tmp_path / "d.parquet", tmp_path / "d.csv"):
         for threads in (1, 5):
-            first, again = (fastreg.ols("y ~ a + b + c", data, weights="w", threads=threads) for _ in "12")
+            first, again = (
+                fastreg.ols("y ~ a + b + c", data, weights="w", threads=threads) for _ in "12"
+            )
             assert_array_equal(first.coef, again.coef)
             assert_array_equal(first.se, again.se)
             assert_allclose(first.coef, whole.coef, rtol=1e-12)
@@ -143,7 +151,9 @@ def test_redundant_terms_are_named_and_the_later_one_goes(backend, blocks_of, ro
 def test_a_rounded_total_is_redundant(backend, blocks_of, dtype):
     a, b, y = np.random.default_rng(0).normal(50, 9, (3, 400)).astype(dtype)
     blocks_of(200)
-    assert fastreg.ols("y ~ a + b + total", {"a": a, "b": b, "total": a + b, "y": y}).aliased == ["total"]
+    assert fastreg.ols("y ~ a + b + total", {"a": a, "b": b, "total": a + b, "y": y}).aliased == [
+        "total"
+    ]
 
 
 def test_a_total_printed_to_six_digits_is_kept_and_flagged(backend):
@@ -157,8 +167,14 @@ def test_a_total_printed_to_six_digits_is_kept_and_flagged(backend):
 @pytest.mark.parametrize("kind", ["benign", "correlated", "redundant", "singular", "perfect"])
 def test_wide_models(backend, kind):
     random = np.random.default_rng(2)
-    X = random.normal(size=(900, 200)) + {"correlated": 100, "singular": 1e5}.get(kind, 0) * random.normal(size=(900, 1))
-    y = X @ random.normal(size=200) + random.normal(size=900) * (1e-7 if kind == "perfect" else 1)
+    X = random.normal(size=(900, 200)) + {"correlated": 100, "singular": 1e5}.get(
+        kind, 0
+    ) * random.normal(size=(900, 1))
+    y = (
+        1
+        + X @ random.normal(size=200)
+        + random.normal(size=900) * (1e-7 if kind == "perfect" else 1)
+    )
     kept = np.arange(201) != (151 if kind == "redundant" else -1)
     X[:, 150] = X[:, 3] - 2 * X[:, 70] if kind == "redundant" else X[:, 150]
     q, r = np.linalg.qr(np.column_stack([np.ones(900), X])[:, kept])

@@ -9,14 +9,21 @@ import fastreg
 
 
 def assert_same_fit(fit, alone):
-    assert (fit.names, fit.n, fit.n_dropped) == (alone.names, alone.n, alone.n_dropped)
+    assert fit.names == alone.names
+    assert np.array_equal([fit.n, fit.n_dropped], [alone.n, alone.n_dropped])
     for name in ("coef", "se", "p", "r2", "f", "loglik"):
         assert_allclose(getattr(fit, name), getattr(alone, name), rtol=1e-9, err_msg=name)
 
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"weights": "w", "freq": "k"}, {"cov": "hc3", "weights": "w"}, {"cluster": "firm"}, {"test": "year > 2021"}],
+    [
+        {},
+        {"weights": "w", "freq": "k"},
+        {"cov": "hc3", "weights": "w"},
+        {"cluster": "firm"},
+        {"test": "year > 2021"},
+    ],
 )
 @pytest.mark.parametrize("formula", ["y ~ a + b", "y ~ a*h"])
 def test_each_group_is_fitted_as_if_alone(backend, blocks_of, formula, options):
@@ -47,10 +54,16 @@ def test_every_group_gets_a_status(backend):
         "d": "ok", "flat": "aliased", "one": "too few rows", "void": "no usable rows", None: "ok",
     }  # fmt: skip
     assert_allclose(fits.coef[:4], [[0.9, 1.4], [2, np.nan], [9, np.nan], [np.nan, np.nan]])
-    assert (fits.n.tolist(), fits.n_dropped.tolist(), fits[None].n) == ([4, 3, 1, 0, 3], [0, 0, 0, 2, 0], 3)
+    assert (fits.n.tolist(), fits.n_dropped.tolist(), fits[None].n) == (
+        [4, 3, 1, 0, 3],
+        [0, 0, 0, 2, 0],
+        3,
+    )
     assert "5 models: 2 ok" in str(fits)
     assert "n 0" in str(fits["void"])
-    assert_allclose(fits.predict({"g": ["void", "d", "new"], "x": 1}, unseen="nan"), [np.nan, 2.3, np.nan])
+    assert_allclose(
+        fits.predict({"g": ["void", "d", "new"], "x": 1}, unseen="nan"), [np.nan, 2.3, np.nan]
+    )
     with pytest.raises(fastreg.DataError, match="groups .*'new'"):
         fits.predict({"g": "new", "x": 1})
     with pytest.raises(KeyError):
@@ -105,18 +118,24 @@ def test_groups_far_apart_keep_their_accuracy(backend, blocks_of):
 
 
 @pytest.mark.large
-@pytest.mark.parametrize(("groups", "terms", "order"), [(40_000, 2, "shuffled"), (5, 8, "sorted"), (4, 30, "shuffled")])
+@pytest.mark.parametrize(
+    ("groups", "terms", "order"), [(40_000, 2, "shuffled"), (5, 8, "sorted"), (4, 30, "shuffled")]
+)
 def test_large_batches(backend, groups, terms, order):
     random = np.random.default_rng(0)
     g = np.arange(400_000) * groups // 400_000
     g = random.permutation(g) if order == "shuffled" else g
     X, y = random.normal(size=(len(g), terms)), random.normal(size=len(g)) + g
     X[::1001, 0] = np.nan
-    fits = fastreg.ols("y ~ X", {"X": X, "y": y, "g": pa.array(g).cast(pa.string())}, by="g", threads=3)
+    fits = fastreg.ols(
+        "y ~ X", {"X": X, "y": y, "g": pa.array(g).cast(pa.string())}, by="g", threads=3
+    )
     assert (len(fits), fits.n_dropped.sum()) == (groups, 400)
     for key in (0, groups // 2, groups - 1):
         rows = (g == key) & ~np.isnan(X[:, 0])
-        expected = np.linalg.lstsq(np.column_stack([np.ones(rows.sum()), X[rows]]), y[rows], rcond=None)[0]
+        expected = np.linalg.lstsq(
+            np.column_stack([np.ones(rows.sum()), X[rows]]), y[rows], rcond=None
+        )[0]
         assert_allclose(fits[str(key)].coef, expected, rtol=1e-8, atol=1e-10)
 
 
@@ -141,7 +160,9 @@ def test_targets_and_formulas_each_use_their_own_rows(backend, blocks_of, gaps, 
         fits = fastreg.ols(f"y + c ~ {terms}", data, **options)
         for position, target in enumerate("yc"):
             alone = fastreg.ols(f"{target} ~ {terms}", data, **options, backend="cpu")
-            assert_same_fit(*((fits["q", target], alone["q"]) if "by" in options else (fits[target], alone)))
+            assert_same_fit(
+                *((fits["q", target], alone["q"]) if "by" in options else (fits[target], alone))
+            )
             assert_allclose(fits.predict(data)[:, position], alone.predict(data))
 
 
@@ -160,7 +181,10 @@ def test_moments_add_save_and_fit_subsets(backend, tmp_path):
     data = frame()
     data.loc[::20, "a"] = np.nan
     early = data.g != "east"
-    first, second = (fastreg.moments("y ~ a*g + b + h", part, weights="w") for part in (data[early], data[~early]))
+    first, second = (
+        fastreg.moments("y ~ a*g + b + h", part, weights="w")
+        for part in (data[early], data[~early])
+    )
     first.save(tmp_path / "m")
     total = fastreg.load(tmp_path / "m") + second
     assert (total.n, first.n + second.n) == (228, 228)
@@ -180,15 +204,20 @@ def test_moments_add_save_and_fit_subsets(backend, tmp_path):
 
 def test_moments_by_group_and_their_correlations(backend, tmp_path):
     data = frame()
-    parts = [fastreg.moments("y ~ a + h", part, by="g") for _, part in data.groupby(data.g == "south")]
+    parts = [
+        fastreg.moments("y ~ a + h", part, by="g") for _, part in data.groupby(data.g == "south")
+    ]
     sum(parts).save(tmp_path / "m")
     assert_same_fit(fastreg.load(tmp_path / "m").fit(), fastreg.ols("y ~ a + h", data, by="g"))
     found = fastreg.moments("y ~ a + b", data).corr().to_pandas().set_index("column")
-    pd.testing.assert_frame_equal(found, data[["a", "b", "y"]].corr(), check_names=False, check_index_type=False)
+    pd.testing.assert_frame_equal(
+        found, data[["a", "b", "y"]].corr(), check_names=False, check_index_type=False
+    )
 
 
 @pytest.mark.parametrize(
-    ("formula", "options"), [("y ~ a + c", {}), ("c ~ a + k", {}), ("y ~ a + k", {"weights": "w"}), ("y ~ a + C(k)", {})]
+    ("formula", "options"),
+    [("y ~ a + c", {}), ("c ~ a + k", {}), ("y ~ a + k", {"weights": "w"}), ("y ~ a + C(k)", {})],
 )
 def test_moments_that_do_not_match(formula, options):
     with pytest.raises(fastreg.SchemaError, match="do not match"):

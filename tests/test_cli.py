@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -40,29 +41,71 @@ def as_json(*arguments):
 @pytest.mark.parametrize(
     ("arguments", "options"),
     [
-        (["ols", "y ~ a + g", "--weights", "w", "--cluster", "firm", "--test", "0.25"], {"weights": "w", "cluster": "firm", "test": 0.25}),
-        (["ols", "y ~ a + I(2*a)", "--by", "g", "--by", "h", "--where", "b > 0"], {"by": ["g", "h"], "where": "b > 0"}),
-        (["ridge", "y ~ a + b", "--alpha", "3", "--no-standardize"], {"alpha": 3, "standardize": False}),
-        (["lasso", "y ~ a + b", "--cv", "3", "--positive", "--seed", "4"], {"cv": 3, "positive": True, "seed": 4}),
-        (["elastic-net", "y ~ a + b", "--cv", "k", "--l1-ratio", "0.2"], {"cv": "k", "l1_ratio": 0.2}),
-        (["glm", "k ~ a", "--family", "poisson", "--offset", "log(w)"], {"family": "poisson", "offset": "log(w)"}),
-        (["nls", "y ~ p*a + q", "--start", "p=1", "--start", "q", "--bounds", "p=:1.5"], {"start": {"p": 1, "q": None}, "bounds": {"p": (None, 1.5)}}),
+        (
+            ["ols", "y ~ a + g", "--weights", "w", "--cluster", "firm", "--test", "0.25"],
+            {"weights": "w", "cluster": "firm", "test": 0.25},
+        ),
+        (
+            ["ols", "y ~ a + I(2*a)", "--by", "g", "--by", "h", "--where", "b > 0"],
+            {"by": ["g", "h"], "where": "b > 0"},
+        ),
+        (
+            ["ridge", "y ~ a + b", "--alpha", "3", "--no-standardize"],
+            {"alpha": 3, "standardize": False},
+        ),
+        (
+            ["lasso", "y ~ a + b", "--cv", "3", "--positive", "--seed", "4"],
+            {"cv": 3, "positive": True, "seed": 4},
+        ),
+        (
+            ["elastic-net", "y ~ a + b", "--cv", "k", "--l1-ratio", "0.2"],
+            {"cv": "k", "l1_ratio": 0.2},
+        ),
+        (
+            ["glm", "k ~ a", "--family", "poisson", "--offset", "log(w)"],
+            {"family": "poisson", "offset": "log(w)"},
+        ),
+        (
+            ["nls", "y ~ p*a + q", "--start", "p=1", "--start", "q", "--bounds", "p=:1.5"],
+            {"start": {"p": 1, "q": None}, "bounds": {"p": (None, 1.5)}},
+        ),
     ],
 )
 def test_subcommands_mirror_the_functions(backend, arguments, options):
-    expected = getattr(fastreg, arguments[0].replace("-", "_"))(arguments[1], "d.csv", **options).to_dict()
+    expected = getattr(fastreg, arguments[0].replace("-", "_"))(
+        arguments[1], "d.csv", **options
+    ).to_dict()
     found = as_json(*arguments, "d.csv", "--backend", backend)
     assert {**found, "seconds": 0} == {**expected, "seconds": 0}
     assert found["backend"] == backend
 
 
 def test_fit_save_predict_and_score():
-    assert "rows/s" in run("ols", "log(c) ~ a + g", "d.csv", "--save", "m.json", "--out", "coef.csv").stdout
+    assert (
+        "rows/s"
+        in run("ols", "log(c) ~ a + g", "d.csv", "--save", "m.json", "--out", "coef.csv").stdout
+    )
     fit = fastreg.load("m.json")
     assert_allclose(pd.read_csv("coef.csv").se, fit.se)
-    typed = as_json("predict", "m.json", "--at", "a=1", "--at", "a=2.5", "--at", "g=east", "--interval", "confidence")
-    assert_allclose(typed["upper"], fit.predict_interval({"a": [1, 2.5], "g": "east"}, "confidence")["upper"])
-    assert "scale of log(c)" in run("predict", "m.json", "d.csv", "--out", "p.parquet", "--keep", "firm").stderr
+    typed = as_json(
+        "predict",
+        "m.json",
+        "--at",
+        "a=1",
+        "--at",
+        "a=2.5",
+        "--at",
+        "g=east",
+        "--interval",
+        "confidence",
+    )
+    assert_allclose(
+        typed["upper"], fit.predict_interval({"a": [1, 2.5], "g": "east"}, "confidence")["upper"]
+    )
+    assert (
+        "scale of log(c)"
+        in run("predict", "m.json", "d.csv", "--out", "p.parquet", "--keep", "firm").stderr
+    )
     assert_allclose(pd.read_parquet("p.parquet").prediction, fit.predict("d.csv"))
     assert len(run("predict", "m.json", "d.csv").stdout.splitlines()) == 241
     assert as_json("score", "m.json", "d.csv") == fit.score("d.csv").to_dict()
@@ -70,7 +113,10 @@ def test_fit_save_predict_and_score():
 
 def test_moments_are_built_merged_and_fitted():
     run("moments", "y ~ a + g", "d.csv", "--where", "b > 0", "--out", "early")
-    assert as_json("moments", "early", "y ~ a + g", "d.csv", "--where", "b <= 0", "--out", "all")["n"] == 240
+    assert (
+        as_json("moments", "early", "y ~ a + g", "d.csv", "--where", "b <= 0", "--out", "all")["n"]
+        == 240
+    )
     assert_allclose(as_json("ols", "y ~ g", "all")["coef"], fastreg.ols("y ~ g", "d.csv").coef)
     assert as_json("moments", "all", "all", "--out", "twice")["n"] == 480
 
@@ -78,7 +124,9 @@ def test_moments_are_built_merged_and_fitted():
 def test_describe_info_and_lists_of_formulas():
     assert as_json("describe", "d.csv")["shape"] == [240, 10]
     assert as_json("info")["reason"] == "it was asked for"
-    assert [fit["names"][1] for fit in as_json("ols", "y ~ a", "d.csv", "--also", "y ~ b")["fits"]] == ["a", "b"]
+    assert [
+        fit["names"][1] for fit in as_json("ols", "y ~ a", "d.csv", "--also", "y ~ b")["fits"]
+    ] == ["a", "b"]
 
 
 @pytest.mark.parametrize(
@@ -102,14 +150,18 @@ def test_a_mendable_error_is_a_short_message(arguments, message):
 
 @pytest.mark.filterwarnings("default::fastreg.ConvergenceWarning")
 def test_no_convergence_is_a_warning_and_a_failure():
-    outcome = run("nls", "y ~ a*b*t", "curve.csv", "--start", "a=1", "--start", "b=1", "--json", code=3)
+    outcome = run(
+        "nls", "y ~ a*b*t", "curve.csv", "--start", "a=1", "--start", "b=1", "--json", code=3
+    )
     assert json.loads(outcome.stdout)["converged"] is False
     assert outcome.stderr.startswith("warning: The fit did not converge")
 
 
 def test_standard_input():
     with open("d.csv") as rows:
-        printed = subprocess.check_output([*COMMAND, "ols", "y ~ a", "-", "--cov", "hc1", "--json"], stdin=rows)
+        printed = subprocess.check_output(
+            [*COMMAND, "ols", "y ~ a", "-", "--cov", "hc1", "--json"], stdin=rows
+        )
     assert_allclose(json.loads(printed)["se"], fastreg.ols("y ~ a", "d.csv", cov="hc1").se)
 
 
@@ -119,7 +171,11 @@ def test_progress_on_a_terminal_and_ctrl_c():
     os.set_blocking(main, False)
     arguments, shown = [*COMMAND, "predict", "m.json", "-", "--out", "p.csv"], b""
     environment = {**os.environ, "TERM": "xterm"}
-    with subprocess.Popen(arguments, stdin=subprocess.PIPE, stderr=terminal, env=environment) as process:
+    # A test run in the background of a shell would pass on its deafness to Ctrl-C.
+    hears = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(
+        arguments, stdin=subprocess.PIPE, stderr=terminal, env=environment, preexec_fn=hears
+    ) as process:
         process.stdin.write(b"x\n")
         deadline = time.monotonic() + 100
         while b"Predicting" not in shown and time.monotonic() < deadline:
@@ -137,7 +193,10 @@ def test_a_small_job_loads_only_what_it_needs():
     code = (
         "import fastreg, sys; heavy = {'cupy', 'pandas', 'matplotlib', 'sklearn', 'dask'}\n"
         "assert not {'numba', *heavy} & set(sys.modules)\n"
-        "str(fastreg.ols('y ~ a + g', 'd.csv', backend='auto')); assert not heavy & set(sys.modules)"
+        "str(fastreg.ols('y ~ a + g', 'd.csv', backend='auto'))\n"
+        "assert not heavy & set(sys.modules)"
     )
-    subprocess.run([sys.executable, "-c", code], check=True, env={**os.environ, "FASTREG_BACKEND": ""})
+    subprocess.run(
+        [sys.executable, "-c", code], check=True, env={**os.environ, "FASTREG_BACKEND": ""}
+    )
     assert np.isfinite(fastreg.ols("y ~ a + g", "d.csv").coef).all()

@@ -42,7 +42,9 @@ MODELS = {
     "groups": lambda d, **k: fastreg.ols("y + b ~ a + h", d, by="g", cov="hc1", **k),
     "lasso": lambda d, **k: fastreg.lasso("y ~ a + b + g", d, **k),
     "glm": lambda d, **k: fastreg.glm("h ~ a + g", d, test=0.3, **k),
-    "nls": lambda d, **k: fastreg.nls("y ~ p + q*exp(r*a)", d, start={"p": -50, "q": 50, "r": 0.03}, bounds={"r": (0.02, 1)}, **k),
+    "nls": lambda d, **k: fastreg.nls(
+        "y ~ p + q*exp(r*a)", d, start={"p": -50, "q": 50, "r": 0.03}, bounds={"r": (0.02, 1)}, **k
+    ),
     "moments": lambda d, **k: fastreg.moments("y ~ a + g", d, **k).fit(),
 }
 
@@ -92,7 +94,9 @@ def test_a_workers_error_is_the_same_message(client, folder):
 
 def test_the_command_line_takes_a_scheduler(client, folder):
     command = [sys.executable, "-m", "fastreg", "ols", "y ~ a", folder / "all.csv"]
-    assert "n 1,176" in subprocess.check_output([*command, "--scheduler", client.scheduler.address], text=True)
+    assert "n 1,176" in subprocess.check_output(
+        [*command, "--scheduler", client.scheduler.address], text=True
+    )
 
 
 @dataclass
@@ -118,7 +122,11 @@ def test_a_worker_that_dies_in_mid_pass_changes_nothing(client, folder, tmp_path
 
     def with_a_trap(self, request):
         listed = list(partitions(self, request))
-        return [*listed[:13], pickle.loads(pickle.dumps(DiesOnce(listed[13], tmp_path / "died"))), *listed[14:]]
+        return [
+            *listed[:13],
+            pickle.loads(pickle.dumps(DiesOnce(listed[13], tmp_path / "died"))),
+            *listed[14:],
+        ]
 
     monkeypatch.setattr(Dataset, "partitions", with_a_trap)
     fit = fastreg.ols("y ~ a + g", data, client=client)

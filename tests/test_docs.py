@@ -36,7 +36,9 @@ def test_page(page):
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
         for line in re.findall(r"^fastreg (.*)", code.replace("\\\n", ""), re.MULTILINE):
-            arguments = [match for word in shlex.split(line, True) for match in glob(word) or [word]]
+            arguments = [
+                match for word in shlex.split(line, True) for match in glob(word) or [word]
+            ]
             outcome = CliRunner().invoke(app, arguments, catch_exceptions=False)
             assert outcome.exit_code == 0, (line, outcome.output)
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):

@@ -15,7 +15,8 @@ import fastreg
     "terms",
     [
         "g", "0 + g", "g + h - 1", "g*h", "g:h", "0 + g:h", "g + g:h", "h + g:h", "g:h + g", "a:g",
-        "a*g", "0 + a:g", "a:g:h", "a*g*h", "g:h:s", "g*h*s", "a:b + c", "(a + b):g", "a*b - a:b + s",
+        "a*g", "0 + a:g", "a:g:h", "a*g*h", "g:h:s", "g*h*s", "a:b + c", "(a + b):g",
+        "a*b - a:b + s",
         "(a + b)*(g + h)", "0 + a + g:h + s", "log(c) + exp(b):h", "a + a:g + a:h",
     ],
 )  # fmt: skip
@@ -46,13 +47,18 @@ def test_names(formula, names):
 
 def test_dot_leaves_out_columns_with_another_use():
     data = frame()[["y", "a", "w", "k", "h", "firm", "year"]]
-    fits = fastreg.ols("y ~ .", data, weights="w", freq="k", by="h", cluster="firm", where="year > 0")
+    fits = fastreg.ols(
+        "y ~ .", data, weights="w", freq="k", by="h", cluster="firm", where="year > 0"
+    )
     assert fits.names == ["Intercept", "a", "year"]
 
 
 def test_awkward_names(backend):
     data = {"Sepal.Length": D["x"], "class": [1, 0, 0, 0], "price ($)": D["y"]}
-    assert fastreg.ols("`price ($)` ~ Sepal.Length + class", data).names[1:] == ["Sepal.Length", "class"]
+    assert fastreg.ols("`price ($)` ~ Sepal.Length + class", data).names[1:] == [
+        "Sepal.Length",
+        "class",
+    ]
 
 
 @pytest.mark.parametrize("flip", [1, -1])
@@ -64,9 +70,16 @@ def test_a_level_first_seen_late(backend, flip):
 
 
 def test_levels_follow_a_declared_order_and_need_a_usable_row(backend):
-    size = pd.Categorical(["S", "L", "M", "S", "XL", "L"], ["XS", "S", "M", "L", "XL"], ordered=True)
+    size = pd.Categorical(
+        ["S", "L", "M", "S", "XL", "L"], ["XS", "S", "M", "L", "XL"], ordered=True
+    )
     data = pd.DataFrame({"size": size, "on": [True, False] * 3, "y": [1, 5, 3, 2, np.nan, 4]})
-    assert fastreg.ols("y ~ size + on", data).names == ["Intercept", "size[M]", "size[L]", "on[True]"]
+    assert fastreg.ols("y ~ size + on", data).names == [
+        "Intercept",
+        "size[M]",
+        "size[L]",
+        "on[True]",
+    ]
 
 
 def test_whole_numbers_and_then_fractions_as_levels(backend):
@@ -84,15 +97,21 @@ def test_unseen_levels(backend):
     assert (fit.score(new).n, fit.score(new).n_skipped) == (1, 2)
 
 
-@pytest.mark.parametrize("kind", [pa.date32(), pa.date64(), pa.timestamp("s"), pa.timestamp("ns", "Asia/Tokyo")])
+@pytest.mark.parametrize(
+    "kind", [pa.date32(), pa.date64(), pa.timestamp("s"), pa.timestamp("ns", "Asia/Tokyo")]
+)
 def test_dates_count_in_days(backend, kind):
     days = pa.array([datetime.date(2024, 1, 1 + i) for i in range(4)])
     when = days.cast(pa.timestamp("s")).cast(kind)
     fit = fastreg.ols("y ~ when", {"when": when, "y": D["y"]})
     assert_allclose(fit.coef, [0.9 - 1.4 * 19723, 1.4])
     assert_allclose(fit.predict({"when": days}), 0.9 + 1.4 * D["x"])
-    assert fastreg.ols("y ~ 1", {"when": when, "y": D["y"]}, where="when >= '2024-01-03'").coef == [4]
-    assert_allclose(fastreg.ols("y ~ I(when - '2024-01-01')", {"when": when, "y": D["y"]}).coef, [0.9, 1.4])
+    assert fastreg.ols("y ~ 1", {"when": when, "y": D["y"]}, where="when >= '2024-01-03'").coef == [
+        4
+    ]
+    assert_allclose(
+        fastreg.ols("y ~ I(when - '2024-01-01')", {"when": when, "y": D["y"]}).coef, [0.9, 1.4]
+    )
 
 
 ROWS = pa.table(
@@ -113,9 +132,11 @@ ROWS = pa.table(
     [
         ("x > 0", 20), ("not x > 0", 3), ("x > 0 or g == 'a'", 29), ("x <= 0 and g != 'a'", 2),
         ("is_null(x) or is_null(g)", 12), ("not is_null(d)", 27), ("g in ('a', 'c')", 25),
-        ("d not in ['b']", 17), ("x in (-1.5, 7)", 17), ("on", 5), ("not on", 18), ("on == False", 18),
+        ("d not in ['b']", 17), ("x in (-1.5, 7)", 17), ("on", 5), ("not on", 18),
+        ("on == False", 18),
         ("-2 < x < 2", 3), ("2*x + 1 >= 5", 20), ("y % 2 == 1", 1), ("g == d", 19), ("d < 'b'", 1),
-        ("id == 9000000000000000001", 2), ("f <= 0.1", 9), ("abs(x)^0 == 1", 23), ("log(y, 2) > 2.5", 24),
+        ("id == 9000000000000000001", 2), ("f <= 0.1", 9), ("abs(x)^0 == 1", 23),
+        ("log(y, 2) > 2.5", 24),
     ],
 )  # fmt: skip
 def test_conditions(backend, where, total):
@@ -174,7 +195,12 @@ def test_bad_formulas(formula, message):
 
 @pytest.mark.parametrize(
     ("where", "message"),
-    [("a", "not a condition"), ("g = 'x'", "write '=='"), ("a > 1 & b > 1", "'and'"), ("a == 'x'", "holds numbers")],
+    [
+        ("a", "not a condition"),
+        ("g = 'x'", "write '=='"),
+        ("a > 1 & b > 1", "'and'"),
+        ("a == 'x'", "holds numbers"),
+    ],
 )
 def test_bad_conditions(where, message):
     with pytest.raises(fastreg.FormulaError, match=message):

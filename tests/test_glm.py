@@ -10,32 +10,47 @@ from sklearn.linear_model import LogisticRegression
 
 import fastreg
 
-FAMILIES = {"binomial": sm.families.Binomial(), "poisson": sm.families.Poisson()}
+FAMILIES = {"binomial": sm.families.Binomial, "poisson": sm.families.Poisson}
 
 
 def outcomes(rows=200):
     data, random = frame(rows), np.random.default_rng(5)
     eta = 0.3 * data.a - 0.6 * data.b - 1.5 + 0.5 * (data.g == "south")
-    return data.assign(binomial=1 * (random.random(rows) < expit(eta)), poisson=random.poisson(np.exp(eta) * data.c))
+    return data.assign(
+        binomial=1 * (random.random(rows) < expit(eta)),
+        poisson=random.poisson(np.exp(eta) * data.c),
+    )
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("terms", ["a + b + g", "a + b - 1"])
-@pytest.mark.parametrize("options", [{}, {"offset": "log(c)", "freq": "k"}, {"cov": "hc0"}, {"cluster": "firm"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"offset": "log(c)", "freq": "k"}, {"cov": "hc0"}, {"cluster": "firm"}]
+)
 def test_agrees_with_statsmodels(backend, blocks_of, family, terms, options):
     data = outcomes()
     data.loc[[3, 9], "a"] = np.nan
     whole, formula = data.dropna(), f"{family} ~ {terms}"
     whole = whole.loc[whole.index.repeat(whole.k)] if "freq" in options else whole
     offset = np.log(whole.c) if "offset" in options else None
-    robust = {"cov_type": "cluster", "cov_kwds": {"groups": whole.firm}} if "cluster" in options else {"cov_type": "HC0" if "cov" in options else "nonrobust"}
-    other = smf.glm(formula, whole, family=FAMILIES[family], offset=offset).fit(tol=1e-13, **robust)
+    robust = (
+        {"cov_type": "cluster", "cov_kwds": {"groups": whole.firm}}
+        if "cluster" in options
+        else {"cov_type": "HC0" if "cov" in options else "nonrobust"}
+    )
+    other = smf.glm(formula, whole, family=FAMILIES[family](), offset=offset).fit(tol=1e-13, **robust)
     blocks_of(120)
     fit = fastreg.glm(formula, data, family=family, **options)
     assert (fit.converged, fit.n, fit.n_dropped) == (True, other.nobs, 2)
-    for ours, theirs in ((fit.coef, other.params), (fit.se, other.bse), (fit.odds_ratios, np.exp(other.params))):
+    for ours, theirs in (
+        (fit.coef, other.params),
+        (fit.se, other.bse),
+        (fit.odds_ratios, np.exp(other.params)),
+    ):
         assert_same_terms(fit, ours, theirs, 1e-7)
-    assert_allclose([fit.deviance, fit.aic, fit.loglik], [other.deviance, other.aic, other.llf], rtol=1e-9)
+    assert_allclose(
+        [fit.deviance, fit.aic, fit.loglik], [other.deviance, other.aic, other.llf], rtol=1e-9
+    )
     if "cluster" not in options:
         assert_same_terms(fit, np.log(fit.p), np.log(other.pvalues), 1e-7)
         expected = other.get_prediction(whole, offset=offset).summary_frame()
@@ -45,9 +60,17 @@ def test_agrees_with_statsmodels(backend, blocks_of, family, terms, options):
 
 def test_shares_of_trials(backend):
     data = outcomes().assign(trials=lambda d: d.poisson + 3, share=lambda d: d.k / d.trials)
-    other = sm.GLM(np.column_stack([data.k, data.trials - data.k]), sm.add_constant(data.a), FAMILIES["binomial"]).fit(tol=1e-13)
+    other = sm.GLM(
+        np.column_stack([data.k, data.trials - data.k]),
+        sm.add_constant(data.a),
+        FAMILIES["binomial"],
+    ).fit(tol=1e-13)
     fit = fastreg.glm("share ~ a", data, weights="trials")
-    assert_allclose([*fit.coef, *fit.se, fit.deviance, fit.aic], [*other.params, *other.bse, other.deviance, other.aic], rtol=1e-7)
+    assert_allclose(
+        [*fit.coef, *fit.se, fit.deviance, fit.aic],
+        [*other.params, *other.bse, other.deviance, other.aic],
+        rtol=1e-7,
+    )
 
 
 @pytest.mark.large
@@ -55,7 +78,7 @@ def test_shares_of_trials(backend):
 def test_a_warm_start_takes_few_passes(backend, tmp_path, family):
     data = outcomes(200_000).assign(twice=lambda d: 2 * d.a)
     data.to_parquet(tmp_path / "d.parquet", row_group_size=50_000)
-    other = smf.glm(f"{family} ~ g + a + b", data, family=FAMILIES[family]).fit(tol=1e-13)
+    other = smf.glm(f"{family} ~ g + a + b", data, family=FAMILIES[family]()).fit(tol=1e-13)
     fit = fastreg.glm(f"{family} ~ g + a + b + twice", tmp_path / "d.parquet", family=family)
     assert fit.aliased == ["twice"]
     assert_allclose([*fit.coef[:-1], *fit.se[:-1]], [*other.params, *other.bse], rtol=1e-7)
@@ -63,7 +86,9 @@ def test_a_warm_start_takes_few_passes(backend, tmp_path, family):
 
 
 def test_targets_of_labels_and_booleans(backend):
-    data = outcomes().assign(text=lambda d: np.where(d.binomial, "yes", "no"), flag=lambda d: d.binomial > 0)
+    data = outcomes().assign(
+        text=lambda d: np.where(d.binomial, "yes", "no"), flag=lambda d: d.binomial > 0
+    )
     data.loc[0, ["text", "a"]] = None, 1.0
     expected = fastreg.glm("binomial ~ a", data[1:])
     fit = fastreg.glm("text ~ a", data)
@@ -111,7 +136,10 @@ def test_far_tails_and_wild_first_steps_still_converge(backend):
     x, y = [-900, -2, -1, 0, 1, 2, 900], [0, 0, 1, 0, 1, 1, 1]
     fit = fastreg.glm("y ~ x", {"x": x, "y": y})
     assert_allclose(fit.coef, fastreg.glm("y ~ x", {"x": x[1:-1], "y": y[1:-1]}).coef)
-    assert fit.predict({"x": [-300, 1e5]}).tolist() == [pytest.approx(np.exp(fit.coef @ [1, -300])), 1]
+    assert fit.predict({"x": [-300, 1e5]}).tolist() == [
+        pytest.approx(np.exp(fit.coef @ [1, -300])),
+        1,
+    ]
     data = {"x": np.array([0, 1, 2, 3, 40.0]), "y": np.array([1e6, 3, 0, 1e3, 2])}
     fit = fastreg.glm("y ~ x", data, family="poisson")
     assert fit.converged
@@ -138,8 +166,13 @@ def test_classification_scores(backend, blocks_of, monkeypatch, most_exact):
     test = data[data.year > 2018]
     p, options = fit.predict(test), {"y_true": test.binomial, "sample_weight": test.k}
     assert fit.test.accuracy == pytest.approx(metrics.accuracy_score(y_pred=p > 0.5, **options))
-    assert fit.test.log_loss == pytest.approx(metrics.log_loss(test.binomial, p, sample_weight=test.k))
-    assert abs(fit.test.auc - metrics.roc_auc_score(y_score=p, **options)) <= fit.test.auc_error + 1e-12
+    assert fit.test.log_loss == pytest.approx(
+        metrics.log_loss(test.binomial, p, sample_weight=test.k)
+    )
+    assert (
+        abs(fit.test.auc - metrics.roc_auc_score(y_score=p, **options))
+        <= fit.test.auc_error + 1e-12
+    )
     assert (fit.test.auc_error == 0) == (most_exact == 1000)
 
 
@@ -150,5 +183,12 @@ def test_groups(backend):
         fits = fastreg.glm("binomial ~ a + h", data, by="g", cov="hc3", test="year > 2021")
     assert list(fits.status) == ["separation", "ok", "ok"]
     for key in ("north", "south"):
-        alone, fit = fastreg.glm("binomial ~ a + h", data[data.g == key], cov="hc3", test="year > 2021"), fits[key]
-        assert_allclose([*fit.coef, *fit.se, fit.aic, fit.test.auc], [*alone.coef, *alone.se, alone.aic, alone.test.auc], rtol=1e-7)
+        alone, fit = (
+            fastreg.glm("binomial ~ a + h", data[data.g == key], cov="hc3", test="year > 2021"),
+            fits[key],
+        )
+        assert_allclose(
+            [*fit.coef, *fit.se, fit.aic, fit.test.auc],
+            [*alone.coef, *alone.se, alone.aic, alone.test.auc],
+            rtol=1e-7,
+        )

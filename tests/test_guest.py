@@ -24,7 +24,9 @@ def coefficients(seed):
 def test_fits_from_several_threads(backend, blocks_of):
     blocks_of(100)
     with ThreadPoolExecutor(4) as pool:
-        assert_array_equal(list(pool.map(coefficients, range(8))), list(map(coefficients, range(8))))
+        assert_array_equal(
+            list(pool.map(coefficients, range(8))), list(map(coefficients, range(8)))
+        )
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*")
@@ -37,7 +39,11 @@ def test_a_fit_after_fork(blocks_of):
 
 def test_no_thread_setting_changes():
     def settings():
-        return pa.cpu_count(), pa.io_thread_count(), {p["filepath"]: p["num_threads"] for p in threadpool_info()}
+        return (
+            pa.cpu_count(),
+            pa.io_thread_count(),
+            {p["filepath"]: p["num_threads"] for p in threadpool_info()},
+        )
 
     data = {"X": np.random.default_rng(0).normal(size=(400, 200)), "y": np.arange(400)}
     fastreg.ols("y ~ X", data)
@@ -53,7 +59,9 @@ def test_nowhere_to_write_a_cache():
         "import fastreg, logging; logging.basicConfig(level='INFO')\n"
         "print(fastreg.metrics.regression([1, 2], [2, 4]).mse)"
     )
-    outcome = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=os.environ)
+    outcome = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, env=os.environ
+    )
     assert outcome.stdout == "2.5\n"
     assert "Compiling kernels" in outcome.stderr
 

@@ -26,7 +26,9 @@ def statsmodels(formula, data, options):
     return smf.wls(formula, data, weights=data.w if "weights" in options else 1.0), data
 
 
-@pytest.mark.parametrize(("cov", "se"), [("hc0", 0.328024), ("hc1", 0.463897), ("hc2", 0.542481), ("HC3", 0.942857)])
+@pytest.mark.parametrize(
+    ("cov", "se"), [("hc0", 0.328024), ("hc1", 0.463897), ("hc2", 0.542481), ("HC3", 0.942857)]
+)
 def test_robust_errors_on_four_points(backend, cov, se):
     assert fastreg.ols("y ~ x", D, cov=cov).se[1] == pytest.approx(se, abs=1e-6)
 
@@ -38,7 +40,10 @@ def test_robust_errors(backend, blocks_of, formula, options, cov):
     model, data = statsmodels(formula, gappy(), options)
     blocks_of(60)
     if "hc" in cov:
-        fit, other = fastreg.ols(formula, gappy(), cov=cov, **options), model.fit(cov_type=cov.upper(), use_t=True)
+        fit, other = (
+            fastreg.ols(formula, gappy(), cov=cov, **options),
+            model.fit(cov_type=cov.upper(), use_t=True),
+        )
     else:
         fit = fastreg.ols(formula, gappy(), cluster=cov, **options)
         other = model.fit(cov_type="cluster", cov_kwds={"groups": data[cov].to_numpy()}, use_t=True)
@@ -51,10 +56,12 @@ def test_robust_errors(backend, blocks_of, formula, options, cov):
 
 
 def test_robust_errors_survive_bad_conditioning(backend):
-    """A cubic in the year has the same leading coefficient, and error, as one in the centred year."""
+    """A cubic in the year has the leading coefficient, and error, of one in the centred year."""
     data = frame().assign(since=lambda d: d.year - 2019)
     for options in ({"cov": "hc3"}, {"cluster": "firm"}):
-        raw, centred = (fastreg.ols(f"y ~ poly({x}, 3)", data, **options) for x in ("year", "since"))
+        raw, centred = (
+            fastreg.ols(f"y ~ poly({x}, 3)", data, **options) for x in ("year", "since")
+        )
         assert raw.se[3] == pytest.approx(centred.se[3], rel=1e-6)
 
 
@@ -68,13 +75,19 @@ def test_a_gap_in_the_cluster_drops_the_row(backend):
 
 @pytest.mark.parametrize("cov", ["classical", "hc1"])
 def test_wald(backend, cov):
-    other = smf.ols("y ~ a + b + c + g", frame()).fit(cov_type={"classical": "nonrobust"}.get(cov, "HC1"), use_t=True)
+    other = smf.ols("y ~ a + b + c + g", frame()).fit(
+        cov_type={"classical": "nonrobust"}.get(cov, "HC1"), use_t=True
+    )
     fit = fastreg.ols("y ~ a + b + c + g", frame(), cov=cov)
     ours = fit.wald("a = -2*b", "c + Intercept/2 = 1", "g[north] == `g[south]`")
     theirs = other.f_test("a = -2*b, c + Intercept/2 = 1, g[T.north] = g[T.south]")
     assert_allclose([ours.f, ours.p, ours.df], [theirs.fvalue, theirs.pvalue, 3], rtol=1e-9)
     assert fit.wald("b", "2*b = 0").p == pytest.approx(fit.p[2], rel=1e-9)
-    for hypotheses, message in ((["a*b = 0"], "linear"), (["d = 0"], "no term 'd'"), (["a=0", "a=1"], "contradict")):
+    for hypotheses, message in (
+        (["a*b = 0"], "linear"),
+        (["d = 0"], "no term 'd'"),
+        (["a=0", "a=1"], "contradict"),
+    ):
         with pytest.raises(fastreg.FormulaError, match=message):
             fit.wald(*hypotheses)
 
@@ -88,23 +101,32 @@ def test_term_tests_and_importance(backend):
     assert_allclose(found[["df", "f", "p"]], expected[["df", "F", "PR(>F)"]], rtol=1e-8)
     assert_allclose(found.partial_r2, expected.sum_sq / (expected.sum_sq + other.ssr), rtol=1e-9)
     for term in "abc":
-        assert found.std_coef[term] == pytest.approx(other.params[term] * data[term].std() / data.y.std())
+        assert found.std_coef[term] == pytest.approx(
+            other.params[term] * data[term].std() / data.y.std()
+        )
         position = other.model.exog_names.index(term)
-        assert found.vif[term] == pytest.approx(variance_inflation_factor(other.model.exog, position))
+        assert found.vif[term] == pytest.approx(
+            variance_inflation_factor(other.model.exog, position)
+        )
 
 
 @pytest.mark.parametrize("options", OPTIONS)
 @pytest.mark.parametrize("cov", ["classical", "hc1"])
 def test_intervals_and_residuals(backend, blocks_of, options, cov):
     model = statsmodels("y ~ a*g + b", gappy(), options)[0]
-    other, new = model.fit(cov_type={"classical": "nonrobust"}.get(cov, "HC1"), use_t=True), frame(30, seed=1)
+    other, new = (
+        model.fit(cov_type={"classical": "nonrobust"}.get(cov, "HC1"), use_t=True),
+        frame(30, seed=1),
+    )
     expected = other.get_prediction(new, weights=1.0).summary_frame(alpha=0.1)
     blocks_of(40)
     fit = fastreg.ols("y ~ a*g + b", gappy(), cov=cov, **options)
     for kind, prefix in (("prediction", "obs"), ("confidence", "mean")):
         found = fit.predict_interval(new, kind, 0.9).to_pandas()
         assert list(found) == ["prediction", "lower", "upper"]
-        assert_allclose(found, expected[["mean", f"{prefix}_ci_lower", f"{prefix}_ci_upper"]], rtol=1e-9)
+        assert_allclose(
+            found, expected[["mean", f"{prefix}_ci_lower", f"{prefix}_ci_upper"]], rtol=1e-9
+        )
     residuals = fit.residuals(gappy())
     assert_allclose(residuals, gappy().y - other.predict(gappy()), rtol=1e-9)
     assert np.isnan(residuals).sum() == 2
@@ -139,7 +161,10 @@ def test_held_out_metrics(backend, blocks_of):
     errors = test.y - smf.ols("y ~ a + g", train).fit().predict(test)
     r2 = 1 - (errors**2).sum() / ((test.y - test.y.mean()) ** 2).sum()
     for metrics in (fit.test, fit.score(test)):
-        assert_allclose([metrics.n, metrics.mae, metrics.mse, metrics.r2], [len(test), abs(errors).mean(), (errors**2).mean(), r2])
+        assert_allclose(
+            [metrics.n, metrics.mae, metrics.mse, metrics.r2],
+            [len(test), abs(errors).mean(), (errors**2).mean(), r2],
+        )
     assert f"Held out: n {len(test)}" in str(fit)
     with pytest.warns(fastreg.FastregWarning, match="held out no usable rows"):
         fastreg.ols("y ~ a", data, test="year > 3000")

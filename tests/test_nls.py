@@ -19,12 +19,16 @@ def asymptote(t, a, b, r):
     return a + b * np.exp(-r * t)
 
 
-@pytest.mark.parametrize("start", [START, {"a": 1, "b": 1, "r": 1}, pytest.param(list(START), marks=pytest.mark.large)])
+@pytest.mark.parametrize(
+    "start", [START, {"a": 1, "b": 1, "r": 1}, pytest.param(list(START), marks=pytest.mark.large)]
+)
 def test_the_asymptotic_curve(backend, blocks_of, start):
     blocks_of(6 if start is START else 10_000)
     fit = fastreg.nls(ASYMPTOTE, CURVE, start=start)
     assert (fit.names, fit.converged) == (["a", "b", "r"], True)
-    assert_allclose([*fit.coef, fit.rss], [10.422252, -9.629851, 0.4261017, 0.4165711397], rtol=2e-7)
+    assert_allclose(
+        [*fit.coef, fit.rss], [10.422252, -9.629851, 0.4261017, 0.4165711397], rtol=2e-7
+    )
 
 
 @pytest.mark.large
@@ -35,12 +39,16 @@ def test_nist_nonlinear(backend, shared):
             values = dict(zip(case["parameters"], map(float, case[start]), strict=True))
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", fastreg.ConvergenceWarning)
-                fit = fastreg.nls(f"{case['response']} ~ {case['model']}", folder / case["file"], start=values)
+                fit = fastreg.nls(
+                    f"{case['response']} ~ {case['model']}", folder / case["file"], start=values
+                )
             found[name, start] = digits(fit.coef, case["estimates"]) * fit.converged
             if found[name, start] >= 6 and name != "Lanczos1":  # Its residuals are all rounding.
                 assert digits(fit.se, case["standard_deviations"]) >= 5, name
     assert len(found) == 54
-    assert sum(value >= 6 for value in found.values()) >= 53, {k: v for k, v in found.items() if v < 6}
+    assert sum(value >= 6 for value in found.values()) >= 53, {
+        k: v for k, v in found.items() if v < 6
+    }
 
 
 @pytest.mark.large
@@ -48,10 +56,18 @@ def test_nist_nonlinear(backend, shared):
 @pytest.mark.parametrize(
     ("expression", "function", "truth"),
     [
-        ("a + b*exp(-c*x)", lambda x, a, b, c: a + b * np.exp(-c * x), lambda s: [200, -150, 0.4 / s]),
+        (
+            "a + b*exp(-c*x)",
+            lambda x, a, b, c: a + b * np.exp(-c * x),
+            lambda s: [200, -150, 0.4 / s],
+        ),
         ("a*exp(b*x)", lambda x, a, b: a * np.exp(b * x), lambda s: [0.03, 0.5 / s]),
         ("a*x^b", lambda x, a, b: a * x**b, lambda s: [4, 1.7]),
-        ("a/(1 + exp(-b*(x - c)))", lambda x, a, b, c: a / (1 + np.exp(-b * (x - c))), lambda s: [5000, 1.2 / s, 6 * s]),
+        (
+            "a/(1 + exp(-b*(x - c)))",
+            lambda x, a, b, c: a / (1 + np.exp(-b * (x - c))),
+            lambda s: [5000, 1.2 / s, 6 * s],
+        ),
         ("a*x/(b + x)", lambda x, a, b: a * x / (b + x), lambda s: [0.2, 1.5 * s]),
     ],
 )
@@ -68,7 +84,9 @@ def test_usual_curves_need_no_start_values(backend, expression, function, truth,
 def test_derivatives_are_exact(function):
     """The standard error holds the derivative, which is here taken by a complex step."""
     x, numpy_function = np.linspace(0.2, 0.9, 20), getattr(np, FUNCTIONS[function])
-    numpy_function = {"abs": lambda u: u, "cbrt": lambda u: u ** (1 / 3)}.get(function, numpy_function)
+    numpy_function = {"abs": lambda u: u, "cbrt": lambda u: u ** (1 / 3)}.get(
+        function, numpy_function
+    )
     y = numpy_function(0.8 * x) / 1.8 + 0.8**x + np.cos(40 * x) / 100
     fit = fastreg.nls(f"y ~ {function}(a*x)/(1 + a) - -a^x", {"x": x, "y": y}, start={"a": 0.8})
     a = fit.coef[0] + 1e-30j
@@ -78,30 +96,49 @@ def test_derivatives_are_exact(function):
 
 def test_weights_errors_and_intervals(backend):
     data = {**CURVE, "w": np.linspace(0.5, 2, 16)}
-    coef, covariance = curve_fit(asymptote, data["t"], data["y"], list(START.values()), data["w"] ** -0.5, **TIGHT)
+    coef, covariance = curve_fit(
+        asymptote, data["t"], data["y"], list(START.values()), data["w"] ** -0.5, **TIGHT
+    )
     fit = fastreg.nls(ASYMPTOTE, data, start=START, weights="w")
     assert_allclose(fit.coef, coef, rtol=1e-7)
     assert_allclose(fit.vcov, covariance, rtol=1e-5)
     gradient = np.array([1, np.exp(-20 * coef[2]), -20 * coef[1] * np.exp(-20 * coef[2])])
     (band,) = fit.predict_interval({"t": 20}, "confidence").to_pylist()
-    assert band["upper"] - band["prediction"] == pytest.approx(2.160368656 * np.sqrt(gradient @ covariance @ gradient), rel=1e-5)
+    assert band["upper"] - band["prediction"] == pytest.approx(
+        2.160368656 * np.sqrt(gradient @ covariance @ gradient), rel=1e-5
+    )
 
 
-@pytest.mark.parametrize("options", [{"cov": "hc3", "freq": "k"}, {"cluster": "firm", "weights": "w"}, {"test": 0.3}])
+@pytest.mark.parametrize(
+    "options", [{"cov": "hc3", "freq": "k"}, {"cluster": "firm", "weights": "w"}, {"test": 0.3}]
+)
 def test_a_straight_line_gives_what_ols_does(backend, options):
     data = frame(100)
     data.loc[4, "a"] = np.nan
-    fit = fastreg.nls("y ~ p + q*a + r*(g == 'east')", data, start=dict.fromkeys("pqr", 0), **options)
+    fit = fastreg.nls(
+        "y ~ p + q*a + r*(g == 'east')", data, start=dict.fromkeys("pqr", 0), **options
+    )
     other = fastreg.ols("y ~ a + I(g == 'east')", data, **options)
-    assert_allclose([*fit.coef, *fit.se, fit.r2, fit.aic, fit.n_dropped], [*other.coef, *other.se, other.r2, other.aic, other.n_dropped], rtol=1e-7)
+    assert_allclose(
+        [*fit.coef, *fit.se, fit.r2, fit.aic, fit.n_dropped],
+        [*other.coef, *other.se, other.r2, other.aic, other.n_dropped],
+        rtol=1e-7,
+    )
     assert_allclose(fit.predict(data), other.predict(data), rtol=1e-7)
     assert (fit.test and fit.test.mae) == pytest.approx(other.test and other.test.mae)
 
 
 def test_bounds(backend):
     limits = ([-np.inf, -9, 0], [np.inf, np.inf, 0.35])
-    other = least_squares(lambda p: asymptote(CURVE["t"], *p) - CURVE["y"], [10, -5, 0.2], bounds=limits, **TIGHT)
-    fit = fastreg.nls(ASYMPTOTE, CURVE, start={"a": 10, "b": -5, "r": 0.2}, bounds={"b": (-9, None), "r": (0, 0.35)})
+    other = least_squares(
+        lambda p: asymptote(CURVE["t"], *p) - CURVE["y"], [10, -5, 0.2], bounds=limits, **TIGHT
+    )
+    fit = fastreg.nls(
+        ASYMPTOTE,
+        CURVE,
+        start={"a": 10, "b": -5, "r": 0.2},
+        bounds={"b": (-9, None), "r": (0, 0.35)},
+    )
     assert fit.converged
     assert_allclose(fit.coef, other.x, rtol=1e-7)
     assert "At a bound, where standard errors do not hold: 'r'" in str(fit)
@@ -109,12 +146,17 @@ def test_bounds(backend):
 
 def test_a_step_that_overflows_is_rejected(backend):
     x = np.linspace(0, 100, 30)
-    fit = fastreg.nls("y ~ exp(a*x) + sqrt(b)", {"x": x, "y": np.exp(0.1 * x) + 0.1}, start={"a": -0.05, "b": 50})
+    fit = fastreg.nls(
+        "y ~ exp(a*x) + sqrt(b)", {"x": x, "y": np.exp(0.1 * x) + 0.1}, start={"a": -0.05, "b": 50}
+    )
     assert_allclose(fit.coef, [0.1, 0.01], rtol=1e-6)
 
 
 @pytest.mark.large
-@pytest.mark.parametrize(("formula", "message"), [("y ~ a*b*t", "does not determine 'b'"), ("y ~ 20 + exp(a) + b*0", "not converge")])
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [("y ~ a*b*t", "does not determine 'b'"), ("y ~ 20 + exp(a) + b*0", "not converge")],
+)
 def test_failure_is_reported(backend, formula, message):
     with pytest.warns(fastreg.ConvergenceWarning, match=message):
         fit = fastreg.nls(formula, CURVE, start={"a": 1, "b": 1})
@@ -125,7 +167,11 @@ def test_failure_is_reported(backend, formula, message):
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
-        ("y ~ a + b*exp(-r*T)", {}, "'T' is neither a column nor named in start=. Did you mean 't'"),
+        (
+            "y ~ a + b*exp(-r*T)",
+            {},
+            "'T' is neither a column nor named in start=. Did you mean 't'",
+        ),
         ("y ~ a + b*t", {}, "start names 'r'"),
         ("y ~ a + log(b)*r*t", {}, "not finite on every row at the start"),
         ("y ~ a + b*r*log(t - 1)", {}, r"log\(t - 1\) is -inf at row 1"),
@@ -148,7 +194,9 @@ def test_groups_are_iterated_together(backend, start):
     assert list(fits.status) == ["ok"] * 7 + ["no usable rows"]
     for key in range(7):
         coef, covariance = curve_fit(asymptote, t[:25], y[g == key], truths[key], **TIGHT)
-        assert_allclose([*fits.coef[key], *fits.se[key]], [*coef, *np.sqrt(np.diag(covariance))], rtol=1e-5)
+        assert_allclose(
+            [*fits.coef[key], *fits.se[key]], [*coef, *np.sqrt(np.diag(covariance))], rtol=1e-5
+        )
 
 
 @pytest.mark.large

@@ -19,7 +19,10 @@ def test_five_points(backend):
 
 @pytest.mark.parametrize(
     ("fourth", "expected"),
-    [(9450, [1774.06914894, 28.74734043, 21897.2074468]), (8450, [1579.92021277, 28.90691489, 21814.7606383])],
+    [
+        (9450, [1774.06914894, 28.74734043, 21897.2074468]),
+        (8450, [1579.92021277, 28.90691489, 21814.7606383]),
+    ],
 )
 def test_house_prices(backend, fourth, expected):
     prices = [6450, 7450, 8450, fourth, 11450, 15400, 18450]
@@ -42,19 +45,25 @@ def test_curves(backend, blocks_of, formula, expected):
 
 
 def test_tutorial_files(backend, shared):
-    fit = fastreg.ols("`Brain Weight(grams)` ~ `Head Size(cm^3)`", shared / "tutorials/headbrain.csv")
+    fit = fastreg.ols(
+        "`Brain Weight(grams)` ~ `Head Size(cm^3)`", shared / "tutorials/headbrain.csv"
+    )
     assert fit.names == ["Intercept", "Head Size(cm^3)"]
     assert_allclose([*fit.coef, fit.r2], [325.573421049442, 0.263429339489399, 0.639311719957])
     for formula in ("sales ~ TV + radio + newspaper", "sales ~ ."):
         fit = fastreg.ols(formula, shared / "tutorials/Advertising.csv")
         assert_allclose(fit.coef, [2.938889369, 0.04576464546, 0.1885300169, -0.001037493042], 1e-9)
-        assert_allclose(fit.se, [0.3119082363, 0.001394896807, 0.008611233967, 0.005871009647], 1e-9)
+        assert_allclose(
+            fit.se, [0.3119082363, 0.001394896807, 0.008611233967, 0.005871009647], 1e-9
+        )
     assert "skips the row labels" in str(fit)
 
 
 @pytest.mark.parametrize("rows", [17, 1000])
 @pytest.mark.parametrize("formula", ["y ~ a + b + c", "y ~ a + g + b:g", "y ~ a + b - 1"])
-@pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"freq": "k"}, {"weights": "w", "freq": "k"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"weights": "w"}, {"freq": "k"}, {"weights": "w", "freq": "k"}]
+)
 def test_agrees_with_statsmodels(backend, blocks_of, rows, formula, options):
     data = frame(120)
     data.loc[[3, 50], "a"], data.loc[7, "y"] = np.nan, np.nan
@@ -72,7 +81,15 @@ def test_agrees_with_statsmodels(backend, blocks_of, rows, formula, options):
     assert (fit.n, fit.n_dropped, fit.df_resid) == (other.nobs, 3, other.df_resid)
     assert_allclose(
         [fit.rss, fit.sigma**2, fit.r2, fit.adj_r2, fit.f, fit.f_p, fit.loglik],
-        [other.ssr, other.scale, other.rsquared, other.rsquared_adj, other.fvalue, other.f_pvalue, other.llf],
+        [
+            other.ssr,
+            other.scale,
+            other.rsquared,
+            other.rsquared_adj,
+            other.fvalue,
+            other.f_pvalue,
+            other.llf,
+        ],
         rtol=1e-9,
     )
     # R counts sigma as a parameter, and statsmodels does not.
@@ -80,7 +97,9 @@ def test_agrees_with_statsmodels(backend, blocks_of, rows, formula, options):
 
 
 def test_weights_counts_and_no_intercept(backend):
-    fit = fastreg.ols("y ~ x", {"x": [*D["x"], 9], "y": [*D["y"], 100], "w": [1, 1, 1, 1, 0]}, weights="w")
+    fit = fastreg.ols(
+        "y ~ x", {"x": [*D["x"], 9], "y": [*D["y"], 100], "w": [1, 1, 1, 1, 0]}, weights="w"
+    )
     assert (fit.n, fit.n_dropped, round(fit.se[1], 6)) == (4, 0, 0.648074)
     fit = fastreg.ols("y ~ x", {**D, "k": [2, 1, 1, 3]}, freq="k", cov="hc0")
     assert_allclose([fit.coef[1], fit.se[1]], [1.5875, 0.102531], rtol=5e-6)
@@ -112,7 +131,9 @@ def test_inputs_are_not_changed(backend):
     X, y, w = np.asfortranarray(data[["a", "b"]]), data.y.to_numpy(), data.w.to_numpy()
     kept = [array.copy() for array in (X, y, w)]
     X.flags.writeable = False
-    first, again = (fastreg.ols("y ~ X", {"X": X, "y": y, "w": w}, weights="w", cov="hc1") for _ in "12")
+    first, again = (
+        fastreg.ols("y ~ X", {"X": X, "y": y, "w": w}, weights="w", cov="hc1") for _ in "12"
+    )
     assert first.names == ["Intercept", "X[0]", "X[1]"]
     assert_array_equal(first.se, again.se)
     for array, before in zip((X, y, w), kept, strict=True):
@@ -148,7 +169,9 @@ def test_bad_input_names_its_cause(backend, blocks_of, change, options, message)
 
 
 def test_a_bad_value_in_a_row_that_is_left_out_is_no_error(backend):
-    data = pd.DataFrame({"x": [*D["x"], np.inf, np.inf], "y": [*D["y"], np.nan, 7], "keep": [True] * 5 + [False]})
+    data = pd.DataFrame(
+        {"x": [*D["x"], np.inf, np.inf], "y": [*D["y"], np.nan, 7], "keep": [True] * 5 + [False]}
+    )
     assert_allclose(fastreg.ols("y ~ log(x + 1) + x", data, where="keep").n, 4)
 
 
@@ -167,9 +190,20 @@ def test_metrics(backend, blocks_of):
     blocks_of(37)
     truth, noise = np.random.default_rng(0).normal(size=(2, 500)) + np.array([[1e8], [0]])
     guess, k = truth + noise, np.arange(500) % 3
-    found = fastreg.metrics.regression(np.append(truth, np.nan), np.append(guess, 1), freq=np.append(k, 1))
-    functions = (metrics.mean_absolute_error, metrics.mean_squared_error, metrics.root_mean_squared_error, metrics.r2_score)
-    assert_allclose([found.mae, found.mse, found.rmse, found.r2], [f(truth, guess, sample_weight=k) for f in functions], atol=1e-12)
+    found = fastreg.metrics.regression(
+        np.append(truth, np.nan), np.append(guess, 1), freq=np.append(k, 1)
+    )
+    functions = (
+        metrics.mean_absolute_error,
+        metrics.mean_squared_error,
+        metrics.root_mean_squared_error,
+        metrics.r2_score,
+    )
+    assert_allclose(
+        [found.mae, found.mse, found.rmse, found.r2],
+        [f(truth, guess, sample_weight=k) for f in functions],
+        atol=1e-12,
+    )
     assert (found.n, found.n_skipped) == (k.sum(), 1)
     with pytest.raises(fastreg.DataError, match="'y_pred' is infinite at row 2"):
         fastreg.metrics.regression([1, 2], [1, np.inf])

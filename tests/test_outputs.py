@@ -14,7 +14,9 @@ import fastreg
 
 FIXTURES = Path(__file__).parent / "saved"
 MODELS = {
-    "ols": lambda d: fastreg.ols("log(c) ~ a*g + I(b > 0)", d, weights="w", cluster="firm", test=0.2),
+    "ols": lambda d: fastreg.ols(
+        "log(c) ~ a*g + I(b > 0)", d, weights="w", cluster="firm", test=0.2
+    ),
     "groups": lambda d: fastreg.ols("y + c ~ a + C(k)", d, by=["g", "h"], where="year > 2015"),
     "lasso": lambda d: fastreg.lasso("y ~ a + b + g", d, alpha=[1, 0.1, 0.01]),
     "logistic": lambda d: fastreg.glm("h ~ a + g", d, offset="b/10"),
@@ -40,7 +42,9 @@ def test_predict_to_keeps_order_and_rows(backend, blocks_of, tmp_path, suffix):
 
 def test_predict_to_with_no_rows(tmp_path):
     fit, data = fastreg.ols("y ~ a", frame()), frame()[:0]
-    assert fit.predict_to(data, tmp_path / "out.parquet", keep="firm") == len(fit.predict(data)) == 0
+    assert (
+        fit.predict_to(data, tmp_path / "out.parquet", keep="firm") == len(fit.predict(data)) == 0
+    )
     assert pq.read_schema(tmp_path / "out.parquet").names == ["firm", "prediction"]
 
 
@@ -53,7 +57,10 @@ def test_a_failure_leaves_the_earlier_output_whole(blocks_of, tmp_path):
         yield from [D] * 20
         raise KeyboardInterrupt
 
-    for data, error in (({"x": [*range(50), np.inf]}, fastreg.DataError), (interrupted(), KeyboardInterrupt)):
+    for data, error in (
+        ({"x": [*range(50), np.inf]}, fastreg.DataError),
+        (interrupted(), KeyboardInterrupt),
+    ):
         with pytest.raises(error):
             fit.predict_to(data, out)
         assert [path.name for path in tmp_path.iterdir()] == ["out.csv"]
@@ -65,7 +72,11 @@ def test_an_output_never_overwrites_an_input(tmp_path):
     (link := tmp_path / "link.csv").symlink_to(path)
     fit, before = fastreg.ols("y ~ a", path), path.read_bytes()
     other = fastreg.ols("y ~ a", frame())
-    for write in (fit.save, fit.table_to, lambda out: other.predict_to(str(tmp_path / "d*.csv"), out)):
+    for write in (
+        fit.save,
+        fit.table_to,
+        lambda out: other.predict_to(str(tmp_path / "d*.csv"), out),
+    ):
         for out in (path, link):
             with pytest.raises(fastreg.FileError, match="one of the inputs"):
                 write(out)
@@ -108,7 +119,10 @@ def test_files_of_version_1_still_open(name):
     """Each holds a fit of `rows.csv`, so a new fit of it must agree."""
     data, saved = pd.read_csv(FIXTURES / "rows.csv"), fastreg.load(FIXTURES / f"{name}.v1.json")
     if name == "moments":
-        saved, fresh = (saved + saved).fit(), fastreg.ols("y ~ a*g + h", pd.concat([data] * 2), weights="w")
+        saved, fresh = (
+            (saved + saved).fit(),
+            fastreg.ols("y ~ a*g + h", pd.concat([data] * 2), weights="w"),
+        )
     else:
         fresh = MODELS[name](data)
     assert saved.names == fresh.names
@@ -136,18 +150,25 @@ def test_bad_files(tmp_path, damage, message):
 
 
 def test_describe(backend, blocks_of):
-    data = frame(90).assign(when=pd.date_range("2024-01-01", periods=90), a=lambda d: d.a + 1e8, nested=[[1]] * 90)
+    data = frame(90).assign(
+        when=pd.date_range("2024-01-01", periods=90), a=lambda d: d.a + 1e8, nested=[[1]] * 90
+    )
     data.loc[:40, "b"], data.loc[30:50, "c"], data.loc[5, "g"] = np.nan, np.nan, None
     blocks_of(20)
     found = fastreg.describe(data)
     columns, numbers = found.table().to_pandas().set_index("column"), data.select_dtypes("number")
     assert found.shape == data.shape
-    assert (found.head["y"].to_pylist(), found.tail["y"].to_pylist()) == (list(data.y[:5]), list(data.y[-5:]))
+    assert (found.head["y"].to_pylist(), found.tail["y"].to_pylist()) == (
+        list(data.y[:5]),
+        list(data.y[-5:]),
+    )
     assert columns.missing.tolist() == data.isna().sum().tolist()
     assert columns.distinct["g"] == 3
     expected = numbers.describe().T[["mean", "std", "min", "max"]]
     assert_allclose(columns.loc[expected.index, expected.columns], expected, rtol=1e-9)
-    correlations = found.corr().to_pandas().set_index("column").loc[numbers.columns, numbers.columns]
+    correlations = (
+        found.corr().to_pandas().set_index("column").loc[numbers.columns, numbers.columns]
+    )
     assert_allclose(correlations, numbers.assign(a=data.a - 1e8).corr(), atol=1e-12)
     assert "2024-03-30" in str(found)
     assert fastreg.describe(data[:0]).shape == (0, data.shape[1])

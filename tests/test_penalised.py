@@ -19,7 +19,9 @@ PAIRS = {
 
 def problem(rows=200, terms=8, shared=1.0):
     random = np.random.default_rng(0)
-    X = (random.normal(size=(rows, terms)) + shared * random.normal(size=(rows, 1)) + 3) * random.uniform(0.5, 4, terms)
+    X = (
+        random.normal(size=(rows, terms)) + shared * random.normal(size=(rows, 1)) + 3
+    ) * random.uniform(0.5, 4, terms)
     y = X[:, :4] @ [1, -2, 0.5, 0.05] + random.normal(size=rows) * 3
     return {"X": X, "y": y, "w": random.uniform(0.5, 2, rows), "fold": np.arange(rows) % 4}
 
@@ -28,12 +30,23 @@ def problem(rows=200, terms=8, shared=1.0):
 @pytest.mark.parametrize("case", ["plain", "standardised", "no intercept", "positive"])
 def test_agrees_with_scikit_learn(backend, blocks_of, name, case):
     (function, options, estimator), data = PAIRS[name], problem()
-    scale = StandardScaler().fit(data["X"], sample_weight=data["w"]).scale_ if case == "standardised" else 1
+    scale = (
+        StandardScaler().fit(data["X"], sample_weight=data["w"]).scale_
+        if case == "standardised"
+        else 1
+    )
     flags = {"fit_intercept": case != "no intercept", "positive": case == "positive"}
     other = estimator(**options, **TIGHT, **flags).fit(data["X"] / scale, data["y"], data["w"])
     blocks_of(70)
     formula = "y ~ X" + " - 1" * (case == "no intercept")
-    fit = function(formula, data, weights="w", standardize=case == "standardised", positive=flags["positive"], **options)
+    fit = function(
+        formula,
+        data,
+        weights="w",
+        standardize=case == "standardised",
+        positive=flags["positive"],
+        **options,
+    )
     # scikit-learn's positive ridge is by L-BFGS, which stops short.
     tolerance = 1e-6 if (name, case) == ("ridge", "positive") else 1e-9
     assert_allclose(fit.coef[-8:], other.coef_ / scale, rtol=tolerance, atol=tolerance)
@@ -43,7 +56,9 @@ def test_agrees_with_scikit_learn(backend, blocks_of, name, case):
     assert "std err" not in str(fit)
 
 
-@pytest.mark.parametrize(("rows", "terms", "shared"), [(200, 8, 300.0), (15, 40, 1.0), (100, 60, 30.0)])
+@pytest.mark.parametrize(
+    ("rows", "terms", "shared"), [(200, 8, 300.0), (15, 40, 1.0), (100, 60, 30.0)]
+)
 @pytest.mark.parametrize("alpha", [1.0, 1e-3])
 def test_the_lasso_meets_its_optimality_conditions(rows, terms, shared, alpha):
     data = problem(rows, terms, shared)
@@ -59,7 +74,11 @@ def test_the_lasso_meets_its_optimality_conditions(rows, terms, shared, alpha):
 def test_a_constant_target_or_column(backend, name):
     function, options, _ = PAIRS[name]
     for chosen in (options, {"cv": 2}):
-        assert_allclose(function("y ~ x + k", {"x": D["x"], "k": 0.1, "y": [5] * 4}, **chosen).coef, [5, 0, 0], atol=1e-14)
+        assert_allclose(
+            function("y ~ x + k", {"x": D["x"], "k": 0.1, "y": [5] * 4}, **chosen).coef,
+            [5, 0, 0],
+            atol=1e-14,
+        )
 
 
 def test_cross_validation_agrees_with_lasso_cv(backend, blocks_of):
@@ -69,7 +88,9 @@ def test_cross_validation_agrees_with_lasso_cv(backend, blocks_of):
     fit = fastreg.lasso("y ~ X", data, cv="fold", standardize=False)
     assert_allclose(fit.path["alpha"], other.alphas_)
     assert_allclose(fit.path["mse"], other.mse_path_.mean(axis=1), rtol=1e-9)
-    assert_allclose([fit.alpha, *fit.coef], [other.alpha_, other.intercept_, *other.coef_], atol=1e-9)
+    assert_allclose(
+        [fit.alpha, *fit.coef], [other.alpha_, other.intercept_, *other.coef_], atol=1e-9
+    )
     assert list(fit.coef) in fit.path["coef"].to_pylist()
 
 
@@ -92,7 +113,9 @@ def test_dealt_folds_depend_only_on_the_seed(backend, blocks_of, rows):
     assert_allclose(first.coef, fastreg.lasso("y ~ X", data, alpha=first.alpha).coef, atol=1e-10)
     assert first.path["mse"] != fastreg.lasso("y ~ X", data, seed=1).path["mse"]
     blocks_of(rows // 7)
-    assert_allclose(fastreg.lasso("y ~ X", data, threads=3).path["mse"], first.path["mse"], rtol=1e-10)
+    assert_allclose(
+        fastreg.lasso("y ~ X", data, threads=3).path["mse"], first.path["mse"], rtol=1e-10
+    )
 
 
 @pytest.mark.parametrize("options", [{"alpha": 0.1}, {"cv": "k"}])
@@ -102,7 +125,9 @@ def test_groups_and_targets(backend, function, options):
     fits = function("y + c ~ a + b + g", data, by="h", **options)
     for (key, target), fit in fits.items():
         alone = function(f"{target} ~ a + b + g", data[data.h == key], **options, backend="cpu")
-        assert_allclose([fit.alpha, fit.r2, *fit.coef], [alone.alpha, alone.r2, *alone.coef], atol=1e-9)
+        assert_allclose(
+            [fit.alpha, fit.r2, *fit.coef], [alone.alpha, alone.r2, *alone.coef], atol=1e-9
+        )
 
 
 def test_what_a_penalised_fit_refuses():

@@ -92,7 +92,7 @@ class Backend(Protocol):
         """total[b] += left[b] @ right[b] in double-double; axes are batch, part, row, column."""
 
     def solve(self, grams: Array, noise: Array, targets: int) -> Solved:
-        """Solve in double-double, dropping each term whose residual is within the columns' noise."""
+        """Solve in double-double, dropping each term whose residual is within the noise."""
 
     def inverse_root(self, matrix: Array) -> Array | None:
         """L^-1 for matrix = L L', in float64, or None if it is not positive definite.
@@ -103,10 +103,10 @@ class Backend(Protocol):
     def linear_predictor(
         self, columns: Sequence[Numbers], rows: int, origins: Array, coef: Array, keys: Array | None
     ) -> Array:
-        """out[q, r] = coef[key_r, q] . (z_r - origins[key_r]), where the constant is not shifted."""
+        """out[q, r] = coef[key_r, q] . (z_r - origins[key_r]), with the constant unshifted."""
 
     def error_sums(self, sample: Sample, centre: float) -> Array:
-        """On the host, the sums of w (1, |e|, e^2, d, d^2), with e = z_1 - z_2, d = z_1 - centre."""
+        """On the host, the sums of w (1, |e|, e^2, d, d^2), e = z_1 - z_2, d = z_1 - centre."""
 
 
 def column_table(columns: Sequence[Numbers], address_of: Callable[[Array], int]) -> Array:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -64,7 +65,7 @@ def _weights(sample: Sample) -> Array:
 
 class Cpu:
     name = "cpu"
-    xp = np
+    xp: Any = np
 
     def __init__(self, threads: int = 1) -> None:
         self.threads = threads

@@ -92,7 +92,9 @@ def _guarded(work: Callable[[], None]) -> None:
 def command(function: Callable[..., None]) -> Callable[..., None]:
     """Register a subcommand. A parameter that is a dataclass stands for its fields as options."""
     own = inspect.signature(function).parameters
-    groups = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
+    groups: dict[str, Any] = {
+        name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)
+    }
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     def invoke(**given: Any) -> None:

@@ -195,7 +195,7 @@ class Rows:
         return lost
 
     def gaps(self, terms: Sequence[Term] | None = None) -> Iterator[tuple[str, Array]]:
-        """For each column that the terms (or else any so far) read, the rows where it is missing."""
+        """For each column that the terms (or else any so far) read, the rows that lack it."""
         for node in _inputs(self.terms if terms is None else terms):
             yield node.label, self.evaluator.gaps(self.evaluator.column(node))
 
@@ -249,13 +249,13 @@ class Rows:
                     f"Column {node.label!r} has the negative weight {value(node):g} at {place}."
                 )
         for term in self.terms:
-            if term[0].op != "name" or len(term) > 1:
-                if not np.isfinite(result := value(Node("*", term))):
-                    given = [f"{n.label} = {value(n):g}" for n in _inputs([term]) if n in inputs]
-                    return DataError(
-                        f"{term_label(term)} is {result} at {place}, where {', '.join(given)}. "
-                        "Leave such rows out with where=, or change the term."
-                    )
+            is_computed = term[0].op != "name" or len(term) > 1
+            if is_computed and not np.isfinite(result := value(Node("*", term))):
+                given = [f"{n.label} = {value(n):g}" for n in _inputs([term]) if n in inputs]
+                return DataError(
+                    f"{term_label(term)} is {result} at {place}, where {', '.join(given)}. "
+                    "Leave such rows out with where=, or change the term."
+                )
         return DataError(f"A value at {place} is too large to work with.")
 
 

@@ -91,7 +91,9 @@ class Accumulate:
     def _needed_by_all(self) -> list[Term]:
         others = [set(design.formula.terms) for design in self.designs[1:]]
         terms = [t for t in self.designs[0].formula.terms if all(t in other for other in others)]
-        bare = [(node,) for term in terms for node in term if node.op in ("name", "index")]
+        bare: list[Term] = [
+            (node,) for term in terms for node in term if node.op in ("name", "index")
+        ]
         return bare + [(name(c),) for c in self.selection.reserved if c not in self.selection.by]
 
     def start(self, backend: Backend) -> Gathered:

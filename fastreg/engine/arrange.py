@@ -168,7 +168,7 @@ def _find_features(design: Design, held: Design) -> Array:
     return found
 
 
-def check_range(sums: Sums, names: Callable[[int], str], backend: Backend) -> None:
+def check_range(sums: Sums, backend: Backend) -> None:
     """Refuse columns whose squares float64 cannot hold."""
     count = sums.index.key_count
     squares = sums.gram[:count, 0].take(backend.to_device(sums.packing.diagonal), axis=1)
@@ -178,10 +178,12 @@ def check_range(sums: Sums, names: Callable[[int], str], backend: Backend) -> No
     totals = sums.gram[:count, 0].take(backend.to_device(sums.packing.starts), axis=1)
     sizes = backend.to_host(backend.xp.maximum(abs(totals), abs(sums.origin[:count])).max(axis=0))
     tiny = (largest <= _SMALLEST_SQUARE) & (sizes > 0) & (sizes < _SMALLEST_SQUARE**0.5)
-    for column in np.flatnonzero(tiny | ~(largest < _LARGEST_SQUARE)):
+    for column in np.flatnonzero(tiny | ~(largest < _LARGEST_SQUARE)).tolist():
+        named = repr(term_label(sums.design.dense[column])) if sums.design else "a column"
         raise DataError(
-            f"The values of {names(column) if column else 'the weights'} are too "
-            f"{'small' if tiny[column] else 'large'} to square. Rescale them to between 1e-130 and 1e130."
+            f"The values of {named if column else 'the weights'} are too "
+            f"{'small' if tiny[column] else 'large'} to square. "
+            "Rescale them to between 1e-130 and 1e130."
         )
 
 
@@ -196,7 +198,7 @@ def solve_keys(
     if len(keys) <= size:
         return first
     names = [name for name, value in vars(first).items() if isinstance(value, np.ndarray)]
-    whole = Solution(**{n: np.empty((len(keys), *getattr(first, n).shape[1:])) for n in names})
+    whole = Solution(True, *(np.empty((len(keys), *getattr(first, n).shape[1:])) for n in names))
 
     def store(start: int) -> bool:
         with backend.active():

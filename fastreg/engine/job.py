@@ -116,7 +116,8 @@ class Job:
     def reduce(self, reducer: Reducer[S], title: str = "Fitting") -> S:
         with self._progress(title) as advance:
             if self._cluster:
-                return self._cluster.reduce(reducer, self._partitions(), self._workload, advance)
+                partitions = self.source.partitions(replace(self.request, whole_files=True))
+                return self._cluster.reduce(reducer, partitions, self._workload, advance)
             return self._runner(self.backend, advance).reduce(reducer, self._partitions())
 
     def map(self, work: Callable[[Block, Backend], Result], title: str) -> Iterator[Result]:
@@ -135,7 +136,7 @@ class Job:
         return self.source.partitions(self.request)
 
     def _runner(self, backend: Backend, advance: Callable[[int], None]) -> Runner:
-        return Runner(backend, advance, getattr(self.source, "concurrency", 0))
+        return Runner(backend, advance, self.source.concurrency)
 
     def _spool(self) -> None:
         """Read the data once, and serve later passes from a copy."""

@@ -115,11 +115,11 @@ class Problem:
 
         terms = self.gram.shape[1]
         coef, converged = np.zeros((*l1.shape, terms)), np.ones(l1.shape[:2], bool)
-        inputs = [np.ascontiguousarray(array) for array in (self.gram, self.products, l1, l2)]
+        gram, products, l1, l2 = map(np.ascontiguousarray, (self.gram, self.products, l1, l2))
         scratch = (np.empty(terms), np.empty(terms, np.int64), np.empty((terms + 1, terms)))
 
         def run() -> None:
-            descend(*inputs, self.penalty.positive, *scratch, coef, converged)  # type: ignore[call-arg]
+            descend(gram, products, l1, l2, self.penalty.positive, *scratch, coef, converged)
 
         interruptibly(run) if coef.size * terms > _LONG_DESCENT else run()
         return coef, converged

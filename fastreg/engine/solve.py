@@ -60,6 +60,7 @@ class Equations:
 class Solution:
     """On the host, by key and then by target. `root` is in the coordinates of `origin`."""
 
+    is_precise: bool
     coef: Array
     level: Array
     """The fitted value at the origin, less the target's origin."""
@@ -68,7 +69,6 @@ class Solution:
     root: Array
     rss: Array
     explained: Array
-    is_precise: bool = True
 
 
 def solve(equations: Equations, backend: Backend) -> Solution:
@@ -88,7 +88,7 @@ def solve(equations: Equations, backend: Backend) -> Solution:
     if equations.intercept:
         coef[:, :, 0] = _intercepts(solved.coef, equations.origin, backend)
     parts = (coef, level, equations.origin, solved.root, rss, solved.squares[:, 1])
-    return Solution(*map(backend.to_host, parts), is_precise=is_precise)
+    return Solution(is_precise, *map(backend.to_host, parts))
 
 
 def _noise(equations: Equations, lengths: Array, backend: Backend) -> Array:

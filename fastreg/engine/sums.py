@@ -105,7 +105,7 @@ class Sums:
         for kind, values in other.tallies.items():
             backend.merge(self._tallies(kind, xp), values[:count], keys, None)
         for factors, table in other.tables.items():
-            axes = [codes.keys, *(codes.levels[factor] for factor in factors)]
+            axes: list[Array] = [codes.keys, *(codes.levels[factor] for factor in factors)]
             mine, used = self.tables[factors], table[tuple(slice(len(axis)) for axis in axes)]
             cells = np.ravel_multi_index(np.ix_(*axes), mine.shape[:-2]).ravel()
             part = _by_cell(xp.ascontiguousarray(used))
@@ -184,7 +184,7 @@ class Sums:
         return self.tallies[kind]
 
     def _add_keyed(self, sample: Sample, keys: Array, backend: Backend) -> None:
-        """Long runs of one key take the dense kernel, which is many times faster for each product."""
+        """Long runs of one key take the dense kernel, which is far faster for each product."""
         xp, rows = backend.xp, len(keys)
         most_runs = min(_MOST_RUNS, rows * self.packing.length // _PRODUCTS_TO_REPAY_A_RUN)
         changes = keys[1:] != keys[:-1]

@@ -37,7 +37,9 @@ def second_pass(job: Job, parts: Sequence[Estimates], cov: str, exact: bool) -> 
     reducers = [*robust, *scorers]
     states = job.reduce(Together(reducers), "Residuals")
     with job.backend.active():
-        outcomes = [r.finish(state, job.backend) for r, state in zip(reducers, states, strict=True)]
+        outcomes: list[Any] = [
+            r.finish(state, job.backend) for r, state in zip(reducers, states, strict=True)
+        ]
     for part in parts:
         mine = [i for i, (owner, _) in enumerate(singles) if owner is part]
         stats: list[dict[str, Any]] = [{} for _ in mine]

@@ -222,8 +222,8 @@ def _notes(fit: Estimates, irls: Irls) -> list[str]:
         terms = listing([fit.form.names[j] for j in blamed] or fit.form.names[:1])
         where = f" in {int(irls.separated.sum()):,} of the groups" * bool(fit.selection.by)
         problems.append(
-            f"Separation{where}: {terms} can predict some outcomes perfectly, so there is no finite "
-            "estimate. Drop or merge those terms, or pass alpha= for a penalty."
+            f"Separation{where}: {terms} can predict some outcomes perfectly, so there is no "
+            "finite estimate. Drop or merge those terms, or add a ridge penalty with alpha=."
         )
     if irls.active.any():
         where = f" for {int(irls.active.sum()):,} of the groups" * bool(fit.selection.by)

@@ -23,6 +23,8 @@ from .shrinkage import penalised
 _RELATIVE_STEP = 1e-8
 FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-3, 1e-40, 1e20
 _ROUNDING = 2.0**-52
+# A step that leaves a parameter this share of its influence has run onto a plateau.
+_VANISHED = 1e-6
 
 
 def linearise(predictor: Predictor, rows: Rows, codes: Codes) -> tuple[Sample, None]:
@@ -34,7 +36,10 @@ def linearise(predictor: Predictor, rows: Rows, codes: Codes) -> tuple[Sample, N
 
 
 class Marquardt:
-    """Arrays by key and term, where term 0 is not used. `fit.stats` holds `n`, and the target's `squares`."""
+    """Arrays by key and term, where term 0 is not used.
+
+    `fit.stats` holds `n`, and the target's `squares`.
+    """
 
     def __init__(self, job: Job, fit: Estimates, bounds: tuple[Array, Array], exact: bool) -> None:
         self.job, self.fit, self.bounds, self.exact = job, fit, bounds, exact
@@ -71,51 +76,48 @@ class Marquardt:
         if len(keys) and linear:
             free = np.zeros((len(keys), self.theta.shape[1]), bool)
             free[:, linear] = True
-            solution = self._solve(keys, free, None)
-            moved = self.theta[keys] + solution.coef[:, 0]
-            self.theta[keys] = np.clip(moved, *self.bounds)
-            rss[keys] = self.rss[keys] - self._gain(
-                keys, self.theta[keys] - moved + solution.coef[:, 0]
-            )
-        return np.where(
-            np.isfinite(self.theta).all(axis=1),
-            np.nan_to_num(rss, nan=np.inf, posinf=np.inf),
-            np.inf,
-        )
+            before, step = self.theta[keys], self._solve(keys, free, None).coef[:, 0]
+            self.theta[keys] = np.clip(before + step, *self.bounds)
+            with np.errstate(all="ignore"):
+                rss[keys] -= self._gain(keys, self.theta[keys] - before)
+        return np.where(np.isfinite(self.theta).all(axis=1) & np.isfinite(rss), rss, np.inf)
 
-    def _evaluate(self) -> None:
-        """Take a pass at the trial, and move there where it is no worse."""
+    def _take_pass(self, keys: Array) -> tuple[Array, Array, Array]:
+        """At the trial: the Grams about zero, their rough squares, and whether all is finite."""
         fit = replace(self.fit, coef=self.trial[:, None], level=self.trial[:, :1])
         self.passes += 1
         step = Step(self.predictor.using(fit), linearise, self.exact, self.active)
         sums, backend = self.job.reduce(step, f"Iteration {self.passes}"), self.job.backend
-        keys = np.flatnonzero(self.active)
-        with backend.active():
+        with backend.active(), np.errstate(all="ignore"):
             found = sums.equations(keys, backend)
             found = found.about(backend.xp.zeros(found.origin.shape), backend)
             gram, counts = backend.to_host(found.gram), sums.tally(COUNT, backend)[keys]
-            rough = 0.0 if found.rough is None else backend.to_host(found.rough)
+            rough = found.origin if found.rough is None else found.rough
+            is_whole = counts >= self.counts[keys] * (1 - 1e-12)
+            return gram, backend.to_host(rough), is_whole & (abs(gram[:, 0]).max(axis=1) < 1e290)
+
+    def _evaluate(self) -> None:
+        """Take a pass at the trial, and move there where it is no worse."""
+        keys, diagonal = np.flatnonzero(self.active), self.packing.diagonal
+        gram, rough, good = self._take_pass(keys)
         with np.errstate(all="ignore"):
-            rss, before = gram[:, 0, self.packing.diagonal[-1]], self.rss[keys]
+            rss, influence, before = (
+                gram[:, 0, diagonal[-1]],
+                gram[:, 0, diagonal[:-1]],
+                self.rss[keys],
+            )
             noise = 1e-13 * before + 8 * _ROUNDING * np.sqrt(before * self.squares[keys])
-            good = (counts >= self.counts[keys] * (1 - 1e-12)) & (
-                abs(gram[:, 0]).max(axis=1) < 1e290
-            )
             good &= rss <= before + np.nan_to_num(noise)
-            quality = np.where(
-                self.promised[keys] > noise, (before - rss) / self.promised[keys], 1.0
+            good &= (influence >= _VANISHED * self.gram[keys[:, None], 0, diagonal[:-1]]).all(
+                axis=1
             )
+            promised = self.promised[keys]
+            quality = np.where(promised > noise, (before - rss) / promised, 1.0)
         self._adapt(keys, good, np.where(np.isfinite(before), quality, 0.5))
         moved = keys[good]
-        self.theta[moved], self.rss[moved], self.gram[moved] = (
-            self.trial[moved],
-            np.maximum(rss[good], 0),
-            gram[good],
-        )
-        self.rough[moved] = rough if np.isscalar(rough) else rough[good]  # type: ignore[index]
-        self.scale[moved] = np.maximum(
-            self.scale[moved], gram[good][:, 0, self.packing.diagonal[:-1]]
-        )
+        self.theta[moved], self.rss[moved] = self.trial[moved], np.maximum(rss[good], 0)
+        self.gram[moved], self.rough[moved] = gram[good], rough[good]
+        self.scale[moved] = np.maximum(self.scale[moved], influence[good])
         self.active[keys] = np.isfinite(self.rss[keys]) & (self.damping[keys] < _MOST_DAMPING)
 
     def _adapt(self, keys: Array, good: Array, quality: Array) -> None:

@@ -125,7 +125,8 @@ class Moments(InPlaceOfData):
         for part in mine:
             if mine[part] != theirs[part]:
                 raise SchemaError(
-                    f"These moments do not match. Their {part}: {mine[part]} against {theirs[part]}."
+                    f"These moments do not match. "
+                    f"Their {part}: {mine[part]} against {theirs[part]}."
                 )
         if (
             self._design.formula.targets != other._design.formula.targets
@@ -162,7 +163,8 @@ class Moments(InPlaceOfData):
             held.by[: len(held.by) - bool(folds)],
         ):
             raise OptionError(
-                "Moments give groups and folds only if gathered with by=, the folds last. Or pass alpha=."
+                "Moments give groups and folds only if gathered with by=, the folds last. "
+                "Or pass alpha=."
             )
         try:
             design = (

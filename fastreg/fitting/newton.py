@@ -34,7 +34,7 @@ class Step:
     def start(self, backend: Backend) -> Sums:
         fit, coding = self.predictor.estimates, self.predictor.form.coding
         shape = packing(len(coding.design.features) if coding else fit.coef.shape[2], 1)
-        design = coding and coding.design
+        design = coding.design if coding else None
         return Sums(shape, self.predictor.index, design, self.exact, backend.xp, probes=False)
 
     def update(self, state: Sums, block: Block, backend: Backend) -> None:

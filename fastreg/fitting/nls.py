@@ -145,7 +145,8 @@ def _curve(formula: str, names: list[str], schema: Schema) -> Curve:
     for column in expression.names():
         if column not in schema:
             raise SchemaError(
-                f"{column!r} is neither a column nor named in start=. {nearest(column, [*schema, *names])}"
+                f"{column!r} is neither a column nor named in start=. "
+                f"{nearest(column, [*schema, *names])}"
             )
     check_numeric(expression, schema)
     fields = {column: require(schema, column) for column in (*expression.names(), *target.names())}
@@ -255,11 +256,13 @@ def _notes(fit: Estimates, solver: Marquardt) -> list[str]:
     if flat.any():
         problems.append(
             f"The fit did not converge{among(flat.any(axis=1))}: the data does not determine "
-            f"{listing(names[flat.any(axis=0)].tolist())}. Try other start values, or fewer parameters."
+            f"{listing(names[flat.any(axis=0)].tolist())}. "
+            "Try other start values, or fewer parameters."
         )
     if (stopped := has_rows & ~solver.converged).any():
         problems.append(
-            f"The fit did not converge{among(stopped)} in {solver.passes} passes. Try other start values."
+            f"The fit did not converge{among(stopped)} in {solver.passes} passes. "
+            "Try other start values."
         )
     for problem in problems:
         warn(problem, ConvergenceWarning)

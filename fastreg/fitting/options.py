@@ -28,7 +28,7 @@ def _names(option: str, value: Names) -> tuple[str, ...]:
         raise OptionError(
             f"{option} takes column names. Put an array in the data, and name it here."
         )
-    return tuple(dict.fromkeys(names))  # type: ignore[arg-type]
+    return tuple(dict.fromkeys(names))
 
 
 def select(

@@ -12,7 +12,7 @@ from ..backends import Backend
 from ..columns import Array, numbers_of, to_arrow
 from ..design.coding import Coding
 from ..design.plan import Design
-from ..design.rows import Selection, term_label
+from ..design.rows import Selection
 from ..engine.accumulate import Gathered, for_targets
 from ..engine.arrange import Arrangement, check_range, find_factor, level_use, settle_levels
 from ..engine.index import Index
@@ -62,8 +62,8 @@ class Pooled:
         return reduce(lambda total, part: total.plus(part, self.backend), parts)
 
     def tally(self, kind: int) -> Array:
-        self._arrangements
-        return sum(sums.tally(kind, self.backend) for sums in self.states)[self.codes, None]  # type: ignore[index]
+        tallies = [part.sums.tally(kind, self.backend) for part in self._arrangements]
+        return np.sum(tallies, axis=0)[self.codes, None]
 
     def counts(self, selection: Selection) -> dict[str, Array]:
         stats = {"n": self.tally(COUNT), "n_dropped": self.tally(DROPPED)}
@@ -112,12 +112,7 @@ def check_sums(
             f"There are no usable rows: {_why_empty(first.rows_read, dropped, blamed, selection)}."
         )
     for sums in states:
-        dense = sums.design.dense if sums.design else ()
-        check_range(
-            sums,
-            lambda j, dense=dense: repr(term_label(dense[j])) if dense else "a column",
-            backend,
-        )  # type: ignore[misc]
+        check_range(sums, backend)
     for factor, numbering in zip(first.index.factors, first.index.levels, strict=True):
         if source is not None and factor.values.op == "name":
             source.review(str(factor.values.value), numbering.values())

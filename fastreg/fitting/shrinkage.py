@@ -211,7 +211,7 @@ def _summary(products: Products, coef: Array, origin: Array, intercept: bool) ->
 
 
 def _groups(keys: pa.Table | None, by: tuple[str, ...]) -> tuple[pa.Table | None, Array]:
-    """The groups among sorted keys whose last column is the fold, and where each begins and ends."""
+    """The groups among sorted keys whose last column is the fold, and the edges between them."""
     assert keys is not None
     if not by:
         return None, np.array([0, keys.num_rows])

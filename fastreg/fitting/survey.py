@@ -78,15 +78,11 @@ class Survey:
     def _add_constants(
         self, state: Surveyed, rows: Rows, family: Family, keys: Array | None
     ) -> None:
-        backend, usable = rows.backend, rows.usable()
-        y = backend.to_host(rows.xp.where(usable, family.observed(rows, self.target), 0.0))
+        usable = rows.usable()
+        y = rows.xp.where(usable, family.observed(rows, self.target), 0.0)
         with np.errstate(all="ignore"):
-            parts = family.saturated(
-                y, None if rows.precision is None else backend.to_host(rows.precision)
-            )
-            for kind, part in zip(
-                (LEAST_LOSS, LEFT_OUT), map(backend.to_device, parts or ()), strict=False
-            ):
+            parts = family.saturated(y, rows.precision, rows.backend)
+            for kind, part in zip((LEAST_LOSS, LEFT_OUT), parts or (), strict=False):
                 values = part if rows.counts is None else part * rows.counts
                 state.gathered.common.count(kind, rows, usable, values, keys)
 

@@ -29,7 +29,7 @@ _SPACING = {"/": "", "^": "", ":": ""}
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """`op` is an operator, or one of name, index, parameter, number, text, call, keyword, list and `.`."""
+    """`op` is an operator, name, index, parameter, number, text, call, keyword, list or `.`."""
 
     op: str
     args: tuple["Node", ...] = ()

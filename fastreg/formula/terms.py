@@ -50,10 +50,10 @@ def _each_column(node: Node, schema: Schema) -> list[Node]:
     """The expression for each column of the two-dimensional array in it, if it has one."""
     indexed = {id(part.args[0]) for part in node.walk() if part.op == "index"}
     for part in node.walk():
-        if part.op == "name" and id(part) not in indexed:
-            if (width := require(schema, str(part.value)).width) is not None:
-                columns = [Node("index", (part,), j, part.at, part.source) for j in range(width)]
-                return [_substitute(node, part, column) for column in columns]
+        is_whole = part.op == "name" and id(part) not in indexed
+        if is_whole and (width := require(schema, str(part.value)).width) is not None:
+            columns = [Node("index", (part,), j, part.at, part.source) for j in range(width)]
+            return [_substitute(node, part, column) for column in columns]
     return [node]
 
 

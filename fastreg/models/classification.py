@@ -101,10 +101,8 @@ class ScoreGlm:
         )
         with np.errstate(all="ignore"):
             state.sums.count(LOSS, rows, usable, weights * family.working(y, eta, xp).loss, keys)
-            if (saturated := family.saturated(backend.to_host(y), None)) is not None:
-                state.sums.count(
-                    LEAST_LOSS, rows, usable, weights * backend.to_device(saturated[0]), keys
-                )
+            if (saturated := family.saturated(y, None, backend)) is not None:
+                state.sums.count(LEAST_LOSS, rows, usable, weights * saturated[0], keys)
             if family.name == "binomial":
                 state.sums.count(CORRECT, rows, usable, weights * xp.where(eta > 0, y, 1 - y), keys)
                 parts = [

@@ -45,8 +45,9 @@ class Curve:
 
     @cached_property
     def data_terms(self) -> list[Term]:
-        """The largest parts that hold columns but no parameter. If they are finite, a row is good."""
-        parameters, terms, pending = frozenset(self.names), {}, [self.expression]
+        """The largest parts that hold columns but no parameter. A good row has them finite."""
+        terms: dict[Term, None] = {}
+        parameters, pending = frozenset(self.names), [self.expression]
         while pending:
             if depends_on(node := pending.pop(), parameters):
                 pending += node.args

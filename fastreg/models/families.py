@@ -6,12 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ..backends import Backend
 from ..columns import Array
 from ..design.coding import labels_of
 from ..design.numbering import Numbering
 from ..design.rows import Rows
 from ..errors import DataError
 from ..formula.nodes import Node
+
+Constants = tuple[Array, Array]
 
 
 class Working(NamedTuple):
@@ -24,11 +27,12 @@ class Working(NamedTuple):
 
 def _checked(rows: Rows, target: Node, highest: float, wanted: str) -> Array:
     rows.screen(rows.numbers([(target,)]), values := rows.evaluator.array(target))
-    if not (float(values.min()) >= 0 and float(values.max()) <= highest):
-        if bool((bad := ((values < 0) | (values > highest)) & rows.usable()).any()):
-            row = int(bad.argmax())
-            place = rows.block.place(row)
-            raise DataError(f"{target.label!r} is {float(values[row]):g} at {place}, but {wanted}.")
+    if float(values.min()) >= 0 and float(values.max()) <= highest:
+        return values
+    if bool((bad := ((values < 0) | (values > highest)) & rows.usable()).any()):
+        row = int(bad.argmax())
+        place = rows.block.place(row)
+        raise DataError(f"{target.label!r} is {float(values[row]):g} at {place}, but {wanted}.")
     return values
 
 
@@ -74,18 +78,18 @@ class Binomial:
         residual += xp.copysign(tail, eta, out=tail)
         return Working(residual, variance, loss)
 
-    def saturated(self, y: Array, weights: Array | None) -> tuple[Array, Array] | None:
-        """On the host: the least possible loss, and the part of the log-likelihood left out of it.
+    def saturated(self, y: Array, weights: Array | None, backend: Backend) -> Constants | None:
+        """The least possible loss, and the part of the log-likelihood left out of it.
 
         None if both are zero. A share y of w trials is binomial, as in R.
         """
+        if not bool((y * (1 - y)).any()):
+            return None
         from scipy.special import entr, gammaln
 
-        if not (y * (1 - y)).any():
-            return None
-        w = 1.0 if weights is None else weights
+        y, w = backend.to_host(y), 1.0 if weights is None else backend.to_host(weights)
         ways = gammaln(w + 1) - gammaln(w * y + 1) - gammaln(w * (1 - y) + 1)
-        return w * (entr(y) + entr(1 - y)), ways
+        return backend.to_device(w * (entr(y) + entr(1 - y))), backend.to_device(ways)
 
 
 @dataclass(frozen=True)
@@ -108,14 +112,14 @@ class Poisson:
         mean = xp.exp(eta)
         return Working(y - mean, mean, mean - y * eta)
 
-    def saturated(self, y: Array, weights: Array | None) -> tuple[Array, Array] | None:
+    def saturated(self, y: Array, weights: Array | None, backend: Backend) -> Constants | None:
         from scipy.special import entr, gammaln
 
         counts = y.astype(np.int64)
         # Counts repeat, and looking them up is many times faster than the functions.
-        repeats = (counts == y).all() and counts.max(initial=0) < len(y) // 4
-        values = np.arange(counts.max() + 1.0) if repeats else y
-        parts = [values + entr(values), -gammaln(values + 1)]
+        repeats = bool((counts == y).all()) and (most := int(counts.max())) < len(y) // 4
+        values = np.arange(most + 1.0) if repeats else backend.to_host(y)
+        parts = map(backend.to_device, (values + entr(values), -gammaln(values + 1)))
         least, left_out = (part.take(counts) if repeats else part for part in parts)
         return (least, left_out) if weights is None else (weights * least, weights * left_out)
 

@@ -17,7 +17,7 @@ from .families import Family
 
 
 class Parameters(NamedTuple):
-    """On a backend, by key. Column 0 of `coef` is the fitted value at `origin`, less the target's."""
+    """On a backend, by key. Term 0 of `coef` is the fit at `origin`, less the target's origin."""
 
     coef: Array
     origin: Array

@@ -135,7 +135,7 @@ def stream(job: Job, values: Values) -> Iterator[tuple[Array, dict[str, Any]]]:
 
 
 def collect(values: Values, data: Any, resources: Resources, on_host: bool = False) -> Array:
-    """By output and row. The result is on the GPU if the data was, unless it is wanted `on_host`."""
+    """By output and row. The result is on the GPU if the data was, unless wanted `on_host`."""
 
     def gather(job: Job) -> Array:
         stays = job.source.device is not None and not on_host

@@ -121,7 +121,7 @@ class Predictor:
         )
 
     def rows(self, block: Block, backend: Backend) -> tuple[Rows, Codes]:
-        """Rows that no estimate covers are flagged as missing, and their codes are made harmless."""
+        """Rows that no estimate covers are flagged as missing, and given harmless codes."""
         rows, xp = Rows(block, self.selection, backend), backend.xp
         keys, levels = self.index.encode(rows)
         if keys is not None:
@@ -190,7 +190,7 @@ class Predictor:
         matrix, step = self.on(basis.backend, label, make), max(1, _VALUES_AT_ONCE // basis.rows)
         with np.errstate(all="ignore"):
             parts = (basis.times(matrix[:, i : i + step]) for i in range(0, matrix.shape[1], step))
-            return sum(np.einsum("qr,qr->r", part, part) for part in parts)
+            return sum((part * part).sum(axis=0) for part in parts)
 
 
 def for_new_rows(estimates: Estimates, unseen: str, by_key: bool) -> Predictor:

@@ -52,7 +52,7 @@ class Heteroscedastic:
         return Sums(
             shape,
             self.predictor.index,
-            coding and coding.design,
+            coding.design if coding else None,
             self.exact,
             backend.xp,
             probes=False,
@@ -179,7 +179,8 @@ class Clustered:
 
     def start(self, backend: Backend) -> ClusterSums:
         kinds = [pa.int64()] * (self.predictor.index.keys is not None) + self.columns.types
-        shapes = [(1, 2, len(self._pairs)), *((len(span), 2, 1) for span in self._spans)]
+        shapes: list[tuple[int, ...]] = [(1, 2, len(self._pairs))]
+        shapes += [(len(span), 2, 1) for span in self._spans]
         return ClusterSums(
             Keys(list(map(str, range(len(kinds)))), kinds), shapes, len(self._dense), backend.xp
         )

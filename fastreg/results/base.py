@@ -161,7 +161,7 @@ class Result:
         unseen: str = "raise",
         **resources: Any,
     ) -> pa.Table:
-        """prediction, lower and upper: for a new row of weight 1, or for the mean ("confidence")."""
+        """prediction, lower and upper: for a new row of weight 1, or the mean ("confidence")."""
         values = interval_values(self._predictors(unseen), kind, level)
         columns = collect(values, data, Resources(**resources), on_host=True)
         return pa.table([to_arrow(column) for column in columns], self._output_names(True))

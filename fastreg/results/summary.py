@@ -37,7 +37,7 @@ _TITLES = {
 }
 _FAMILIES = {"binomial": "Logistic regression", "poisson": "Poisson regression"}
 _MOST_TERMS, _MOST_MODELS, _MOST_COLUMNS = 120, 10, 6
-# Below this share of its own length, what a term adds to the earlier ones may be rounding in a file.
+# Below this share of its own length, what a term adds to the others may be rounding in a file.
 _NEARLY_REDUNDANT = 1e-5
 
 
@@ -99,6 +99,10 @@ def _coefficients(fit: "Fit") -> Cells:
     return [list(columns), *rows]
 
 
+def _labelled(values: dict[str, float]) -> str:
+    return "   ".join(f"{label} {number_text(value)}" for label, value in values.items())
+
+
 def _statistics(fit: "Fit") -> Iterator[str]:
     estimates, form = fit._first, fit._first.form
     used = f"n {count_text(fit.n)}" + f" ({fit.n_dropped:,} dropped for gaps)" * bool(fit.n_dropped)
@@ -107,14 +111,15 @@ def _statistics(fit: "Fit") -> Iterator[str]:
         + " (uncentred)" * (not form.intercept and form.coding is not None)
         + f" {number_text(fit.r2)}"
     )
-    criteria = f"log-likelihood {number_text(fit.loglik)}   AIC {number_text(fit.aic)}   BIC {number_text(fit.bic)}"
+    criteria = _labelled({"log-likelihood": fit.loglik, "AIC": fit.aic, "BIC": fit.bic})
+    freedom = f"{used}   residual df {count_text(fit.df_resid)}"
     if form.family:
-        yield f"{used}   residual df {count_text(fit.df_resid)}   deviance {number_text(fit.deviance)}"
+        yield f"{freedom}   deviance {number_text(fit.deviance)}"
         yield from [criteria] * (estimates.root is not None)
     elif estimates.root is None:
         yield f"{used}   {r2}   non-zero slopes {np.count_nonzero(estimates.coef[0, 0, 1:])}"
     else:
-        yield f"{used}   residual df {count_text(fit.df_resid)}   sigma {number_text(fit.sigma)}"
+        yield f"{freedom}   sigma {number_text(fit.sigma)}"
         line = f"{r2}   adjusted R² {number_text(fit.adj_r2)}"
         if not np.isnan(fit.f):
             df = count_text(estimates.statistic("df_tests").item())
@@ -155,7 +160,8 @@ def _notes(fit: "Fit") -> Iterator[str]:
             np.flatnonzero(inflation(estimates)[0] > _NEARLY_REDUNDANT**-2) - estimates.shown.start
         )
         if len(close):
-            yield f"Nearly redundant, so sensitive to rounding in the data: {listing(fit.names[j] for j in close)}"
+            names = listing(fit.names[j] for j in close)
+            yield f"Nearly redundant, so sensitive to rounding in the data: {names}"
     if estimates.root is not None and fit.df_resid <= 0:
         yield "There are too few rows to estimate errors."
     if not fit.converged:
@@ -164,7 +170,8 @@ def _notes(fit: "Fit") -> Iterator[str]:
 
 def _speed(fit: Estimates) -> str:
     seconds, rows = fit.details["seconds"], fit.details["rows_read"]
-    return f"{fit.details['backend']}   {rows:,} rows read   {seconds:.3g} s   {rows / max(seconds, 1e-9):,.0f} rows/s"
+    rate = rows / max(seconds, 1e-9)
+    return f"{fit.details['backend']}   {rows:,} rows read   {seconds:.3g} s   {rate:,.0f} rows/s"
 
 
 def of_fits(fits: "Fits") -> Summary:
@@ -187,14 +194,14 @@ def of_fits(fits: "Fits") -> Summary:
     ]
     if len(fits) > _MOST_MODELS or len(fits.names) > len(names):
         lines.append(
-            f"Showing {len(cells) - 1} models and {len(names)} of {len(fits.names):,} terms. The table has them all."
+            f"Showing {len(cells) - 1} models and {len(names)} of {len(fits.names):,} terms. "
+            "The table has them all."
         )
     if dropped := int(fits.n_dropped.sum()):
         lines.append(f"{dropped:,} rows dropped for gaps")
     if (test := fits.test) is not None and (n := test.n.sum()):
         mae, mse = (np.nansum(test.n * values) / n for values in (test.mae, test.mse))
-        lines.append(
-            f"Held out, pooled: n {count_text(n)}   MAE {number_text(mae)}   MSE {number_text(mse)}   RMSE {number_text(mse**0.5)}"
-        )
+        errors = _labelled({"MAE": mae, "MSE": mse, "RMSE": mse**0.5})
+        lines.append(f"Held out, pooled: n {count_text(n)}   {errors}")
     by = f", by {', '.join(first.selection.by)}" if first.selection.by else ""
     return Summary(_title(first) + by, cells, [*lines, *_method(fits), _speed(first)])

@@ -92,7 +92,8 @@ def read(path: Any) -> dict[str, Any]:
     version = document.pop("version", None)
     if isinstance(version, int) and version > VERSION:
         raise FileError(
-            f"{path} has format version {version}, and this fastreg reads up to {VERSION}. Upgrade it."
+            f"{path} has format version {version}, and this fastreg reads up to {VERSION}. "
+            "Upgrade it."
         )
     if version != VERSION or document.pop("checksum", None) != _checksum(document):
         raise FileError(f"{path} is damaged: its contents do not match their checksum.")

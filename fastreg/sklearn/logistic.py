@@ -140,8 +140,8 @@ class LogisticRegression(Estimator, linear_model.LogisticRegression):  # type: i
             raise DataError("One of the two classes has a weight of zero in all its rows.")
         if self.class_weight is None:
             return training
-        factors = factors.take(training.y)
-        return replace(training, weights=factors if weights is None else factors * weights)
+        by_row = factors.take(training.y)
+        return replace(training, weights=by_row if weights is None else by_row * weights)
 
     def _estimates(self, training: Training) -> Estimates:
         with training.explained():

@@ -12,6 +12,7 @@ from ..errors import SchemaError
 from .base import Hints, Partition, Request, Reread, Source
 from .dataset import Dataset
 from .memory import in_memory
+from .partitioned import from_dask
 from .pieces import from_iterable, from_query
 from .scan import Location, Scan, locations_of, scan
 
@@ -33,7 +34,7 @@ _LOCATIONS = (str, os.PathLike, Scan)
 def open_source(data: object, hints: Hints, cleanup: ExitStack) -> Source:
     if isinstance(data, _LOCATIONS):
         return Dataset([_as_scan(data)], hints, cleanup)
-    if (source := in_memory(data) or from_query(data, cleanup)) is not None:
+    if (source := from_dask(data) or in_memory(data) or from_query(data, cleanup)) is not None:
         return source
     if not isinstance(data, Iterable) or isinstance(data, np.ndarray | bytes | io.IOBase):
         raise SchemaError(

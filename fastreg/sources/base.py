@@ -9,6 +9,7 @@ import pyarrow as pa
 from ..columns import Block, Stored, without_views
 from ..errors import FastregError
 from ..schema import Schema
+from .arrays import is_on_device
 
 SMALL_VALUES = 1 << 19
 
@@ -32,6 +33,8 @@ class Request:
     """Columns to copy to an output, whatever they hold."""
     block_rows: int = 1 << 16
     threads: int = 1
+    whole_files: bool = False
+    """Whether a file that can only be read from its start is one partition, as for a worker."""
 
     @property
     def stored(self) -> list[str]:
@@ -114,5 +117,27 @@ class Ready:
     block: Block
     is_small: bool = False
 
+    def __reduce__(self) -> tuple[object, ...]:
+        # Arrow would pickle the whole of each array that a slice is cut from.
+        return Ready, (owned(self.block), self.is_small)
+
     def blocks(self, threads: int) -> Iterator[Block]:
         yield self.block
+
+
+def owned(block: Block) -> Block:
+    """With copies of the stored arrays."""
+
+    def copied(array: Stored) -> Stored:
+        if isinstance(array, pa.Array):
+            return pa.concat_arrays([array])
+        copy = array.copy(order="K")
+        if is_on_device(copy):
+            copy.device.synchronize()
+        return copy
+
+    stored, verbatim = (
+        {name: copied(array) for name, array in arrays.items()}
+        for arrays in (block.stored, block.verbatim)
+    )
+    return Block(block.rows, stored, block.start, block.place, verbatim)

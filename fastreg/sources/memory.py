@@ -138,7 +138,7 @@ def from_frame(
     return MemorySource(list(positions), column, rows, index)
 
 
-def _from_pandas(frame: Foreign) -> MemorySource:
+def from_pandas(frame: Foreign) -> MemorySource:
     """A named index can be used by its name, as it could once saved to Parquet."""
     labels = list(frame.columns)
     names = [str(label) for label in labels]
@@ -167,7 +167,7 @@ def in_memory(data: Foreign) -> MemorySource | None:
     if isinstance(data, np.ndarray) and data.dtype.names:
         return from_mapping({name: data[name] for name in data.dtype.names})
     if (library := origin(data, "DataFrame")) == "pandas":
-        return _from_pandas(data)
+        return from_pandas(data)
     if library == "polars":
         return from_frame(data.columns, data.to_series, data.height)
     if origin(data, "Series") == "pandas":  # One row of a frame.

@@ -9,11 +9,11 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from ..columns import Block, Stored
+from ..columns import Stored
 from ..errors import DataError, SchemaError
 from ..schema import Field, LazySchema, field_of, require_name, widened
 from .arrays import ArrowStream, Foreign, is_on_device, origin
-from .base import Ready, Request, Source
+from .base import Ready, Request, Source, owned
 from .memory import MemorySource, in_memory
 
 _MOST_PIECES_TO_PEEK = 64
@@ -45,7 +45,8 @@ class PieceSource(Source):
             source.prepare(one_thread)
             blank = [name for name in request.columns if not self._agrees(source, name, number)]
             for partition in source.partitions(one_thread, start):
-                block = _owned(partition.block)
+                # A generator may refill its arrays while other threads are still reading them.
+                block = owned(partition.block)
                 block.stored.update({n: pa.nulls(block.rows, self.schema[n].type) for n in blank})
                 yield Ready(block, partition.is_small)
             start += source.rows or 0
@@ -108,17 +109,6 @@ def _is_blank(stored: Stored) -> bool:
     if is_on_device(stored) or stored.ndim == 2:
         return False
     return not len(stored) or bool(stored.dtype.kind == "f" and np.isnan(stored).all())
-
-
-def _owned(block: Block) -> Block:
-    """A generator may refill its arrays while other threads are still reading them."""
-    for arrays in (block.stored, block.verbatim):
-        for name, array in arrays.items():
-            is_arrow = isinstance(array, pa.Array)
-            arrays[name] = pa.concat_arrays([array]) if is_arrow else array.copy(order="K")
-            if is_on_device(array):
-                array.device.synchronize()
-    return block
 
 
 def _as_table(piece: Foreign) -> Foreign:

@@ -25,6 +25,9 @@ class _Spilled:
     place: Callable[[int], str]
     is_small = False
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Ready, (next(self.blocks(1)),)  # Other processes cannot open the file.
+
     def blocks(self, threads: int) -> Iterator[Block]:
         batch = pa.ipc.open_stream(self.read(self.offset, self.size)).read_next_batch()
         arrays = dict(zip(batch.schema.names, batch.columns, strict=True))

@@ -1,25 +1,38 @@
 """CSV files as people save them. pyarrow parses; this package decides what to tell it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
 
+from ...columns import Block
 from ...errors import DataError, SchemaError, nearest
 from ...machine import in_parallel
-from ..base import Hints, Request, Reread
+from ..base import Hints, Partition, Request, Reread
 from ..scan import CsvOptions
 from ..storage import File, FileSource
-from .chunks import Chunk, Reader, chunk_bytes, cuts, open_text
+from .chunks import Chunk, Reader, chunk_bytes, cuts, in_order, open_text, ranges
 from .dialect import Dialect, find_dialect, newline_of
-from .parser import Parsed
+from .parser import Parsed, Parser
 from .table import Table
 
 # A pipe gets no second look, so the first is longer.
 HEAD_BYTES, PIPE_HEAD_BYTES = 1 << 16, 4 << 20
 _MOST_HEAD_BYTES, _HEAD_LINES = 64 << 20, 50
 _USUAL_COMPRESSION = 3
+
+
+@dataclass(frozen=True)
+class WholeFile:
+    parser: Parser
+    file: File
+    step: int
+    is_small = False
+
+    def blocks(self, threads: int) -> Iterator[Block]:
+        return map(self.parser.block, in_order(self.file, self.parser.dialect, self.step))
 
 
 class CsvFile(FileSource):
@@ -34,13 +47,19 @@ class CsvFile(FileSource):
             size = file.size * (_USUAL_COMPRESSION if file.codec else 1)
             self.rows = max(1, round(size / bytes_in_a_row)) if bytes_in_a_row else 0
 
-    def partitions(self, request: Request, start: int = 0) -> Iterator[Parsed]:
+    def partitions(self, request: Request, start: int = 0) -> Iterable[Partition]:
         parser = self.table.parser(request, self.dialect)
-        chunks = self._chunks(chunk_bytes(self.file, self.dialect, len(request.columns)))
-        return (Parsed(parser, chunk) for chunk in chunks)
+        step = chunk_bytes(self.file, self.dialect, len(request.columns))
+        if request.whole_files and self.is_repeatable and not self._has_ranges:
+            return [WholeFile(parser, self.file, step)]
+        return (Parsed(parser, chunk) for chunk in self._chunks(step))
+
+    @property
+    def _has_ranges(self) -> bool:
+        return self.table.has_ranges(self.file, self.dialect)
 
     def _chunks(self, step: int) -> Iterator[Chunk]:
-        return self.table.chunks(self.file, self.dialect, step)
+        return (ranges if self._has_ranges else in_order)(self.file, self.dialect, step)
 
     def learn(self, lesson: Reread) -> bool:
         return self.table.learn(lesson)

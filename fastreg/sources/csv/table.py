@@ -11,7 +11,7 @@ from ...schema import Field, LazySchema, Schema, field_of, labelled
 from ..base import Hints, Request, Reread
 from ..scan import CsvOptions
 from ..storage import File
-from .chunks import Chunk, Cut, in_order, ranges
+from .chunks import Cut, in_order
 from .classify import Classifier
 from .dialect import Dialect
 from .evidence import Evidence
@@ -67,9 +67,9 @@ class Table:
             schema = self._schemas[dialect.names] = LazySchema(dialect.positions, self._field)
         return schema
 
-    def chunks(self, file: File, dialect: Dialect, step: int) -> Iterator[Chunk]:
-        is_plain = not (self._in_order or file.codec or dialect.encoding != "utf-8")
-        return (ranges if is_plain else in_order)(file, dialect, step)
+    def has_ranges(self, file: File, dialect: Dialect) -> bool:
+        """Whether the file can be read from any point, and not only from its start."""
+        return not (self._in_order or file.codec or dialect.encoding != "utf-8")
 
     def parser(self, request: Request, dialect: Dialect) -> Parser:
         last = self._last_parser

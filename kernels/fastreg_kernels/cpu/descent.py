@@ -37,10 +37,11 @@ def _sweep(
 @helper
 def _jump(
     gram: Array, coef: Array, gradient: Array, l1: float, l2: float, active: Array, factor: Array
-) -> None:
-    """A Newton step on the non-zero coefficients, cut short where one would change sign.
+) -> bool:
+    """A Newton step on the non-zero coefficients. Returns whether a change of sign cut it short.
 
-    Sweeps alone crawl when columns are correlated. A column that the others explain stays put.
+    Sweeps alone crawl when columns are correlated. A column that the others explain gets a slight
+    pivot, so that the step runs along the dependency until one of its coefficients is zero.
     """
     size = 0
     for j in range(len(coef)):
@@ -52,9 +53,8 @@ def _jump(
             for i in range(k):
                 value -= row[i] * factor[k, i]
             row[k] = value / factor[k, k] if k < size else value
-        if row[size] > 1e-13 * gram[j, j]:
-            row[size], active[size] = math.sqrt(row[size]), j
-            size += 1
+        row[size], active[size] = math.sqrt(max(row[size], 1e-11 * gram[j, j])), j
+        size += 1
     step, share, blocker = factor[-1], 1.0, -1
     for k in range(size):
         j = active[k]
@@ -71,6 +71,7 @@ def _jump(
     for k in range(size):
         value = 0.0 if k == blocker else coef[active[k]] + share * step[k]
         _move(gram, coef, gradient, active[k], value)
+    return blocker >= 0
 
 
 @kernel
@@ -106,7 +107,8 @@ def descend(
                         size = max(size, abs(current[j]) * math.sqrt(gram[j, j]))
                     if longest <= _TOLERANCE * size:
                         break
-                    if sweep % (1 + terms // 32) == terms // 32:
-                        _jump(gram, current, gradient, *penalties, active, factor)
+                    is_due = sweep % (1 + terms // 32) == terms // 32
+                    while is_due:
+                        is_due = _jump(gram, current, gradient, *penalties, active, factor)
                 else:
                     converged[b, q] = False
