@@ -13,7 +13,6 @@ from reference import frame
 import fastreg
 
 distributed = pytest.importorskip("distributed")
-pytestmark = pytest.mark.xdist_group("cluster")
 
 
 @pytest.fixture(scope="module")

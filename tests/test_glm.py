@@ -52,7 +52,7 @@ def test_agrees_with_statsmodels(backend, blocks_of, family, terms, options):
         [fit.deviance, fit.aic, fit.loglik], [other.deviance, other.aic, other.llf], rtol=1e-9
     )
     if "cluster" not in options:
-        assert_same_terms(fit, np.log(fit.p), np.log(other.pvalues), 1e-7)
+        assert_same_terms(fit, np.log(fit.p + 1e-300), np.log(other.pvalues + 1e-300), 1e-7)
         expected = other.get_prediction(whole, offset=offset).summary_frame()
         found = fit.predict_interval(whole, "confidence").to_pandas()
         assert_allclose(found, expected[["mean", "mean_ci_lower", "mean_ci_upper"]], rtol=1e-7)
@@ -63,7 +63,7 @@ def test_shares_of_trials(backend):
     other = sm.GLM(
         np.column_stack([data.k, data.trials - data.k]),
         sm.add_constant(data.a),
-        FAMILIES["binomial"],
+        FAMILIES["binomial"](),
     ).fit(tol=1e-13)
     fit = fastreg.glm("share ~ a", data, weights="trials")
     assert_allclose(

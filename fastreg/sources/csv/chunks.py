@@ -1,12 +1,14 @@
 """Cutting a file into chunks of whole records, for threads to parse."""
 
 import csv
+import io
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +31,23 @@ class CutInQuotes(Exception):
     """A range ends inside a quoted field, so the file has to be cut in order."""
 
 
+class _Pipe(io.RawIOBase):
+    """Reads in steps, because one long read goes on waiting after Ctrl-C."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1, /) -> bytes:
+        pieces = []
+        while size and (piece := self._stream.read1(size)):
+            pieces.append(piece)
+            size -= len(piece)
+        return b"".join(pieces)
+
+
 @contextmanager
 def open_text(file: File, encoding: str) -> Iterator[Reader]:
     """Yields a function that reads so many more bytes of the file's contents, as UTF-8."""
@@ -36,10 +55,10 @@ def open_text(file: File, encoding: str) -> Iterator[Reader]:
         if file.size is not None:
             stream = stack.enter_context(file.reading())
         elif file.path == "-":
-            stream = pa.PythonFile(sys.stdin.buffer, "r")
+            stream = pa.PythonFile(_Pipe(sys.stdin.buffer), "r")
         else:
             with naming(file.name):
-                stream = pa.PythonFile(stack.enter_context(open(file.path, "rb")), "r")
+                stream = pa.PythonFile(_Pipe(stack.enter_context(open(file.path, "rb"))), "r")
         stream = pa.CompressedInputStream(stream, file.codec) if file.codec else stream
         yield partial(_read, file, encoding, pa.transcoding_input_stream(stream, encoding, "utf-8"))
 
