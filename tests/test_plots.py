@@ -99,7 +99,7 @@ def test_a_category_alone_shows_the_mean_of_each_level():
     data = generated()
     (axes,) = fastreg.ols("y ~ g", data).plot("fit", data).axes
     means = [data["y"][data["g"] == level].mean() for level in "abc"]
-    np.testing.assert_allclose(axes.lines[0].get_ydata(), means)
+    np.testing.assert_allclose([bar[0, 1] for bar in axes.collections[-1].get_segments()], means)
 
 
 def test_curves_are_drawn_on_the_scale_of_the_target(backend):
@@ -249,6 +249,16 @@ def test_the_path_is_drawn_with_its_error_curve():
         left.lines[-1].get_ydata(), [c[2] for c in fit.path["coef"].to_pylist()]
     )
     np.testing.assert_array_equal(right.lines[-1].get_data(), [fit.path["alpha"], fit.path["mse"]])
+
+
+def test_a_strong_term_in_small_units_is_not_hidden_by_weak_ones():
+    rng = np.random.default_rng(0)
+    weak, grams = rng.normal(size=(500, 40)), rng.normal(size=500) * 1e6
+    y = weak.sum(axis=1) + grams * 1e-5 + rng.normal(size=500)
+    fit = fastreg.lasso("y ~ weak + grams", {"weak": weak, "grams": grams, "y": y})
+    for kind, shown in (("path", 8), ("coefficients", 30)):
+        text = words(fit.plot(kind))
+        assert "grams" in text and f"Of 41 terms, the {shown} that withstand" in text
 
 
 def test_the_sample_depends_on_nothing_but_the_rows(backend, blocks_of, tmp_path):

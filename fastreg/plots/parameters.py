@@ -42,12 +42,28 @@ def draw_coefficients(fit: Estimates) -> Figure:
 def _terms_to_show(fit: Estimates, coef: Array, se: Array) -> tuple[Array, list[str]]:
     first = int(fit.form.intercept and len(coef) > 1)
     notes = [f"The intercept, {number_text(coef[0], 4)}, is not drawn."] * first
-    with np.errstate(all="ignore"):
-        sizes = np.nan_to_num(abs(coef if fit.root is None else coef / se))[first:]
-    if len(sizes) > _MOST_TERMS:
-        measure = "largest" if fit.root is None else "most significant"
-        notes.append(f"Showing the {_MOST_TERMS} {measure} of {len(sizes):,} terms.")
-    return first + np.sort(np.argsort(-sizes, kind="stable")[:_MOST_TERMS]), notes
+    if fit.root is None and len(coef) > 1:
+        order, measure = _by_merit(fit)
+    else:
+        with np.errstate(all="ignore"):
+            sizes = np.nan_to_num(abs(coef / se))[first:]
+        order, measure = np.argsort(-sizes, kind="stable"), "most significant"
+    if len(order) > _MOST_TERMS:
+        notes.append(f"Of {len(order):,} terms, the {_MOST_TERMS} {measure} are drawn.")
+    return first + np.sort(order[:_MOST_TERMS]), notes
+
+
+def _by_merit(fit: Estimates) -> tuple[Array, str]:
+    """A penalised fit's slopes, best first, and words for the best.
+
+    A slope's size depends on its units, so how much penalty it withstands counts for more.
+    """
+    slopes = fit.coef[0, 0, 1:]
+    steps = np.zeros(len(slopes), int)
+    if fit.paths and fit.details["l1_ratio"]:
+        steps = np.count_nonzero(fit.paths["coef"][0, 0, :, 1:], axis=0)
+    order = np.lexsort((-abs(slopes), -steps, slopes == 0))
+    return order, "that withstand the most penalty" if steps.any() else "largest"
 
 
 def _estimate_text(coef: float, reach: float) -> str:
@@ -85,7 +101,7 @@ def _alpha_scale(axes: Axes, alphas: Array) -> None:
 
 def _coefficient_paths(axes: Axes, fit: Estimates, alphas: Array, slopes: Array) -> str:
     names = fit.form.names[int(fit.form.intercept) :]
-    order = np.lexsort((-abs(slopes).max(axis=0), -abs(fit.coef[0, 0, 1:])))
+    order, measure = _by_merit(fit)
     named, others = np.sort(order[: len(COLOURS)]), order[len(COLOURS) :]
     # One broken line draws thousands of terms as quickly as one.
     broken = np.pad(slopes[:, others].T, ((0, 0), (0, 1)), constant_values=np.nan).ravel()
@@ -95,4 +111,5 @@ def _coefficient_paths(axes: Axes, fit: Estimates, alphas: Array, slopes: Array)
         for j, colour in zip(named, COLOURS, strict=False)
     ]
     canvas.legend(axes, entries, "term")
-    return f"The other {len(others):,} terms, which are smaller, are grey." * bool(len(others))
+    note = f"Of {len(order):,} terms, the {len(named)} {measure} are named. The others are grey."
+    return note * bool(len(others))

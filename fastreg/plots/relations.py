@@ -191,7 +191,8 @@ def _strips(
     dots = canvas.dots(axes, x, target.shown(shown.observed), shown, BLUE, points)
     places, (mean, lower, upper) = np.arange(len(chosen)), map(target.shown, band)
     axes.vlines(places, lower, upper, RED, linewidth=2, zorder=3)
-    (means,) = axes.plot(places, mean, "_", color=RED, markersize=16, markeredgewidth=2, zorder=3)
+    # Wider than the strip, so that a crowd of dots cannot hide it.
+    means = axes.hlines(mean, places - 0.36, places + 0.36, RED, linewidth=2, zorder=3)
     canvas.name_levels(axes, [names[code] for code in chosen], room)
     return dots, means
 
