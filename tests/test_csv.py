@@ -280,6 +280,13 @@ def test_a_no_break_space_in_a_label_is_a_space(saved):
 
 
 @every_route
+def test_nul_padding_is_not_part_of_a_label(saved):
+    padded = {LATE: CLEAN["g"][LATE] + "\0\0", LATE + 1: "\0\0"}
+    text = text_of(changed(CLEAN, "g", padded))
+    assert_fits(fastreg.ols("y ~ .", saved(text)), changed(CLEAN, "g", {LATE + 1: None}))
+
+
+@every_route
 def test_booleans_in_any_case(saved):
     truths = [label == "west" for label in CLEAN["g"]]
     forms = [str, str.upper, str.lower, str.swapcase]

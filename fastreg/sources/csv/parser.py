@@ -185,7 +185,8 @@ class Parser:
 def _normalised(labels: pa.Array) -> pa.Array:
     import pyarrow.compute as pc
 
-    labels = pc.utf8_trim_whitespace(labels)
+    # Fixed-width exports pad with NULs as well as spaces.
+    labels = pc.utf8_trim_whitespace(pc.utf8_rtrim(labels, "\0 "))
     if numbers_of(pc.string_is_ascii(labels)).values.all():
         return labels
     spaced = (label.translate(_INVISIBLE).strip() for label in labels.to_pylist())
