@@ -195,3 +195,29 @@ def test_more_than_two_to_the_31_elements(backend):
     fit = fastreg.ols("y ~ X[0] + X[127]", {"X": X, "y": y})
     assert_allclose(fit.coef, [0, np.nan, 3], atol=1e-14)
     assert fit.n == len(X)
+
+
+@pytest.mark.large
+def test_many_aliased_dummies_are_found_without_the_slow_elimination(backend, monkeypatch):
+    random, rows = np.random.default_rng(0), 1500
+    data = {"x": random.normal(size=rows), "y": random.normal(size=rows)}
+    data |= {name: random.integers(0, 1200, rows) for name in "gh"}
+    dummies = [np.eye(1200)[data[name]] for name in "gh"]
+    _, _, rank, _ = solution = np.linalg.lstsq(
+        X := np.column_stack([data["x"], *dummies]), data["y"], 1e-9
+    )
+    monkeypatch.setattr("fastreg.engine.wide._MANY_TERMS", 1000)
+    monkeypatch.setattr("fastreg.backends.cpu.Cpu.solve", None)
+    fit = fastreg.ols("y ~ x + C(g) + C(h)", data)
+    assert len(fit.aliased) == len(fit.names) - rank > 200
+    assert_allclose(fit.predict(data), X @ solution[0], atol=1e-9)
+
+
+@pytest.mark.large
+def test_a_wide_model_keeps_a_term_that_is_only_nearly_redundant(backend):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(600, 200))
+    X[:, 150:] = X[:, :50] + X[:, 50:100]
+    X[:, 170] += 1e-9 * random.normal(size=600)
+    fit = fastreg.ols("y ~ X", {"X": X, "y": random.normal(size=600)})
+    assert fit.aliased == [f"X[{j}]" for j in range(150, 200) if j != 170]

@@ -222,3 +222,22 @@ def test_moments_by_group_and_their_correlations(backend, tmp_path):
 def test_moments_that_do_not_match(formula, options):
     with pytest.raises(fastreg.SchemaError, match="do not match"):
         fastreg.moments("y ~ a + k", frame()) + fastreg.moments(formula, frame(), **options)
+
+
+def test_too_many_groups_for_their_levels_are_refused_at_the_first_block(backend, monkeypatch):
+    def pieces():
+        for _ in range(4):
+            yield {"y": np.ones(2000), "g": np.arange(2000), "a": np.arange(2000) % 200}
+        for _ in range(100):
+            yield {"y": np.ones(1), "g": [0], "a": [0]}
+        pytest.fail("the refusal came only after the whole pass")
+
+    for kind in ("cpu.Cpu", "cuda.Cuda")[: 1 + (backend == "cuda")]:
+        monkeypatch.setattr(f"fastreg.backends.{kind}.memory", lambda _: 10**8)
+    with pytest.raises(fastreg.LimitError, match="terms or more in 2,000 groups"):
+        fastreg.ols("y ~ C(a)", pieces(), by="g", threads=2)
+
+
+def test_a_row_dropped_for_two_targets_is_counted_once():
+    data = {"x": [1, 2, 3, 4, None], "y": [0, 1, 3, 2, 1], "z": [1, 2, 2, 5, 1]}
+    assert "\n1 rows dropped" in str(fastreg.ols("y + z ~ x", data))

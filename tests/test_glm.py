@@ -38,7 +38,9 @@ def test_agrees_with_statsmodels(backend, blocks_of, family, terms, options):
         if "cluster" in options
         else {"cov_type": "HC0" if "cov" in options else "nonrobust"}
     )
-    other = smf.glm(formula, whole, family=FAMILIES[family](), offset=offset).fit(tol=1e-13, **robust)
+    other = smf.glm(formula, whole, family=FAMILIES[family](), offset=offset).fit(
+        tol=1e-13, **robust
+    )
     blocks_of(120)
     fit = fastreg.glm(formula, data, family=family, **options)
     assert (fit.converged, fit.n, fit.n_dropped) == (True, other.nobs, 2)
@@ -120,7 +122,6 @@ def test_bad_targets(backend, family, y, message):
     [
         ("binomial", [1, 2, 3, 4], [0, 0, 1, 1], "'x'"),
         ("binomial", [1, 2, 2, 3], [0, 0, 1, 1], "'x'"),
-        ("binomial", [1e-6, 2e-6, 3e-6, 4e-6], [0, 0, 0, 0], "'Intercept'"),
         ("binomial", list("aabbcc"), [0, 1, 0, 1, 1, 1], r"'x\[c\]'"),
         ("poisson", list("aabbcc"), [3, 1, 0, 0, 9, 1], r"'x\[b\]'"),
     ],
@@ -192,3 +193,12 @@ def test_groups(backend):
             [*alone.coef, *alone.se, alone.aic, alone.test.auc],
             rtol=1e-7,
         )
+
+
+@pytest.mark.parametrize(("family", "y"), [("binomial", 0), ("binomial", 1), ("poisson", 0)])
+@pytest.mark.parametrize("alpha", [0.0, 1e-3, 10.0])
+@pytest.mark.parametrize("scale", [1e-6, 1])
+def test_no_penalty_mends_a_target_of_one_value(backend, family, y, alpha, scale):
+    data = {"x": scale * np.arange(1, 5), "y": [y] * 4}
+    with pytest.warns(fastreg.ConvergenceWarning, match="Separation: the target has only one"):
+        assert not fastreg.glm("y ~ x", data, family=family, alpha=alpha).converged

@@ -168,3 +168,8 @@ def test_held_out_metrics(backend, blocks_of):
     assert f"Held out: n {len(test)}" in str(fit)
     with pytest.warns(fastreg.FastregWarning, match="held out no usable rows"):
         fastreg.ols("y ~ a", data, test="year > 3000")
+
+
+def test_one_cluster_warns(backend):
+    with pytest.warns(fastreg.FastregWarning, match="two clusters or more"):
+        assert np.isnan(fastreg.ols("y ~ a", frame().assign(firm=1), cluster="firm").se).all()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastreg_kernels.cpu import algebra, gram, predict, tile
-from fastreg_kernels.cpu.cells import cell_sums
+from fastreg_kernels.cpu.cells import ROUTE, ROWS_AHEAD, cell_sums
 from fastreg_kernels.cpu.products import PATCH, SIDE
 from fastreg_kernels.cpu.simd import LANES
 
@@ -19,6 +19,8 @@ from .base import Sample, Solved, column_table
 _NO_WEIGHTS = np.empty(0)
 _NO_ORIGINS = np.empty((0, 0))
 _PANEL_COLUMNS = 96
+_CELLS_TO_SHARE = 64
+_VALUES_IN_CACHE = 2048
 _PATCHES_FOR_A_THREAD = 256
 
 
@@ -124,8 +126,9 @@ class Cpu:
     ) -> None:
         table, weights = column_table(sample.columns, _address), _weights(sample)
         rows = len(sample.status)
-        shares = self.threads if origins is not None and rows >= 1 << 14 else 1
-        pitch = _pitch(rows, 256 if len(table) <= 64 else 64)
+        shares = self.threads if len(sums) >= _CELLS_TO_SHARE and rows >= 1 << 14 else 1
+        span = -(-len(table) // LANES) * LANES
+        pitch = _pitch(rows, 256 if span <= 64 else 64)
 
         def run(share: int) -> None:
             cell_sums(
@@ -136,11 +139,13 @@ class Cpu:
                 pairs,
                 _NO_ORIGINS if origins is None else origins,
                 (share, shares),
-                _aligned(4 * len(table) * pitch),
+                _aligned(2 * span * pitch),
                 pitch,
-                np.zeros(len(table)),
-                _aligned(2 * LANES * LANES + pitch),
-                np.empty((2, pitch), np.int64),
+                _aligned(4 * span * pitch),
+                np.zeros((2, span + LANES)),
+                np.empty(2 * (len(pairs) // LANES) * ROUTE, np.int64),
+                np.empty((span, 2), np.int64),
+                np.zeros((2, pitch + ROWS_AHEAD), np.int64),
                 sums.reshape(-1),
             )
 
@@ -174,11 +179,11 @@ class Cpu:
         self, columns: Sequence[Numbers], rows: int, origins: Array, coef: Array, keys: Array | None
     ) -> Array:
         table = column_table(columns, _address)
-        pitch = _pitch(rows, 512 if len(table) <= 128 else 64)
+        pitch = _pitch(rows, max(32, _VALUES_IN_CACHE // len(table) & -LANES))
         out = np.empty((coef.shape[1], rows + LANES))
         if keys is None:
-            work = _aligned(len(table) * pitch)
-            predict.linear_predictor(table, rows, origins[0], coef[0], work, pitch, out)
+            work, streams = _aligned(len(table) * pitch), np.empty((len(table), 2), np.int64)
+            predict.linear_predictor(table, rows, origins[0], coef[0], work, pitch, streams, out)
         else:
             work, zeros = _aligned(2 * len(table) * pitch), np.zeros(len(table))
             predict.keyed_predictor(table, keys, origins, coef, work, pitch, zeros, out)

@@ -187,14 +187,15 @@ class Numbering:
             np.ones(len(tags), bool) if wanted is None else np.require(wanted, bool, ["C", "W"])
         )
         chosen = chosen if missing is None else chosen & ~missing
-        codes = np.full(len(tags), ABSENT)
+        codes = np.empty(len(tags), np.int64) if chosen.all() else np.full(len(tags), ABSENT)
         shares = min(threads, len(tags) // _ROWS_FOR_A_THREAD)
+        done = 0
         if shares > 1:  # Looking up can be shared. Adding cannot, but is soon rare.
             edges = np.linspace(0, len(tags), shares + 1).astype(int)
             parts = [slice(*edges[i : i + 2]) for i in range(shares)]
             machine.in_parallel(lambda p: self._run(tags, text, chosen, codes, p, 0), parts, shares)
             chosen = chosen & (codes == ABSENT)
-        done = 0 if shares <= 1 or (grow and chosen.any()) else len(tags)
+            done = 0 if grow and chosen.any() else len(tags)
         while done < len(tags):
             if grow:
                 self._reserve(self._count + 1, len(text[1]))
@@ -217,7 +218,8 @@ class Numbering:
         known = (self._slots, self._tags, self._text, self._count)
         if len(text[0]):
             hashing.tag_text(*piece, tags[part])
-        done, count = hashing.number(tags[part], piece, chosen[part], *known, room, codes[part])
+        (fixed := tags[part]).flags.writeable = False  # Or numba would compile it for both kinds.
+        done, count = hashing.number(fixed, piece, chosen[part], *known, room, codes[part])
         if room:
             self._count = count
         return done
@@ -245,7 +247,7 @@ def _tagged(column: Column) -> tuple[Array, tuple[Array, Array], Array | None]:
         spanned = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]].copy()
         return np.empty(len(text), np.int64), (offsets - offsets[0], spanned), column.missing
     if column.values.dtype.kind != "f":
-        return column.values.astype(np.int64), _NO_TEXT, column.missing
+        return np.ascontiguousarray(column.values, np.int64), _NO_TEXT, column.missing
     values = column.values.astype(np.float64) + 0.0  # -0.0 and 0.0 are one value.
     gaps = np.isnan(values)
     return values.view(np.int64), _NO_TEXT, either(column.missing, gaps if gaps.any() else None)

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import reduce
 from itertools import chain, islice
 from typing import Any, Protocol, Self, TypeVar
@@ -26,7 +27,7 @@ class State(Protocol):
         """Pass every array through `transfer`, to change device."""
 
     def copies(self, memory: int) -> int:
-        """How many states like this one may be at work at once."""
+        """How many states like this one may be at work at once; 0 if it takes rows to tell."""
 
 
 S = TypeVar("S", bound=State)
@@ -68,6 +69,15 @@ class Stopped(Exception):
     """Ends a task whose pass has failed or been interrupted."""
 
 
+@dataclass(frozen=True)
+class _Started:
+    rest: Iterator[Block]
+    is_small = False
+
+    def blocks(self, threads: int) -> Iterator[Block]:
+        return self.rest
+
+
 class Runner:
     def __init__(
         self, backend: Backend, advance: Callable[[int], None], concurrency: int = 0
@@ -89,6 +99,10 @@ class Runner:
             return reduce(
                 lambda s, part: self.fold(reducer, s, part, self.threads), partitions, state
             )
+        if not state.copies(self.backend.memory()):
+            started = _Started(next(partitions).blocks(self.threads))
+            self.fold(reducer, state, _Started(islice(started.rest, 1)), self.threads)
+            partitions = chain([started], partitions)
         queue: deque[Future[S]] = deque()
         room = self._room(state, self._in_hand + self.threads)
         with self._pool() as pool:

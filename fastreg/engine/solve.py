@@ -1,6 +1,6 @@
 """Solving batches of normal equations, and judging whether their sums were precise enough."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,8 @@ class Equations:
 
     def about(self, origin: Array, backend: Backend) -> "Equations":
         xp = backend.xp
+        if bool((origin == self.origin).all()):
+            return replace(self, gram=self.gram.copy(), origin=origin)
         gram = xp.zeros(self.gram.shape)
         origins = (origin, self.origin, self.packing.terms)
         backend.merge(gram, self.gram, xp.arange(len(gram)), origins)

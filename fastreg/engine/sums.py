@@ -63,9 +63,11 @@ class Sums:
 
     def copies(self, memory: int) -> int:
         tables = sum(table.nbytes for table in self.tables.values())
-        if self.index.keys is not None:
-            return int(_BYTES_FOR_COPIES // (self.gram.nbytes + self.origin.nbytes + tables + 1))
-        return int(min(memory // (24 * self.gram.nbytes), 4 * _BYTES_FOR_COPIES // (tables + 1)))
+        if self.index.keys is None:
+            most = min(memory // (24 * self.gram.nbytes), 4 * _BYTES_FOR_COPIES // (tables + 1))
+            return max(1, int(most))
+        size = self.gram.nbytes + self.origin.nbytes + tables
+        return max(1, int(_BYTES_FOR_COPIES // size)) if size else 0
 
     def move(self, transfer: Callable[[Array], Array]) -> None:
         self.gram, self.origin = transfer(self.gram), transfer(self.origin)
@@ -141,7 +143,7 @@ class Sums:
             self.tallies = {kind: grown(a, [size], backend) for kind, a in self.tallies.items()}
             self.rough = None if self.rough is None else grown(self.rough, [size], backend)
         if self.table_plans:
-            self._check_width()
+            self._check_width(backend)
         for plan in self.table_plans:
             needed = [count, *(len(self.index.levels[factor]) for factor in plan.factors)]
             table = self.tables.get(plan.factors)
@@ -157,7 +159,7 @@ class Sums:
                 check_fits(size, backend.memory(), f"The levels of {names}", "Use fewer of them.")
                 self.tables[plan.factors] = grown(table, [max(n, 1) for n in shape], backend)
 
-    def _check_width(self) -> None:
+    def _check_width(self, backend: Backend) -> None:
         assert self.design is not None
         counts = [len(levels) for levels in self.index.levels]
         sizes = [
@@ -172,6 +174,10 @@ class Sums:
                 f"{' and '.join(blamed)} levels or more. If that is an identifier, leave it out, "
                 f"as in 'y ~ . - {self.index.factors[factors[0]].values}'."
             )
+        what = f"Solving for {sum(sizes):,} terms or more"
+        what += f" in {self.index.key_count:,} groups or more" * (self.index.keys is not None)
+        size = 8 * sum(sizes) ** 2 * self.index.key_count
+        check_fits(size, backend.memory(), what, "Use fewer of them.")
 
     def _rough(self, xp: Any) -> Array:
         if self.rough is None:

@@ -1,7 +1,5 @@
 """Wide systems: a float64 Cholesky factor, refined against the double-double sums if need be."""
 
-from typing import Any
-
 import numpy as np
 
 from ..backends import Backend, Solved
@@ -13,7 +11,7 @@ _UNREFINED_INFLATION, _MOST_INFLATION = 1e4, 1e6
 # Beyond this many terms elimination in double-double takes minutes, so more error is let pass.
 _MANY_TERMS, _MOST_INFLATION_FOR_MANY = 3000, 1e9
 _RIDGE = 1e-12
-_REFINEMENTS = 3
+_REFINEMENTS, _PROBES = 3, 4
 
 
 def solve_wide(
@@ -29,7 +27,9 @@ def solve_wide(
         # A slight ridge lets the factor finish, and shows which columns the earlier ones explain.
         root, _ = _factor(packing, gram[0], squares, aside, _RIDGE, backend)
         if root is not None:
-            aside = aside | (root.diagonal() ** 2 * squares > limit)
+            # Where many columns explain one, its pivot holds the ridge of them all.
+            is_all_ridge = np.einsum("ij,ij,j->i", root, root, squares) > 0.01 / _RIDGE
+            aside = aside | is_all_ridge | (root.diagonal() ** 2 * squares > limit)
             root, inflation = _factor(packing, gram[0], squares, aside, 0.0, backend)
     if root is None or inflation > limit:
         return None
@@ -44,7 +44,7 @@ def solve_wide(
         # With rounded sums the verdict on the suspects is not final, so it is not worth checking.
         if not (is_rough or _are_redundant(suspects, matrix, root, noise, backend)):
             return None
-        coef, rss = _refine(matrix, root, rows[:, :, :terms], rows[:, :, terms], True, backend)
+        coef, rss = _refine(matrix, root, rows[:, :, :terms], rows[:, :, terms], backend)
     explained = (projections[:, 1:] ** 2).sum(axis=1)
     return Solved(coef[None], root[None], xp.stack([rss, explained])[None])
 
@@ -68,19 +68,30 @@ def _factor(
 def _are_redundant(
     suspects: Array, matrix: Array, root: Array, noise: Array, backend: Backend
 ) -> bool:
+    """Whether the kept columns explain the suspects to within their noise.
+
+    A few random mixtures stand for them all, since refining thousands would take minutes.
+    """
     if not len(suspects):
         return True
-    earlier = backend.xp.arange(len(root))[None, :] < suspects[:, None]
-    products, squares = matrix[:, suspects], matrix[:, suspects, suspects]
-    weights, residuals = _refine(matrix, root, products, squares, earlier, backend)
-    floors = ((weights[0] * noise) ** 2).sum(axis=1) + noise[suspects] ** 2
-    return bool((residuals <= floors).all())
+    xp, products = backend.xp, matrix[:, suspects]
+    weights = (products[0] @ root.T) @ root
+    floors = weights**2 @ noise**2 + noise[suspects] ** 2
+    random = np.random.default_rng(0).standard_normal((_PROBES, len(suspects)))
+    mixing = xp.zeros((2, *random.shape))
+    mixing[0] = backend.to_device(random) / xp.sqrt(floors)
+    mixed, squares = xp.zeros((2, _PROBES, len(root))), xp.zeros((2, _PROBES, _PROBES))
+    backend.multiply_add(mixed[None], mixing[None], products[None])
+    backend.multiply_add(squares[None], mixed[:, :, suspects][None], mixing.swapaxes(1, 2)[None])
+    probes = xp.arange(_PROBES)
+    residuals = _refine(matrix, root, mixed, squares[:, probes, probes], backend)[1]
+    return bool((backend.to_host(residuals) <= (random**2).sum(axis=1)).all())
 
 
 def _refine(
-    matrix: Array, root: Array, products: Array, squares: Array, allowed: Any, backend: Backend
+    matrix: Array, root: Array, products: Array, squares: Array, backend: Backend
 ) -> tuple[Array, Array]:
-    """Regress columns, given by their products and squares, on the `allowed` terms.
+    """Regress columns, given by their products and squares, on the terms that `root` keeps.
 
     Returns the coefficients in double-double, and the residual sums of squares.
     """
@@ -88,7 +99,7 @@ def _refine(
     coef, residual = xp.zeros(products.shape), products.copy()
     for _ in range(_REFINEMENTS):
         step = xp.zeros(products.shape)
-        step[0] = ((residual[0] @ root.T) * allowed) @ root
+        step[0] = (residual[0] @ root.T) @ root
         backend.multiply_add(residual[None], -step[None], matrix[None])
         backend.merge(coef.reshape(1, 2, -1), step.reshape(1, 2, -1), xp.arange(1), None)
     # y'y - b'(X'y + residual) is off only by the square of the error in b.

@@ -219,11 +219,13 @@ def _notes(fit: Estimates, irls: Irls) -> list[str]:
         key = int(irls.separated.argmax())
         moves = abs(irls.step[key]) * np.sqrt(np.diag(irls.yardstick.xx[key]))
         blamed = np.flatnonzero(moves[1:] > 1e-3 * moves.max()) + 1 - fit.shown.start
-        terms = listing([fit.form.names[j] for j in blamed] or fit.form.names[:1])
         where = f" in {int(irls.separated.sum()):,} of the groups" * bool(fit.selection.by)
         problems.append(
-            f"Separation{where}: {terms} can predict some outcomes perfectly, so there is no "
-            "finite estimate. Drop or merge those terms, or add a ridge penalty with alpha=."
+            f"Separation{where}: {listing(fit.form.names[j] for j in blamed)} can predict some "
+            "outcomes perfectly, so there is no finite estimate. Drop or merge those terms, or add "
+            "a ridge penalty with alpha=."
+            if len(blamed)
+            else f"Separation{where}: the target has only one value, so the intercept is infinite."
         )
     if irls.active.any():
         where = f" for {int(irls.active.sum()):,} of the groups" * bool(fit.selection.by)

@@ -134,11 +134,9 @@ class Irls:
         is_short = (abs(step) * sizes).max(axis=1) <= _STEP_IN_ETA
         is_stalled = (gain > 0.9 * self.gain[keys]) & (length <= 1e-12 * weight)
         is_done = is_short | is_stalled | (gain <= _SQUARED_STEP_IN_ERRORS * unit)
-        separated = (
-            (gain < _VANISHED_WEIGHT * length)
-            & (length > 1e-4 * unit)
-            & (self.yardstick.penalty is None)
-        )
+        separated = (gain < _VANISHED_WEIGHT * length) & (length > 1e-4 * unit)
+        if self.yardstick.penalty is not None:  # It holds all but the intercept.
+            separated &= (abs(step) * sizes)[:, 1:].max(axis=1, initial=0) < 1e-6 * abs(step[:, 0])
         self.gain[keys], self.separated[keys] = gain, separated
         self.converged[keys] = is_done & ~separated & solution.is_precise
         self.active[keys] = ~(self.converged[keys] | separated)

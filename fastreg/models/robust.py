@@ -20,6 +20,7 @@ from ..engine.packing import packing
 from ..engine.runner import Reducer, States, Together
 from ..engine.solve import Equations
 from ..engine.sums import Sums, grown
+from ..errors import warn
 from ..machine import check_fits
 from .estimates import Estimates
 from .predictor import Predictor
@@ -121,21 +122,24 @@ def _whitened(equations: Equations, fit: Estimates, keys: Array, backend: Backen
 
 
 class ClusterSums:
-    """For each cluster, the sums of score_r z_r: first the dense terms, then each piece's cells."""
+    """For each cluster, the sums of score_r z_r: first the dense terms, then each piece's cells.
 
-    def __init__(self, keys: Keys, shapes: list[tuple[int, ...]], width: int, xp: Any) -> None:
+    They are taken about zero. Double-double has the digits to move them to the origin afterwards.
+    """
+
+    def __init__(self, keys: Keys, shapes: list[tuple[int, ...]], xp: Any) -> None:
         self.keys = keys
         self.arrays = [xp.zeros((0, *shape)) for shape in shapes]
-        self.origins = xp.zeros((0, width))
 
     def copies(self, memory: int) -> int:
-        return int(_BYTES_FOR_COPIES // (1 + sum(array.nbytes for array in self.arrays)))
+        size = sum(array.nbytes for array in self.arrays)
+        return max(1, _BYTES_FOR_COPIES // size) if size else 0
 
     def move(self, transfer: Callable[[Array], Array]) -> None:
-        self.arrays, self.origins = [transfer(a) for a in self.arrays], transfer(self.origins)
+        self.arrays = [transfer(array) for array in self.arrays]
 
     def make_room(self, backend: Backend) -> None:
-        if (count := len(self.keys)) > len(self.origins):
+        if (count := len(self.keys)) > len(self.arrays[0]):
             each = 8 * sum(int(np.prod(array.shape[1:])) for array in self.arrays)
             check_fits(
                 count * each,
@@ -145,7 +149,6 @@ class ClusterSums:
             )
             size = min(4 * count, max(count, backend.memory() // (2 * each)))
             self.arrays = [grown(array, [size], backend) for array in self.arrays]
-            self.origins = grown(self.origins, [size], backend)
 
     def merge(self, other: "ClusterSums", backend: Backend) -> None:
         codes = self.keys.codes_of(other.keys.values(), grow=True)
@@ -181,29 +184,21 @@ class Clustered:
         kinds = [pa.int64()] * (self.predictor.index.keys is not None) + self.columns.types
         shapes: list[tuple[int, ...]] = [(1, 2, len(self._pairs))]
         shapes += [(len(span), 2, 1) for span in self._spans]
-        return ClusterSums(
-            Keys(list(map(str, range(len(kinds)))), kinds), shapes, len(self._dense), backend.xp
-        )
+        return ClusterSums(Keys(list(map(str, range(len(kinds)))), kinds), shapes, backend.xp)
 
     def update(self, state: ClusterSums, block: Block, backend: Backend) -> None:
         rows, codes = self.predictor.rows(block, backend)
         with np.errstate(all="ignore"):
             scores = _scores(self.predictor, rows, codes)[0]
             scores = scores if rows.counts is None else scores * rows.counts
-        basis, known, usable = self.predictor.basis(rows, codes), len(state.keys), rows.usable()
+        basis, usable = self.predictor.basis(rows, codes), rows.usable()
         group = [] if codes.keys is None else [(Numbers(codes.keys), pa.int64())]
         clusters = state.keys.encode(group + rows.keys(self.columns.names), usable, backend, True)
         state.make_room(backend)
-        if len(state.keys) > known:
-            self._set_origins(
-                state, clusters, usable & (clusters >= known), basis.origin, codes, backend
-            )
         if not len(state.keys):
             return
         dense = state.arrays[0][:, 0]
-        backend.cell_sums(
-            Sample(basis.columns, rows.status, scores), clusters, self._pairs, dense, state.origins
-        )
+        backend.cell_sums(Sample(basis.columns, rows.status, scores), clusters, self._pairs, dense)
         for (terms, values), span, sums in zip(
             basis.entries, self._spans, state.arrays[1:], strict=True
         ):
@@ -218,53 +213,40 @@ class Clustered:
                 sums.reshape(-1, 2, 1),
             )
 
-    def _set_origins(
-        self,
-        state: ClusterSums,
-        clusters: Array,
-        new: Array,
-        origin: Array,
-        codes: Codes,
-        backend: Backend,
-    ) -> None:
-        """Every cluster takes the fit's origin, so that its sums need no moving."""
-        origin = origin.take(backend.to_device(self._dense), axis=1)
-        origin[:, 0] = 1.0
-        state.origins[clusters[new]] = origin if codes.keys is None else origin[codes.keys[new]]
+    def _scores(self, state: ClusterSums, batch: slice, owners: Array, backend: Backend) -> Array:
+        """By cluster and term, the sums about the origin of each cluster's model."""
+        xp, fit, width = backend.xp, self.predictor.estimates, len(self._dense)
+        dense = state.arrays[0][batch, 0, :, None, :width].copy()
+        shift = xp.zeros(dense.shape)
+        shift[:, 0, 0, 1:] = backend.to_device(-fit.origin[owners][:, self._dense[1:]])
+        backend.multiply_add(dense, dense[..., :1].copy(), shift)
+        scores = xp.zeros((len(owners), fit.coef.shape[2]))
+        scores[:, backend.to_device(self._dense)] = dense[:, 0, 0]
+        for span, array in zip(self._spans, state.arrays[1:], strict=True):
+            scores[:, span.start : span.stop] = array[batch, :, 0, 0]
+        return scores
 
     def meat(self, state: ClusterSums, backend: Backend) -> tuple[Array, Array]:
         """By key: the whitened sum of the clusters' outer products, and the count of clusters."""
         fit, xp, count = self.predictor.estimates, backend.xp, len(state.keys)
         keys, terms = len(fit.coef), fit.coef.shape[2]
-        is_keyed = self.predictor.index.keys is not None
-        owners = (
-            numbers_of(state.keys.values().column(0).combine_chunks()).values
-            if is_keyed
-            else np.zeros(count, int)
-        )
+        owners = np.zeros(count, np.int64)
+        if is_keyed := self.predictor.index.keys is not None:
+            owners[:] = numbers_of(state.keys.values().column(0).combine_chunks()).values
         root, shape = backend.to_device(fit.root), packing(terms, 0)
-        sums, step = xp.zeros((keys, 2, shape.length)), max(1, _VALUES_IN_A_BATCH // terms)
+        sums = xp.zeros((keys, 2, shape.length))
+        step = max(1, _VALUES_IN_A_BATCH // (terms**2 if is_keyed else terms))
         for batch in (slice(i, min(i + step, count)) for i in range(0, count, step)):
-            scores = xp.zeros((batch.stop - batch.start, terms))
-            scores[:, backend.to_device(self._dense)] = state.arrays[0][
-                batch, 0, 0, : len(self._dense)
-            ]
-            for span, array in zip(self._spans, state.arrays[1:], strict=True):
-                scores[:, span.start : span.stop] = array[batch, :, 0, 0]
+            scores = self._scores(state, batch, owners[batch], backend)
             if is_keyed:
-                owner = backend.to_device(owners[batch].astype(np.int64))
+                owner = backend.to_device(owners[batch])
                 white = np.einsum("gij,gj->gi", root[owner], scores)
-                backend.cell_sums(
-                    Sample([Numbers(white)], xp.zeros(len(white), np.uint8)),
-                    owner,
-                    shape.pairs + 1,
-                    sums,
-                )
+                sample = Sample([Numbers(white)], xp.zeros(len(white), np.uint8))
+                backend.cell_sums(sample, owner, shape.pairs + 1, sums)
             else:
                 white = scores @ root[0].T
-                sums[0, 0, : terms * (terms + 1) // 2] += (white.T @ white)[
-                    xp.tri(terms, dtype=bool)
-                ]
+                lower = (white.T @ white)[xp.tri(terms, dtype=bool)]
+                sums[0, 0, : len(lower)] += lower
         steps = np.arange(terms)
         meat = backend.to_host(sums[:, 0])[:, shape.position(steps[:, None], steps)]
         return meat, np.bincount(owners, minlength=keys)
@@ -293,6 +275,8 @@ class ClusterRobust(Together):
                 total = total + (-1) ** (len(way.columns) - 1) * factor[:, None, None] * meat
                 counts.append(count)
         fewest = np.min(counts, axis=0)[:, None].astype(float)
+        if fewest.max() < 2:
+            warn("Clustered errors need two clusters or more, so the standard errors are NaN.")
         return total, {"clusters": fewest, "df_tests": np.where(fewest > 1, fewest - 1, np.nan)}
 
 

@@ -99,8 +99,13 @@ def _coefficients(fit: "Fit") -> Cells:
     return [list(columns), *rows]
 
 
-def _labelled(values: dict[str, float]) -> str:
-    return "   ".join(f"{label} {number_text(value)}" for label, value in values.items())
+def _digits(value: float) -> int:
+    """Models are compared by the differences in such a value, so its units must show."""
+    return max(6, len(f"{abs(value):.1f}") - 1) if abs(value) < 1e14 else 6
+
+
+def _labelled(values: dict[str, float], digits: int = 6) -> str:
+    return "   ".join(f"{label} {number_text(value, digits)}" for label, value in values.items())
 
 
 def _statistics(fit: "Fit") -> Iterator[str]:
@@ -111,10 +116,12 @@ def _statistics(fit: "Fit") -> Iterator[str]:
         + " (uncentred)" * (not form.intercept and form.coding is not None)
         + f" {number_text(fit.r2)}"
     )
-    criteria = _labelled({"log-likelihood": fit.loglik, "AIC": fit.aic, "BIC": fit.bic})
+    criteria = _labelled(
+        {"log-likelihood": fit.loglik, "AIC": fit.aic, "BIC": fit.bic}, _digits(fit.aic)
+    )
     freedom = f"{used}   residual df {count_text(fit.df_resid)}"
     if form.family:
-        yield f"{freedom}   deviance {number_text(fit.deviance)}"
+        yield f"{freedom}   deviance {number_text(fit.deviance, _digits(fit.deviance))}"
         yield from [criteria] * (estimates.root is not None)
     elif estimates.root is None:
         yield f"{used}   {r2}   non-zero slopes {np.count_nonzero(estimates.coef[0, 0, 1:])}"
@@ -145,6 +152,8 @@ def _method(result: "Fit | Fits") -> Iterator[str]:
         yield f"Standard errors: {details['cov'].upper()}"
     if "alpha" in fit.stats and fit.level.size == 1:
         how = f", chosen by {details['folds']}-fold cross-validation" if "folds" in details else ""
+        is_last = "alpha" in fit.paths and fit.paths["alpha"].min() == fit.stats["alpha"].item()
+        how += " (the smallest tried)" * bool(is_last)
         yield f"Penalty: alpha {number_text(fit.stats['alpha'].item())}{how}"
     yield from filter(None, [result.scale_note])
     yield from fit.form.coding.notes if fit.form.coding else ()
@@ -197,8 +206,9 @@ def of_fits(fits: "Fits") -> Summary:
             f"Showing {len(cells) - 1} models and {len(names)} of {len(fits.names):,} terms. "
             "The table has them all."
         )
-    if dropped := int(fits.n_dropped.sum()):
-        lines.append(f"{dropped:,} rows dropped for gaps")
+    if (dropped := fits.n_dropped.reshape(len(first.coef), -1).sum(axis=0)).any():
+        most = "For a target, up to " * bool(dropped.min() < dropped.max())
+        lines.append(f"{most}{int(dropped.max()):,} rows dropped for gaps")
     if (test := fits.test) is not None and (n := test.n.sum()):
         mae, mse = (np.nansum(test.n * values) / n for values in (test.mae, test.mse))
         errors = _labelled({"MAE": mae, "MSE": mse, "RMSE": mse**0.5})

@@ -107,7 +107,7 @@ def _mark_bounds(width: int, count: int, tile: Array, low: Array, pitch: int) ->
 
 
 @helper
-def weigh_exactly(
+def _weigh_exactly(
     weights: Array, width: int, count: int, tiles: Array, pitch: int, size: int
 ) -> None:
     """Write tiles 0 and 1 (high and low parts) times the weights to tiles 2 and 3."""
@@ -146,11 +146,13 @@ def exact_gram(
     for start in range(0, rows, step):
         count = min(step, rows - start)
         pack(table, status, weights[:0], start, count, zeros, right, pitch)
+        for at in range(0, size, LANES):
+            store(right_low, at, splat(0.0))
         remainders(table, start, count, right, right_low, pitch)
         _shift_exactly(origin, count, right, right_low, pitch)
         left_is_split = right_is_split = _mark_bounds(width, count, right, right_low, pitch)
         if len(weights):
-            weigh_exactly(weights[start:], width, count, tiles, pitch, size)
+            _weigh_exactly(weights[start:], width, count, tiles, pitch, size)
             left_is_split = _mark_bounds(width, count, left, left_low, pitch)
         for patch in range(len(patches)):
             i, j = patches[patch, 0], patches[patch, 1]

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from .jit import inline, kernel
-from .simd import address_of, prefetch
+from .simd import address_of, item, prefetch
+from .stored import read_word
 
 Array = Any
 ABSENT = -1
-_AHEAD = 16
+_AHEAD, _SLOTS_IN_CACHE = 16, 2048
 _ODD = -0x61C8864680B583EB  # 2^64 divided by the golden ratio.
 
 
@@ -34,22 +35,24 @@ def tag_text(offsets: Array, data: Array, tags: Array) -> None:
             for at in range(first, last):
                 tag = tag << 8 | data[np.uint64(at)]
         else:
-            for at in range(first, last):
-                tag = (tag ^ data[np.uint64(at)]) * 0x100000001B3
+            while first < last:  # The last word may overlap the one before it.
+                tag = (tag ^ (tag >> 29) ^ read_word(address_of(data, min(first, last - 8)))) * _ODD
+                first += 8
             tag |= -(1 << 63)
         tags[i] = tag
 
 
 @inline
 def _same_text(text: tuple[Array, Array], i: int, known: tuple[Array, Array], code: int) -> bool:
-    first, other = text[0][i], known[0][code]
-    length = text[0][i + 1] - first
-    if length != known[0][code + 1] - other:
-        return False
-    difference = 0
-    for k in range(length):
-        difference |= text[1][np.uint64(first + k)] ^ known[1][np.uint64(other + k)]
-    return difference == 0
+    """For text of eight bytes or more."""
+    first, other = item(text[0], i), item(known[0], code)
+    left = item(text[0], i + 1) - first
+    is_same = left == item(known[0], code + 1) - other
+    while is_same and left > 0:
+        at, left = max(left - 8, 0), left - 8
+        word = read_word(address_of(text[1], first + at))
+        is_same = word == read_word(address_of(known[1], other + at))
+    return bool(is_same)
 
 
 @kernel
@@ -71,17 +74,19 @@ def number(
     """
     is_text = len(text[0]) > 0
     for i in range(len(tags)):
-        if i + _AHEAD < len(tags):
+        if len(slots) > _SLOTS_IN_CACHE and i + _AHEAD < len(tags):
             prefetch(address_of(slots, 2 * _home(tags[i + _AHEAD], slots)))
         if not wanted[i]:
             continue
         tag, slot = tags[i], _home(tags[i], slots)
-        while slots[slot, 1] and not (
-            slots[slot, 0] == tag
-            and (tag >= 0 or not is_text or _same_text(text, i, known, slots[slot, 1] - 1))
+        code = item(slots, 2 * slot + 1) - 1
+        while code != ABSENT and not (
+            item(slots, 2 * slot) == tag
+            and (tag >= 0 or not is_text or _same_text(text, i, known, code))
         ):
             slot = (slot + 1) & (len(slots) - 1)
-        if room and not slots[slot, 1]:
+            code = item(slots, 2 * slot + 1) - 1
+        if room and code == ABSENT:
             if count == room:
                 return i, count
             if is_text:
@@ -90,9 +95,9 @@ def number(
                     known[1][known[0][count] + k] = text[1][first + k]
                 known[0][count + 1] = known[0][count] + length
             known_tags[count] = tag
-            count += 1
+            code, count = count, count + 1
             slots[slot, 0], slots[slot, 1] = tag, count
-        codes[i] = slots[slot, 1] - 1
+        codes[i] = code
     return len(tags), count
 
 

@@ -2,28 +2,36 @@
 
 from typing import Any
 
-from ..layout import KIND
 from .jit import kernel
 from .simd import LANES, lane_sum, load, magnitude, splat, store
-from .stored import is_long
-from .tile import fill, pack, remainders
+from .tile import LINE, fetch_ahead, fill, find_streams, pack, remainders
 
 Array = Any
 
 
 @kernel
 def linear_predictor(
-    table: Array, rows: int, origin: Array, coef: Array, tile: Array, pitch: int, out: Array
+    table: Array,
+    rows: int,
+    origin: Array,
+    coef: Array,
+    tile: Array,
+    pitch: int,
+    streams: Array,
+    out: Array,
 ) -> None:
     """out[q, r] = coef[q, 0] + sum_j coef[q, j] (z_rj - origin_j). Rows of `out` are padded."""
     step = pitch - LANES
+    found, row_bytes = find_streams(table, streams)
+    streams, quota = streams[:found], row_bytes * LANES // LINE + 1
     for r in range(pitch):
         tile[r] = 1.0
     for start in range(0, rows, step):
-        count = min(step, rows - start)
+        count, cursor = min(step, rows - start), (0, 0)
         fill(table, rows, start, count, origin, tile, pitch)
         for q in range(len(coef)):
             for r in range(0, count, LANES):
+                cursor = fetch_ahead(streams, start + step, step, cursor, quota)
                 total = splat(0.0)
                 for j in range(1, len(table)):
                     total = total + load(tile, j * pitch + r) * splat(coef[q, j])
@@ -80,8 +88,7 @@ def error_sums(
     for start in range(0, rows, step):
         count = min(step, rows - start)
         pack(table, status, weights[:0], start, count, zeros, tile, pitch)
-        if is_long(table[1, KIND]) or is_long(table[2, KIND]):
-            remainders(table, start, count, tile, low, pitch)
+        remainders(table, start, count, tile, low, pitch)
         if len(weights):
             for r in range(count):
                 tile[r] = weights[start + r] if tile[r] != 0.0 else 0.0

@@ -11,12 +11,15 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 from .jit import intrinsic
 
-_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-LANES = 8 if "+avx512f" in _FEATURES.split(",") else 4
+_FEATURES = (
+    codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+).split(",")
+LANES = 8 if "+avx512f" in _FEATURES else 4
 
 INDEX = ir.IntType(64)
 VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 ZERO = ir.Constant(VECTOR, [0.0] * LANES)
+_INDICES, _HALF = ir.VectorType(INDEX, LANES), ir.IntType(32)
 
 Vector = Any
 
@@ -123,6 +126,66 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
         emit_store(builder, emit_pointer(context, builder, array, *args[:2]), args[2])
 
     return types.void(array, types.int64, vector), emit
+
+
+@intrinsic
+def item(_: Any, array: Any, index: Any) -> Any:
+    """array.flat[index], without the instructions that would wrap a negative index."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.load(emit_pointer(context, builder, array, *args))
+
+    return array.dtype(array, types.int64), emit
+
+
+def _emit_indices(builder: Any, pointer: Any) -> Any:
+    return builder.bitcast(emit_load(builder, pointer), _INDICES)
+
+
+def _emit_permute(builder: Any, source: Any, indices: Any) -> Any:
+    def call(name: str, *operands: Any) -> Any:
+        signature = ir.FunctionType(operands[0].type, [operand.type for operand in operands])
+        function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.x86.{name}")
+        return builder.call(function, operands)
+
+    if LANES == 8:
+        return call("avx512.permvar.df.512", source, indices)
+    if "+avx2" in _FEATURES:  # It permutes only halves of float64s: 2i, and then 2i + 1.
+        halves = builder.or_(builder.shl(indices, _INDICES(1)), builder.shl(indices, _INDICES(33)))
+        halves = builder.bitcast(builder.or_(halves, _INDICES(1 << 32)), ir.VectorType(_HALF, 8))
+        floats = builder.bitcast(source, ir.VectorType(ir.FloatType(), 8))
+        return builder.bitcast(call("avx2.permps", floats, halves), VECTOR)
+    result, indices = ZERO, builder.and_(indices, _INDICES(LANES - 1))
+    for lane in map(INDEX, range(LANES)):
+        value = builder.extract_element(source, builder.extract_element(indices, lane))
+        result = builder.insert_element(result, value, lane)
+    return result
+
+
+@intrinsic
+def permute(_: Any, source: Any, indices: Any, at: Any) -> Any:
+    """Lane i is source[indices[at + i] % LANES]."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        chosen = _emit_indices(builder, emit_pointer(context, builder, indices, *args[1:]))
+        return _emit_permute(builder, args[0], chosen)
+
+    return vector(vector, indices, types.int64), emit
+
+
+@intrinsic
+def permute_into(_: Any, others: Any, source: Any, indices: Any, at: Any, first: Any) -> Any:
+    """As `permute` where the index is among the LANES from `first`, and elsewhere `others`."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        chosen = _emit_indices(builder, emit_pointer(context, builder, indices, *args[2:4]))
+        start = builder.bitcast(
+            emit_splat(builder, builder.bitcast(args[4], ir.DoubleType())), _INDICES
+        )
+        is_here = builder.icmp_unsigned("<", builder.sub(chosen, start), _INDICES(LANES))
+        return builder.select(is_here, _emit_permute(builder, args[1], chosen), args[0])
+
+    return vector(vector, vector, indices, types.int64, types.int64), emit
 
 
 @intrinsic

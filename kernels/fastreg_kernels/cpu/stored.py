@@ -77,6 +77,16 @@ def read_transposed(_: Any, kind: Any, address: Any, stride: Any) -> Any:
 
 
 @intrinsic
+def read_word(_: Any, address: Any) -> Any:
+    """Eight bytes, as an integer."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.load(builder.inttoptr(args[0], INDEX.as_pointer()), align=1)
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
 def _read_halves(_: Any, kind: Any, address: Any) -> Any:
     """A 64-bit integer as two floats that add up to it exactly."""
     result = types.UniTuple(types.float64, 2)

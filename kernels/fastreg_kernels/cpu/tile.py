@@ -134,18 +134,25 @@ def pack(
 
 
 @helper
-def remainders(table: Array, start: int, count: int, tile: Array, low: Array, pitch: int) -> None:
-    """For a tile filled with no shift, write to `low` what widening rounded away."""
-    for j in range(len(table)):
-        squares = splat(0.0)
+def remainders(table: Array, start: int, count: int, tile: Array, low: Array, pitch: int) -> bool:
+    """For a tile filled with no shift, write to `low` what widening rounded away, if anything.
+
+    Only the columns of 64-bit integers are written, so the others must be zero already.
+    """
+    is_rounded = False
+    for j in range(1, len(table)):
+        kind, ticks, squares = table[j, KIND], table[j, TICKS], splat(0.0)
+        if not is_long(kind):
+            continue
         for r in range(j * pitch, j * pitch + padded(count), LANES):
             store(low, r, splat(0.0))
             squares = squares + load(tile, r) * load(tile, r)
-        kind, ticks = table[j, KIND], table[j, TICKS]
-        if j and is_long(kind) and (ticks != 1 or lane_sum(squares) >= _EXACT_INTEGERS**2):
+        if ticks != 1 or lane_sum(squares) >= _EXACT_INTEGERS**2:
+            is_rounded = True
             for r in range(count):
                 at = table[j, ADDRESS] + (start + r) * table[j, STRIDE]
                 low[j * pitch + r] = read_shifted(kind, at, ticks, tile[j * pitch + r]) * tile[r]
+    return is_rounded
 
 
 @inline
