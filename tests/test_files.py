@@ -271,3 +271,22 @@ def test_standard_input_stays_open(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text_of(CLEAN).encode())))
     assert_fits(fastreg.ols("y ~ .", "-"), CLEAN)
     assert not sys.stdin.closed
+
+
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_tiny_files_are_joined_with_their_order_and_places_kept(backend, tmp_path, is_mixed):
+    random = np.random.default_rng(0)
+    x, y, g = random.normal(size=450), random.normal(size=450), random.choice(list("abcde"), 450)
+    for part, rows in enumerate(np.arange(450).reshape(-1, 3)):
+        (folder := tmp_path / f"half={part // 75}").mkdir(exist_ok=True)
+        k = rows.astype(np.int16 if is_mixed and part == 70 else np.int64)
+        pq.write_table(
+            pa.table({"x": x[rows], "y": y[rows], "g": g[rows], "k": k}),
+            folder / f"{part:03}.parquet",
+        )
+    whole = {"x": x, "y": y, "g": g, "k": np.arange(450), "half": np.arange(450) // 225}
+    fit, expected = (fastreg.ols("y ~ x + g + k + half", d, test=0.2) for d in (tmp_path, whole))
+    np.testing.assert_allclose(fit.coef, expected.coef, rtol=1e-12)
+    np.testing.assert_allclose(fit.predict(tmp_path), expected.predict(whole), atol=1e-12)
+    with pytest.raises(fastreg.DataError, match=r"row 2 \(index 1\) of .*100.parquet"):
+        fastreg.ols("y ~ I(1 / (k - 301))", tmp_path)

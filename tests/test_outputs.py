@@ -172,3 +172,11 @@ def test_describe(backend, blocks_of):
     assert_allclose(correlations, numbers.assign(a=data.a - 1e8).corr(), atol=1e-12)
     assert "2024-03-30" in str(found)
     assert fastreg.describe(data[:0]).shape == (0, data.shape[1])
+
+
+def test_dates_can_be_typed_as_text():
+    fit = fastreg.ols("y ~ t", {"t": np.arange(4).astype("datetime64[D]"), "y": [1, 3, 5, 7]})
+    assert_allclose(fit.predict({"t": "1970-01-11"}), [21])
+    assert_allclose(fit.predict({"t": ["1970-01-02T12:00", "1970-01-02T12:00+12:00"]}), [4, 3])
+    with pytest.raises(fastreg.FastregError, match="date like"):
+        fit.predict({"t": "soon"})

@@ -12,7 +12,7 @@ from typer import Argument, Option
 import fastreg
 
 from ..columns import text_array
-from ..errors import OptionError
+from ..errors import OptionError, listing
 from ..results.base import Result
 from ..schema import require_name
 from ..text import table_text
@@ -55,9 +55,14 @@ def _typed_rows(model: Result, texts: list[str]) -> pa.Table:
 def _first_cast(name: str, column: pa.Array, kinds: list[pa.DataType]) -> pa.Array:
     try:
         return column.cast(kinds[0])
-    except pa.ArrowInvalid as error:
+    except pa.ArrowInvalid:
         if len(kinds) == 1:
-            raise OptionError(f"--at {name}: {error}") from None
+            wanted = {"double": "a number", "bool": "true or false"}.get(
+                str(kinds[0]), "an ISO date"
+            )
+            raise OptionError(
+                f"--at {name} needs {wanted}, not {listing(column.to_pylist())}."
+            ) from None
         return _first_cast(name, column, kinds[1:])
 
 

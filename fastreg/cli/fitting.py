@@ -129,6 +129,8 @@ def _fit(
     machines: Machines,
     outputs: Outputs,
 ) -> None:
+    if stray := [path for path in paths if " ~ " in path and not Path(path).exists()]:
+        raise OptionError(f"There is no file {stray[0]!r}. Give further formulas with --also.")
     if len(formulas) > 1 and (outputs.save or outputs.out or outputs.plot or outputs.report):
         raise OptionError("With --also, results can only be printed.")
     outputs.check(paths, bool(keywords["by"]))

@@ -196,7 +196,7 @@ class Rows:
 
     def gaps(self, terms: Sequence[Term] | None = None) -> Iterator[tuple[str, Array]]:
         """For each column that the terms (or else any so far) read, the rows that lack it."""
-        for node in _inputs(self.terms if terms is None else terms):
+        for node in inputs_of(self.terms if terms is None else terms):
             yield node.label, self.evaluator.gaps(self.evaluator.column(node))
 
     def _holds(self, condition: Node) -> Array:
@@ -230,7 +230,7 @@ class Rows:
         values = self.evaluator.array(term[0] if len(term) == 1 else Node("*", term))
         if bool((undefined := self.xp.isnan(values)).any()):
             # Kernels take NaN for a gap. One made from values that are present is a fault.
-            for node in _inputs([term]):
+            for node in inputs_of([term]):
                 undefined &= ~self.evaluator.gaps(self.evaluator.column(node))
             values = self.xp.where(undefined, np.inf, values)
         return Numbers(values)
@@ -240,7 +240,7 @@ class Rows:
             return float(self.evaluator.array(node)[row])
 
         place = self.block.place(row)
-        inputs = [n for n in _inputs(self.terms) if isinstance(self.evaluator.column(n), Numbers)]
+        inputs = [n for n in inputs_of(self.terms) if isinstance(self.evaluator.column(n), Numbers)]
         for node in inputs:
             if np.isinf(value(node)):
                 return DataError(f"Column {node.label!r} is infinite at {place}.")
@@ -251,7 +251,7 @@ class Rows:
         for term in self.terms:
             is_computed = term[0].op != "name" or len(term) > 1
             if is_computed and not np.isfinite(result := value(Node("*", term))):
-                given = [f"{n.label} = {value(n):g}" for n in _inputs([term]) if n in inputs]
+                given = [f"{n.label} = {value(n):g}" for n in inputs_of([term]) if n in inputs]
                 return DataError(
                     f"{term_label(term)} is {result} at {place}, where {', '.join(given)}. "
                     "Leave such rows out with where=, or change the term."
@@ -266,7 +266,7 @@ def _with_folds(block: Block, folds: int, selection: Selection, backend: Backend
     return block.with_columns({**block.columns, DEALT_FOLD: column})
 
 
-def _inputs(terms: Sequence[Term]) -> list[Node]:
+def inputs_of(terms: Sequence[Term]) -> list[Node]:
     """The columns that terms read, each once."""
     nodes = [part for term in terms for node in term for part in node.walk()]
     arrays = {node.args[0] for node in nodes if node.op == "index"}

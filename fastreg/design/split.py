@@ -7,7 +7,7 @@ from ..columns import Array
 _MOST_DEALT_SINGLY, _ROUNDS = 1 << 16, 8
 
 
-def _uniform(seed: int, counters: Array) -> Array:
+def uniform(seed: int, counters: Array) -> Array:
     """SplitMix64: a number in [0, 1) for each counter, the same on every machine."""
     start = np.random.SeedSequence(seed).generate_state(1, np.uint64)
     bits = counters.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + start
@@ -25,7 +25,7 @@ def folds_of(folds: int, seed: int, total: int, start: int, rows: int) -> Array:
     first, last = start // (stripe * folds), (start + rows - 1) // (stripe * folds)
     cards = np.arange(first * folds, (last + 1) * folds)
     # The counters are negative, to be independent of those that hold rows out.
-    dealt = np.argsort(_uniform(seed, ~cards).reshape(-1, folds), axis=1).ravel().astype(np.int8)
+    dealt = np.argsort(uniform(seed, ~cards).reshape(-1, folds), axis=1).ravel().astype(np.int8)
     return dealt.repeat(
         np.diff(np.clip(np.append(cards, cards[-1] + 1) * stripe, start, start + rows))
     )
@@ -35,7 +35,7 @@ def held_out(fraction: float, seed: int, start: int, rows: int) -> Array:
     """One row at random from every run of 1 / fraction, so the count is right even for few rows."""
     share = min(fraction, 1 - fraction)
     runs = np.arange(max(0, int(start * share) - 2), int((start + rows) * share) + 2)
-    chosen = ((runs + _uniform(seed, runs)) / share).astype(np.int64)
+    chosen = ((runs + uniform(seed, runs)) / share).astype(np.int64)
     chosen[1:] += chosen[1:] == chosen[:-1]  # Two runs can share the row at their border.
     mask = np.zeros(rows, bool)
     mask[chosen[(chosen >= start) & (chosen < start + rows)] - start] = True

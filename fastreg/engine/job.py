@@ -77,7 +77,9 @@ class Job:
         for name in verbatim:
             require_name(self.schema, name)
         self.width, self.passes = width + len(verbatim), passes
-        self.request = Request(names, tuple(verbatim), block_rows(self.width), self.threads)
+        self.request = Request(
+            names, tuple(verbatim), block_rows(self.width), self.threads, passes > 2
+        )
         self.source.prepare(self.request)
         source, uncounted = self.source, positions and not self.source.is_counted
         if self._cluster and source.is_repeatable:

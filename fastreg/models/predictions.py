@@ -7,11 +7,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..backends import Backend
-from ..columns import Array, Block
+from ..columns import TICKS_PER_DAY, Array, Block
 from ..design.rows import Rows
 from ..engine.index import Codes
 from ..engine.job import Job, Resources, run
 from ..errors import OptionError, check_choice
+from ..formula.checking import days
+from ..formula.nodes import Node
+from ..schema import Field
 from .estimates import Estimates
 from .predictor import Predictor
 
@@ -94,6 +97,21 @@ def interval_values(predictors: Sequence[Predictor], kind: str, level: float) ->
     return Values(singles, kind, level)
 
 
+def _with_times(values: dict[str, Any], fields: dict[str, Field]) -> dict[str, Any]:
+    """Typed-in dates are read as they are in a condition."""
+
+    def parsed(column: str, value: Any) -> Any:
+        texts = [value] if isinstance(value, str) else value
+        is_time = column in fields and fields[column].kind == "time"
+        if not (is_time and isinstance(texts, list) and all(isinstance(t, str) for t in texts)):
+            return value
+        microseconds = [int(days(Node("text", value=t)) * TICKS_PER_DAY["us"]) for t in texts]
+        times = np.array(microseconds, "datetime64[us]")
+        return times[0] if isinstance(value, str) else times
+
+    return {column: parsed(column, value) for column, value in values.items()}
+
+
 def apply(
     predictors: Sequence[Predictor],
     data: Any,
@@ -111,6 +129,7 @@ def apply(
         job.reads(names, kept)
         return work(job)
 
+    data = _with_times(data, predictors[0].form.fields) if isinstance(data, dict) else data
     return run(data, predictors[0].hints(with_targets, kept), resources, checked)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..columns import Array
-from ..design.split import _uniform
+from ..design.split import uniform
 from ..formula.nodes import Node
 
 # Unlike any seed that a user is likely to give `test=`, whose draws would then be the same.
@@ -60,7 +60,7 @@ def _combined(parts: Sequence[Points], combine: Callable[[list[Array]], Array]) 
 
 def lottery(positions: Array) -> Array:
     """A ticket for each row. The rows with the lowest are a uniform sample, of any size."""
-    return _uniform(_SEED, positions)
+    return uniform(_SEED, positions)
 
 
 def misfit(observed: Array, fitted: Array, precision: Array | None) -> Array:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from ..columns import TICKS_PER_DAY, Array
 from ..design.coding import labels_of
 from ..design.plan import column_names
-from ..design.rows import _inputs
+from ..design.rows import inputs_of
 from ..formula.nodes import Node, name
 from ..models.curve import Curve
 from ..models.estimates import Estimates
@@ -121,7 +121,7 @@ def _predictors(fit: Estimates) -> dict[Node, Number | Category]:
     categories = {f.values: Category(f.values, i, levels) for i, (f, levels) in factors}
     # A column that is tested for gaps may have them in rows that the model uses.
     tests = [part for node in expressions for part in node.walk() if part.calls("is_null")]
-    gappy, found = set(_inputs([tuple(tests)])), dict[Node, Number | Category]()
+    gappy, found = set(inputs_of([tuple(tests)])), dict[Node, Number | Category]()
     for expression in expressions:
         for node in _parts(expression, categories):
             if node in categories:
@@ -136,14 +136,14 @@ def _predictors(fit: Estimates) -> dict[Node, Number | Category]:
 def _parts(expression: Node, categories: Iterable[Node]) -> list[Node]:
     """The category that a factor of a term is, or else the columns that it reads."""
     inner = expression.args[0] if expression.calls("C", "factor") else expression
-    return [inner] if inner in categories else _inputs([(expression,)])
+    return [inner] if inner in categories else inputs_of([(expression,)])
 
 
 def _strengths(fit: Estimates) -> dict[Node, float]:
     """For each predictor, the largest |t| among its terms; with a penalty, whether any is kept."""
     coding = fit.form.coding
     if coding is None:
-        return dict.fromkeys(_inputs([tuple(_expressions(fit))]), 0.0)
+        return dict.fromkeys(inputs_of([tuple(_expressions(fit))]), 0.0)
     sizes = fit.coef[0, 0] != 0 if fit.root is None else np.nan_to_num(abs(fit.t[0, 0]))
     factors, strengths = [factor.values for factor in coding.design.factors], dict[Node, float]()
     for node in _expressions(fit):

@@ -1,7 +1,7 @@
 """One column in memory, from whichever library, as an array that a block can hold."""
 
 from collections.abc import Sized
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,14 +15,8 @@ Foreign = Any
 _DLPACK_CUDA = (2, 13)  # Device memory, and managed memory.
 
 
-@runtime_checkable
-class ArrowStream(Protocol):
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
-
-
-@runtime_checkable
-class DLPack(Protocol):
-    def __dlpack_device__(self) -> tuple[int, int]: ...
+def is_arrow_stream(value: object) -> bool:
+    return hasattr(value, "__arrow_c_stream__")
 
 
 def origin(value: object, *classes: str) -> str | None:
@@ -63,9 +57,9 @@ def _from_foreign(name: str, value: Foreign) -> Stored:
         return _from_objects(name, value.to_list())  # As Arrow, they would be addresses.
     if isinstance(value, np.ndarray):
         return _from_numpy(name, np.asarray(value))
-    if isinstance(value, DLPack):
+    if hasattr(value, "__dlpack_device__"):
         return _from_dlpack(name, value)
-    if isinstance(value, ArrowStream):
+    if is_arrow_stream(value):
         return pa.chunked_array(value)
     if isinstance(value, list | tuple) and any(v is None or isinstance(v, str) for v in value):
         return _from_objects(name, value)  # NumPy would turn a NaN among words into "nan".

@@ -33,6 +33,8 @@ class Request:
     """Columns to copy to an output, whatever they hold."""
     block_rows: int = 1 << 16
     threads: int = 1
+    is_iterated: bool = False
+    """Whether each block is worked on at length, and so should fit in a cache."""
     whole_files: bool = False
     """Whether a file that can only be read from its start is one partition, as for a worker."""
 

@@ -1,6 +1,6 @@
 """Several files as one table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -14,6 +14,7 @@ from ..schema import Field, LazySchema, require_name, widened
 from .base import Hints, Partition, Request, Reread, Source
 from .files import find_files
 from .hive import FolderColumn, WithConstants, folder_values
+from .joining import joined
 from .scan import Scan
 from .storage import File, FileSource
 
@@ -84,6 +85,12 @@ class Dataset(Source):
             self._require(name)
 
     def partitions(self, request: Request) -> Iterator[Partition]:
+        files = self._by_file(request)
+        if self.concurrency:  # Remote files are waited for side by side.
+            return (part for _, parts in files for part in parts)
+        return joined(files, request.block_rows)
+
+    def _by_file(self, request: Request) -> Iterator[tuple[int | None, Iterable[Partition]]]:
         inner = replace(
             request,
             columns=tuple(name for name in request.columns if name not in self._in_folders),
@@ -93,8 +100,10 @@ class Dataset(Source):
         for member, values in zip(self._members, self._folders, strict=True):
             columns = self._constants(values, request.columns, False)
             verbatim = self._constants(values, request.verbatim, True)
-            for part in member.partitions(inner, start):
-                yield WithConstants(part, columns, verbatim) if columns or verbatim else part
+            parts = member.partitions(inner, start)
+            if columns or verbatim:
+                parts = map(partial(WithConstants, columns=columns, verbatim=verbatim), parts)
+            yield member.rows, parts
             start += member.rows or 0
 
     def _constants(

@@ -114,7 +114,8 @@ class MemorySource(Source):
         """Blocks of one size, in a count that shares out evenly among the threads."""
         if self.device is not None:
             return max(request.block_rows, _DEVICE_VALUES // max(width, 8))
-        most = max(request.block_rows, min(_HOST_VALUES // width, 4 * request.block_rows))
+        longest = (1 if request.is_iterated else 4) * request.block_rows
+        most = max(request.block_rows, min(_HOST_VALUES // width, longest))
         count = -(-total // most)
         count += -count % request.threads if total * width >= SMALL_VALUES else 0
         return -(-total // count)

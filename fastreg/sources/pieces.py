@@ -12,7 +12,7 @@ import pyarrow as pa
 from ..columns import Stored
 from ..errors import DataError, SchemaError
 from ..schema import Field, LazySchema, field_of, require_name, widened
-from .arrays import ArrowStream, Foreign, is_on_device, origin
+from .arrays import Foreign, is_arrow_stream, is_on_device, origin
 from .base import Ready, Request, Source, owned
 from .memory import MemorySource, in_memory
 
@@ -113,7 +113,7 @@ def _is_blank(stored: Stored) -> bool:
 
 def _as_table(piece: Foreign) -> Foreign:
     """A piece that is itself a stream is read whole, and only once."""
-    if in_memory(piece) is None and isinstance(piece, ArrowStream):
+    if in_memory(piece) is None and is_arrow_stream(piece):
         return _open_stream(piece).read_all()
     return piece
 
@@ -125,7 +125,7 @@ def _as_source(piece: Foreign) -> MemorySource:
     return source
 
 
-def _open_stream(data: ArrowStream) -> pa.RecordBatchReader:
+def _open_stream(data: Foreign) -> pa.RecordBatchReader:
     try:
         return pa.RecordBatchReader.from_stream(data)
     except pa.ArrowInvalid as error:
@@ -159,7 +159,7 @@ def from_query(data: Foreign, cleanup: ExitStack) -> PieceSource | None:
         )
     if origin(data, "Scanner") == "pyarrow":
         data = data.to_reader()
-    if isinstance(data, ArrowStream):
+    if is_arrow_stream(data):
         stream = _open_stream(data)
         return from_iterable(stream, pa.Table.from_batches([], stream.schema))
     return None

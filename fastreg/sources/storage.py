@@ -5,6 +5,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
 
 import pyarrow as pa
@@ -49,11 +50,11 @@ class File:
     def is_remote(self) -> bool:
         return self.filesystem is not None
 
-    @property
+    @cached_property
     def codec(self) -> str | None:
         return _CODECS.get(_suffix(self.path))
 
-    @property
+    @cached_property
     def suffix(self) -> str:
         return _suffix(os.path.splitext(self.path)[0] if self.codec else self.path)
 

@@ -6,12 +6,13 @@ from functools import cache
 
 import numpy as np
 
-_TAIL = 4096
+_TAIL, _BYTES_IN_CACHE = 4096, 1 << 18
 
 
 def count(data: bytes, byte: bytes) -> int:
     """As `bytes.count`, but faster, and without holding the GIL."""
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == byte[0]))
+    text, starts = np.frombuffer(data, np.uint8), range(0, len(data), _BYTES_IN_CACHE)
+    return sum(int(np.count_nonzero(text[at : at + _BYTES_IN_CACHE] == byte[0])) for at in starts)
 
 
 class Records:
