@@ -68,7 +68,7 @@ def _warm_up(prepare: Prepare, table: Table, slow: bool) -> tuple[Callable[[], A
     started = time.perf_counter()
     run()
     rounds = int(_SECONDS_OF_ROUNDS[SIZE] / (time.perf_counter() - started))
-    return run, min(max(rounds, 2), 200)
+    return run, min(max(rounds, 2), 5000)
 
 
 def measure(

@@ -37,6 +37,8 @@ _ALLOWED = _GROUPS.groups * (3 * (_GROUPS.width + 3) ** 2 * 8 + 8)
 _PER_GROUP = Target(
     "3 states a group above the base", 1, ["fastreg"], "memory-ungrouped", _ALLOWED, "peak"
 )
+# Iterative fits keep data that fits with ease, so their streaming shows only on a small machine.
+_SMALL_MEMORY = 100_000_000
 _STARTS = [f"--start={name}={value}" for name, value in START.items()]
 _TEXT = Table("text", PANEL.rows, 5, sized(1000, 100))
 CASES = [
@@ -60,12 +62,17 @@ CASES = [
         PANEL,
         ours.command("parquet", "ols", "--report", scratch("r.html")),
     ),
-    *_flat("logistic", "Parquet, logistic", PANEL, ours.command("parquet", "glm", target="hit")),
+    *_flat(
+        "logistic",
+        "Logistic, too large to keep",
+        PANEL,
+        ours.command("parquet", "glm", target="hit", memory=_SMALL_MEMORY),
+    ),
     *_flat(
         "curve",
-        "Parquet, a curve",
+        "A curve, too large to keep",
         Table("curves", PANEL.rows, 1),
-        ours.command("parquet", "nls", *_STARTS, formula=CURVE),
+        ours.command("parquet", "nls", *_STARTS, formula=CURVE, memory=_SMALL_MEMORY),
     ),
     Case("memory-ungrouped", "Parquet, the base for groups", _GROUPS, _PARQUET, slow=True),
     *_flat(

@@ -24,6 +24,11 @@ def _swapped(name: str, model: str, source: str, **options: Any) -> Case:
     return Case(f"sklearn-{name}", f"{model}, {source}", PANEL, fit, rivals, floors.memory)
 
 
+def _small(name: str, model: str, **options: Any) -> Case:
+    case = _swapped(f"small-{name}", model, "arrays", **options)
+    return replace(case, table=Table("panel", 100, 5), targets=[faster(1, "scikit-learn")])
+
+
 def _in_parts(module: str, name: str) -> Prepare:
     def prepare(table: Table) -> Any:
         make = getattr(import_module(module), name)
@@ -67,10 +72,9 @@ CASES = [
         [_INCREMENTAL],
         floors.memory,
     ),
-    replace(
-        _LINEAR,
-        name="sklearn-small",
-        table=Table("floats", 100, 5),
-        targets=[faster(1, "scikit-learn")],
-    ),
+    _small("linear", "LinearRegression"),
+    _small("ridge", "Ridge"),
+    _small("lasso", "Lasso", alpha=0.01, tol=1e-6),
+    _small("elastic-net", "ElasticNet", alpha=0.01, tol=1e-6),
+    _small("logistic", "LogisticRegression", target="hit", tol=1e-6),
 ]

@@ -26,7 +26,7 @@ Result = TypeVar("Result")
 Advance = Callable[[int], None]
 Future = Any
 
-_FAN_IN, _MOST_PARTITIONS_IN_A_TASK = 8, 32
+_FAN_IN, _MOST_PARTITIONS_IN_A_TASK = 8, 128
 _TASKS_FOR_A_THREAD = 4
 # A partition that pickles to more than this holds its rows, and not just where to find them.
 _BYTES_OF_A_REFERENCE = 1 << 16

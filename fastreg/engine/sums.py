@@ -57,6 +57,13 @@ class Sums:
         self.rows_read = 0
         self.gaps: Counter[str] = Counter()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the spare room."""
+        trimmed, count = Sums.__new__(Sums), self.index.key_count
+        vars(trimmed).update(vars(self))
+        trimmed.move(lambda array: array[:count])
+        return vars(trimmed)
+
     @property
     def table_plans(self) -> Sequence[Table]:
         return self.design.tables if self.design and self.design.factors else ()

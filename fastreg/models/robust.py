@@ -131,6 +131,10 @@ class ClusterSums:
         self.keys = keys
         self.arrays = [xp.zeros((0, *shape)) for shape in shapes]
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the spare room."""
+        return {**vars(self), "arrays": [array[: len(self.keys)] for array in self.arrays]}
+
     def copies(self, memory: int) -> int:
         size = sum(array.nbytes for array in self.arrays)
         return max(1, _BYTES_FOR_COPIES // size) if size else 0
