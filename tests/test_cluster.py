@@ -51,7 +51,7 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("pattern", ["*.parquet", "all.csv", "*.gz"])
 def test_results_equal_the_local_ones(client, folder, blocks_of, name, pattern):
-    blocks_of(1000)
+    blocks_of(900)
     data = str(folder / pattern)
     local, spread = MODELS[name](data), MODELS[name](data, client=client)
     for attribute in ("coef", "se", "n", "n_dropped"):
@@ -60,7 +60,8 @@ def test_results_equal_the_local_ones(client, folder, blocks_of, name, pattern):
     assert (spread.test and spread.test.mse) == pytest.approx(local.test and local.test.mse)
 
 
-def test_predictions_and_descriptions_come_in_order(client, folder, tmp_path):
+def test_predictions_and_descriptions_come_in_order(client, folder, tmp_path, blocks_of):
+    blocks_of(900)
     data = str(folder / "*.parquet")
     fit = fastreg.ols("y ~ a + g", data)
     fit.predict_to(data, tmp_path / "local.csv", keep=["b"])
@@ -82,7 +83,8 @@ def test_frames_and_streams(client, monkeypatch):
         assert_allclose([*fit.se, fit.test.mse], [*expected.se, expected.test.mse], rtol=1e-9)
 
 
-def test_a_workers_error_is_the_same_message(client, folder):
+def test_a_workers_error_is_the_same_message(client, folder, blocks_of):
+    blocks_of(900)
     messages = []
     for options in ({}, {"client": client}):
         with pytest.raises(fastreg.DataError) as caught:
@@ -113,9 +115,12 @@ class DiesOnce:
             os._exit(1)
 
 
-def test_a_worker_that_dies_in_mid_pass_changes_nothing(client, folder, tmp_path, monkeypatch):
+def test_a_worker_that_dies_in_mid_pass_changes_nothing(
+    client, folder, tmp_path, monkeypatch, blocks_of
+):
     from fastreg.sources import Dataset
 
+    blocks_of(900)
     data, partitions = str(folder / "*.parquet"), Dataset.partitions
     expected = fastreg.ols("y ~ a + g", data)
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from ..columns import Block, Stored
 from .base import Partition
 
-_TINY_ROWS, _MOST_FILES = 4096, 64
+_FEWEST_FILES_IN_A_BLOCK, _MOST_FILES = 16, 64
 
 
 def joined(
@@ -20,7 +20,7 @@ def joined(
     pending: list[Partition] = []
     total = 0
     for rows, parts in files:
-        is_tiny = rows is not None and rows <= _TINY_ROWS
+        is_tiny = rows is not None and rows * _FEWEST_FILES_IN_A_BLOCK <= block_rows
         if pending and (not is_tiny or total >= block_rows or len(pending) >= _MOST_FILES):
             yield _as_one(pending, block_rows)
             pending, total = [], 0
