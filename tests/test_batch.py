@@ -241,3 +241,10 @@ def test_too_many_groups_for_their_levels_are_refused_at_the_first_block(backend
 def test_a_row_dropped_for_two_targets_is_counted_once():
     data = {"x": [1, 2, 3, 4, None], "y": [0, 1, 3, 2, 1], "z": [1, 2, 2, 5, 1]}
     assert "\n1 rows dropped" in str(fastreg.ols("y + z ~ x", data))
+
+
+def test_text_keys_that_differ_in_any_one_byte_are_different_groups():
+    keys = ["a" * i + "b" + "a" * (n - i - 1) for n in range(1, 34) for i in range(n)]
+    fits = fastreg.ols("y ~ 1", {"g": keys * 2, "y": np.arange(2.0 * len(keys))}, by="g")
+    assert list(fits) == sorted(keys)
+    assert_allclose(fits.coef[:, 0], np.argsort(keys) + len(keys) / 2)

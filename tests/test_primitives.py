@@ -410,3 +410,20 @@ def test_loading_keeps_each_columns_type_and_gaps(on, rng):
                 on.to_host(block.columns[name].values), values, strict=True
             )
         np.testing.assert_array_equal(on.to_host(block.columns["masked"].missing), masked.mask)
+
+
+@pytest.mark.parametrize("width", [1, 2, 8, 9, 17, 70])
+@pytest.mark.parametrize("is_shifted", [False, True])
+def test_cell_sums_of_any_pairs(on, rng, width, is_shifted):
+    """One integer in the middle needs a low part, which the tiles around it must not inherit."""
+    values, cells = rng.integers(-99, 99, (700, width - 1)), rng.integers(0, 3, 700)
+    values[300] += 2**60
+    pairs, weights = rng.integers(0, width, (27, 2)), rng.integers(1, 9, 700) / 4
+    origins = np.column_stack([np.ones(3), rng.integers(-9, 9, (3, width - 1)) * is_shifted])
+    sample, sums = sample_of(on, laid_out(on, values), [0] * 700, weights), on.xp.zeros((3, 2, 27))
+    on.cell_sums(
+        sample, on.to_device(cells), pairs, sums, on.to_device(origins) if is_shifted else None
+    )
+    for cell, found in enumerate(on.to_host(sums)):
+        z = shifted(values[cells == cell], origins[cell])
+        assert_sums(found, *products(z, pairs, weights[cells == cell]), EXACT)

@@ -161,7 +161,9 @@ def inflation(fit: Estimates) -> tuple[Array, Array]:
 
     assert fit.root is not None
     root = fit.root[0, 1:, 1:]
-    factor = solve_triangular(root + np.diag(~fit.kept[0, 1:]), np.eye(len(root)), lower=True)
+    factor = np.eye(len(root))
+    if len(root):  # Older SciPy refuses an empty system.
+        factor = solve_triangular(root + np.diag(~fit.kept[0, 1:]), factor, lower=True)
     values = (factor**2).sum(axis=1) * (root**2).sum(axis=0)
     return np.concatenate([[np.nan], values]), np.pad(factor, ((1, 0), (1, 0)))
 

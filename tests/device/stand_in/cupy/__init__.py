@@ -19,7 +19,9 @@ _COMPUTED = """
     stack sum take_along_axis tile trace tril triu unique vstack zeros_like
 """
 _NUMPY_ONLY_UFUNCS = {"bitwise_count", "isnat", "matvec", "spacing", "vecdot", "vecmat"}
-_UFUNCS = {name for name, f in vars(np).items() if isinstance(f, np.ufunc)} - _NUMPY_ONLY_UFUNCS
+_UFUNCS = {
+    name for name in np.__all__ if isinstance(vars(np).get(name), np.ufunc)
+} - _NUMPY_ONLY_UFUNCS
 
 
 def _of_arrays(function):
