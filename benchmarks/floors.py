@@ -59,14 +59,14 @@ parquet = parquet_with("y")
 
 
 def csv(table: Table) -> Any:
-    """Ranges of 3 MiB that end at line ends, each parsed on its own thread."""
+    """Ranges of 8 MiB that end at line ends, each parsed on its own thread in cached blocks."""
     path, schema = table["csv"], next(table.chunks(3)).schema
-    read = pc.ReadOptions(use_threads=False, column_names=schema.names, block_size=1 << 22)
+    read = pc.ReadOptions(use_threads=False, column_names=schema.names, block_size=1 << 19)
     convert = pc.ConvertOptions(column_types=schema, include_columns=[*table.names, "y"])
 
     def run() -> Any:
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as text:
-            edges = [text.find(b"\n", at) + 1 for at in range(0, len(text), 3 << 20)]
+            edges = [text.find(b"\n", at) + 1 for at in range(0, len(text), 8 << 20)]
         with pa.memory_map(path) as mapped:
             whole = mapped.read_buffer()
             ranges = [whole[a:b] for a, b in pairwise([*edges, len(whole)]) if a < b]

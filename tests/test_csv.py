@@ -505,3 +505,17 @@ def test_tutorial_files(shared):
     formula = "`Brain Weight(grams)` ~ `Head Size(cm^3)`"
     fit = fastreg.ols(formula, shared / "tutorials" / "headbrain.csv")
     np.testing.assert_allclose(fit.coef, [325.573421049442, 0.263429339489399], rtol=1e-12)
+
+
+@pytest.mark.parametrize("longest", [1, 2_000_000])
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_a_chunk_of_many_parser_blocks(tmp_path, longest, end):
+    """Each block meets other levels, and a line may be longer than a block."""
+    rows = np.arange(150_000)
+    data = {"y": rows % 7 + rows // 9000, "x": rows % 11, "g": [f"g{i // 9000}" for i in rows]}
+    lines = [f"{y},{x},{g}," for y, x, g in zip(*data.values(), strict=True)]
+    lines[70_000] += "w" * longest
+    (path := tmp_path / "long.csv").write_bytes(end.join(["y,x,g,note", *lines, ""]).encode())
+    fit, expected = (fastreg.ols("y ~ x + g", source) for source in (path, data))
+    assert (fit.n, fit.names) == (150_000, expected.names)
+    np.testing.assert_allclose(fit.coef, expected.coef, atol=1e-12)

@@ -171,8 +171,7 @@ def _find_features(design: Design, held: Design) -> Array:
 def check_range(sums: Sums, backend: Backend) -> None:
     """Refuse columns whose squares float64 cannot hold."""
     count = sums.index.key_count
-    squares = sums.gram[:count, 0].take(backend.to_device(sums.packing.diagonal), axis=1)
-    largest = backend.to_host(squares.max(axis=0))
+    largest = backend.to_host(sums.gram[:count, 0].max(axis=0))[sums.packing.diagonal]
     if ((largest < _LARGEST_SQUARE) & (largest > _SMALLEST_SQUARE)).all():
         return
     totals = sums.gram[:count, 0].take(backend.to_device(sums.packing.starts), axis=1)

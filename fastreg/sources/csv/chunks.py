@@ -19,8 +19,8 @@ from ..storage import File, naming
 from .dialect import Dialect, unclosed_quote
 from .records import count
 
-CHUNK_BYTES = 2 << 20
-_REMOTE_FACTOR, _WIDEST_FACTOR = 4, 16
+CHUNK_BYTES = 4 << 20
+_REMOTE_FACTOR, _WIDEST_FACTOR = 2, 8
 _LONGEST_RECORD = 64 << 20
 _PEEK_BYTES = 4096
 
@@ -183,7 +183,7 @@ def check_quotes(chunk: Chunk, data: bytes) -> None:
 
 def chunk_bytes(file: File, dialect: Dialect, columns_used: int) -> int:
     """More where requests are slow, and where a wide model would get too few rows in a block."""
-    factor = min(columns_used * len(dialect.names) >> 15, _WIDEST_FACTOR)
+    factor = min(columns_used * len(dialect.names) >> 16, _WIDEST_FACTOR)
     return CHUNK_BYTES * max(factor, _REMOTE_FACTOR if file.is_remote else 1)
 
 

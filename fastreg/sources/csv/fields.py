@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from .chunks import Chunk, check_quotes, place_in
 from .dialect import not_utf8
 
 MOST_EVIDENCE = 5000
+_BYTES_IN_CACHE, _BYTES_FOR_A_COLUMN = 1 << 19, 1 << 13
 
 
 @dataclass(frozen=True)
@@ -41,17 +43,28 @@ class Fields:
         names = list(map(str, range(len(dialect.names))))
         # Arrow would call an empty chunk an empty file, and drop a BOM that starts one.
         data = b"\n" + self.data if self.data[:3] in (b"", codecs.BOM_UTF8) else self.data
-        table = csv.read_csv(
-            pa.BufferReader(data),
-            csv.ReadOptions(use_threads=False, block_size=len(self.data) + 2, column_names=names),
-            csv.ParseOptions(delimiter=dialect.records.delimiter, invalid_row_handler=on_ragged),
-            csv.ConvertOptions(
-                column_types={names[position]: kind for position, kind in types.items()},
-                include_columns=[names[position] for position in types],
-                **(conversion or {}),
-            ),
+        convert = csv.ConvertOptions(
+            column_types={names[position]: kind for position, kind in types.items()},
+            include_columns=[names[position] for position in types],
+            **(conversion or {}),
         )
-        return [_whole(column) for column in table.columns]
+
+        def read(block_size: int) -> list[pa.Array]:
+            table = csv.read_csv(
+                pa.BufferReader(data),
+                csv.ReadOptions(use_threads=False, block_size=block_size, column_names=names),
+                csv.ParseOptions(
+                    delimiter=dialect.records.delimiter, invalid_row_handler=on_ragged
+                ),
+                convert,
+            )
+            return [_whole(column) for column in table.columns]
+
+        # Arrow can be far faster on blocks that stay in cache, but it cuts them at any line break.
+        if on_ragged is None and b'"' not in data:
+            with suppress(pa.ArrowInvalid):  # A line may be longer than a block.
+                return read(max(_BYTES_IN_CACHE, _BYTES_FOR_A_COLUMN * len(names)))
+        return read(len(data) + 1)
 
     def as_written(
         self, positions: Sequence[int], kind: pa.DataType
