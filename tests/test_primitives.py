@@ -205,9 +205,18 @@ class TestGram:
         assert_sums(on.to_host(total), expected, 1.0, 0.0)
 
 
-@pytest.mark.parametrize(("rows", "columns"), [(6, 270), (66_000, 40)])
-def test_wide_grams_in_several_panels_or_tiles(on, rng, rows, columns):
-    values = rng.integers(-99, 99, (rows, columns), np.int8)
+@pytest.mark.parametrize(
+    ("rows", "columns", "kind"),
+    [
+        *((30, 127, "f4"), (30, 128, "f8"), (6, 270, "i1"), (1100, 40, "i2")),
+        *(
+            pytest.param(9001, columns, kind, marks=pytest.mark.large)
+            for columns, kind in [(99, "f8"), (300, "f4"), (700, "i8"), (2100, "f4")]
+        ),
+    ],
+)
+def test_wide_grams_in_several_panels_or_tiles(on, rng, rows, columns, kind):
+    values = rng.integers(-99, 99, (rows, columns)).astype(kind)
     sample = sample_of(on, laid_out(on, values, "row-major"), np.zeros(rows))
     found = gram_of(on, sample, np.zeros(columns + 1), columns - 1, False)
     z = np.column_stack([np.ones(rows), values])
@@ -387,12 +396,26 @@ class TestErrorSums:
         np.testing.assert_array_equal(on.to_host(sample.status), after)
 
 
-@pytest.mark.parametrize("backend", [pytest.param("cuda", marks=pytest.mark.cuda)], indirect=True)
+on_cuda = pytest.mark.parametrize(
+    "backend", [pytest.param("cuda", marks=pytest.mark.cuda)], indirect=True
+)
+
+
+@on_cuda
+def test_the_widest_grams_go_to_cublas(on, rng, monkeypatch):
+    for name, limit in {"MEDIUM_COLUMNS": 0, "WIDE_ROWS": 24, "PANEL_COLUMNS": 16}.items():
+        monkeypatch.setattr(f"fastreg.backends.cuda.grams._{name}", limit)
+    for layout in ("separate", "row-major"):
+        check_gram(on, draw(rng, (50, 45)), False, layout, 20, rng.uniform(0.5, 2, 50))
+    TestGram().test_unusable_rows_are_flagged_and_left_out(on, rng, False, 44, True)
+
+
+@on_cuda
 def test_work_beyond_the_largest_launch_is_shared_out(on, rng, monkeypatch):
-    limits = {"MOST_BLOCKS": 2, "NARROW_ROWS": 64, "WIDE_ROWS": 20, "MOST_CARRIES": 10}
-    for name, limit in limits.items():
-        monkeypatch.setattr(f"fastreg.backends.cuda._{name}", limit)
-    for shape, exact in [((700, 2), False), ((700, 2), True), ((50, 40), False)]:
+    limits = {"launching._MOST_BLOCKS": 2, "grams._NARROW_ROWS": 64, "grams._SLICES_FOR_A_WARP": 2}
+    for name, limit in {**limits, "_MOST_CARRIES": 10, "_MOST_SOLVERS": 8}.items():
+        monkeypatch.setattr(f"fastreg.backends.cuda.{name}", limit)
+    for shape, exact in [((700, 2), False), ((700, 2), True), ((550, 40), False)]:
         check_gram(on, draw(rng, shape), exact, weights=rng.uniform(0.5, 2, shape[0]))
     TestCellSums().test_runs_of_every_length(on, rng, [3, 1100], True)
     TestAlgebra().test_solve(on, rng, 19, 2, 1)

@@ -8,9 +8,19 @@ from typing import Any
 
 from ..columns import Array
 from ..errors import BackendError, check_choice, warn
-from .base import Backend, Sample, Solved
+from .base import Backend, Sample, Solved, bookkeeping
 
-__all__ = ["Backend", "Sample", "Solved", "Workload", "adopt", "choose", "host", "obstacle"]
+__all__ = [
+    "Backend",
+    "Sample",
+    "Solved",
+    "Workload",
+    "adopt",
+    "bookkeeping",
+    "choose",
+    "host",
+    "obstacle",
+]
 
 # Rough rates from which `auto` estimates a job. Only their order of magnitude matters.
 _PRODUCTS_A_SECOND_A_CORE = 25e9

@@ -19,6 +19,7 @@ Result = TypeVar("Result")
 
 _KINDS = {np.dtype(name): code for code, name in enumerate(STORED_TYPES)}
 _KINDS[np.dtype(bool)] = _KINDS[np.dtype("u1")]
+_FEW_VALUES = 1 << 13
 
 
 class Sample(NamedTuple):
@@ -62,7 +63,8 @@ class Backend(Protocol):
     def finish(self) -> None:
         """Wait for this thread's work, so that other threads may use its results."""
 
-    def to_device(self, array: Array) -> Array: ...
+    def to_device(self, array: Array) -> Array:
+        """This and `to_host` return an array that is already there as it is."""
 
     def to_host(self, array: Array) -> Array: ...
 
@@ -109,6 +111,14 @@ class Backend(Protocol):
         """On the host, the sums of w (1, |e|, e^2, d, d^2), e = z_1 - z_2, d = z_1 - centre."""
 
 
+def bookkeeping(values: int, backend: Backend) -> tuple[Any, Callable[[Array], Array]]:
+    """The array module for many small steps on so many values, and what moves an array to it.
+
+    Each step on a GPU costs as much as ten on the host, so few values are better off there.
+    """
+    return (np, backend.to_host) if values <= _FEW_VALUES else (backend.xp, backend.to_device)
+
+
 def column_table(columns: Sequence[Numbers], address_of: Callable[[Array], int]) -> Array:
     """The table, on the host, from which kernels find the columns."""
     entries = [0, 0, 0, 1]
@@ -119,6 +129,7 @@ def column_table(columns: Sequence[Numbers], address_of: Callable[[Array], int])
         if len(strides) == 1:
             entries += (first, *rest)
         else:
-            for j in range(values.shape[1]):
-                entries += (first + j * strides[1], *rest)
+            run = [first, *rest] * values.shape[1]
+            run[::4] = [first + j * strides[1] for j in range(values.shape[1])]
+            entries += run
     return np.array(entries, np.int64).reshape(-1, 4)

@@ -77,7 +77,7 @@ class Coding:
 
     @property
     def size(self) -> int:
-        return self.spans[-1].stop if self.spans else 1
+        return self.spans[-1].stop if self.design.factors else len(self.design.features)
 
     @cached_property
     def dense(self) -> tuple[Array, Array]:

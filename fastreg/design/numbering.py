@@ -23,7 +23,7 @@ from ..schema import common_type
 
 ABSENT = -1
 _NO_TEXT = (np.empty(0, np.int64), np.empty(0, np.uint8))
-_ROWS_FOR_A_THREAD = 1 << 15
+_ROWS_FOR_A_THREAD, _ROWS_FOR_EACH_IN_A_RANGE = 1 << 15, 16
 
 
 def _canonical(kind: pa.DataType) -> pa.DataType:
@@ -152,7 +152,10 @@ class Numbering:
         self, column: Labels, wanted: Array | None, backend: Backend, grow: bool
     ) -> Array:
         last, dictionary = self._last, column.dictionary
-        mapping = last[1] if last and last[0].equals(dictionary) else self.codes_of(dictionary)
+        if last and last[0].equals(dictionary):
+            mapping = last[1]
+        else:
+            mapping = self.codes_of(dictionary) if len(self) else np.full(len(dictionary), ABSENT)
         if grow and (unknown := mapping == ABSENT).any():
             # A dictionary may hold far more values than its rows use.
             unwanted = either(column.missing, None if wanted is None else ~wanted)
@@ -160,8 +163,9 @@ class Numbering:
             seen[column.codes if unwanted is None else column.codes[~unwanted]] = True  # type: ignore[index]
             new = np.flatnonzero(unknown & backend.to_host(seen))
             if len(new):
-                self.codes_of(dictionary.take(to_arrow(new)), grow=True)
-                mapping = self.codes_of(dictionary)
+                self._reserve(len(self) + len(new))
+                mapping = mapping.copy()
+                mapping[new] = self.codes_of(dictionary.take(to_arrow(new)), grow=True)
         self._last = (dictionary, mapping)
         return backend.to_device(mapping).take(column.codes)
 
@@ -232,6 +236,7 @@ class Numbering:
             data = _enlarged(data[: offsets[self._count]], 2 * len(data) + text_bytes)
         if count > len(self._tags):
             size = (8 if count < 1 << 12 else 2) * len(self._tags)
+            size = max(size, 1 << (count - 1).bit_length())
             old, self._slots = self._slots, np.zeros((2 * size, 2), np.int64)
             hashing.rehash(old, self._slots)
             self._tags, offsets = _enlarged(self._tags, size), _enlarged(offsets, size + 1)
@@ -254,12 +259,17 @@ def _tagged(column: Column) -> tuple[Array, tuple[Array, Array], Array | None]:
 
 
 def _as_dictionary(column: Numbers, stored: pa.DataType, backend: Backend) -> Labels:
-    """Numbers as codes into their distinct values, so that only those need reach the host."""
+    """Numbers as codes into a list that holds their values, so that only it need reach the host."""
     xp, values, missing = backend.xp, column.values, column.missing
     if values.dtype.kind == "f":
         missing = either(missing, xp.isnan(values))
         values = xp.where(missing, 0, values)
-    distinct, codes = xp.unique(values, return_inverse=True)
+    low, high = (int(values.min()), int(values.max())) if values.dtype.kind == "i" else (0, np.inf)
+    if high - low < len(values) // _ROWS_FOR_EACH_IN_A_RANGE:  # It spares a sort.
+        distinct = (low + np.arange(high - low + 1)).astype(values.dtype)
+        codes = values.astype(np.int64, copy=False) - low if low else values
+    else:
+        distinct, codes = xp.unique(values, return_inverse=True)
     dictionary = to_arrow(backend.to_host(distinct))
     if pa.types.is_temporal(stored) and values.dtype.kind != "f":
         dictionary = dictionary.view(_canonical(stored))

@@ -5,10 +5,11 @@ A term with categories is never spelled out as dummies. It is a feature times an
 row's cell, and its products with everything else are kept in tables by cell.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations_with_replacement, product
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -34,8 +35,7 @@ class Factor:
         return self.values.label
 
 
-@dataclass(frozen=True)
-class Piece:
+class Piece(NamedTuple):
     """Columns of one term: a feature times the indicators of some factors."""
 
     term: Term
@@ -101,19 +101,18 @@ class Design:
         """The relative error of each feature's values, for the test of redundancy."""
         computed = [term for term in self.features if len(term) != 1 or not _is_column(term[0])]
         reused = set(column_names(node for term in computed for node in term))
-        noise = np.full(len(self.features), _FLOAT64_NOISE)
-        for j, term in enumerate(self.features):
-            if not term:
-                noise[j] = 0.0
-            elif len(term) == 1 and _is_column(term[0]):
-                name = str((term[0].args or term)[0].value)
-                kind = self.fields[name].type
-                if pa.types.is_integer(kind) or pa.types.is_temporal(kind):
-                    noise[j] = 0.0
-                # Powers of a float32 are made from its rounded value, so they agree with it.
-                elif kind in (pa.float32(), pa.float16()) and name not in reused:
-                    noise[j] = _FLOAT32_NOISE
-        return noise
+        stored = dict.fromkeys(self.fields, _FLOAT64_NOISE)
+        for name, field in self.fields.items():
+            if pa.types.is_integer(field.type) or pa.types.is_temporal(field.type):
+                stored[name] = 0.0
+            # Powers of a float32 are made from its rounded value, so they agree with it.
+            elif field.type in (pa.float32(), pa.float16()) and name not in reused:
+                stored[name] = _FLOAT32_NOISE
+        noise = [
+            stored[t[0].names()[0]] if len(t) == 1 and _is_column(t[0]) else _FLOAT64_NOISE
+            for t in self.features[1:]
+        ]
+        return np.array([0.0, *noise])
 
     @cached_property
     def tables(self) -> tuple[Table, ...]:
@@ -151,10 +150,34 @@ def plan(formula: Formula, schema: Schema, text_targets: bool = False) -> Design
             raise target.error(f"The target {target.label!r} holds labels, not numbers.")
         if not target.names():
             raise target.error("The target must be a column, or be computed from columns.")
-    written = dict.fromkeys(node for term in formula.terms for node in term)
-    described = {node: _factor(node, schema) for node in written if is_category(node, schema)}
+    written = [node for term in formula.terms for node in term]
+    described = {node: _factor(node, schema) for node in _categories(written, schema)}
     factors = _distinct(described)
     index = {node: list(factors).index(factor.values) for node, factor in described.items()}
+    terms, pieces = _coded(formula, index) if index else _numeric(formula)
+    fields = {name: schema[name] for name in column_names([*written, *formula.targets])}
+    return Design(formula, terms, tuple(factors.values()), tuple(pieces), fields)
+
+
+def _categories(nodes: list[Node], schema: Schema) -> Iterator[Node]:
+    """This checks every node, but the columns of an array differ only in their number."""
+    array, width = None, 0
+    for node in nodes:
+        if node.op == "index" and node.args[0] is array and node.value in range(width):
+            continue
+        if is_category(node, schema):
+            yield node
+        elif node.op == "index":
+            array, width = node.args[0], schema[str(node.args[0].value)].width or 0
+
+
+def _numeric(formula: Formula) -> tuple[tuple[Term, ...], list[Piece]]:
+    """The features and pieces, with no categories."""
+    pieces = [Piece(term, j, (), (), term) for j, term in enumerate(formula.terms, 1)]
+    return ((), *formula.terms), pieces
+
+
+def _coded(formula: Formula, index: dict[Node, int]) -> tuple[tuple[Term, ...], list[Piece]]:
     features: dict[frozenset[Node], tuple[int, Term]] = {frozenset(): (0, ())}
     pieces = []
     for term, scopes in zip(formula.terms, _scopes(formula, index), strict=True):
@@ -165,9 +188,7 @@ def plan(formula: Formula, schema: Schema, text_targets: bool = False) -> Design
             used = tuple(dict.fromkeys(part for part in parts if isinstance(part, int)))
             reduced = tuple(scope[factor] for factor in used)
             pieces.append(Piece(term, feature, used, reduced, tuple(dict.fromkeys(parts))))
-    fields = {name: schema[name] for name in column_names([*written, *formula.targets])}
-    terms = tuple(term for _, term in features.values())
-    return Design(formula, terms, tuple(factors.values()), tuple(pieces), fields)
+    return tuple(term for _, term in features.values()), pieces
 
 
 def _factor(node: Node, schema: Schema) -> Factor:
@@ -208,8 +229,6 @@ def _scopes(formula: Formula, index: dict[Node, int]) -> list[list[dict[int, boo
     no term of lower degree has spanned, and two blocks that differ by one reduced factor become
     one block with that factor in full.
     """
-    if not index:
-        return [[{}] for _ in formula.terms]
     spanned: set[frozenset[Node | int]] = {frozenset()} if formula.intercept else set()
     scopes: dict[Term, list[dict[int, bool]]] = {}
     for term in sorted(formula.terms, key=len):

@@ -178,7 +178,7 @@ class Rows:
 
     def dropped(self) -> Array | None:
         """The rows lost to gaps, if there are any. Raises if a row is not fit to be dropped."""
-        if not bool(self.status.any()):
+        if not int(self.status.max()):
             return None
         if bool((faulty := self.status == INFINITE).any()):
             raise self._fault(int(faulty.argmax()))

@@ -74,6 +74,8 @@ class Accumulate:
     exact: bool
     complete_rows: bool = False
     """Whether a gap in one target drops the row for all of them."""
+    rows: int | None = None
+    """Of the whole input, where that is known."""
 
     @cached_property
     def design(self) -> Design:
@@ -107,6 +109,7 @@ class Accumulate:
         rows, common = Rows(block, self.selection, backend), state.common
         sample = rows.sample(self.design.dense[1:])
         codes = common.index.encode(rows)
+        common.probes &= block.rows != self.rows  # There is no other block to spare a second read.
         common.add_products(sample, codes, backend)
         dropped = rows.dropped()
         is_shared = len(self.designs) > 1 or len(self.design.formula.targets) > 1

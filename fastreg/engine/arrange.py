@@ -17,7 +17,9 @@ from .packing import packing
 from .solve import Equations, Solution, solve
 from .sums import Sums
 
-_VALUES_IN_A_BATCH = 1 << 19
+# A batch fits in a cache of the CPU, or else repays the launches on a GPU.
+_VALUES_IN_A_BATCH, _VALUES_IN_A_GPU_BATCH = 1 << 19, 1 << 26
+_KEYS_TO_GLANCE_AT = 64
 # Squares of values beyond these limits overflow, or vanish, in float64.
 _LARGEST_SQUARE, _SMALLEST_SQUARE = 1e300, 1e-280
 
@@ -170,10 +172,12 @@ def _find_features(design: Design, held: Design) -> Array:
 
 def check_range(sums: Sums, backend: Backend) -> None:
     """Refuse columns whose squares float64 cannot hold."""
-    count = sums.index.key_count
-    largest = backend.to_host(sums.gram[:count, 0].max(axis=0))[sums.packing.diagonal]
-    if ((largest < _LARGEST_SQUARE) & (largest > _SMALLEST_SQUARE)).all():
+    count, diagonal = sums.index.key_count, backend.to_device(sums.packing.diagonal)
+    some = backend.to_host(sums.gram[: min(count, _KEYS_TO_GLANCE_AT), 0].take(diagonal, axis=1))
+    most = some.max() if len(some) == count else float(sums.gram[:count].max())
+    if most < _LARGEST_SQUARE and (some.max(axis=0) > _SMALLEST_SQUARE).all():
         return
+    largest = backend.to_host(sums.gram[:count, 0].max(axis=0).take(diagonal))
     totals = sums.gram[:count, 0].take(backend.to_device(sums.packing.starts), axis=1)
     sizes = backend.to_host(backend.xp.maximum(abs(totals), abs(sums.origin[:count])).max(axis=0))
     tiny = (largest <= _SMALLEST_SQUARE) & (sizes > 0) & (sizes < _SMALLEST_SQUARE**0.5)
@@ -187,25 +191,30 @@ def check_range(sums: Sums, backend: Backend) -> None:
 
 
 def solve_keys(
-    equations: Callable[[Array], Equations], keys: Array, width: int, backend: Backend
+    equations: Callable[[Array], Equations],
+    keys: Array,
+    width: int,
+    backend: Backend,
+    move: Callable[[Array], Array] | None = None,
 ) -> Solution:
-    """Solve for each of `keys`, in batches that keep the working memory small."""
+    """As `solve` for each of `keys`, in batches that keep the working memory small."""
     what = f"Solving for {width:,} terms" + f" in {len(keys):,} groups" * (len(keys) > 1)
     check_fits(8 * width**2 * (len(keys) + 4), backend.memory(), what, "Use fewer of them.")
-    size = max(1, _VALUES_IN_A_BATCH // width**2)
-    first = solve(equations(keys[:size]), backend)
+    values, threads = _VALUES_IN_A_BATCH, backend.threads
+    if backend.xp is not np:
+        values, threads = min(_VALUES_IN_A_GPU_BATCH, backend.memory() >> 9), 1
+    size = max(1, values // width**2)
+    first = solve(equations(keys[:size]), backend, move)
     if len(keys) <= size:
         return first
-    names = [name for name, value in vars(first).items() if isinstance(value, np.ndarray)]
-    whole = Solution(True, *(np.empty((len(keys), *getattr(first, n).shape[1:])) for n in names))
+    xp = np if isinstance(first.coef, np.ndarray) else backend.xp
+    whole = Solution(True, *(xp.empty((len(keys), *a.shape[1:])) for a in first.arrays()))
 
     def store(start: int) -> bool:
-        with backend.active():
-            part = solve(equations(keys[start : start + size]), backend) if start else first
-        for name in names:
-            getattr(whole, name)[start : start + size] = getattr(part, name)
+        part = solve(equations(keys[start : start + size]), backend, move) if start else first
+        for array, values in zip(whole.arrays(), part.arrays(), strict=True):
+            array[start : start + size] = values
         return part.is_precise
 
-    backend.finish()
-    whole.is_precise = all(in_parallel(store, range(0, len(keys), size), backend.threads))
+    whole.is_precise = all(in_parallel(store, range(0, len(keys), size), threads))
     return whole

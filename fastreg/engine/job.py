@@ -8,6 +8,7 @@ from numbers import Integral
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from .. import backends, machine
@@ -27,6 +28,10 @@ Result = TypeVar("Result")
 
 # A block is about this many values, so that it is still in a cache when it is used again.
 _BLOCK_VALUES, _FEWEST_ROWS, _MOST_ROWS = 1 << 21, 1 << 13, 1 << 16
+# On a GPU the cost of a block is mostly Python's, so blocks are long and threads that would only
+# wait for the GIL are left out. Blocks that stay there for many passes are longer still.
+_GPU_BLOCK_VALUES, _GPU_KEPT_VALUES = 1 << 24, 1 << 26
+_THREADS_TO_COPY, _THREADS_TO_LAUNCH = 8, 2
 
 
 @dataclass(frozen=True)
@@ -44,8 +49,8 @@ class Resources:
             raise OptionError(f"threads must be a whole number above 0, not {self.threads!r}.")
 
 
-def block_rows(columns: int) -> int:
-    return min(max(_BLOCK_VALUES // max(columns, 1), _FEWEST_ROWS), _MOST_ROWS)
+def block_rows(columns: int, values: int = _BLOCK_VALUES, most: int = _MOST_ROWS) -> int:
+    return min(max(values // max(columns, 1), _FEWEST_ROWS), most)
 
 
 class Job:
@@ -87,6 +92,8 @@ class Job:
                 self.source = self._cluster.counted(source, self.request, self._workload)
         elif uncounted or (passes > 1 and not source.is_cheap):
             self._spool()
+        if self.backend.xp is not np:
+            self._lengthen_blocks()
         if passes > 2 and not self._cluster:
             self._keep_loaded()
 
@@ -138,7 +145,19 @@ class Job:
         return self.source.partitions(self.request)
 
     def _runner(self, backend: Backend, advance: Callable[[int], None]) -> Runner:
+        if backend.xp is not np:
+            is_there = self.source.device is not None or isinstance(self.source, Loaded)
+            most = _THREADS_TO_LAUNCH if is_there else self.request.threads
+            backend = backend.with_threads(min(backend.threads, most))
         return Runner(backend, advance, self.source.concurrency)
+
+    def _lengthen_blocks(self) -> None:
+        rows, threads = block_rows(self.width, _GPU_BLOCK_VALUES), self.threads
+        if self.source.in_memory:
+            values = _GPU_KEPT_VALUES if self.request.is_iterated else _GPU_BLOCK_VALUES
+            rows = block_rows(self.width, values, values // 8)
+            threads = min(threads, _THREADS_TO_COPY)
+        self.request = replace(self.request, block_rows=rows, threads=threads)
 
     def _spool(self) -> None:
         """Read the data once, and serve later passes from a copy."""

@@ -34,6 +34,11 @@ class Packing:
         return self.starts + np.minimum(np.arange(self.width), self.terms)
 
     @cached_property
+    def edges(self) -> Array:
+        """Of each column's square, and then of each term's sum."""
+        return np.concatenate([self.diagonal, self.starts[: self.terms]])
+
+    @cached_property
     def pairs(self) -> Array:
         """The two columns behind each entry."""
         lengths = self.diagonal - self.starts + 1

@@ -1,15 +1,16 @@
 """Solving batches of normal equations, and judging whether their sums were precise enough."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ..backends import Backend, Solved
+from ..backends import Backend, Solved, bookkeeping
 from ..columns import Array
 from ..machine import interruptibly
 from .packing import Packing
-from .wide import solve_wide
+from .wide import column_squares, solve_wide
 
 # Past these, sums in plain float64 would leave fewer than about twelve digits.
 _MOST_INFLATION, _MOST_CANCELLATION = 1e3, 1e5
@@ -18,6 +19,8 @@ _SPREAD_NOISE = 1e-12
 # The root of the relative error of double-double sums.
 _SUM_NOISE = 2.0**-48
 _WIDEST_BY_ELIMINATION = 160
+_TERMS_TO_TAKE_LONG = 400
+_SMALL_ROOT = 1 << 17
 
 
 @dataclass
@@ -60,7 +63,7 @@ class Equations:
 
 @dataclass
 class Solution:
-    """On the host, by key and then by target. `root` is in the coordinates of `origin`."""
+    """By key and then by target. `root` is in the coordinates of `origin`."""
 
     is_precise: bool
     coef: Array
@@ -72,40 +75,49 @@ class Solution:
     rss: Array
     explained: Array
 
+    def arrays(self) -> tuple[Array, ...]:
+        return self.coef, self.level, self.origin, self.root, self.rss, self.explained
 
-def solve(equations: Equations, backend: Backend) -> Solution:
-    xp, terms = backend.xp, equations.packing.terms
+
+def solve(
+    equations: Equations, backend: Backend, move: Callable[[Array], Array] | None = None
+) -> Solution:
+    """The solution's arrays go through `move`, which by default brings them to the host."""
+    packing, terms, move = equations.packing, equations.packing.terms, move or backend.to_host
     if not equations.intercept:
-        equations = equations.about(xp.zeros(equations.origin.shape), backend)
+        equations = equations.about(backend.xp.zeros(equations.origin.shape), backend)
         equations.gram[:, :, 0] = 0.0  # A constant of no length is dropped like any such term.
+    xp, here = bookkeeping(equations.origin.size, backend)
+    edges = here(equations.gram[:, 0].take(backend.to_device(packing.edges), axis=1))
+    squares, sums, origin = edges[:, : packing.width], edges[:, -terms:], here(equations.origin)
     with np.errstate(all="ignore"):
-        squares = equations.gram[:, 0].take(backend.to_device(equations.packing.diagonal), axis=1)
         lengths = xp.sqrt(abs(squares))
-        solved = _solve(equations, _noise(equations, lengths[:, :terms], backend), backend)
-        slopes, rss = solved.coef[:, 0], solved.squares[:, 0]
+        spread = full = lengths[:, :terms]
+        if equations.intercept:
+            spread, full = _spreads(spread, sums, origin[:, :terms], xp)
+        # How long a residual each column's own imprecision could leave.
+        noise = here(equations.noise) * full + _SPREAD_NOISE * spread
+        noise += _SUM_NOISE * lengths[:, :terms]
+        solved = _solve(equations, backend.to_device(noise), backend)
+        slopes, (rss, explained) = here(solved.coef)[:, 0], here(solved.squares).swapaxes(0, 1)
+        root = here(solved.root) if solved.root.size <= _SMALL_ROOT else solved.root
         reach = lengths[:, terms:] + (abs(slopes) * lengths[:, None, :terms]).sum(axis=2)
         rss = xp.where(rss > (_SUM_NOISE * reach) ** 2, rss, 0.0)
-        is_precise = _is_precise(equations, solved.root, squares, rss)
+        is_precise = equations.rough is None or _is_precise(
+            here(equations.rough), here(column_squares(root)), squares, rss
+        )
     level, coef = slopes[:, :, 0].copy(), slopes.copy()
     if equations.intercept:
-        coef[:, :, 0] = _intercepts(solved.coef, equations.origin, backend)
-    parts = (coef, level, equations.origin, solved.root, rss, solved.squares[:, 1])
-    return Solution(is_precise, *map(backend.to_host, parts))
+        coef[:, :, 0] = here(_intercepts(solved.coef, origin, xp, backend))
+    return Solution(is_precise, *map(move, (coef, level, origin, root, rss, explained)))
 
 
-def _noise(equations: Equations, lengths: Array, backend: Backend) -> Array:
-    """How long a residual each column's own imprecision could leave."""
-    xp, terms = backend.xp, equations.packing.terms
-    spread = full = lengths
-    if equations.intercept:
-        root_weight = lengths[:, :1]
-        sums = equations.gram[:, 0].take(
-            backend.to_device(equations.packing.starts[:terms]), axis=1
-        )
-        offset = sums / xp.maximum(root_weight, 1e-300)
-        spread = xp.sqrt(xp.maximum(lengths**2 - offset**2, 0.0))
-        full = spread + abs(offset + root_weight * equations.origin[:, :terms])
-    return backend.to_device(equations.noise) * full + _SPREAD_NOISE * spread + _SUM_NOISE * lengths
+def _spreads(lengths: Array, sums: Array, origin: Array, xp: Any) -> tuple[Array, Array]:
+    """Each column's length about its mean, and a bound on its length about zero."""
+    root_weight = lengths[:, :1]
+    offset = sums / xp.maximum(root_weight, 1e-300)
+    spread = xp.sqrt(xp.maximum(lengths**2 - offset**2, 0.0))
+    return spread, spread + abs(offset + root_weight * origin)
 
 
 def _solve(equations: Equations, noise: Array, backend: Backend) -> Solved:
@@ -122,17 +134,14 @@ def _solve(equations: Equations, noise: Array, backend: Backend) -> Solved:
             ]
 
     backend.finish()
-    solved = interruptibly(each)
+    solved = interruptibly(each) if len(gram) * packing.terms > _TERMS_TO_TAKE_LONG else each()
     if len(solved) == 1:
         return solved[0]
     return Solved(*(backend.xp.concatenate(parts) for parts in zip(*solved, strict=True)))
 
 
-def _is_precise(equations: Equations, root: Array, squares: Array, rss: Array) -> bool:
-    rough, terms = equations.rough, equations.packing.terms
-    if rough is None:
-        return True
-    inverse = column_squares(root)
+def _is_precise(rough: Array, inverse: Array, squares: Array, rss: Array) -> bool:
+    terms = inverse.shape[1]
     # A term dropped on the evidence of rounded sums may have been dropped wrongly.
     doubtful = (inverse == 0) & (squares[:, :terms] > 0) & (rough[:, :1] > 0)
     inflated = rough[:, :terms] * inverse > _MOST_INFLATION
@@ -141,16 +150,13 @@ def _is_precise(equations: Equations, root: Array, squares: Array, rss: Array) -
     )
 
 
-def column_squares(matrices: Any) -> Array:
-    return np.einsum("kij,kij->kj", matrices, matrices)
-
-
-def _intercepts(coef: Array, origin: Array, backend: Backend) -> Array:
+def _intercepts(coef: Array, origin: Array, xp: Any, backend: Backend) -> Array:
     """level + origin_y - slopes . origin_x, which cancels too much to be done in float64."""
-    xp, (keys, _, targets, terms) = backend.xp, coef.shape
+    keys, _, targets, terms = coef.shape
     total, point = xp.zeros((keys, 2, targets, 1)), xp.zeros((keys, 2, terms, 1))
     total[:, 0, :, 0] = origin[:, terms:]
     point[:, 0, :, 0] = -origin[:, :terms]
     point[:, 0, 0, 0] = 1.0
-    backend.multiply_add(total, coef, point)
+    total = backend.to_device(total)
+    backend.multiply_add(total, coef, backend.to_device(point))
     return total[:, 0, :, 0]

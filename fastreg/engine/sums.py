@@ -216,16 +216,17 @@ class Sums:
 
     def _add_dense(self, sample: Sample, key: int, backend: Backend) -> None:
         gram, terms = self.gram[key], self.packing.terms
-        is_first = not self.origin[key, 0]
-        if is_first:
-            self.origin[key] = choose_origin(sample, self.exact, backend)
+        origin = self.origin[key]
+        if is_first := not origin[0]:
+            origin[:] = choose_origin(sample, self.exact, backend)
         if self.exact:
-            backend.gram(sample, self.origin[key], terms, True, gram)
+            backend.gram(sample, origin, terms, True, gram)
             return
         diagonal = backend.to_device(self.packing.diagonal)
-        before = gram[0].take(diagonal)
-        backend.gram(sample, self.origin[key], terms, False, gram)
-        self._rough(backend.xp)[key] += gram[0].take(diagonal) - before
+        before = 0.0 if is_first else gram[0].take(diagonal)
+        backend.gram(sample, origin, terms, False, gram)
+        rough = self._rough(backend.xp)[key]
+        rough += gram[0].take(diagonal) - before
         probes, self.probes = self.probes, False
         if probes and is_first and self._looks_imprecise(key, len(sample.status), backend):
             # Finding out now saves reading everything twice.

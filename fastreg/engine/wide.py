@@ -14,6 +14,13 @@ _RIDGE = 1e-12
 _REFINEMENTS, _PROBES = 3, 4
 
 
+def column_squares(matrices: Array) -> Array:
+    """NumPy's einsum makes no copy, but CuPy's is slow both to plan and to run."""
+    if isinstance(matrices, np.ndarray):
+        return np.einsum("...ij,...ij->...j", matrices, matrices)
+    return (matrices * matrices).sum(axis=-2)
+
+
 def solve_wide(
     packing: Packing, gram: Array, noise: Array, is_rough: bool, backend: Backend
 ) -> Solved | None:
@@ -21,7 +28,7 @@ def solve_wide(
     xp, terms = backend.xp, packing.terms
     limit = _MOST_INFLATION_FOR_MANY if terms > _MANY_TERMS else _MOST_INFLATION
     squares = gram[0].take(backend.to_device(packing.diagonal[:terms]))
-    aside = ~(squares > 0)
+    aside, suspects = ~(squares > 0), np.arange(0)
     root, inflation = _factor(packing, gram[0], squares, aside, 0.0, backend)
     if inflation > limit:
         # A slight ridge lets the factor finish, and shows which columns the earlier ones explain.
@@ -31,13 +38,15 @@ def solve_wide(
             is_all_ridge = np.einsum("ij,ij,j->i", root, root, squares) > 0.01 / _RIDGE
             aside = aside | is_all_ridge | (root.diagonal() ** 2 * squares > limit)
             root, inflation = _factor(packing, gram[0], squares, aside, 0.0, backend)
+            suspects = xp.flatnonzero(aside & (squares > 0))
     if root is None or inflation > limit:
         return None
     rows = packing.target_rows(gram)
     projections = rows[0, :, :terms] @ root.T
-    coef = xp.stack([projections @ root, xp.zeros(projections.shape)])
-    rss = rows[0, :, terms] - (projections**2).sum(axis=1)
-    suspects = xp.flatnonzero(aside & (squares > 0))
+    coef, sums = xp.zeros((2, *projections.shape)), xp.empty((2, packing.targets))
+    coef[0] = projections @ root
+    projections *= projections
+    rss = rows[0, :, terms] - projections.sum(axis=1)
     cancels = bool((rows[0, :, terms] > _UNREFINED_INFLATION * rss).any())
     if len(suspects) or inflation > _UNREFINED_INFLATION or cancels:
         matrix = xp.stack([packing.symmetric(part, xp) for part in gram])
@@ -45,8 +54,8 @@ def solve_wide(
         if not (is_rough or _are_redundant(suspects, matrix, root, noise, backend)):
             return None
         coef, rss = _refine(matrix, root, rows[:, :, :terms], rows[:, :, terms], backend)
-    explained = (projections[:, 1:] ** 2).sum(axis=1)
-    return Solved(coef[None], root[None], xp.stack([rss, explained])[None])
+    sums[0], sums[1] = rss, projections[:, 1:].sum(axis=1)
+    return Solved(coef[None], root[None], sums[None])
 
 
 def _factor(
@@ -54,14 +63,17 @@ def _factor(
 ) -> tuple[Array | None, float]:
     """The inverse root without the columns set `aside`, and the largest variance inflation."""
     xp = backend.xp
-    matrix, left_out = packing.lower(packed, xp), xp.flatnonzero(aside)
-    matrix[left_out] = matrix[:, left_out] = 0.0
-    steps = xp.arange(packing.terms)
-    matrix[steps, steps] = xp.where(aside, 1.0, squares * (1 + ridge))
+    matrix, left_out = packing.lower(packed, xp), xp.flatnonzero(aside) if aside.any() else None
+    if left_out is not None:
+        matrix[left_out] = matrix[:, left_out] = 0.0
+    if ridge or left_out is not None:
+        steps = xp.arange(packing.terms)
+        matrix[steps, steps] = xp.where(aside, 1.0, squares * (1 + ridge))
     if (root := backend.inverse_root(matrix)) is None:
         return None, np.inf
-    root[left_out, left_out] = 0.0
-    inflation = float((np.einsum("ij,ij->j", root, root) * squares).max())
+    if left_out is not None:
+        root[left_out, left_out] = 0.0
+    inflation = float((column_squares(root) * squares).max())
     return root, inflation if inflation == inflation else np.inf
 
 

@@ -83,7 +83,9 @@ def gather(
     groups = [plain] * bool(plain) + [[design] for design in designs if design.factors]
     keys = key_schema(selection.keys, job.schema)
     states = job.reduce(
-        Together(Accumulate(g, selection, keys, exact, complete_rows) for g in groups)
+        Together(
+            Accumulate(g, selection, keys, exact, complete_rows, job.source.rows) for g in groups
+        )
     )
     with job.backend.active():
         for state in states:

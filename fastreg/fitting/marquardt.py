@@ -1,11 +1,12 @@
 """Levenberg-Marquardt with scaling and bounds, for all groups at once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 
-from ..backends import Backend, Sample
+from ..backends import Sample, bookkeeping
 from ..columns import Array, Numbers
 from ..design.rows import Rows
 from ..engine.arrange import solve_keys
@@ -13,7 +14,7 @@ from ..engine.index import Codes
 from ..engine.job import Job
 from ..engine.packing import packing
 from ..engine.solve import Equations, Solution
-from ..engine.sums import COUNT
+from ..engine.sums import COUNT, Sums
 from ..models.curve import Curve
 from ..models.estimates import Estimates
 from ..models.predictor import Predictor
@@ -36,110 +37,146 @@ def linearise(predictor: Predictor, rows: Rows, codes: Codes) -> tuple[Sample, N
 
 
 class Marquardt:
-    """Arrays by key and term, where term 0 is not used.
+    """Arrays by key and term, where term 0 is not used. For many keys they are on the backend.
 
-    `fit.stats` holds `n`, and the target's `squares`.
+    `fit.stats` holds `n`, and the target's `squares`. The public arrays are copies on the host.
     """
 
     def __init__(self, job: Job, fit: Estimates, bounds: tuple[Array, Array], exact: bool) -> None:
         self.job, self.fit, self.bounds, self.exact = job, fit, bounds, exact
         self.predictor = Predictor(fit, fit.selection, "nan")
-        self.counts, self.squares = fit.stats["n"][:, 0], fit.stats["squares"][:, 0]
-        self.packing, self.passes = packing(fit.coef.shape[2], 1), 0
+        self.counts, self.packing = fit.stats["n"][:, 0], packing(fit.coef.shape[2], 1)
+        self.passes = 0
+        self.xp, self._here = bookkeeping(fit.origin.size, job.backend)
+        with self._working():
+            self._counts, self._squares = map(self._here, (self.counts, fit.stats["squares"][:, 0]))
+            self._lower, self._upper = map(self._here, bounds)
+            self._diagonal = self._here(self.packing.diagonal[:-1])
 
-    def start(
-        self, theta: Array, damping: float = FIRST_DAMPING, active: Array | None = None
-    ) -> None:
-        keys, terms = theta.shape
-        self.theta, self.trial = np.clip(theta, *self.bounds), np.clip(theta, *self.bounds)
-        self.rss, self.promised = np.full((2, keys), np.inf)
-        self.damping, self.growth = np.full(keys, damping), np.full(keys, 2.0)
-        self.scale, self.root = np.zeros((keys, terms)), np.zeros((keys, terms, terms))
-        self.gram, self.rough = (
-            np.zeros((keys, 2, self.packing.length)),
-            np.zeros((keys, terms + 1)),
-        )
-        self.converged = np.zeros(keys, bool)
-        self.active = self.counts > 0 if active is None else active & (self.counts > 0)
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        with self.job.backend.active(), np.errstate(all="ignore"):
+            yield
+
+    def _on_host(self, array: Array) -> Array:
+        with self._working():
+            return self.job.backend.to_host(array)
+
+    @property
+    def theta(self) -> Array:
+        return self._on_host(self._theta)
+
+    @property
+    def rss(self) -> Array:
+        return self._on_host(self._rss)
+
+    @property
+    def converged(self) -> Array:
+        return self._on_host(self._converged)
+
+    def roots(self) -> Array:
+        """Of the inverse Grams, also for the keys that have not converged."""
+        with self._working():
+            unfinished = self.xp.flatnonzero(~self._converged & self.xp.isfinite(self._rss))
+            self._root[unfinished] = self._errors_root(unfinished)
+        return self._on_host(self._root)
+
+    def start(self, theta: Array, damping: float = FIRST_DAMPING) -> None:
+        """`theta` has a row for each key, or one for all."""
+        xp, keys, terms = self.xp, len(self.counts), theta.shape[1]
+        with self._working():
+            self._theta, self._trial, self._scale = xp.zeros((3, keys, terms))
+            self._theta[:] = self._trial[:] = self._clipped(self._here(theta))
+            self._rss, self._promised = xp.full((2, keys), np.inf)
+            self._damping, self._growth = xp.full(keys, damping), xp.full(keys, 2.0)
+            self._root = xp.zeros((keys, terms, terms))
+            self._gram = xp.zeros((keys, 2, self.packing.length))
+            self._rough = xp.zeros((keys, terms + 1))
+            self._converged, self._active = xp.zeros(keys, bool), self._counts > 0
 
     def run(self, most_passes: int) -> None:
         for _ in range(most_passes):
-            if not self.active.any():
+            if not self._evaluate():
                 return
-            self._evaluate()
-            self._propose()
+            with self._working():
+                self._propose()
 
     def project(self, linear: Sequence[int]) -> Array:
         """Solve for the terms in which the curve is linear. Returns the RSS that should follow."""
         self._evaluate()
-        keys, rss = np.flatnonzero(self.active), self.rss.copy()
-        if len(keys) and linear:
-            free = np.zeros((len(keys), self.theta.shape[1]), bool)
-            free[:, linear] = True
-            before, step = self.theta[keys], self._solve(keys, free, None).coef[:, 0]
-            self.theta[keys] = np.clip(before + step, *self.bounds)
-            with np.errstate(all="ignore"):
-                rss[keys] -= self._gain(keys, self.theta[keys] - before)
-        return np.where(np.isfinite(self.theta).all(axis=1) & np.isfinite(rss), rss, np.inf)
+        with self._working():
+            xp, theta = self.xp, self._theta
+            keys, rss = xp.flatnonzero(self._active), self._rss.copy()
+            if len(keys) and linear:
+                free = xp.zeros((len(keys), theta.shape[1]), bool)
+                free[:, linear] = True
+                before, step = theta[keys], self._solve(keys, free, None).coef[:, 0]
+                theta[keys] = self._clipped(before + step)
+                rss[keys] -= self._gain(keys, theta[keys] - before)
+            is_finite = xp.isfinite(theta).all(axis=1) & xp.isfinite(rss)
+            return self._on_host(xp.where(is_finite, rss, np.inf))
 
-    def _take_pass(self, keys: Array) -> tuple[Array, Array, Array]:
-        """At the trial: the Grams about zero, their rough squares, and whether all is finite."""
-        fit = replace(self.fit, coef=self.trial[:, None], level=self.trial[:, :1])
+    def _clipped(self, theta: Array) -> Array:
+        return self.xp.minimum(self.xp.maximum(theta, self._lower), self._upper)
+
+    def _evaluate(self) -> bool:
+        """Take a pass at the trial, if any key is still active."""
+        if not (active := self._on_host(self._active)).any():
+            return False
+        fit = replace(self.fit, coef=self._trial[:, None], level=self._trial[:, :1])
         self.passes += 1
-        step = Step(self.predictor.using(fit), linearise, self.exact, self.active)
-        sums, backend = self.job.reduce(step, f"Iteration {self.passes}"), self.job.backend
-        with backend.active(), np.errstate(all="ignore"):
-            found = sums.equations(keys, backend)
-            found = found.about(backend.xp.zeros(found.origin.shape), backend)
-            gram, counts = backend.to_host(found.gram), sums.tally(COUNT, backend)[keys]
-            rough = found.origin if found.rough is None else found.rough
-            is_whole = counts >= self.counts[keys] * (1 - 1e-12)
-            return gram, backend.to_host(rough), is_whole & (abs(gram[:, 0]).max(axis=1) < 1e290)
+        step = Step(self.predictor.using(fit), linearise, self.exact, active)
+        sums = self.job.reduce(step, f"Iteration {self.passes}")
+        with self._working():
+            keys = self.xp.flatnonzero(self._active)
+            self._accept(keys, *self._found(sums, keys))
+        return True
 
-    def _evaluate(self) -> None:
-        """Take a pass at the trial, and move there where it is no worse."""
-        keys, diagonal = np.flatnonzero(self.active), self.packing.diagonal
-        gram, rough, good = self._take_pass(keys)
-        with np.errstate(all="ignore"):
-            rss, influence, before = (
-                gram[:, 0, diagonal[-1]],
-                gram[:, 0, diagonal[:-1]],
-                self.rss[keys],
-            )
-            noise = 1e-13 * before + 8 * _ROUNDING * np.sqrt(before * self.squares[keys])
-            good &= rss <= before + np.nan_to_num(noise)
-            good &= (influence >= _VANISHED * self.gram[keys[:, None], 0, diagonal[:-1]]).all(
-                axis=1
-            )
-            promised = self.promised[keys]
-            quality = np.where(promised > noise, (before - rss) / promised, 1.0)
-        self._adapt(keys, good, np.where(np.isfinite(before), quality, 0.5))
-        moved = keys[good]
-        self.theta[moved], self.rss[moved] = self.trial[moved], np.maximum(rss[good], 0)
-        self.gram[moved], self.rough[moved] = gram[good], rough[good]
-        self.scale[moved] = np.maximum(self.scale[moved], influence[good])
-        self.active[keys] = np.isfinite(self.rss[keys]) & (self.damping[keys] < _MOST_DAMPING)
+    def _found(self, sums: Sums, keys: Array) -> tuple[Array, Array, Array]:
+        """At the trial: the Grams about zero, their rough squares, and whether all is finite."""
+        backend = self.job.backend
+        found = sums.equations(keys, backend)
+        found = found.about(backend.xp.zeros(found.origin.shape), backend)
+        gram, counts = self._here(found.gram), self._here(sums.tally(COUNT, backend))[keys]
+        rough = found.origin if found.rough is None else found.rough
+        is_whole = counts >= self._counts[keys] * (1 - 1e-12)
+        return gram, self._here(rough), is_whole & (abs(gram[:, 0]).max(axis=1) < 1e290)
+
+    def _accept(self, keys: Array, gram: Array, rough: Array, good: Array) -> None:
+        """Move to the trial where it is no worse."""
+        xp, before, promised = self.xp, self._rss[keys], self._promised[keys]
+        rss, influence = gram[:, 0, self.packing.diagonal[-1]], gram[:, 0, self._diagonal]
+        noise = 1e-13 * before + 8 * _ROUNDING * xp.sqrt(before * self._squares[keys])
+        good &= rss <= before + xp.nan_to_num(noise)
+        good &= (influence >= _VANISHED * self._influence(keys)).all(axis=1)
+        quality = xp.where(promised > noise, (before - rss) / promised, 1.0)
+        self._adapt(keys, good, xp.where(xp.isfinite(before), quality, 0.5))
+        rows = slice(None) if good.all() else xp.flatnonzero(good)
+        moved = keys[rows]
+        self._theta[moved], self._rss[moved] = self._trial[moved], xp.maximum(rss[rows], 0)
+        self._gram[moved], self._rough[moved] = gram[rows], rough[rows]
+        self._scale[moved] = xp.maximum(self._scale[moved], influence[rows])
+        self._active[keys] = xp.isfinite(self._rss[keys]) & (self._damping[keys] < _MOST_DAMPING)
 
     def _adapt(self, keys: Array, good: Array, quality: Array) -> None:
         """Nielsen's rule, but quicker to let go where the linear model proves very good."""
-        quality = np.clip(np.nan_to_num(quality), 0, 1)
-        relief = np.where(quality > 0.95, 0.03, np.maximum(1 / 3, 1 - (2 * quality - 1) ** 3))
-        self.damping[keys] = np.maximum(
-            self.damping[keys] * np.where(good, relief, self.growth[keys]), _LEAST_DAMPING
-        )
-        self.growth[keys] = np.where(good, 2.0, 2 * self.growth[keys])
+        xp, growth = self.xp, self._growth[keys]
+        centred = 2 * xp.clip(xp.nan_to_num(quality), 0, 1) - 1
+        relief = xp.where(centred > 0.9, 0.03, xp.maximum(1 / 3, 1 - centred * centred**2))
+        damping = self._damping[keys] * xp.where(good, relief, growth)
+        self._damping[keys] = xp.maximum(damping, _LEAST_DAMPING)
+        self._growth[keys] = xp.where(good, 2.0, 2 * growth)
 
     def _propose(self) -> None:
-        keys = np.flatnonzero(self.active)
+        keys = self.xp.flatnonzero(self._active)
         if not len(keys):
             return
-        step = self._solve(
-            keys, self._free(keys), self.damping[keys, None] * self.scale[keys]
-        ).coef[:, 0]
-        self.trial[keys] = np.clip(self.theta[keys] + step, *self.bounds)
-        self.promised[keys] = self._gain(keys, self.trial[keys] - self.theta[keys])
+        theta, damping = self._theta[keys], self._damping[keys][:, None] * self._scale[keys]
+        step = self._solve(keys, self._free(keys), damping).coef[:, 0]
+        trial = self._trial[keys] = self._clipped(theta + step)
+        promised = self._promised[keys] = self._gain(keys, trial - theta)
         # A damped step is shorter than the true one, so only a short one calls for a closer look.
-        close = keys[self._is_short(keys, step, self.promised[keys])]
+        close = keys[self._is_short(keys, step, promised)]
         if len(close):
             self._finish(close)
 
@@ -150,58 +187,54 @@ class Marquardt:
         done = self._is_short(keys, step, solution.explained[:, 0]) & solution.is_precise
         self.exact |= not solution.is_precise
         keys, step, root = keys[done], step[done], solution.root[done]
-        self.root[keys] = root if free[:, 1:].all() else self.errors_root(keys)
-        self.theta[keys] = np.clip(self.theta[keys] + step, *self.bounds)
-        self.converged[keys], self.active[keys] = True, False
+        self._root[keys] = root if free is None or free[:, 1:].all() else self._errors_root(keys)
+        self._theta[keys] = self._clipped(self._theta[keys] + step)
+        self._converged[keys], self._active[keys] = True, False
 
-    def errors_root(self, keys: Array) -> Array:
-        free = np.ones((len(keys), self.theta.shape[1]), bool)
-        return self._solve(keys, free, None).root if len(keys) else self.root[keys]
+    def _errors_root(self, keys: Array) -> Array:
+        return self._solve(keys, None, None).root if len(keys) else self._root[keys]
+
+    def _influence(self, keys: Array) -> Array:
+        """The squared length of each column of the Jacobian."""
+        return self._gram[keys[:, None], 0, self._diagonal]
 
     def _is_short(self, keys: Array, step: Array, gain: Array) -> Array:
         """Whether a step is tiny beside each parameter or its error, or is lost in rounding."""
-        squares, variance = (
-            self.gram[keys][:, 0, self.packing.diagonal[:-1]],
-            self.rss[keys] / self.counts[keys],
-        )
-        with np.errstate(all="ignore"):
-            size = abs(self.theta[keys]) + np.sqrt(variance[:, None] / squares)
+        variance = self._rss[keys] / self._counts[keys]
+        size = abs(self._theta[keys]) + self.xp.sqrt(variance[:, None] / self._influence(keys))
         is_tiny = ~(abs(step) > _RELATIVE_STEP * size)[:, 1:].any(axis=1)
-        return is_tiny | (gain <= (4 * _ROUNDING) ** 2 * self.squares[keys] + 1e-17 * variance)
+        return is_tiny | (gain <= (4 * _ROUNDING) ** 2 * self._squares[keys] + 1e-17 * variance)
 
     def _gradient(self, keys: Array) -> Array:
-        return self.packing.target_rows(self.gram[keys, 0])[:, 0, :-1]
+        return self.packing.target_rows(self._gram[:, 0])[keys, 0, :-1]
 
-    def _free(self, keys: Array) -> Array:
-        """A parameter stays put while it presses against a bound."""
-        theta, gradient = self.theta[keys], self._gradient(keys)
-        return ~(
-            ((theta <= self.bounds[0]) & (gradient < 0))
-            | ((theta >= self.bounds[1]) & (gradient > 0))
-        )
+    def _free(self, keys: Array) -> Array | None:
+        """A parameter stays put while it presses against a bound. None if there are no bounds."""
+        if not np.isfinite(self.bounds).any():
+            return None
+        theta, gradient = self._theta[keys], self._gradient(keys)
+        is_low, is_high = theta <= self._lower, theta >= self._upper
+        return ~((is_low & (gradient < 0)) | (is_high & (gradient > 0)))
 
     def _gain(self, keys: Array, step: Array) -> Array:
         """The fall in RSS that the linear model promises."""
         terms = np.arange(self.packing.terms)
-        xx = self.gram[keys, 0][:, self.packing.position(terms[:, None], terms)]
-        with np.errstate(all="ignore"):
-            return ((2 * self._gradient(keys) - np.einsum("kij,kj->ki", xx, step)) * step).sum(
-                axis=1
-            )
+        xx = self._gram[keys, 0][:, self._here(self.packing.position(terms[:, None], terms))]
+        return ((2 * self._gradient(keys) - np.einsum("kij,kj->ki", xx, step)) * step).sum(axis=1)
 
-    def _solve(self, keys: Array, free: Array, damping: Array | None) -> Solution:
-        backend: Backend = self.job.backend
-        pairs, noise = self.packing.pairs, np.full(self.packing.terms, _ROUNDING)
+    def _solve(self, keys: Array, free: Array | None, damping: Array | None) -> Solution:
+        backend, xp = self.job.backend, self.xp
+        noise = np.full(self.packing.terms, _ROUNDING)
 
         def equations(rows: Array) -> Equations:
-            gram, rough = self.gram[keys[rows]], self.rough[keys[rows]]
-            if not free[rows, 1:].all():
-                kept = np.pad(free[rows], ((0, 0), (0, 1)), constant_values=True)
-                gram = gram * (kept[:, pairs[:, 0]] & kept[:, pairs[:, 1]])[:, None]
+            part = slice(rows[0], rows[-1] + 1)
+            gram, rough = self._gram[keys[part]], self._rough[keys[part]]
+            if free is not None and not free[part, 1:].all():
+                kept = xp.concatenate([free[part], xp.ones((len(rows), 1), bool)], axis=1)
+                gram = gram * kept[:, self._here(self.packing.pairs)].all(axis=2)[:, None]
             origin = backend.xp.zeros(rough.shape)
             judged = backend.to_device(rough) if damping is None and rough.any() else None
             system = Equations(self.packing, backend.to_device(gram), origin, judged, noise, False)
-            return system if damping is None else penalised(system, damping[rows], backend)
+            return system if damping is None else penalised(system, damping[part], backend)
 
-        with backend.active():
-            return solve_keys(equations, np.arange(len(keys)), self.packing.width, backend)
+        return solve_keys(equations, np.arange(len(keys)), self.packing.width, backend, self._here)

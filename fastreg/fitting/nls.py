@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from ..backends import Backend
 from ..columns import Array, to_arrow
 from ..design.numbering import Keys
 from ..design.plan import plan
 from ..design.rows import Selection
 from ..engine.job import Job, Resources, run
-from ..engine.penalised import Products
+from ..engine.solve import Equations
 from ..errors import (
     ConvergenceWarning,
     DataError,
@@ -167,14 +168,8 @@ def _fit(
             found.pooled.equations(found.pooled.codes),
             found.pooled.counts(selection),
         )
-        products = Products.of(equations, job.backend)
-        means = (
-            job.backend.to_host(equations.origin)[:, -1:] + products.xy[..., 0] / products.weight
-        )
-    total = products.total(True)
-    fit = blank_fit(
-        curve, selection, found.pooled.keys, counts["n"], total + products.weight * means**2
-    )
+        total, squares = _target_squares(equations, job.backend)
+    fit = blank_fit(curve, selection, found.pooled.keys, counts["n"], squares)
     solver = Marquardt(job, fit, limits, starts_exact(job))
     search = Search(job, curve, replace(for_sample(selection), by=()), limits, given)
     rows = found.pooled.states[0].rows_read
@@ -184,16 +179,25 @@ def _fit(
         found,
         min(_MOST_PASSES, max(_FEWEST_PASSES, _MOST_ROWS_IN_ALL_PASSES // rows)),
     )
-    rss = np.where(np.isfinite(solver.rss), solver.rss, np.nan)[:, None]
+    rss = np.where(np.isfinite(rss := solver.rss), rss, np.nan)[:, None]
     stats = {
         **counts,
         "rss": rss,
         "explained": total - rss,
         "converged": solver.converged[:, None] * 1.0,
     }
-    fit = replace(fit, coef=solver.theta[:, None], root=solver.root, stats=stats)
+    fit = replace(fit, coef=solver.theta[:, None], root=solver.roots(), stats=stats)
     fit.details.update(iterations=solver.passes, notes=_notes(fit, solver))
     return fit, rows, solver.exact
+
+
+def _target_squares(equations: Equations, backend: Backend) -> tuple[Array, Array]:
+    """By key, on the host: about the mean, and about zero."""
+    xp, packed, packing = backend.xp, equations.gram[:, 0], equations.packing
+    weight, sums = xp.maximum(packed[:, 0], 1e-300), packed[:, packing.starts[-1]]
+    total = xp.maximum(packed[:, packing.diagonal[-1]] - sums**2 / weight, 0.0)
+    squares = total + weight * (equations.origin[:, -1] + sums / weight) ** 2
+    return backend.to_host(total)[:, None], backend.to_host(squares)[:, None]
 
 
 def _solve(solver: Marquardt, search: Search, found: Findings, most_passes: int) -> None:
@@ -206,7 +210,7 @@ def _solve(solver: Marquardt, search: Search, found: Findings, most_passes: int)
         small.run(_FEWEST_PASSES)
         if small.converged.all():
             theta, damping, solver.exact = small.theta, 0.0, small.exact
-    solver.start(np.broadcast_to(theta, (len(solver.counts), theta.shape[1])), damping)
+    solver.start(theta, damping)
     solver.run(most_passes)
     if not np.isfinite(solver.rss).any():
         values = ", ".join(
@@ -215,8 +219,6 @@ def _solve(solver: Marquardt, search: Search, found: Findings, most_passes: int)
         raise DataError(
             f"The curve is not finite on every row at the start ({values}). Try other values."
         )
-    unfinished = np.flatnonzero(~solver.converged & np.isfinite(solver.rss))
-    solver.root[unfinished] = solver.errors_root(unfinished)
 
 
 def _searched(solver: Marquardt, search: Search, found: Findings) -> Array:
@@ -239,7 +241,7 @@ def _searched(solver: Marquardt, search: Search, found: Findings) -> Array:
     keys, linear = len(solver.counts), linear_terms(search.curve, np.isnan(search.given))
     best, lowest = np.tile(candidates[0], (keys, 1)), np.full(keys, np.inf)
     for theta in candidates:
-        solver.start(np.tile(theta, (keys, 1)))
+        solver.start(theta[None])
         rss = solver.project(linear)
         best[rss < lowest], lowest = solver.theta[rss < lowest], np.minimum(rss, lowest)
     return best
@@ -251,23 +253,24 @@ def _notes(fit: Estimates, solver: Marquardt) -> list[str]:
     def among(groups: Array) -> str:
         return f" for {int(groups.sum()):,} of the groups" * bool(fit.selection.by)
 
-    flat = ~fit.kept[:, 1:] & solver.converged[:, None]
-    fit.stats["converged"][flat.any(axis=1)] = 0.0
+    theta, converged = fit.coef[:, 0], solver.converged
+    flat = ~fit.kept[:, 1:] & converged[:, None]
     if flat.any():
+        fit.stats["converged"][flat.any(axis=1)] = 0.0
         problems.append(
             f"The fit did not converge{among(flat.any(axis=1))}: the data does not determine "
             f"{listing(names[flat.any(axis=0)].tolist())}. "
             "Try other start values, or fewer parameters."
         )
-    if (stopped := has_rows & ~solver.converged).any():
+    if (stopped := has_rows & ~converged).any():
         problems.append(
             f"The fit did not converge{among(stopped)} in {solver.passes} passes. "
             "Try other start values."
         )
     for problem in problems:
         warn(problem, ConvergenceWarning)
-    pressed = ((solver.theta <= solver.bounds[0]) | (solver.theta >= solver.bounds[1]))[
-        has_rows, 1:
-    ].any(axis=0)
+    if not np.isfinite(solver.bounds).any():
+        return problems
+    pressed = ((theta <= solver.bounds[0]) | (theta >= solver.bounds[1]))[has_rows, 1:].any(axis=0)
     bounded = f"At a bound, where standard errors do not hold: {listing(names[pressed].tolist())}"
     return [*problems, *[bounded] * bool(pressed.any())]

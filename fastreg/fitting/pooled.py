@@ -32,7 +32,10 @@ def sorted_keys(index: Index) -> tuple[pa.Table | None, Array]:
         and pa.types.is_integer(table.schema.types[0])
         and not table[0].null_count
     ):
-        order = np.argsort(numbers_of(table[0].combine_chunks()).values)
+        values = numbers_of(table[0].combine_chunks()).values
+        if (values[1:] > values[:-1]).all():
+            return table, np.arange(len(values))
+        order = np.argsort(values)
     else:
         import pyarrow.compute as pc
 

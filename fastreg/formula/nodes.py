@@ -37,6 +37,12 @@ class Node:
     at: int = field(default=0, compare=False)
     source: str = field(default="", compare=False, repr=False)
 
+    def __hash__(self) -> int:
+        """Quick for the columns of an array, of which a formula may have thousands."""
+        if self.op == "index":
+            return hash((self.value, self.args[0].value))
+        return hash((self.op, self.args, self.value))
+
     def __str__(self) -> str:
         if self.op in ("name", "parameter"):
             name = str(self.value)
@@ -79,6 +85,8 @@ class Node:
             pending.extend(reversed(node.args))
 
     def names(self) -> list[str]:
+        if self.op in ("name", "index"):
+            return [str((self.args or (self,))[0].value)]
         return list(dict.fromkeys(str(node.value) for node in self.walk() if node.op == "name"))
 
     def rewritten(self, rule: Callable[["Node"], "Node | None"]) -> "Node":

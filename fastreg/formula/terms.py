@@ -48,25 +48,25 @@ def expand(text: str, schema: Schema, reserved: Collection[str] = ()) -> Formula
 
 def _each_column(node: Node, schema: Schema) -> list[Node]:
     """The expression for each column of the two-dimensional array in it, if it has one."""
+    if node.op == "name" and require(schema, str(node.value)).width is None:
+        return [node]
     indexed = {id(part.args[0]) for part in node.walk() if part.op == "index"}
     for part in node.walk():
         is_whole = part.op == "name" and id(part) not in indexed
         if is_whole and (width := require(schema, str(part.value)).width) is not None:
             columns = [Node("index", (part,), j, part.at, part.source) for j in range(width)]
-            return [_substitute(node, part, column) for column in columns]
+            return columns if node is part else [_substitute(node, part, c) for c in columns]
     return [node]
 
 
 def _substitute(tree: Node, old: Node, new: Node) -> Node:
-    if tree is old:
-        return new
     return tree.rewritten(lambda node: node if node.op == "index" else new if node == old else None)
 
 
 def _collect(terms: Iterable[Term]) -> Terms:
     collected: Terms = {}
     for term in terms:
-        collected.setdefault(frozenset(term), tuple(dict.fromkeys(term)))
+        collected.setdefault(frozenset(term), tuple(dict.fromkeys(term)) if term[1:] else term)
     return collected
 
 

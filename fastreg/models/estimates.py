@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ..columns import Array
 from ..design.rows import Selection
-from ..engine.solve import column_squares
+from ..engine.wide import column_squares
 from .forms import Form, Linear
 
 STATUSES = ("ok", "aliased", "too few rows", "no usable rows", "not converged", "separation")

@@ -103,7 +103,7 @@ class Predictor:
     def on(self, backend: Backend, label: str, make: Any) -> Array:
         """A constant array, moved to the backend once."""
         if label not in self._on_backend:
-            array = backend.to_device(np.ascontiguousarray(make()))
+            array = backend.xp.ascontiguousarray(backend.to_device(make()))
             backend.finish()
             self._on_backend[label] = array
         return self._on_backend[label]

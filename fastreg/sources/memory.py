@@ -104,11 +104,12 @@ class MemorySource(Source):
         width = sum(self.schema[name].width or 1 for name in stored) or 1
         is_small = total * width <= SMALL_VALUES and total <= request.block_rows
         step = request.block_rows if is_small else self._block_rows(total, width, request)
+        is_there = self.device is not None and total <= step  # One launch, and nothing to decode.
         for start in range(0, total, step):
             rows = min(step, total - start)
             pieces = {name: _piece(column, start, rows) for name, column in stored.items()}
             first = first_row + start
-            yield Ready(request.block(rows, pieces, first, RowPlace(first)), is_small)
+            yield Ready(request.block(rows, pieces, first, RowPlace(first)), is_small or is_there)
 
     def _block_rows(self, total: int, width: int, request: Request) -> int:
         """Blocks of one size, in a count that shares out evenly among the threads."""
@@ -117,7 +118,9 @@ class MemorySource(Source):
         longest = (1 if request.is_iterated else 4) * request.block_rows
         most = max(request.block_rows, min(_HOST_VALUES // width, longest))
         count = -(-total // most)
-        count += -count % request.threads if total * width >= SMALL_VALUES else 0
+        # A share much shorter than a block would cost more in Python than it saves.
+        shares = min(request.threads, max(2, 4 * total // request.block_rows))
+        count += -count % shares if total * width >= SMALL_VALUES else 0
         return -(-total // count)
 
 

@@ -20,7 +20,7 @@ from .storage import File, FileSource, naming
 _BUFFER_BYTES = 1 << 16
 # Each request to a remote store is slow, so this much of a partition is fetched at a time.
 _REMOTE_BYTES, _FEWEST_REMOTE_BYTES = 32 << 20, 1 << 20
-_BLOCKS_IN_A_PARTITION = 2
+_BLOCKS_IN_A_PARTITION, _FEWEST_VALUES_IN_A_SHARE = 2, 1 << 22
 # A parsed footer takes about a kilobyte for each column of each row group. Those that do not fit
 # are read again when their turn comes.
 _MOST_CHUNKS_IN_FOOTERS = 1 << 15
@@ -165,7 +165,9 @@ class ParquetFile(FileSource):
         self.rows = sum(self._groups)
 
     def partitions(self, request: Request, start: int = 0) -> Iterator[RowGroups]:
-        spans = list(self._spans(_BLOCKS_IN_A_PARTITION * request.block_rows))
+        fewest = _FEWEST_VALUES_IN_A_SHARE // max(len(request.stored), 1)
+        share = max(sum(self._groups) // (2 * request.threads), fewest)
+        spans = list(self._spans(min(_BLOCKS_IN_A_PARTITION * request.block_rows, share)))
         footer, leaves = self._footer, self._layout.leaves(request)
         if footer is None and len(spans) > 1:
             with self.file.reading() as stream:

@@ -13,7 +13,7 @@ import pytest
 from fastreg import backends
 
 STAND_IN = Path(__file__).parent / "stand_in"
-_BOUND_TO_CUPY = ("cuda", "transfer")
+_OURS = "fastreg.backends.cuda"
 _stand_in_modules = {}
 
 
@@ -38,14 +38,13 @@ def has_gpu():
 
 def _exchange(modules):
     """Put `modules` in place of CuPy and of those that import it, and return what was there."""
-    ours = [f"{backends.__name__}.{name}" for name in _BOUND_TO_CUPY]
-    names = [n for n in list(sys.modules) if n.partition(".")[0] in ("cupy", "cupyx") or n in ours]
+    bound = ("cupy.", "cupyx.", f"{_OURS}.")
+    names = [name for name in list(sys.modules) if f"{name}.".startswith(bound)]
     before = {name: sys.modules.pop(name) for name in names}
     sys.modules.update(modules)
-    for short, name in zip(_BOUND_TO_CUPY, ours, strict=True):
-        vars(backends).pop(short, None)
-        if name in modules:
-            setattr(backends, short, modules[name])
+    vars(backends).pop("cuda", None)
+    if _OURS in modules:
+        backends.cuda = modules[_OURS]
     backends.obstacle.cache_clear()
     return before
 

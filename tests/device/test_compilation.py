@@ -13,8 +13,13 @@ from . import lacking, needed
 
 MODULES = sorted(path.stem for path in Path(kernels.__file__).parent.glob("*.cu"))
 VARIANTS = [
-    *((module,) for module in MODULES if module != "narrow"),
-    *product(["narrow"], range(1, kernels.MOST_GROUPS + 1), kernels.READERS),
+    ("algebra",),
+    *(
+        (module, *variant)
+        for module in MODULES
+        if module != "algebra"
+        for variant in product(kernels.KINDS, kernels.GROUPS.get(module, [1]))
+    ),
 ]
 ADDED_BY_CUPY = ("-ftz=true",)
 
@@ -58,11 +63,11 @@ def check(nvrtc, source, architecture):
 @pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: "-".join(map(str, variant)))
 def test_it_compiles_with_no_spill_or_contraction(nvrtc, variant, architecture):
     ptx = check(nvrtc, kernels.source(*variant), architecture)
-    assert ("mma.sync" in ptx) == (variant[0] == "narrow")
+    assert ("mma.sync" in ptx) == (variant[0] in kernels.GROUPS)
 
 
 def test_cards_with_no_float64_tensor_cores_get_shuffles(nvrtc):
-    ptx = check(nvrtc, kernels.source("narrow", 2, kernels.READERS[0]), "sm_75")
+    ptx = check(nvrtc, kernels.source("narrow", "F8", 2), "sm_75")
     assert "shfl.sync" in ptx and "mma.sync" not in ptx
 
 
@@ -70,11 +75,11 @@ def test_cards_with_no_float64_tensor_cores_get_shuffles(nvrtc):
     ("old", "new", "complaint"),
     [
         ("checksum = 0.0", "checksum = NAN", '"NAN" is undefined'),
-        ("(32 * WARPS, 2)", "(32 * WARPS, 16)", "registers spill"),
+        ("(32 * WARPS, 2)", "(32 * WARPS, 8)", "registers spill"),
     ],
 )
 def test_a_planted_fault_is_found(nvrtc, old, new, complaint):
-    source = kernels.source("narrow", 3, kernels.READERS[0]).replace(old, new)
+    source = kernels.source("narrow", "F8", 3).replace(old, new)
     with pytest.raises(AssertionError, match=complaint):
         check(nvrtc, source, "sm_90")
 

@@ -101,7 +101,6 @@ def test_every_model_takes_device_data(cupy, blocks_of, model, formula, options,
 @pytest.mark.parametrize("columns", [30, 50], ids=["narrow", "wide"])
 def test_nothing_goes_through_the_host_and_nothing_is_copied_whole(stand_in, monkeypatch, columns):
     monkeypatch.setenv("FASTREG_BACKEND", "auto")
-    monkeypatch.setattr("fastreg.backends.cuda._WIDE_ROWS", 2000)
     data, card = moved(table(40_000, columns), stand_in.asarray), stand_in.card
     gc.collect()
     card.peak, card.bytes_to_host, card.bytes_to_device = (before := card.used), 0, 0

@@ -81,7 +81,7 @@ def test_a_launch_must_suit_its_kernel(stand_in, change, complaint):
 
 @pytest.mark.parametrize("waits", [True, False])
 def test_reusing_a_pinned_slot_too_early_spoils_the_copy(stand_in, monkeypatch, waits):
-    transfer, values = import_module("fastreg.backends.transfer"), np.arange(1000)
+    transfer, values = import_module("fastreg.backends.cuda.transfer"), np.arange(1000)
     monkeypatch.setattr(transfer, "SLOT_BYTES", 512)
     if not waits:
         monkeypatch.setattr(stand_in.cuda.Event, "synchronize", lambda event: None)
@@ -116,7 +116,7 @@ def test_memory_may_not_be_freed_while_another_stream_reads_it():
     ids=["tensor cores", "shuffles", "planted layout"],
 )
 def test_the_fused_gram_follows_the_fragment_layout(stand_in, monkeypatch, architecture, old, new):
-    source = kernels.source("narrow", 2, kernels.READERS[0]).replace(old, new)
+    source = kernels.source("narrow", "F8", 2).replace(old, new)
     kernel, z = stand_in.RawKernel(source, "narrow_gram"), np.arange(160.0).reshape(10, 16) % 13
     monkeypatch.setattr(kernel, "architecture", architecture)
     z[:, 0] = 1

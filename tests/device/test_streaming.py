@@ -29,7 +29,7 @@ def expected(data):
 
 
 def transfer():
-    return import_module("fastreg.backends.transfer")
+    return import_module("fastreg.backends.cuda.transfer")
 
 
 @pytest.fixture

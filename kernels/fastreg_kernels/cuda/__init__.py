@@ -6,14 +6,14 @@ from pathlib import Path
 # Contraction would break the two-sums. Where a fused multiply-add is meant, the source says so.
 OPTIONS = ("--std=c++17", "--fmad=false")
 
-# How the fused Gram reads its columns: all float64, all float32, or each by its own kind.
-READERS = ("read_as<double>", "read_as<float>", "read_shifted")
-MOST_GROUPS = 5
+# What a kernel may assume of its columns: all float64, all float32, or nothing.
+KINDS = ("F8", "F4", "ANY_KIND")
+# The modules that have variants, and for how many groups of eight columns each is built.
+GROUPS = {"narrow": (1, 2, 3, 4, 5), "medium": (16, 32)}
 
 
 @cache
-def source(module: str, groups: int = 1, reader: str = READERS[-1]) -> str:
-    """One translation unit. Only `narrow` has variants, by groups of eight columns and reader."""
-    folder = Path(__file__).parent
-    variant = f"#define GROUPS {groups}\n#define READ {reader}\n" if module == "narrow" else ""
-    return variant + (folder / "common.cuh").read_text() + (folder / f"{module}.cu").read_text()
+def source(module: str, kind: str = KINDS[-1], groups: int = 1) -> str:
+    """One translation unit."""
+    parts = (Path(__file__).with_name(name).read_text() for name in ("common.cuh", f"{module}.cu"))
+    return f"#define KIND {kind}\n#define GROUPS {groups}\n{''.join(parts)}"

@@ -29,6 +29,32 @@ extern "C" __global__ void add_shifts(
     add_to(entry, length, d[0] * h[1] + h[0] * d[1]);
 }
 
+// Add partials[slice, part, i - top, j] to rows top..bottom of the packed `total`. A target's own
+// square comes from `squares`, if given. Launch `lanes` threads, 1 or 32, for each i and j <= terms.
+extern "C" __global__ void add_partials(
+    const double* partials, i64 slices, i64 parts, i64 height, i64 pitch, i64 lanes, i64 top,
+    i64 bottom, const double* squares, i64 terms, i64 length, double* total) {
+    i64 entry = thread_number() / lanes, i = top + entry / (terms + 1), slot = entry % (terms + 1);
+    int lane = threadIdx.x % lanes;
+    if (i >= bottom || slot > i) return;
+    Pair sum = {0.0, 0.0};
+    if (slot == terms && squares) {
+        sum.high = squares[i - terms];
+    } else {
+        const double* first = partials + (i - top) * pitch + (slot == terms ? i : slot);
+#pragma unroll 8  // So that the loads need not wait for each other.
+        for (i64 slice = lane; slice < slices; slice += lanes) {
+            const double* at = first + slice * parts * height * pitch;
+            sum = sum + Pair{at[0], parts == 2 ? at[height * pitch] : 0.0};
+        }
+        for (int apart = lanes / 2; apart; apart /= 2) {
+            double high = __shfl_sync(ALL_LANES, sum.high, lane ^ apart);
+            sum = sum + Pair{high, __shfl_sync(ALL_LANES, sum.low, lane ^ apart)};
+        }
+    }
+    if (lane == 0) add_to(total + row_start(i, terms) + slot, length, sum);
+}
+
 // total[b] += left[b] @ right[b]. Launch a thread for each entry of the total.
 extern "C" __global__ void multiply_add(
     const double* left, const double* right, i64 batch, i64 rows, i64 inner, i64 columns,
@@ -44,67 +70,75 @@ extern "C" __global__ void multiply_add(
     add_to(total + (2 * b * rows + i) * columns + j, rows * columns, sum);
 }
 
-// Take the earlier terms out of `row`. Every thread returns the squared length that they explain.
-__device__ inline double eliminate(i64 row, i64 pitch, Pair* matrix, const Pair* inverse) {
-    double explained = 0.0;
-    Pair* mine = matrix + row * pitch;
-    for (i64 k = 0; k < row; k++) {
-        __syncthreads();
-        Pair product = mine[k], multiple = product * inverse[k];
-        __syncthreads();
-        if (k) explained += multiple.high * product.high;
-        if (threadIdx.x == 0) matrix[k * pitch + row] = product;
-        for (i64 j = threadIdx.x; j <= row; j += blockDim.x) {
+// Take term k out of every later row of a matrix with `height` rows, in the CPU's arrangement.
+__device__ inline void eliminate(
+    int k, int terms, int height, Pair* matrix, Pair inverse, double* explained) {
+    int pitch = terms + 1;
+    Pair *pivots = matrix + (i64)k * pitch, *multiples = matrix + (i64)height * pitch;
+    Pair* products = multiples + height;
+    for (int i = k + 1 + threadIdx.x; i < height; i += blockDim.x) {
+        products[i] = matrix[(i64)i * pitch + k];
+        multiples[i] = -(products[i] * inverse);
+        if (k && i >= terms) explained[i - terms] -= multiples[i].high * products[i].high;
+    }
+    __syncthreads();
+    // Eight neighbouring threads share a row, which suits the smallest matrices too.
+    for (int i = k + 1 + threadIdx.x / 8; i < height; i += blockDim.x / 8) {
+        Pair *mine = matrix + (i64)i * pitch, multiple = multiples[i];
+        int last = least(i, terms);
+        for (int j = threadIdx.x % 8; j <= last; j += 8) {
             if (j == k) {
-                mine[j] = -multiple;
-            } else if (inverse[k].high != 0.0) {
-                mine[j] = mine[j] + -multiple * (j == row ? product : matrix[k * pitch + j]);
+                mine[j] = multiple;
+            } else if (inverse.high != 0.0) {
+                mine[j] = mine[j] + multiple * (j < k ? pivots[j] : products[j == last ? i : j]);
             }
         }
     }
     __syncthreads();
-    return explained;
 }
 
-// A block solves one key at a time, in its own (terms + 2) x (terms + 1) pairs of `scratch`.
-extern "C" __global__ void solve(
+// A block solves one key at a time, in its own (terms + targets) x (terms + 3) pairs of `scratch`.
+extern "C" __global__ void __launch_bounds__(1024, 1) solve(
     const double* grams, const double* noise, i64 keys, i64 length, i64 terms, i64 targets,
     double* scratch, double* coef, double* root, double* squares) {
-    i64 pitch = terms + 1;
-    Pair* matrix = (Pair*)scratch + (i64)blockIdx.x * (pitch + 1) * pitch;
-    Pair* inverse = matrix + pitch * pitch;
+    int pitch = terms + 1, height = terms + targets;
+    Pair* matrix = (Pair*)scratch + (i64)blockIdx.x * height * (pitch + 2);
     for (i64 key = blockIdx.x; key < keys; key += gridDim.x) {
-        for (i64 i = 0; i < terms + targets; i++) {
-            i64 row = least(i, terms);
-            Pair* mine = matrix + row * pitch;
-            for (i64 j = threadIdx.x; j <= row; j += blockDim.x) {
-                mine[j] = get(grams + 2 * length * key + row_start(i, terms) + j, length);
+        double *residual = squares + 2 * key * targets, *explained = residual + targets;
+        for (int i = threadIdx.x / 8; i < height; i += blockDim.x / 8) {
+            const double* row = grams + 2 * length * key + row_start(i, terms);
+            for (int j = threadIdx.x % 8; j <= least(i, terms); j += 8) {
+                matrix[(i64)i * pitch + j] = get(row + j, length);
+                if (j == terms) explained[i - terms] = 0.0;
             }
-            double explained = eliminate(row, pitch, matrix, inverse);
-            Pair pivot = two_sum(mine[row].high, mine[row].low);
-            if (i >= terms) {
-                i64 at = 2 * key * targets + i - terms;
-                for (i64 j = threadIdx.x; j < terms; j += blockDim.x) {
-                    put(coef + at * terms + j, targets * terms, -mine[j]);
-                }
-                if (threadIdx.x == 0) put(squares + at, targets, {pivot.high, explained});
-            } else {
-                double bound = 0.0;
-                for (i64 j = 0; j <= row; j++) {
-                    double part = (j < row ? mine[j].high : 1.0) * noise[key * terms + j];
-                    bound += part * part;
-                }
-                double guess = pivot.high > bound ? 1.0 / pivot.high : 0.0;
-                for (i64 j = threadIdx.x; j < terms; j += blockDim.x) {
-                    double weight = j < row ? mine[j].high : j == row ? 1.0 : 0.0;
-                    root[(key * terms + row) * terms + j] = weight * sqrt(guess);
-                }
-                if (threadIdx.x == 0) {
-                    double shortfall = fma(-pivot.high, guess, 1.0) - pivot.low * guess;
-                    inverse[row] = {guess, guess * shortfall};
-                }
-            }
-            __syncthreads();
         }
+        __syncthreads();
+        for (int k = 0; k < terms; k++) {
+            const Pair* weights = matrix + (i64)k * pitch;
+            Pair pivot = two_sum(weights[k].high, weights[k].low);
+            double bound = 0.0;
+            for (int j = threadIdx.x % 8; j <= k; j += 8) {
+                double part = (j < k ? weights[j].high : 1.0) * noise[key * terms + j];
+                bound += part * part;
+            }
+            for (int apart = 4; apart; apart /= 2) {
+                bound += __shfl_sync(ALL_LANES, bound, threadIdx.x % 32 ^ apart);
+            }
+            double guess = pivot.high > bound ? 1.0 / pivot.high : 0.0;
+            for (int j = threadIdx.x; j < terms; j += blockDim.x) {
+                double weight = j < k ? weights[j].high : j == k ? 1.0 : 0.0;
+                root[(key * terms + k) * terms + j] = weight * sqrt(guess);
+            }
+            double shortfall = fma(-pivot.high, guess, 1.0) - pivot.low * guess;
+            eliminate(k, terms, height, matrix, {guess, guess * shortfall}, explained);
+        }
+        for (int q = threadIdx.x / 8; q < targets; q += blockDim.x / 8) {
+            const Pair* mine = matrix + (terms + q) * (i64)pitch;
+            for (int j = threadIdx.x % 8; j < terms; j += 8) {
+                put(coef + (2 * key * targets + q) * terms + j, targets * terms, -mine[j]);
+            }
+            if (threadIdx.x % 8 == 0) residual[q] = mine[terms].high + mine[terms].low;
+        }
+        __syncthreads();
     }
 }

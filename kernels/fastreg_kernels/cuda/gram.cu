@@ -1,10 +1,9 @@
-// Widening columns for cuBLAS, the double-double Gram, and adding partial sums to a packed Gram.
+// Widening columns for cuBLAS, screening rows, and the double-double Gram.
 
 constexpr int TILE = 32, BAND = 8;
 
-// out[j, r] = sqrt(weight) (value - origin) for `count` rows from `start`. Either of `status` and
-// `out` may be null. With a status, unusable rows are flagged and zeroed. Launch a block of
-// TILE * BAND threads for every TILE rows.
+// out[j, r] = sqrt(weight) (value - origin) for `count` rows from `start`. If there is a `status`,
+// unusable rows are flagged and zeroed. Launch a block of TILE * BAND threads for every TILE rows.
 extern "C" __global__ void widen(
     const Column* table, i64 width, i64 start, i64 count, i64 is_row_major, u8* status,
     const double* weights, const double* origin, double* out) {
@@ -20,15 +19,15 @@ extern "C" __global__ void widen(
             int column = is_row_major ? x : i, row = is_row_major ? i : x;
             i64 j = left + column;
             if (j < width && first + row < count) {
-                double shift = origin ? origin[j] : 0.0;
-                tile[column][row] = j ? read_shifted(table[j], start + first + row, shift) : 1.0;
+                i64 at = start + first + row;
+                tile[column][row] = j ? read_shifted(table[j], at, origin[j]) : 1.0;
             }
         }
         __syncthreads();
         for (int i = y; i < TILE && left + i < width && r < count; i += BAND) {
             double value = used ? tile[i][x] : 0.0;
             mine |= fault_in(value);
-            if (out) out[(left + i) * count + r] = value * scale;
+            out[(left + i) * count + r] = value * scale;
         }
         __syncthreads();
     }
@@ -37,8 +36,20 @@ extern "C" __global__ void widen(
     for (int i = 0; i < BAND; i++) mine |= faults[i][x];
     if (status && mine) {
         if (y == 0) status[start + r] = status_for(mine);
-        for (i64 j = y; out && j < width; j += BAND) out[j * count + r] = 0.0;
+        for (i64 j = y; j < width; j += BAND) out[j * count + r] = 0.0;
     }
+}
+
+// Flag the rows that hold NaN or infinity. Launch a thread for each row.
+extern "C" __global__ void screen(const Column* table, i64 width, i64 rows, u8* status) {
+    i64 row = thread_number();
+    if (row >= rows || status[row]) return;
+    int faults = 0;
+#pragma unroll 8
+    for (i64 j = 1; j < width; j++) {
+        if (kind_of(table[j]) <= F4) faults |= fault_in(read_shifted(table[j], row, 0.0));
+    }
+    if (faults) status[row] = status_for(faults);
 }
 
 constexpr int PATCH = 16;
@@ -69,24 +80,4 @@ extern "C" __global__ void exact_gram(
     if (top + y < width && left + x < width) {
         put(partials + (2 * slice * width + top + y) * width + left + x, width * width, sum);
     }
-}
-
-// Add partials[slice, part, i - top, j], in order, to rows top..bottom of the packed `total`.
-// A target's own square comes from `squares`, if given. Launch a thread for each i and j <= terms.
-extern "C" __global__ void add_partials(
-    const double* partials, i64 slices, i64 parts, i64 height, i64 pitch, i64 top, i64 bottom,
-    const double* squares, i64 terms, i64 length, double* total) {
-    i64 i = top + thread_number() / (terms + 1), slot = thread_number() % (terms + 1);
-    if (i >= bottom || slot > i) return;
-    Pair sum = {0.0, 0.0};
-    if (slot == terms && squares) {
-        sum.high = squares[i - terms];
-    } else {
-        const double* at = partials + (i - top) * pitch + (slot == terms ? i : slot);
-#pragma unroll 16  // So that the loads need not wait for each other.
-        for (i64 slice = 0; slice < slices; slice++, at += parts * height * pitch) {
-            sum = sum + Pair{at[0], parts == 2 ? at[height * pitch] : 0.0};
-        }
-    }
-    add_to(total + row_start(i, terms) + slot, length, sum);
 }

@@ -1,28 +1,9 @@
 // The float64 Gram of up to 8 * GROUPS columns in one read: convert, mask, shift, weight, add.
 //
-// A warp takes four rows at a time. Lane 4c + k holds column c of row k, which is its share of
-// both operands of an 8 x 8 x 4 matrix product, so values go from memory to the tensor cores with
-// no stop in shared memory.
+// A warp takes four rows at a time. Each lane reads its own share of both operands of
+// `add_product`, so values go from memory to the tensor cores with no stop in shared memory.
 
-constexpr int WARPS = 4, SIDE = 8 * GROUPS, STEPS = GROUPS > 2 ? 4 : 8;
-constexpr unsigned ALL_LANES = 0xffffffffu;
-
-// sums[v] += the product's entry in row lane / 4 and column 2 * (lane % 4) + v.
-__device__ inline void add_product(double (&sums)[2], double left, double right) {
-#if __CUDA_ARCH__ >= 800
-    asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
-                 : "+d"(sums[0]), "+d"(sums[1])
-                 : "d"(left), "d"(right));
-#else
-    int lane = threadIdx.x % 32;
-    for (int k = 0; k < 4; k++) {
-        double a = __shfl_sync(ALL_LANES, left, (lane & ~3) + k);
-        for (int v = 0; v < 2; v++) {
-            sums[v] = fma(a, __shfl_sync(ALL_LANES, right, 4 * (2 * (lane % 4) + v) + k), sums[v]);
-        }
-    }
-#endif
-}
+constexpr int WARPS = 4, SIDE = 8 * GROUPS, LAST = GROUPS - 1, STEPS = GROUPS > 2 ? 4 : 8;
 
 // Zero the row if any of the eight lanes that hold it has NaN or infinity. Returns the faults.
 __device__ inline int screen(double (&values)[GROUPS]) {
@@ -45,7 +26,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 2) narrow_gram(
     __shared__ double total[SIDE * SIDE];
     int lane = threadIdx.x % 32, c = lane / 4, k = lane % 4;
     Column columns[GROUPS];
-    double shifts[GROUPS], sums[GROUPS * (GROUPS + 1) / 2][2] = {};
+    double shifts[GROUPS], sums[GROUPS][GROUPS][2] = {};
 #pragma unroll
     for (int g = 0; g < GROUPS; g++) {
         // A lane with no column reads the last one, so that no branch stands between the loads.
@@ -55,22 +36,24 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 2) narrow_gram(
     }
     for (i64 first = thread_number() / 32 * 4 * STEPS; first < rows;
          first += thread_count() / 32 * 4 * STEPS) {
+        i64 taken[STEPS], bits[GROUPS][STEPS];
         double values[STEPS][GROUPS], scales[STEPS], checksum = 0.0;
         bool used[STEPS];
 #pragma unroll
         for (int s = 0; s < STEPS; s++) {
-            i64 row = least(first + 4 * s + k, rows - 1);
-            used[s] = first + 4 * s + k < rows && status[row] == 0;
-            scales[s] = weights ? weights[row] : 1.0;
-#pragma unroll
-            for (int g = 0; g < GROUPS; g++) values[s][g] = READ(columns[g], row, shifts[g]);
+            taken[s] = least(first + 4 * s + k, rows - 1);
+            used[s] = (status[taken[s]] == 0) & (first + 4 * s + k < rows);
+            scales[s] = weights ? weights[taken[s]] : 1.0;
         }
 #pragma unroll
-        for (int s = 0; s < STEPS; s++) {
-            if (c == 0) values[s][0] = 1.0;
+        for (int g = 0; g < GROUPS; g++) fetch(columns[g], taken, bits[g]);
 #pragma unroll
-            for (int g = 0; g < GROUPS; g++) {
-                values[s][g] = used[s] ? values[s][g] : 0.0;
+        for (int g = 0; g < GROUPS; g++) {
+            double shifted[STEPS];
+            decode(columns[g], bits[g], shifts[g], shifted);
+#pragma unroll
+            for (int s = 0; s < STEPS; s++) {
+                values[s][g] = !used[s] ? 0.0 : g == 0 && c == 0 ? 1.0 : shifted[s];
                 checksum += values[s][g];
             }
         }
@@ -82,13 +65,18 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 2) narrow_gram(
                 if (faults && c == 0) status[first + 4 * s + k] = status_for(faults);
                 if (faults) used[s] = false;  // Its weight may be NaN too.
             }
+            double lefts[GROUPS];
 #pragma unroll
             for (int g = 0; g < GROUPS; g++) {
-                double left = weights && used[s] ? values[s][g] * scales[s] : values[s][g];
+                lefts[g] = weights && used[s] ? values[s][g] * scales[s] : values[s][g];
+            }
 #pragma unroll
-                for (int h = 0; h <= g; h++) {
-                    add_product(sums[g * (g + 1) / 2 + h], left, values[s][h]);
+            for (int h = 0; h < GROUPS; h++) {
+#pragma unroll
+                for (int g = h; g + 1 < GROUPS; g += 2) {
+                    add_products(sums[g][h], sums[g + 1][h], lefts[g], lefts[g + 1], values[s][h]);
                 }
+                if ((GROUPS - h) % 2) add_product(sums[LAST][h], lefts[LAST], values[s][h]);
             }
         }
     }
@@ -100,7 +88,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 2) narrow_gram(
                 for (int h = 0; h <= g; h++) {
                     for (int v = 0; v < 2; v++) {
                         int at = (8 * g + c) * SIDE + 8 * h + 2 * k + v;
-                        double sum = sums[g * (g + 1) / 2 + h][v] + (warp ? total[at] : 0.0);
+                        double sum = sums[g][h][v] + (warp ? total[at] : 0.0);
                         total[at] = sum;
                         if (warp == WARPS - 1) partials[(i64)blockIdx.x * SIDE * SIDE + at] = sum;
                     }

@@ -9,6 +9,7 @@ extern "C" __global__ void linear_predictor(
     i64 key = keys ? keys[row] : 0;
     const double* slopes = coef + (key * targets + q) * width;
     double total = 0.0;
+#pragma unroll 8
     for (i64 j = 1; j < width; j++) {
         total += slopes[j] * read_shifted(table[j], row, origins[key * width + j]);
     }

@@ -184,11 +184,16 @@ class ndarray:
     def __format__(self, spec):
         return format(self.get(), spec)
 
-    def get(self):
+    def get(self, *, out=None):
         _begin([self])
         get_current_stream().synchronize()
         card.bytes_to_host += self.nbytes
-        return self._values.copy()
+        if out is None:
+            return self._values.copy()
+        if (out.dtype, out.shape) != (self.dtype, self.shape):
+            raise TypeError("get() takes a host array of the same type and shape")
+        out[...] = self._values
+        return out
 
     def set(self, arr, stream=None):
         if not (isinstance(arr, np.ndarray) and (arr.dtype, arr.shape) == (self.dtype, self.shape)):

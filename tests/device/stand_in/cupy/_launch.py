@@ -19,10 +19,9 @@ _KERNEL = re.compile(
     r"__global__ void (?:__launch_bounds__\(.*?\) )?(\w+)\(([^)]*)\) \{(.*?)^\}", re.S | re.M
 )
 _MMA = re.compile(
-    r'asm volatile\("mma\.sync\.aligned\.m8n8k4\.row\.col(?:\.f64){4} '
-    r'\{%0, %1\}, \{%2\}, \{%3\}, \{%0, %1\};"'
-    r'\s*: "\+d"\((.*?)\), "\+d"\((.*?)\)\s*: "d"\((.*?)\), "d"\((.*?)\)\);'
+    r'asm volatile\("mma\.sync\.aligned\.(\w+)\.row\.col(?:\.f64){4} (.*?)\);$', re.S | re.M
 )
+_OPERAND = re.compile(r'"\+?d"\((.*?)\)')
 _POINTEES = {"double": "f8", "i64": "i8", "u8": "u1", "Column": "i8"}
 _SCALARS = {"double": (float, np.float64), "i64": (int, np.int64)}
 _SANITIZERS = {
@@ -32,11 +31,21 @@ _SANITIZERS = {
 }
 
 
+def _simulated(instruction):
+    """The operands go in the order in which the instruction's text numbers them."""
+    operands = _OPERAND.findall(instruction[2])
+    ordered = [operands[int(number)] for number in re.findall(r"%(\d)", instruction[2])]
+    return f"shim::{instruction[1]}({', '.join(ordered)});"
+
+
 @cache
 def _library(code, architecture):
-    text = (_HERE / "shim.h").read_text() + _MMA.sub(r"shim::mma(\1, \2, \3, \4);", code)
+    text = (_HERE / "shim.h").read_text() + _MMA.sub(_simulated, code)
     for name, parameters, body in _KERNEL.findall(code):
-        template, cooperates = f"{name}, {parameters.count(',') + 1}", int("_sync" in body)
+        template, cooperates = (
+            f"{name}, {parameters.count(',') + 1}",
+            int(bool(re.search("_sync|_stages", body))),
+        )
         text += (
             f'extern "C" int launch_{name}(unsigned blocks, unsigned threads, const i64* words) '
             f"{{ return shim::launch<{template}>(blocks, threads, words, {cooperates}); }}\n"

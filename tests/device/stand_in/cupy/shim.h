@@ -151,13 +151,21 @@ inline const Offer* exchange(double first, double second = 0) {
 
 // PTX's mma.m8n8k4.row.col.f64: lane l holds A[l / 4][l % 4], B[l % 4][l / 4], and the two entries
 // of C from C[l / 4][2 * (l % 4)].
-inline void mma(double& c0, double& c1, double a, double b) {
+inline void m8n8k4(double& d0, double& d1, double a, double b, double c0, double c1) {
     const Offer* lanes = exchange(a, b);
     unsigned row = threadIdx.x % WARP / 4, column = 2 * (threadIdx.x % 4);
     for (unsigned k = 0; k < 4; k++) {
-        c0 = fma(lanes[4 * row + k].first, lanes[4 * column + k].second, c0);
-        c1 = fma(lanes[4 * row + k].first, lanes[4 * (column + 1) + k].second, c1);
+        d0 = c0 = fma(lanes[4 * row + k].first, lanes[4 * column + k].second, c0);
+        d1 = c1 = fma(lanes[4 * row + k].first, lanes[4 * (column + 1) + k].second, c1);
     }
+}
+
+// The same for m16n8k4, where the second of A and the last two of C are eight rows further down.
+inline void m16n8k4(
+    double& d0, double& d1, double& d2, double& d3, double a0, double a1, double b, double c0,
+    double c1, double c2, double c3) {
+    m8n8k4(d0, d1, a0, b, c0, c1);
+    m8n8k4(d2, d3, a1, b, c2, c3);
 }
 
 template <auto kernel, typename... Parameters, size_t... at>
@@ -178,6 +186,12 @@ int launch(unsigned blocks, unsigned threads, const long long* words, bool coope
 }  // namespace shim
 
 inline void __syncthreads() { shim::wait(0, blockDim.x); }
+
+inline void __barrier_sync(unsigned) { __syncthreads(); }
+
+inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
+
+inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 
 inline double __shfl_sync(unsigned, double value, int lane) {
     return shim::exchange(value)[lane].first;

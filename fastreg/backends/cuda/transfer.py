@@ -1,6 +1,7 @@
-"""Moving blocks to a GPU. Each thread has its own stream, so copies overlap others' kernels."""
+"""Moving arrays to and from a GPU. Each thread has its own stream, so its work overlaps others'."""
 
 import threading
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -11,15 +12,18 @@ import cupy
 import cupyx
 import numpy as np
 
-from ..columns import Array
+from ...columns import Array
+from ...machine import in_parallel
+from .launching import blocks_for
 
-SLOT_BYTES, _SLOTS = 4 << 20, 3
+SLOT_BYTES, _SLOTS = 8 << 20, 2
+_MOST_COPIERS, _MANY_PIECES = 8, 8
 _ALIGNMENT = 256
 _NO_MEMORY = 2  # cudaErrorMemoryAllocation
 
 
 class Lane:
-    """A stream, and a ring of pinned slots through which host arrays reach the device."""
+    """A stream, and a ring of pinned slots through which arrays cross the bus."""
 
     def __init__(self) -> None:
         # Lanes overlap each other, but keep order with the default stream, where callers work.
@@ -35,26 +39,33 @@ class Lane:
         memory = cupy.empty(size, np.uint8)
         placed = zip(arrays, starts, strict=True)
         self._send([piece for a, start in placed for piece in _pieces(a, start)], memory)
-        views = [
-            memory[start : start + a.nbytes].view(a.dtype).reshape(a.shape)
-            for a, start in zip(arrays, starts, strict=True)
-        ]
-        return [view.T if flip else view for view, flip in zip(views, flipped, strict=True)]
+        typed = {dtype: memory.view(dtype) for dtype in {a.dtype for a in arrays}}
+        copies = []
+        for a, start, flip in zip(arrays, starts, flipped, strict=True):
+            copy = typed[a.dtype][start // a.itemsize : start // a.itemsize + a.size]
+            copy = copy if a.ndim == 1 else copy.reshape(a.shape)
+            copies.append(copy.T if flip else copy)
+        return copies
+
+    def download(self, source: Array, target: Array) -> None:
+        """Between flat arrays."""
+        slot, copied = self._next_slot()
+        copied.synchronize()
+        staged = slot.view(source.dtype)
+        for start in range(0, len(source), len(staged)):
+            part = source[start : start + len(staged)]
+            target[start : start + len(part)] = part.get(out=staged[: len(part)])
 
     def _send(self, pieces: list[tuple[Array, int]], memory: Array) -> None:
+        ends = [start + piece.nbytes for piece, start in pieces]
         done = 0
         while done < len(pieces):
             slot, copied = self._next_slot()
             copied.synchronize()  # Its last copy may still be reading it.
-            first = end = pieces[done][1]
-            while done < len(pieces):
-                piece, start = pieces[done]
-                if start + piece.nbytes - first > len(slot):
-                    break
-                end, done = start + piece.nbytes, done + 1
-                np.copyto(
-                    slot[start - first : end - first].view(piece.dtype).reshape(piece.shape), piece
-                )
+            first = pieces[done][1]
+            stop = bisect_right(ends, first + len(slot))
+            _stage(pieces[done:stop], first, slot)
+            done, end = stop, ends[stop - 1]
             memory[first:end].set(slot[: end - first], self.stream)
             copied.record(self.stream)
 
@@ -65,10 +76,26 @@ class Lane:
         return next(self._slots)
 
 
+def _stage(pieces: list[tuple[Array, int]], first: int, slot: Array) -> None:
+    """Copy pieces into a slot, which stands for the allocation from byte `first`."""
+    if len(pieces) >= _MANY_PIECES and all(piece.flags.c_contiguous for piece, _ in pieces):
+        # NumPy would give up the GIL for each, and getting it back takes longer than the copy.
+        from fastreg_kernels.cpu.gather import gather
+
+        runs = [(piece.ctypes.data, piece.nbytes, start - first) for piece, start in pieces]
+        gather(np.array(runs), slot)
+        return
+    for piece, start in pieces:
+        place = slot[start - first : start - first + piece.nbytes]
+        np.copyto(place.view(piece.dtype).reshape(piece.shape), piece)
+
+
 def _pieces(array: Array, start: int) -> Iterator[tuple[Array, int]]:
     """Parts of an array that each fit in a slot, and where in the allocation they go."""
     row = array.nbytes // max(len(array), 1)
-    if row > SLOT_BYTES:
+    if 0 < array.nbytes <= SLOT_BYTES:
+        yield array, start
+    elif row > SLOT_BYTES:
         for i in range(len(array)):
             yield from _pieces(array[i], start + i * row)
     elif row:
@@ -123,6 +150,23 @@ class Gpu:
                 lane.stream.synchronize()
                 with self._account:
                     self._idle.append(lane)
+
+    def download(self, array: Array, threads: int) -> Array:
+        """Most of a large copy's time goes to touching new host memory, which threads can share."""
+        if array.nbytes < 4 * SLOT_BYTES:
+            return array.get()
+        result = np.empty(array.shape, array.dtype)
+        source, target = cupy.ascontiguousarray(array).ravel(), result.ravel()
+        cupy.cuda.get_current_stream().synchronize()
+        threads = min(threads, _MOST_COPIERS)
+        step = blocks_for(array.size, threads)
+
+        def fetch(start: int) -> None:
+            with self.active():
+                self.lane.download(source[start : start + step], target[start : start + step])
+
+        in_parallel(fetch, range(0, array.size, step), threads)
+        return result
 
     @contextmanager
     def reserving(self, size: int) -> Iterator[None]:
