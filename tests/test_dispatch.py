@@ -33,12 +33,12 @@ def fail(error):
 @pytest.mark.parametrize(
     ("work", "name", "reason"),
     [
-        (Workload(1000, 5, in_memory=True), "cpu", "too small"),
-        (Workload(10**10, 20, in_memory=True), "cpu", "copying"),
-        (Workload(10**9, 200, passes=2, in_memory=True), "cpu", "copying"),
+        (Workload(1000, 5), "cpu", "too small"),
+        (Workload(10**10, 20), "cpu", "copying"),
+        (Workload(10**9, 100, passes=2), "cpu", "copying"),
         (Workload(10**10, 10), "cpu", "copying"),
-        (Workload(10**9, 20, passes=10, in_memory=True), "cuda", "large enough"),
-        (Workload(10**7, 1000, in_memory=True), "cuda", "large enough"),
+        (Workload(10**9, 20, passes=10), "cuda", "large enough"),
+        (Workload(10**7, 1000), "cuda", "large enough"),
         (Workload(10**8, 200), "cuda", "large enough"),
         (Workload(None, 5), "cpu", "too small"),
         (Workload(3, 2, device=0), "cuda", "the data is on a GPU"),
@@ -50,7 +50,7 @@ def test_what_auto_chooses(stand_in, work, name, reason):
 
 
 def test_a_gpu_that_has_started_is_worth_a_smaller_job(stand_in):
-    work = Workload(200_000, 1000, in_memory=True)
+    work = Workload(200_000, 1000)
     names = [backends.choose(name, work, 16)[0].name for name in ("auto", "cuda", "auto")]
     assert names == ["cpu", "cuda", "cuda"]
 

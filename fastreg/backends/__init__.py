@@ -22,11 +22,11 @@ __all__ = [
     "obstacle",
 ]
 
-# Rough rates from which `auto` estimates a job. Only their order of magnitude matters.
-_PRODUCTS_A_SECOND_A_CORE = 25e9
-_PRODUCTS_TO_READ_A_VALUE = 24
-_BUS_BYTES_A_SECOND, _STAGED_BYTES_A_SECOND_A_CORE = 20e9, 3e9
-_SECONDS_TO_START_CUDA, _SECONDS_TO_LAUNCH = 2.0, 0.02
+# Rough rates from which `auto` estimates a job, set by its times on an H100 beside 16 cores.
+_PRODUCTS_A_SECOND_A_CORE, _SCALING = 25e9, 0.7
+_PRODUCTS_TO_READ_A_VALUE, _SECONDS_TO_SOLVE_A_PAIR = 24, 1e-7
+_BUS_BYTES_A_SECOND, _STAGED_BYTES_A_SECOND_A_CORE = 15e9, 4e9
+_SECONDS_TO_START_CUDA, _SECONDS_TO_LAUNCH = 2.0, 0.004
 _BROKEN = "CuPy is installed but does not work"
 
 
@@ -36,7 +36,6 @@ class Workload:
     """None for a stream of unknown length."""
     columns: int
     passes: int = 1
-    in_memory: bool = False
     device: int | None = None
     """The GPU that holds the data, if one does."""
 
@@ -88,15 +87,15 @@ def adopt(array: Any) -> Array:
 def _why_not_worth_it(work: Workload, threads: int) -> str | None:
     started = obstacle.cache_info().currsize > 0
     rows = 1 << 20 if work.rows is None else work.rows
-    products = rows * work.columns * (work.columns / 2 + _PRODUCTS_TO_READ_A_VALUE) * work.passes
-    seconds = products / (_PRODUCTS_A_SECOND_A_CORE * threads)
-    if seconds < (_SECONDS_TO_LAUNCH if started else _SECONDS_TO_START_CUDA):
+    cores, columns = threads**_SCALING, work.columns
+    products = rows * columns * (columns / 2 + _PRODUCTS_TO_READ_A_VALUE)
+    seconds = products / (_PRODUCTS_A_SECOND_A_CORE * cores) + columns**2 * _SECONDS_TO_SOLVE_A_PAIR
+    saved = (seconds - _SECONDS_TO_LAUNCH) * work.passes - _SECONDS_TO_START_CUDA * (not started)
+    if saved < 0:
         return "the job is too small to repay starting the GPU"
-    # The bus is shared, but a thread that decodes a file waits only for its own copy to a slot.
-    rate = _STAGED_BYTES_A_SECOND_A_CORE * threads
-    rate = min(rate, _BUS_BYTES_A_SECOND) if work.in_memory else rate
+    rate = min(_STAGED_BYTES_A_SECOND_A_CORE * cores, _BUS_BYTES_A_SECOND)
     crossings = work.passes if work.passes <= 2 else 1  # For more, the data stays on the card.
-    if seconds < 8 * rows * work.columns * crossings / rate:
+    if saved < 8 * rows * columns * crossings / rate:
         return "copying the data to the GPU would take longer than the fit"
     return None
 

@@ -139,7 +139,7 @@ class Job:
     @property
     def _workload(self) -> Workload:
         source = self.source
-        return Workload(source.rows, self.width, self.passes, source.in_memory, source.device)
+        return Workload(source.rows, self.width, self.passes, source.device)
 
     def _partitions(self) -> Iterable[Partition]:
         return self.source.partitions(self.request)

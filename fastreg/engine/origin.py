@@ -21,8 +21,8 @@ def _first_usable(sample: Sample, width: int, backend: Backend) -> Array:
     while True:
         window = slice(start, start + count)
         status = backend.to_host(sample.status[window])
-        values = backend.widen(rows_of(sample.columns, window), len(status), zeros)
-        values = backend.to_host(values)
+        columns = rows_of(sample.columns, window) if start else sample.columns
+        values = backend.to_host(backend.widen(columns, len(status), zeros))
         values = values[:, np.isfinite(values).all(axis=0) & (status == 0)]
         start, count = start + count, max(_ROWS, min(16 * count, _MOST_VALUES // width))
         if values.size or start >= len(sample.status):

@@ -126,15 +126,14 @@ def _solve(equations: Equations, noise: Array, backend: Backend) -> Solved:
         return backend.solve(gram, noise, packing.targets)
 
     def each() -> list[Solved]:
-        with backend.active():
-            return [
-                solve_wide(packing, gram[key], noise[key], equations.rough is not None, backend)
-                or backend.solve(gram[key : key + 1], noise[key : key + 1], packing.targets)
-                for key in range(len(gram))
-            ]
+        return [
+            solve_wide(packing, gram[key], noise[key], equations.rough is not None, backend)
+            or backend.solve(gram[key : key + 1], noise[key : key + 1], packing.targets)
+            for key in range(len(gram))
+        ]
 
-    backend.finish()
-    solved = interruptibly(each) if len(gram) * packing.terms > _TERMS_TO_TAKE_LONG else each()
+    is_long = backend.xp is np and len(gram) * packing.terms > _TERMS_TO_TAKE_LONG
+    solved = interruptibly(each) if is_long else each()
     if len(solved) == 1:
         return solved[0]
     return Solved(*(backend.xp.concatenate(parts) for parts in zip(*solved, strict=True)))

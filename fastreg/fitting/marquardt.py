@@ -52,6 +52,7 @@ class Marquardt:
             self._counts, self._squares = map(self._here, (self.counts, fit.stats["squares"][:, 0]))
             self._lower, self._upper = map(self._here, bounds)
             self._diagonal = self._here(self.packing.diagonal[:-1])
+            self._origin = self.xp.zeros(fit.origin.shape)
 
     @contextmanager
     def _working(self) -> Iterator[None]:
@@ -123,7 +124,9 @@ class Marquardt:
         """Take a pass at the trial, if any key is still active."""
         if not (active := self._on_host(self._active)).any():
             return False
-        fit = replace(self.fit, coef=self._trial[:, None], level=self._trial[:, :1])
+        fit = replace(
+            self.fit, coef=self._trial[:, None], level=self._trial[:, :1], origin=self._origin
+        )
         self.passes += 1
         step = Step(self.predictor.using(fit), linearise, self.exact, active)
         sums = self.job.reduce(step, f"Iteration {self.passes}")

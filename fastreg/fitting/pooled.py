@@ -66,7 +66,7 @@ class Pooled:
 
     def tally(self, kind: int) -> Array:
         tallies = [part.sums.tally(kind, self.backend) for part in self._arrangements]
-        return np.sum(tallies, axis=0)[self.codes, None]
+        return reduce(np.add, tallies).take(self.codes)[:, None]
 
     def counts(self, selection: Selection) -> dict[str, Array]:
         stats = {"n": self.tally(COUNT), "n_dropped": self.tally(DROPPED)}

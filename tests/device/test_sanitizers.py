@@ -58,7 +58,7 @@ def test_the_kernels_are_clean(stand_in, sanitizer):
 
 
 def test_a_planted_read_past_the_end_is_found(stand_in):
-    run = sanitized("address", "test_ragged_rows", "k, rows - 1)", "k, rows)")
+    run = sanitized("address", "test_ragged_rows", "row : stop - 1", "row : stop")
     assert run.returncode and "heap-buffer-overflow" in run.stderr
 
 

@@ -65,13 +65,13 @@ def adopt(array: Any) -> Array:
 
 
 def _bytes_to_load(block: Block) -> int:
-    """The columns that cross the bus, the widened tile and its copy, and the working arrays."""
-    arrays = block.stored.values()
-    crossing = sum(array.nbytes for array in arrays if not isinstance(array, cupy.ndarray))
-    width = sum(getattr(column, "width", 1) for column in block.columns.values())
-    width = width or sum(prod(getattr(array, "shape", ())[1:]) for array in arrays)
-    tile = 8 * min(max(width * block.rows, crossing // 8), WIDE_VALUES)
-    return int(crossing + 2 * tile + _WORKING_BYTES_A_ROW * block.rows)
+    """At most: the columns that cross the bus, partial sums or a tile, and the working arrays."""
+    widths = [getattr(column, "width", 1) for column in block.columns.values()]
+    widths = widths or [prod(getattr(array, "shape", ())[1:]) for array in block.stored.values()]
+    values = block.rows * sum(widths)
+    is_there = block.columns or all(isinstance(a, cupy.ndarray) for a in block.stored.values())
+    crossing = 0 if is_there else 8 * values
+    return int(crossing + 16 * min(values, WIDE_VALUES) + _WORKING_BYTES_A_ROW * block.rows)
 
 
 class Cuda:

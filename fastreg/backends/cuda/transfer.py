@@ -153,12 +153,12 @@ class Gpu:
 
     def download(self, array: Array, threads: int) -> Array:
         """Most of a large copy's time goes to touching new host memory, which threads can share."""
-        if array.nbytes < 4 * SLOT_BYTES:
+        if array.nbytes < SLOT_BYTES // 8:
             return array.get()
         result = np.empty(array.shape, array.dtype)
         source, target = cupy.ascontiguousarray(array).ravel(), result.ravel()
         cupy.cuda.get_current_stream().synchronize()
-        threads = min(threads, _MOST_COPIERS)
+        threads = min(threads, _MOST_COPIERS, blocks_for(2 * array.nbytes, SLOT_BYTES))
         step = blocks_for(array.size, threads)
 
         def fetch(start: int) -> None:

@@ -13,6 +13,7 @@ struct Column { i64 address, stride, kind, ticks; };
 __device__ inline i64 thread_number() { return (i64)blockIdx.x * blockDim.x + threadIdx.x; }
 __device__ inline i64 thread_count() { return (i64)gridDim.x * blockDim.x; }
 __device__ inline i64 least(i64 a, i64 b) { return a < b ? a : b; }
+__device__ inline unsigned row_before(unsigned row, unsigned stop) { return row < stop ? row : stop - 1; }
 
 __device__ inline i64 row_start(i64 row, i64 terms) {
     i64 within = least(row, terms);
@@ -60,14 +61,17 @@ __device__ inline bool is_long(const Column& column) {
     return kind_of(column) == I8 || kind_of(column) == U8;
 }
 
-template <typename Stored, int N>
-__device__ inline void fetch_as(const Column& column, const i64 (&rows)[N], i64 (&bits)[N]) {
+template <typename Stored, typename Row, int N>
+__device__ inline void fetch_as(const Column& column, const Row (&rows)[N], i64 (&bits)[N]) {
 #pragma unroll
-    for (int i = 0; i < N; i++) bits[i] = *(const Stored*)(column.address + rows[i] * column.stride);
+    for (int i = 0; i < N; i++) {
+        bits[i] = __ldg((const Stored*)(column.address + rows[i] * column.stride));
+    }
 }
 
-template <int N>
-__device__ inline void fetch(const Column& column, const i64 (&rows)[N], i64 (&bits)[N]) {
+// A block's rows can be numbered in 32 bits, which halves the work of finding an address.
+template <typename Row, int N>
+__device__ inline void fetch(const Column& column, const Row (&rows)[N], i64 (&bits)[N]) {
     int kind = kind_of(column);
     if (kind == F8 || is_long(column)) fetch_as<i64>(column, rows, bits);
     else if (kind == F4 || kind == I4 || kind == U4) fetch_as<unsigned>(column, rows, bits);

@@ -11,50 +11,49 @@ constexpr int READERS = 4, MULTIPLIERS = 8, PATCHES_EACH = 2, PATCHES = MULTIPLI
 // By step of four rows, band, group of eight columns, and lane of `add_product`.
 typedef double Stage[STEPS][BANDS][4][32];
 
-struct Span { i64 first, rows, leap; };
+struct Span { unsigned first, stop, leap; };
 
 __device__ inline void read_stages(
     const Column* table, i64 width, Span span, const i64* plan, const u8* status,
     const double* scales, const double* origin, Stage* stages) {
-    int lane = threadIdx.x % 32, group = threadIdx.x / 32;
-    Column columns[BANDS];  // Registers can hold them only where their kind is known.
-    int numbers[BANDS];
+    int lane = threadIdx.x % 32, group = threadIdx.x / 32, numbers[BANDS];
+    Column columns[BANDS];
+    double shifts[BANDS];
 #pragma unroll
     for (int b = 0; b < BANDS; b++) {
         // A lane with no column reads a real one, so that no branch stands between the loads.
         i64 j = least(32 * plan[b] + 8 * group + lane / 4, width - 1);
         numbers[b] = j < 1 ? 1 : j;
-        columns[b] = table[numbers[b]];
+        columns[b] = table[numbers[b]], shifts[b] = origin[numbers[b]];
     }
-    int bands = 0;
-    for (int b = 0; b < BANDS; b++) bands += plan[b] >= 0;
     bool has_constant = plan[0] == 0 && threadIdx.x < 4;
-    for (int turn = 0; span.first < span.rows; span.first += span.leap, turn ^= 1) {
-        i64 taken[STEPS], bits[BANDS][STEPS];
+    for (int turn = 0; span.first < span.stop; span.first += span.leap, turn ^= 1) {
+        unsigned first = span.first + lane % 4, taken[STEPS], flags[STEPS];
+        i64 bits[BANDS][STEPS];
         double scale[STEPS];
-        u8 flags[STEPS];
+#pragma unroll
+        for (int s = 0; s < STEPS; s++) taken[s] = row_before(first + 4 * s, span.stop);
+#pragma unroll
+        for (int b = 0; b < BANDS; b++) {
+            // Registers can hold the columns only where their kind is known.
+            fetch(KIND == ANY_KIND ? table[numbers[b]] : columns[b], taken, bits[b]);
+        }
 #pragma unroll
         for (int s = 0; s < STEPS; s++) {
-            taken[s] = least(span.first + 4 * s + lane % 4, span.rows - 1);
             flags[s] = status[taken[s]];
             scale[s] = scales ? scales[taken[s]] : 1.0;
         }
-#pragma unroll
-        for (int b = 0; b < BANDS; b++) {
-            if (b < bands) fetch(KIND == ANY_KIND ? table[numbers[b]] : columns[b], taken, bits[b]);
-        }
+        //PRE
         __barrier_sync(0);
 #pragma unroll
         for (int b = 0; b < BANDS; b++) {
-            if (b >= bands) break;
             double values[STEPS];
-            decode(table[numbers[b]], bits[b], origin[numbers[b]], values);
+            decode(table[numbers[b]], bits[b], shifts[b], values);
 #pragma unroll
             for (int s = 0; s < STEPS; s++) {
                 double value = b == 0 && has_constant ? 1.0 : values[s];
                 if (scales) value *= scale[s];
-                bool used = !flags[s] && span.first + 4 * s + lane % 4 < span.rows;
-                stages[turn][s][b][group][lane] = used ? value : 0.0;
+                stages[turn][s][b][group][lane] = !flags[s] && first + 4 * s < span.stop ? value : 0.0;
             }
         }
     }
@@ -71,7 +70,7 @@ __device__ inline void multiply_stages(
         lefts[p] = patch[0], rights[p] = patch[1];
     }
     __barrier_sync(0);
-    int count = (span.rows - span.first + span.leap - 1) / span.leap;
+    int count = (span.stop + span.leap - 1 - span.first) / span.leap;
     for (int turn = 0; turn < count; turn++) {
         __barrier_sync(0);
 #pragma unroll
@@ -111,8 +110,9 @@ extern "C" __global__ void __launch_bounds__(32 * (READERS + MULTIPLIERS), 1) me
     const double* scales, const double* origin, double* partials) {
     __shared__ Stage stages[2];
     const i64* plan = plans + blockIdx.x % count * (BANDS + 2 * PATCHES);
-    i64 slice = blockIdx.x / count, side = (width + 31) / 32 * 32;
-    Span span = {slice * STAGE_ROWS, rows, gridDim.x / count * STAGE_ROWS};
+    unsigned slice = blockIdx.x / count, slices = gridDim.x / count;
+    i64 side = (width + 31) / 32 * 32;
+    Span span = {slice * STAGE_ROWS, (unsigned)rows, slices * STAGE_ROWS};
     if (threadIdx.x < 32 * READERS) {
         read_stages(table, width, span, plan, status, scales, origin, stages);
     } else {

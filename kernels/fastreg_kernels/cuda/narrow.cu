@@ -1,9 +1,32 @@
 // The float64 Gram of up to 8 * GROUPS columns in one read: convert, mask, shift, weight, add.
 //
-// A warp takes four rows at a time. Each lane reads its own share of both operands of
+// A warp takes four rows at a step. Each lane reads its own share of both operands of
 // `add_product`, so values go from memory to the tensor cores with no stop in shared memory.
 
 constexpr int WARPS = 4, SIDE = 8 * GROUPS, LAST = GROUPS - 1, STEPS = GROUPS > 2 ? 4 : 8;
+
+// A lane's share of some steps, as it is stored.
+struct Share {
+    i64 bits[GROUPS][STEPS];
+    double weights[STEPS];
+    unsigned flags[STEPS];
+};
+
+// Rows past the end repeat the last one.
+__device__ inline void fetch_share(
+    const Column (&columns)[GROUPS], unsigned first, unsigned stop, const u8* status,
+    const double* weights, Share& share) {
+    unsigned taken[STEPS];
+#pragma unroll
+    for (int s = 0; s < STEPS; s++) taken[s] = row_before(first + 4 * s, stop);
+#pragma unroll
+    for (int g = 0; g < GROUPS; g++) fetch(columns[g], taken, share.bits[g]);
+#pragma unroll
+    for (int s = 0; s < STEPS; s++) {
+        share.flags[s] = first + 4 * s < stop ? status[first + 4 * s] : 1;
+        share.weights[s] = weights ? weights[taken[s]] : 1.0;
+    }
+}
 
 // Zero the row if any of the eight lanes that hold it has NaN or infinity. Returns the faults.
 __device__ inline int screen(double (&values)[GROUPS]) {
@@ -16,6 +39,21 @@ __device__ inline int screen(double (&values)[GROUPS]) {
 #pragma unroll
     for (int g = 0; g < GROUPS; g++) values[g] = faults ? 0.0 : values[g];
     return faults;
+}
+
+__device__ inline void add_step(
+    double (&sums)[GROUPS][GROUPS][2], const double (&values)[GROUPS], double weight) {
+    double lefts[GROUPS];
+#pragma unroll
+    for (int g = 0; g < GROUPS; g++) lefts[g] = values[g] * weight;
+#pragma unroll
+    for (int h = 0; h < GROUPS; h++) {
+#pragma unroll
+        for (int g = h; g < LAST; g += 2) {
+            add_products(sums[g][h], sums[g + 1][h], lefts[g], lefts[g + 1], values[h]);
+        }
+        if ((GROUPS - h) % 2) add_product(sums[LAST][h], lefts[LAST], values[h]);
+    }
 }
 
 // Writes a SIDE x SIDE partial sum for each block. Launch with 32 * WARPS threads in a block.
@@ -34,51 +72,35 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 2) narrow_gram(
         columns[g] = table[j];
         shifts[g] = origin[j];
     }
-    for (i64 first = thread_number() / 32 * 4 * STEPS; first < rows;
-         first += thread_count() / 32 * 4 * STEPS) {
-        i64 taken[STEPS], bits[GROUPS][STEPS];
+    unsigned first = thread_number() / 32 * 4 * STEPS, leap = thread_count() / 32 * 4 * STEPS;
+    Share next;
+    fetch_share(columns, first + k, rows, status, weights, next);
+    for (; first < (unsigned)rows; first += leap) {
         double values[STEPS][GROUPS], scales[STEPS], checksum = 0.0;
-        bool used[STEPS];
-#pragma unroll
-        for (int s = 0; s < STEPS; s++) {
-            taken[s] = least(first + 4 * s + k, rows - 1);
-            used[s] = (status[taken[s]] == 0) & (first + 4 * s + k < rows);
-            scales[s] = weights ? weights[taken[s]] : 1.0;
-        }
-#pragma unroll
-        for (int g = 0; g < GROUPS; g++) fetch(columns[g], taken, bits[g]);
 #pragma unroll
         for (int g = 0; g < GROUPS; g++) {
             double shifted[STEPS];
-            decode(columns[g], bits[g], shifts[g], shifted);
+            decode(columns[g], next.bits[g], shifts[g], shifted);
 #pragma unroll
             for (int s = 0; s < STEPS; s++) {
-                values[s][g] = !used[s] ? 0.0 : g == 0 && c == 0 ? 1.0 : shifted[s];
+                values[s][g] = next.flags[s] ? 0.0 : g == 0 && c == 0 ? 1.0 : shifted[s];
                 checksum += values[s][g];
             }
         }
-        bool is_clean = !__ballot_sync(ALL_LANES, fault_in(checksum));
 #pragma unroll
-        for (int s = 0; s < STEPS; s++) {
-            if (!is_clean) {
+        for (int s = 0; s < STEPS; s++) scales[s] = next.flags[s] ? 0.0 : next.weights[s];
+        if (__ballot_sync(ALL_LANES, fault_in(checksum))) {
+#pragma unroll
+            for (int s = 0; s < STEPS; s++) {
                 int faults = screen(values[s]);
                 if (faults && c == 0) status[first + 4 * s + k] = status_for(faults);
-                if (faults) used[s] = false;  // Its weight may be NaN too.
-            }
-            double lefts[GROUPS];
-#pragma unroll
-            for (int g = 0; g < GROUPS; g++) {
-                lefts[g] = weights && used[s] ? values[s][g] * scales[s] : values[s][g];
-            }
-#pragma unroll
-            for (int h = 0; h < GROUPS; h++) {
-#pragma unroll
-                for (int g = h; g + 1 < GROUPS; g += 2) {
-                    add_products(sums[g][h], sums[g + 1][h], lefts[g], lefts[g + 1], values[s][h]);
-                }
-                if ((GROUPS - h) % 2) add_product(sums[LAST][h], lefts[LAST], values[s][h]);
+                if (faults) scales[s] = 0.0;  // It may be NaN too.
             }
         }
+        // These loads are under way during the products.
+        fetch_share(columns, first + leap + k, rows, status, weights, next);
+#pragma unroll
+        for (int s = 0; s < STEPS; s++) add_step(sums, values[s], scales[s]);
     }
     for (int warp = 0; warp < WARPS; warp++) {
         if (threadIdx.x / 32 == warp) {

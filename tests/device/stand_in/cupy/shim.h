@@ -189,6 +189,9 @@ inline void __syncthreads() { shim::wait(0, blockDim.x); }
 
 inline void __barrier_sync(unsigned) { __syncthreads(); }
 
+template <typename Value>
+inline Value __ldg(const Value* at) { return *at; }
+
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
