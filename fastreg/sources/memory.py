@@ -115,7 +115,9 @@ class MemorySource(Source):
         """Blocks of one size, in a count that shares out evenly among the threads."""
         if self.device is not None:
             return max(request.block_rows, _DEVICE_VALUES // max(width, 8))
-        longest = (1 if request.is_iterated else 4) * request.block_rows
+        # Array steps on a block are quickest in a cache, until many threads queue for the GIL.
+        blocks = min(max(request.threads // 4, 1), 4) if request.is_iterated else 4
+        longest = blocks * request.block_rows
         most = max(request.block_rows, min(_HOST_VALUES // width, longest))
         count = -(-total // most)
         # A share much shorter than a block would cost more in Python than it saves.

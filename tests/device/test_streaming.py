@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import fastreg
+from fastreg import backends
 
 ROWS, FORMULA = 6000, "y ~ a + b + c"
 
@@ -58,10 +59,21 @@ def test_arrays_of_any_shape_pass_through_slots_that_are_reused(cupy, small_slot
     matrix = np.arange(6000.0).reshape(30, 200)
     arrays = [matrix, matrix.T, matrix[::-2, 1::3], matrix[0] > 9, matrix[:0], matrix[:, 1]]
     arrays += [np.arange(777, dtype=np.int16), np.broadcast_to(matrix[0], (3, 200))]
+    arrays += [np.arange(size, dtype=np.uint8).reshape(-1, 3)[1:] for size in (6, 69, 900)]
     lane = transfer().Lane()
     with lane.stream:
         for copy, array in zip(lane.upload(arrays) + lane.upload(arrays), 2 * arrays, strict=True):
             np.testing.assert_array_equal(copy.get(), array, strict=True)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_large_results_come_back_through_slots(cupy, small_slots, threads):
+    matrix = np.arange(6006.0).reshape(26, 231)
+    backend = backends.choose("cuda", backends.Workload(1, 1), threads)[0]
+    for view in (lambda a: a, lambda a: a.T, lambda a: a[::-2, 1::3], lambda a: a % 3 > 1):
+        with backend.active():
+            found = backend.to_host(view(backend.to_device(matrix)))
+        np.testing.assert_array_equal(found, view(matrix), strict=True)
 
 
 @pytest.mark.parametrize("threads", [1, 4])

@@ -7,7 +7,6 @@ import cupy
 import numpy as np
 
 from fastreg_kernels import cuda as kernels
-from fastreg_kernels.layout import STRIDE
 
 from ...columns import Array
 from ..base import Sample
@@ -36,12 +35,10 @@ def add_gram(sample: Sample, origin: Array, terms: int, exact: bool, total: Arra
 
 
 def widen(table: Table, rows: range, sample: Sample | None, origin: Array, out: Array) -> None:
-    width = table.width
-    is_row_major = int(width > 2 and table.on_host[width // 2, STRIDE] > 8)
     status, weights = (sample.status, sample.weights) if sample else (None, None)
-    args = (width, rows.start, len(rows), is_row_major, status, weights, dense(origin), out)
+    args = (rows.start, len(rows), table.is_row_major, status, weights, dense(origin), out)
     blocks = blocks_for(len(rows), _WIDEN_ROWS)
-    launch(("widen", "gram", table.kind), blocks, table.on_device, *args)
+    launch(("widen", "gram", table.kind), blocks, table.on_device, table.width, *args)
 
 
 def _add_partials(
@@ -97,17 +94,8 @@ def _medium(table: Table, sample: Sample, origin: Array, terms: int, total: Arra
     partials = cupy.empty((slices, 1, side, side))
     scales = None if sample.weights is None else cupy.sqrt(sample.weights)
     kernel = ("medium_gram", "medium", table.kind, 4 * (plans.shape[1] - 2 * _PATCHES))
-    args = (
-        table.on_device,
-        width,
-        rows,
-        plans,
-        len(plans),
-        sample.status,
-        scales,
-        origin,
-        partials,
-    )
+    layout = (table.on_device, width, rows, table.is_row_major, plans, len(plans))
+    args = (*layout, sample.status, scales, origin, partials)
     launch(kernel, slices * len(plans), *args, threads=_MEDIUM_THREADS)
     # No block sees a whole row, and most data has no bad one, so they are sought only afterwards.
     if not cupy.isfinite(partials.diagonal(0, 2, 3)).all():

@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 
 from fastreg_kernels import cuda as kernels
-from fastreg_kernels.layout import KIND
+from fastreg_kernels.layout import KIND, STRIDE
 
 from ...columns import Array, Numbers
 from ..base import column_table
@@ -38,6 +38,10 @@ class Table(NamedTuple):
     @property
     def width(self) -> int:
         return len(self.on_host)
+
+    @property
+    def is_row_major(self) -> int:
+        return int(self.width > 2 and self.on_host[self.width // 2, STRIDE] > 8)
 
 
 @cache

@@ -17,7 +17,7 @@ from ...machine import in_parallel
 from .launching import blocks_for
 
 SLOT_BYTES, _SLOTS = 8 << 20, 2
-_MOST_COPIERS, _MANY_PIECES = 8, 8
+_MOST_COPIERS = 8
 _ALIGNMENT = 256
 _NO_MEMORY = 2  # cudaErrorMemoryAllocation
 
@@ -78,16 +78,17 @@ class Lane:
 
 def _stage(pieces: list[tuple[Array, int]], first: int, slot: Array) -> None:
     """Copy pieces into a slot, which stands for the allocation from byte `first`."""
-    if len(pieces) >= _MANY_PIECES and all(piece.flags.c_contiguous for piece, _ in pieces):
-        # NumPy would give up the GIL for each, and getting it back takes longer than the copy.
-        from fastreg_kernels.cpu.gather import gather
+    from fastreg_kernels.cpu.gather import gather
 
-        runs = [(piece.ctypes.data, piece.nbytes, start - first) for piece, start in pieces]
-        gather(np.array(runs), slot)
-        return
+    runs = []
     for piece, start in pieces:
-        place = slot[start - first : start - first + piece.nbytes]
-        np.copyto(place.view(piece.dtype).reshape(piece.shape), piece)
+        if piece.flags.c_contiguous:
+            runs.append((piece.ctypes.data, piece.nbytes, start - first))
+        else:
+            place = slot[start - first : start - first + piece.nbytes]
+            np.copyto(place.view(piece.dtype).reshape(piece.shape), piece)
+    if runs:
+        gather(np.array(runs), slot)
 
 
 def _pieces(array: Array, start: int) -> Iterator[tuple[Array, int]]:
@@ -158,7 +159,7 @@ class Gpu:
         result = np.empty(array.shape, array.dtype)
         source, target = cupy.ascontiguousarray(array).ravel(), result.ravel()
         cupy.cuda.get_current_stream().synchronize()
-        threads = min(threads, _MOST_COPIERS, blocks_for(2 * array.nbytes, SLOT_BYTES))
+        threads = min(threads, _MOST_COPIERS, blocks_for(array.nbytes, 2 * SLOT_BYTES))
         step = blocks_for(array.size, threads)
 
         def fetch(start: int) -> None:

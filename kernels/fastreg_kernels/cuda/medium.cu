@@ -8,27 +8,33 @@
 constexpr int BANDS = GROUPS / 4, STEPS = 24 / BANDS, STAGE_ROWS = 4 * STEPS;
 constexpr int READERS = 4, MULTIPLIERS = 8, PATCHES_EACH = 2, PATCHES = MULTIPLIERS * PATCHES_EACH;
 
-// By step of four rows, band, group of eight columns, and lane of `add_product`.
+// By step of four rows, band, group of eight columns, and `place`.
 typedef double Stage[STEPS][BANDS][4][32];
+
+// The lane of `add_product`, shuffled so that a row's columns are in different banks too.
+__device__ inline int place(int group, int lane) { return lane ^ (group % 2 * 2 + lane / 16); }
 
 struct Span { unsigned first, stop, leap; };
 
 __device__ inline void read_stages(
-    const Column* table, i64 width, Span span, const i64* plan, const u8* status,
-    const double* scales, const double* origin, Stage* stages) {
-    int lane = threadIdx.x % 32, group = threadIdx.x / 32, numbers[BANDS];
+    const Column* table, i64 width, bool is_row_major, Span span, const i64* plan,
+    const u8* status, const double* scales, const double* origin, Stage* stages) {
+    // Neighbouring threads read neighbouring addresses, in either layout.
+    int c = is_row_major ? threadIdx.x % 32 : threadIdx.x / 4;
+    int k = is_row_major ? threadIdx.x / 32 : threadIdx.x % 4;
+    int group = c / 8, at = place(group, 4 * (c % 8) + k), numbers[BANDS];
     Column columns[BANDS];
     double shifts[BANDS];
 #pragma unroll
     for (int b = 0; b < BANDS; b++) {
         // A lane with no column reads a real one, so that no branch stands between the loads.
-        i64 j = least(32 * plan[b] + 8 * group + lane / 4, width - 1);
+        i64 j = least(32 * plan[b] + c, width - 1);
         numbers[b] = j < 1 ? 1 : j;
         columns[b] = table[numbers[b]], shifts[b] = origin[numbers[b]];
     }
-    bool has_constant = plan[0] == 0 && threadIdx.x < 4;
+    bool has_constant = plan[0] == 0 && c == 0;
     for (int turn = 0; span.first < span.stop; span.first += span.leap, turn ^= 1) {
-        unsigned first = span.first + lane % 4, taken[STEPS], flags[STEPS];
+        unsigned first = span.first + k, taken[STEPS], flags[STEPS];
         i64 bits[BANDS][STEPS];
         double scale[STEPS];
 #pragma unroll
@@ -43,7 +49,6 @@ __device__ inline void read_stages(
             flags[s] = status[taken[s]];
             scale[s] = scales ? scales[taken[s]] : 1.0;
         }
-        //PRE
         __barrier_sync(0);
 #pragma unroll
         for (int b = 0; b < BANDS; b++) {
@@ -53,7 +58,8 @@ __device__ inline void read_stages(
             for (int s = 0; s < STEPS; s++) {
                 double value = b == 0 && has_constant ? 1.0 : values[s];
                 if (scales) value *= scale[s];
-                stages[turn][s][b][group][lane] = !flags[s] && first + 4 * s < span.stop ? value : 0.0;
+                bool is_used = !flags[s] && first + 4 * s < span.stop;
+                stages[turn][s][b][group][at] = is_used ? value : 0.0;
             }
         }
     }
@@ -81,10 +87,11 @@ __device__ inline void multiply_stages(
                 auto left = stages[turn & 1][s][lefts[p]], right = stages[turn & 1][s][rights[p]];
 #pragma unroll
                 for (int g = 0; g < 4; g += 2) {
+                    double first = left[g][place(g, lane)], second = left[g + 1][place(g + 1, lane)];
 #pragma unroll
                     for (int h = 0; h < 4; h++) {
-                        double first = left[g][lane], second = left[g + 1][lane];
-                        add_products(sums[p][g][h], sums[p][g + 1][h], first, second, right[h][lane]);
+                        double other = right[h][place(h, lane)];
+                        add_products(sums[p][g][h], sums[p][g + 1][h], first, second, other);
                     }
                 }
             }
@@ -106,15 +113,15 @@ __device__ inline void multiply_stages(
 // `scales`. NaN and infinity are not flagged, but show in the sums. Launch a block of
 // 32 * (READERS + MULTIPLIERS) threads for each slice and plan.
 extern "C" __global__ void __launch_bounds__(32 * (READERS + MULTIPLIERS), 1) medium_gram(
-    const Column* table, i64 width, i64 rows, const i64* plans, i64 count, const u8* status,
-    const double* scales, const double* origin, double* partials) {
+    const Column* table, i64 width, i64 rows, i64 is_row_major, const i64* plans, i64 count,
+    const u8* status, const double* scales, const double* origin, double* partials) {
     __shared__ Stage stages[2];
     const i64* plan = plans + blockIdx.x % count * (BANDS + 2 * PATCHES);
     unsigned slice = blockIdx.x / count, slices = gridDim.x / count;
     i64 side = (width + 31) / 32 * 32;
     Span span = {slice * STAGE_ROWS, (unsigned)rows, slices * STAGE_ROWS};
     if (threadIdx.x < 32 * READERS) {
-        read_stages(table, width, span, plan, status, scales, origin, stages);
+        read_stages(table, width, is_row_major, span, plan, status, scales, origin, stages);
     } else {
         multiply_stages(side, span, plan, stages, partials + slice * side * side);
     }
