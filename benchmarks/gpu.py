@@ -135,6 +135,12 @@ def bus_rate(scale: float) -> float:
     return float(source.nbytes / timed(lambda: target.set(source)).seconds)
 
 
+def _less_the_fixed_cost(whole: Timed, data: Data, floor: float) -> float:
+    """The share of the bandwidth at which the last nine tenths of the rows were added."""
+    tenth = {name: values[: len(values) // 10] for name, values in data.items()}
+    return 0.9 * floor / (whole.seconds - fitted(fastreg.ols, "y ~ X", tenth, "cuda").seconds)
+
+
 def narrow(scale: float, widths: tuple[int, ...] = (8, 32)) -> Iterator[Row]:
     rate = copy_rate(scale)
     yield "info", f"a copy on the device moves {rate / 1e9:,.0f} GB/s, read and written"
@@ -147,6 +153,7 @@ def narrow(scale: float, widths: tuple[int, ...] = (8, 32)) -> Iterator[Row]:
         by_cupy = timed(lambda design=design, y=y: normal_equations(cupy, design, y))
         text = f"{work}: {share:.0%} of the copy bandwidth (target 80%)"
         yield verdict(share >= 0.8, ours, by_cupy, text)
+        yield "info", f"{work}: {_less_the_fixed_cost(ours, data, floor):.0%} for the rows alone"
         faster = min(by_cupy, with_torch(normal_equations, design, y), key=lambda t: t.seconds)
         mark, text = against(work, ours, "the faster normal equations", faster, 2)
         is_beyond_reach = mark == "MISS" and faster.seconds / 2 < floor / 0.8

@@ -248,3 +248,38 @@ def test_text_keys_that_differ_in_any_one_byte_are_different_groups():
     fits = fastreg.ols("y ~ 1", {"g": keys * 2, "y": np.arange(2.0 * len(keys))}, by="g")
     assert list(fits) == sorted(keys)
     assert_allclose(fits.coef[:, 0], np.argsort(keys) + len(keys) / 2)
+
+
+@pytest.mark.parametrize("rows_in_a_block", [400, 10**6])
+@pytest.mark.parametrize(
+    "ids",
+    [
+        np.arange(20),
+        np.arange(-10, 10).astype("i1"),
+        2**63 - 20 + np.arange(20),
+        np.arange(20) ** 5,
+    ],
+    ids=["from zero", "small", "largest", "far apart"],
+)
+def test_whole_number_keys_in_or_out_of_a_run(backend, blocks_of, ids, rows_in_a_block):
+    blocks_of(rows_in_a_block)
+    rng = np.random.default_rng(0)
+    # The later blocks bring keys that fall between the first block's.
+    number = np.concatenate([2 * rng.integers(0, 10, 400), rng.integers(0, 20, 800)])
+    x = rng.normal(size=1200)
+    data = {"g": ids[number], "x": x, "y": number * x}
+    fits = fastreg.ols("y ~ x", data, by="g", threads=1)
+    assert fits.keys.column(0).to_pylist() == ids.tolist()
+    np.testing.assert_allclose(fits.coef[:, 1], np.arange(20), atol=1e-12)
+    for rows in (slice(None), slice(400), number > 4):
+        part = {name: values[rows] for name, values in data.items()}
+        np.testing.assert_allclose(fits.predict(part), part["y"], atol=1e-11)
+
+
+def test_a_null_key_is_not_a_zero_that_comes_later(backend, blocks_of):
+    blocks_of(40)
+    number = np.array([1, 2, 3, 4] * 10 + [0, 1, 2, 3] * 10)
+    keys = pa.array(number, mask=number == 4)
+    fits = fastreg.ols("y ~ 1", {"g": keys, "y": number * 1.0}, by="g", threads=1)
+    assert fits.keys.column(0).to_pylist() == [0, 1, 2, 3, None]
+    assert fits.coef[:, 0].tolist() == [0, 1, 2, 3, 4]

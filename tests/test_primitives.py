@@ -211,7 +211,7 @@ class TestGram:
         *((30, 127, "f4"), (30, 128, "f8"), (6, 270, "i1"), (1100, 40, "i2")),
         *(
             pytest.param(9001, columns, kind, marks=pytest.mark.large)
-            for columns, kind in [(99, "f8"), (300, "f4"), (700, "i8"), (2100, "f4")]
+            for columns, kind in [(99, "f8"), (300, "f4"), (700, "i8"), (2200, "f4")]
         ),
     ],
 )

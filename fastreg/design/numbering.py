@@ -1,5 +1,6 @@
 """Codes for the distinct values of a column: levels, group keys and clusters."""
 
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,6 +25,8 @@ from ..schema import common_type
 ABSENT = -1
 _NO_TEXT = (np.empty(0, np.int64), np.empty(0, np.uint8))
 _ROWS_FOR_A_THREAD, _ROWS_FOR_EACH_IN_A_RANGE = 1 << 15, 16
+_VALUES_TO_PUT_OFF = 1 << 12
+_hashing = threading.Lock()
 
 
 def _canonical(kind: pa.DataType) -> pa.DataType:
@@ -52,6 +55,13 @@ def convert(values: pa.Array, kind: pa.DataType) -> pa.Array:
         return pa.concat_arrays([convert(values[:half], kind), convert(values[half:], kind)])
 
 
+def _is_long_and_ascending(values: pa.Array) -> bool:
+    if len(values) < _VALUES_TO_PUT_OFF or values.type != pa.int64() or values.null_count:
+        return False
+    numbers = numbers_of(values).values
+    return bool((numbers[1:] > numbers[:-1]).all())
+
+
 def _enlarged(array: Array, size: int) -> Array:
     larger = np.zeros(size, array.dtype)
     larger[: len(array)] = array
@@ -65,7 +75,8 @@ class Numbering:
         self.type, self.keep_null = _canonical(kind), keep_null
         self.null = ABSENT
         self._count = 0
-        self._slots = np.zeros((64, 2), np.int64)
+        self._slots: Array | None = np.zeros((64, 2), np.int64)
+        """The hash table. A list of ascending integers gets one only when it is searched."""
         self._tags = np.zeros(32, np.int64)
         self._text = (np.zeros(33, np.int64), np.zeros(0, np.uint8))
         self._last: tuple[pa.Array, Array] | None = None
@@ -98,11 +109,19 @@ class Numbering:
             return to_arrow(tags.view(np.float64).astype(f"f{self.type.byte_width}"), missing)
         if self.type == pa.bool_():
             return to_arrow(tags != 0, missing)
-        return to_arrow(tags.astype(f"i{self.type.byte_width}"), missing).view(self.type)
+        return to_arrow(tags.astype(f"i{self.type.byte_width}", copy=False), missing).view(
+            self.type
+        )
 
     def codes_of(self, values: pa.Array, grow: bool = False) -> Array:
         """Codes on the host for Arrow values of any type."""
         converted = convert(values, self.type)
+        if grow and not self._count and _is_long_and_ascending(converted):
+            self._count, self._slots = len(converted), None
+            size = 1 << self._count.bit_length()
+            self._tags = _enlarged(numbers_of(converted).values, size)
+            self._text = (np.zeros(size + 1, np.int64), self._text[1])
+            return np.arange(self._count)
         if grow and converted.null_count > values.null_count:  # Whole numbers, and then 2.5.
             wider = _canonical(common_type(self.type, values.type))
             known = Numbering.of(self.values().cast(wider, safe=False))
@@ -152,6 +171,8 @@ class Numbering:
         self, column: Labels, wanted: Array | None, backend: Backend, grow: bool
     ) -> Array:
         last, dictionary = self._last, column.dictionary
+        if self._slots is None and dictionary.equals(self.values()):
+            return column.codes.astype(np.int64, copy=False)  # type: ignore[union-attr]
         if last and last[0].equals(dictionary):
             mapping = last[1]
         else:
@@ -163,9 +184,11 @@ class Numbering:
             seen[column.codes if unwanted is None else column.codes[~unwanted]] = True  # type: ignore[index]
             new = np.flatnonzero(unknown & backend.to_host(seen))
             if len(new):
-                self._reserve(len(self) + len(new))
-                mapping = mapping.copy()
-                mapping[new] = self.codes_of(dictionary.take(to_arrow(new)), grow=True)
+                if len(new) < len(dictionary):
+                    mapping = mapping.copy()
+                    mapping[new] = self.codes_of(dictionary.take(to_arrow(new)), grow=True)
+                else:
+                    mapping = self.codes_of(dictionary, grow=True)
         self._last = (dictionary, mapping)
         return backend.to_device(mapping).take(column.codes)
 
@@ -219,7 +242,7 @@ class Numbering:
         from fastreg_kernels.cpu import hashing
 
         piece = (text[0][part.start : part.stop + 1], text[1])
-        known = (self._slots, self._tags, self._text, self._count)
+        known = (self._table(), self._tags, self._text, self._count)
         if len(text[0]):
             hashing.tag_text(*piece, tags[part])
         (fixed := tags[part]).flags.writeable = False  # Or numba would compile it for both kinds.
@@ -227,6 +250,20 @@ class Numbering:
         if room:
             self._count = count
         return done
+
+    def _table(self) -> Array:
+        from fastreg_kernels.cpu import hashing
+
+        if self._slots is None:
+            with _hashing:
+                if self._slots is None:
+                    slots = np.zeros((2 * len(self._tags), 2), np.int64)
+                    entries = np.column_stack([self._tags[: len(self)], np.arange(len(self)) + 1])
+                    if self.null != ABSENT:
+                        entries[self.null] = 0
+                    hashing.rehash(entries, slots)
+                    self._slots = slots
+        return self._slots
 
     def _reserve(self, count: int, text_bytes: int = 0) -> None:
         from fastreg_kernels.cpu import hashing
@@ -236,8 +273,7 @@ class Numbering:
             data = _enlarged(data[: offsets[self._count]], 2 * len(data) + text_bytes)
         if count > len(self._tags):
             size = (8 if count < 1 << 12 else 2) * len(self._tags)
-            size = max(size, 1 << (count - 1).bit_length())
-            old, self._slots = self._slots, np.zeros((2 * size, 2), np.int64)
+            old, self._slots = self._table(), np.zeros((2 * size, 2), np.int64)
             hashing.rehash(old, self._slots)
             self._tags, offsets = _enlarged(self._tags, size), _enlarged(offsets, size + 1)
         self._text = (offsets, data)
@@ -266,7 +302,9 @@ def _as_dictionary(column: Numbers, stored: pa.DataType, backend: Backend) -> La
         values = xp.where(missing, 0, values)
     low, high = (int(values.min()), int(values.max())) if values.dtype.kind == "i" else (0, np.inf)
     if high - low < len(values) // _ROWS_FOR_EACH_IN_A_RANGE:  # It spares a sort.
-        distinct = (low + np.arange(high - low + 1)).astype(values.dtype)
+        distinct = np.arange(high - low + 1)
+        distinct += low
+        distinct = distinct.astype(values.dtype, copy=False)
         codes = values.astype(np.int64, copy=False) - low if low else values
     else:
         distinct, codes = xp.unique(values, return_inverse=True)

@@ -155,19 +155,19 @@ class Rows:
     def only(self, chosen: Array) -> Block:
         """A block of just the chosen rows."""
         rows = self.xp.flatnonzero(chosen)
-        on_host, block = self.backend.to_host(rows), self.block
+        to_host, block = self.backend.to_host, self.block
 
         def part(column: Column) -> Column:
             missing = None if column.missing is None else column.missing[rows]
             if isinstance(column, Numbers):
                 return Numbers(column.values[rows], missing, column.ticks)
             if column.codes is None:
-                return Labels(None, column.dictionary.take(to_arrow(on_host)), missing)
+                return Labels(None, column.dictionary.take(to_arrow(to_host(rows))), missing)
             return Labels(column.codes[rows], column.dictionary, missing)
 
         columns = {name: part(column) for name, column in block.columns.items()}
         return Block(
-            len(rows), block.stored, None, lambda row: block.place(int(on_host[row])), {}, columns
+            len(rows), block.stored, None, lambda row: block.place(int(rows[row])), {}, columns
         )
 
     def total_count(self) -> float:

@@ -254,8 +254,7 @@ def _notes(fit: Estimates, solver: Marquardt) -> list[str]:
         return f" for {int(groups.sum()):,} of the groups" * bool(fit.selection.by)
 
     theta, converged = fit.coef[:, 0], solver.converged
-    flat = ~fit.kept[:, 1:] & converged[:, None]
-    if flat.any():
+    if not fit.kept[:, 1:].all() and (flat := ~fit.kept[:, 1:] & converged[:, None]).any():
         fit.stats["converged"][flat.any(axis=1)] = 0.0
         problems.append(
             f"The fit did not converge{among(flat.any(axis=1))}: the data does not determine "

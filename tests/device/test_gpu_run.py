@@ -37,7 +37,7 @@ def test_the_torch_peers_solve_the_same_problems(gpu):
 @pytest.mark.parametrize(
     ("part", "arguments", "count"),
     [
-        ("narrow", (1e-5, (8,)), 4),
+        ("narrow", (1e-5, (8,)), 5),
         ("wide", (1e-5, (48,)), 1),
         ("streamed", (1e-5, (45,)), 3),
         ("auto", (1e-5, (8,)), 3),

@@ -14,7 +14,7 @@ from .launching import Table, blocks_for, dense, launch, screen, slices_for
 
 WIDE_VALUES = 1 << 26
 _NARROW_THREADS, _NARROW_ROWS = 128, 2048
-_MEDIUM_THREADS, _MEDIUM_ROWS, _MEDIUM_COLUMNS = 384, 512, 2080
+_MEDIUM_THREADS, _MEDIUM_ROWS, _MEDIUM_COLUMNS = 384, 512, 544
 _BAND, _BANDS, _PATCHES = 32, 8, 16
 _WIDEN_ROWS, _EXACT_PATCH, _EXACT_ROWS = 32, 16, 256
 _WIDE_ROWS, _PANEL_COLUMNS, _PANELS = 1 << 16, 128, 8
@@ -24,14 +24,16 @@ Patch = tuple[int, int]
 
 
 def add_gram(sample: Sample, origin: Array, terms: int, exact: bool, total: Array) -> None:
-    if exact or len(origin) == 1:
+    table = Table.of(sample.columns)
+    if exact or table.width == 1:
         method = _exact
-    elif len(origin) <= 8 * kernels.GROUPS["narrow"][-1]:
+    elif table.width <= 8 * kernels.GROUPS["narrow"][-1]:
         method = _narrow
     else:
-        method = _medium if len(origin) <= _MEDIUM_COLUMNS else _wide
+        is_quick = table.is_row_major and table.kind != "ANY_KIND"
+        method = _medium if table.width <= _MEDIUM_COLUMNS * (4 if is_quick else 1) else _wide
     sample = sample._replace(weights=dense(sample.weights))
-    method(Table.of(sample.columns), sample, dense(origin), terms, total)
+    method(table, sample, dense(origin), terms, total)
 
 
 def widen(table: Table, rows: range, sample: Sample | None, origin: Array, out: Array) -> None:
