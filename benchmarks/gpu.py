@@ -158,10 +158,25 @@ def narrow(scale: float, widths: tuple[int, ...] = (8, 32)) -> Iterator[Row]:
         mark, text = against(work, ours, "the faster normal equations", faster, 2)
         is_beyond_reach = mark == "MISS" and faster.seconds / 2 < floor / 0.8
         yield ("n/a", f"{text}; bandwidth leaves no room") if is_beyond_reach else (mark, text)
+        yield _against_least_squares(design, data)
+
+
+def _against_least_squares(design: Any, data: Data) -> Row:
+    """On as many of the rows as cuSOLVER will take."""
+    rows = len(design)
+    while True:
+        head = {name: values[:rows] for name, values in data.items()}
         try:
-            yield against(work, ours, "torch lstsq", with_torch(least_squares, design, y), 10)
-        except RuntimeError as error:  # cuSOLVER has limits on size; the other width may suit it.
-            yield "FAIL", f"{work}: torch lstsq did not run: {str(error)[:80]!r}"
+            theirs = with_torch(least_squares, design[:rows], head["y"])
+        except RuntimeError as error:
+            if "CUSOLVER_STATUS_INVALID_VALUE" not in str(error) or rows < design.shape[1]:
+                raise
+            rows //= 2
+        else:
+            work = f"device {rows:,} x {design.shape[1]}"
+            return against(
+                work, fitted(fastreg.ols, "y ~ X", head, "cuda"), "torch lstsq", theirs, 10
+            )
 
 
 def wide(scale: float, widths: tuple[int, ...] = (256, 1024, 4096)) -> Iterator[Row]:
@@ -173,12 +188,13 @@ def wide(scale: float, widths: tuple[int, ...] = (256, 1024, 4096)) -> Iterator[
         yield against(work, ours, "CuPy's normal equations", theirs, 1.3 if columns >= 1024 else 1)
 
 
+def _ols(formula: str, data: Any, backend: str) -> Timed:
+    return timed(lambda: fastreg.ols(formula, data, backend=backend).coef)
+
+
 def _streamed(work: str, formula: str, data: Any, limit: str, floor: float) -> Row:
     """`floor` is the time that the bus or the decoding takes alone."""
-    ours, cpu = (
-        timed(lambda name=name: fastreg.ols(formula, data, backend=name).coef)
-        for name in ("cuda", "cpu")
-    )
+    ours, cpu = (_ols(formula, data, name) for name in ("cuda", "cpu"))
     ratio, share = cpu.seconds / ours.seconds, floor / ours.seconds
     text = (
         f"{work}: {1e3 * ours.seconds:,.0f} ms, {ratio:.2f}x the CPU, "
@@ -219,14 +235,15 @@ def auto(scale: float, widths: tuple[int, ...] = (8, 64, 256, 1024)) -> Iterator
     for columns in widths:
         for values in (1e5, 1e7, 2e8):
             data = on_host(problem(scale * values / columns, columns)[1])
-            ours, *both = (fitted(fastreg.ols, "y ~ X", data, b) for b in ("auto", "cpu", "cuda"))
+            cuda, ours, cpu = (_ols("y ~ X", data, name) for name in ("cuda", "auto", "cpu"))
+            both = (cpu, cuda)
             ratio = ours.seconds / min(other.seconds for other in both)
             times = ", ".join(f"{1e3 * other.seconds:,.1f}" for other in both)
             text = (
                 f"auto {len(data['y']):,} x {columns:,}: {ratio:.2f}x the time of the better of "
                 f"cpu and cuda ({times} ms; target 1.2x at most)"
             )
-            yield verdict(ratio <= 1.2, both[1], both[0], text)
+            yield verdict(ratio <= 1.2, cuda, cpu, text)
 
 
 def _against_the_cpu(

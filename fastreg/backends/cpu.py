@@ -21,7 +21,7 @@ _NO_ORIGINS = np.empty((0, 0))
 _PANEL_COLUMNS = 96
 _CELLS_TO_SHARE = 64
 _VALUES_IN_CACHE = 2048
-_PATCHES_FOR_A_THREAD = 256
+_PATCHES_FOR_A_THREAD, _PRODUCTS_FOR_A_THREAD = 256, 1 << 20
 
 
 def _address(array: Array) -> int:
@@ -126,7 +126,9 @@ class Cpu:
     ) -> None:
         table, weights = column_table(sample.columns, _address), _weights(sample)
         rows = len(sample.status)
-        shares = self.threads if len(sums) >= _CELLS_TO_SHARE and rows >= 1 << 14 else 1
+        # Each share reads every row, and only the adding is divided.
+        shares = min(self.threads, max(2, rows * len(pairs) // _PRODUCTS_FOR_A_THREAD))
+        shares = shares if len(sums) >= _CELLS_TO_SHARE and rows >= 1 << 14 else 1
         span = -(-len(table) // LANES) * LANES
         pitch = _pitch(rows, 256 if span <= 64 else 64)
 

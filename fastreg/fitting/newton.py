@@ -1,6 +1,7 @@
 """The pass behind each step of an iterative fit: one more set of weighted normal equations."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -31,6 +32,10 @@ class Step:
     active: Array
     """By key, whether it is still being fitted."""
 
+    @cached_property
+    def _many_are_done(self) -> bool:
+        return bool(4 * np.count_nonzero(self.active) < 3 * len(self.active))
+
     def start(self, backend: Backend) -> Sums:
         fit, coding = self.predictor.estimates, self.predictor.form.coding
         shape = packing(len(coding.design.features) if coding else fit.coef.shape[2], 1)
@@ -40,7 +45,7 @@ class Step:
     def update(self, state: Sums, block: Block, backend: Backend) -> None:
         predictor = self.predictor
         rows, codes = predictor.rows(block, backend)
-        if codes.keys is not None and 4 * np.count_nonzero(self.active) < 3 * len(self.active):
+        if codes.keys is not None and self._many_are_done:
             chosen = (
                 predictor.on(backend, "active", lambda: self.active).take(codes.keys)
                 & rows.usable()

@@ -58,10 +58,11 @@ class Curve:
 
     def values(self, rows: Rows, codes: Codes, parameters: Parameters) -> Array:
         """The curve at each row, which may overflow. Flags nothing."""
-        coef = parameters.coef[:, 0]
-        chosen = rows.backend.to_host(coef[0]) if codes.keys is None else None
+        coef = parameters.coef.ravel()
+        starts = None if codes.keys is None else codes.keys * parameters.coef.shape[2]
+        coef = rows.backend.to_host(coef[: len(self.names) + 1]) if starts is None else coef
         for j, name in enumerate(self.names, 1):
-            value = coef[:, j].copy().take(codes.keys) if chosen is None else chosen[j]
+            value = coef[j] if starts is None else coef[j:].take(starts)
             rows.evaluator.known[Node("parameter", value=name)] = value
         return rows.evaluator.array(self.expression)
 

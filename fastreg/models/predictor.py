@@ -36,6 +36,8 @@ class Predictor:
         keys = Keys.of(estimates.keys) if selection.by and estimates.keys else None
         self.index = Index(factors, levels, keys, grows=False)
         self._on_backend: dict[str, Array] = {}
+        empty = estimates.stats["n"][:, 0] == 0 if keys is not None else None
+        self._empty = empty if empty is not None and empty.any() else None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_on_backend": {}}
@@ -127,8 +129,8 @@ class Predictor:
         if keys is not None:
             self._refuse(rows, keys < 0, [name(column) for column in self.selection.by], "groups")
             keys = xp.maximum(keys, 0)
-            if not (counts := self.estimates.stats["n"][:, 0]).all():
-                rows.flag(self.on(backend, "empty", lambda: counts == 0)[keys], MISSING)
+            if self._empty is not None:
+                rows.flag(self.on(backend, "empty", lambda: self._empty)[keys], MISSING)
         for number, (factor, codes) in enumerate(zip(self.index.factors, levels, strict=True)):
             unknown, levels[number] = codes < 0, xp.maximum(codes, 0)
             if self.estimates.seen:
