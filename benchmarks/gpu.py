@@ -11,7 +11,7 @@ import tempfile
 import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -282,7 +282,38 @@ def curves(scale: float) -> Iterator[Row]:
     yield _against_the_cpu(f"{count:,} curves", fastreg.nls, formula, data, **options)[1]
 
 
-PARTS = {part.__name__: part for part in (narrow, wide, streamed, auto, groups, logistic, curves)}
+def features(scale: float) -> Iterator[Row]:
+    """No target is set for these. They show what each costs beside a plain fit."""
+    design, data = problem(scale * 2e7, 20)
+    chance = cupy.random.RandomState(1).random_sample(len(design))
+    data["level"], data["group"], data["id"] = (
+        (chance * max(2, min(count, len(design) // 200))).astype(np.int64)
+        for count in (1000, 100, 100_000)
+    )
+    data.update(w=chance + 0.5, near=design[:, 1] + 1e-5 * chance)
+    fit, ols = fastreg.ols("y ~ X", data), partial(fastreg.ols, data=data)
+    calls = {
+        "a plain fit": lambda: ols("y ~ X"),
+        "weights": lambda: ols("y ~ X", weights="w"),
+        "nearly collinear columns": lambda: ols("y ~ X + near"),
+        "1,000 levels": lambda: ols("y ~ X + C(level)"),
+        "100 groups": lambda: ols("y ~ X", by="group"),
+        "HC1": lambda: ols("y ~ X", cov="hc1"),
+        "HC3": lambda: ols("y ~ X", cov="hc3"),
+        "100,000 clusters": lambda: ols("y ~ X", cluster="id"),
+        "held-out rows": lambda: ols("y ~ X", test=0.2),
+        "a cross-validated lasso": lambda: fastreg.lasso("y ~ X", data),
+        "predict": lambda: fit.predict(data),
+        "score": lambda: fit.score(data),
+    }
+    for name, call in calls.items():
+        yield "info", f"device {len(design):,} x 20, {name}: {1e3 * timed(call).seconds:.1f} ms"
+
+
+PARTS = {
+    part.__name__: part
+    for part in (narrow, wide, streamed, auto, groups, logistic, curves, features)
+}
 
 
 def report(name: str, rows: Iterator[Row]) -> bool:

@@ -185,7 +185,8 @@ class TestGram:
     @pytest.mark.parametrize("is_weighted", [False, True])
     def test_unusable_rows_are_flagged_and_left_out(self, on, rng, exact, columns, is_weighted):
         values, weights, before, after = spoiled(rng, 40, columns)
-        sample = sample_of(on, laid_out(on, values), before, weights if is_weighted else None)
+        given = laid_out(on, values, "row-major" if is_weighted else "separate")
+        sample = sample_of(on, given, before, weights if is_weighted else None)
         origin, kept = np.ones(columns + 1), after == 0
         found = gram_of(on, sample, origin, columns, exact)
         np.testing.assert_array_equal(on.to_host(sample.status), after)
@@ -356,11 +357,15 @@ class TestAlgebra:
 
 @pytest.mark.parametrize("keys", [1, 3], ids=["one model", "by key"])
 @pytest.mark.parametrize(
-    ("kind", "layout", "rows"),
-    [*((kind, "separate", 9) for kind in STORED_TYPES), *(("f8", lay, 515) for lay in LAYOUTS)],
+    ("kind", "layout", "rows", "columns"),
+    [
+        *((kind, "separate", 9, 3) for kind in STORED_TYPES),
+        *(("f8", layout, 1030, 3) for layout in LAYOUTS),
+        *((kind, "row-major", 131, 19) for kind in ("f8", "f4", "i8")),
+    ],
 )
-def test_linear_predictor(on, rng, keys, kind, layout, rows):
-    values, coef = draw(rng, (rows, 3), kind), draw(rng, (keys, 2, 4))
+def test_linear_predictor(on, rng, keys, kind, layout, rows, columns):
+    values, coef = draw(rng, (rows, columns), kind), draw(rng, (keys, 2, columns + 1))
     if kind in ("i8", "u8"):
         values = values % 1000 + 2**62
     origins, codes = np.column_stack([np.ones(keys), values[:keys]]), np.arange(rows) % keys

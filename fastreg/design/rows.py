@@ -206,8 +206,7 @@ class Rows:
         if isinstance(test, Node):
             return self._holds(test)
         assert self.block.start is not None
-        mask = held_out(test, self.selection.seed, self.block.start, self.count)
-        return self.backend.to_device(mask)
+        return held_out(test, self.selection.seed, self.block.start, self.count, self.xp)
 
     def _weights(self, column: str | None) -> Array | None:
         if column is None:

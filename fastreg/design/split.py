@@ -1,5 +1,7 @@
 """Holding rows out, and dealing them into folds, by their position alone."""
 
+from typing import Any
+
 import numpy as np
 
 from ..columns import Array
@@ -9,7 +11,7 @@ _MOST_DEALT_SINGLY, _ROUNDS = 1 << 16, 8
 
 def uniform(seed: int, counters: Array) -> Array:
     """SplitMix64: a number in [0, 1) for each counter, the same on every machine."""
-    start = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    start = np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
     bits = counters.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + start
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(multiplier)
@@ -31,12 +33,12 @@ def folds_of(folds: int, seed: int, total: int, start: int, rows: int) -> Array:
     )
 
 
-def held_out(fraction: float, seed: int, start: int, rows: int) -> Array:
+def held_out(fraction: float, seed: int, start: int, rows: int, xp: Any) -> Array:
     """One row at random from every run of 1 / fraction, so the count is right even for few rows."""
     share = min(fraction, 1 - fraction)
-    runs = np.arange(max(0, int(start * share) - 2), int((start + rows) * share) + 2)
+    runs = xp.arange(max(0, int(start * share) - 2), int((start + rows) * share) + 2)
     chosen = ((runs + uniform(seed, runs)) / share).astype(np.int64)
     chosen[1:] += chosen[1:] == chosen[:-1]  # Two runs can share the row at their border.
-    mask = np.zeros(rows, bool)
+    mask = xp.zeros(rows, bool)
     mask[chosen[(chosen >= start) & (chosen < start + rows)] - start] = True
     return mask if fraction <= 0.5 else ~mask

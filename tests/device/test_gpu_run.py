@@ -44,6 +44,7 @@ def test_the_torch_peers_solve_the_same_problems(gpu):
         ("groups", (1e-5,), 2),
         ("logistic", (2e-5,), 1),
         ("curves", (1e-5,), 1),
+        ("features", (2e-5,), 12),
     ],
 )
 def test_each_part_runs_and_its_answers_agree(gpu, monkeypatch, part, arguments, count):

@@ -198,9 +198,10 @@ class Cuda:
     ) -> Array:
         _, targets, width = coef.shape
         table, out = Table.of(columns), cupy.empty((targets, rows))
-        args = (width, rows, targets, dense(keys, np.int64), dense(origins), dense(coef), out)
-        blocks = blocks_for(targets * rows)
-        launch(("linear_predictor", "predict", table.kind), blocks, table.on_device, *args)
+        team, blocks = table.teams(rows)
+        shape = (table.on_device, width, rows, team, targets)
+        args = (*shape, dense(keys, np.int64), dense(origins), dense(coef), out)
+        launch(("linear_predictor", "predict", table.kind), blocks * targets, *args)
         return out
 
     def error_sums(self, sample: Sample, centre: float) -> Array:

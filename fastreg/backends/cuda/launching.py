@@ -18,6 +18,7 @@ THREADS = 256
 # Launch shapes depend on the data's shape alone, never on the card, so neither do the sums. This
 # many blocks are whole rounds of an H100's 132 multiprocessors.
 _MOST_BLOCKS = 1584
+_TEAM, _TEAM_ROWS = 8, 4
 
 _compiling = threading.Lock()
 
@@ -42,6 +43,11 @@ class Table(NamedTuple):
     @property
     def is_row_major(self) -> int:
         return int(self.width > 2 and self.on_host[self.width // 2, STRIDE] > 8)
+
+    def teams(self, rows: int) -> tuple[int, int]:
+        """For work along rows: how many threads share one, and the blocks to launch."""
+        team = _TEAM if self.is_row_major and self.width > _TEAM else 1
+        return team, blocks_for(rows * team, THREADS * _TEAM_ROWS)
 
 
 @cache
@@ -74,5 +80,6 @@ def dense(array: Array | None, dtype: type = np.float64) -> Array:
 
 def screen(table: Table, status: Array) -> None:
     """Flag the rows that hold NaN or infinity."""
-    args = (table.on_device, table.width, len(status), status)
-    launch(("screen", "gram", table.kind), blocks_for(len(status)), *args)
+    team, blocks = table.teams(len(status))
+    args = (table.on_device, table.width, len(status), team, status)
+    launch(("screen", "gram", table.kind), blocks, *args)

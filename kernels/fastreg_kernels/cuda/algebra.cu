@@ -1,4 +1,5 @@
-// Double-double algebra on batches of small matrices. cpu/algebra.py explains the methods.
+// Double-double algebra on partial sums and on batches of small matrices. cpu/algebra.py explains
+// the methods.
 
 // total[index[k]] += part[k]. Launch a thread for each k and entry.
 extern "C" __global__ void add_cells(
@@ -30,7 +31,7 @@ extern "C" __global__ void add_shifts(
 }
 
 // Add partials[slice, part, i - top, j] to rows top..bottom of the packed `total`. A target's own
-// square comes from `squares`, if given. Launch `lanes` threads, 1 or 32, for each i and j <= terms.
+// square comes from `squares`, if given. Launch `lanes` threads (1 or 32) for each i, j <= terms.
 extern "C" __global__ void add_partials(
     const double* partials, i64 slices, i64 parts, i64 height, i64 pitch, i64 lanes, i64 top,
     i64 bottom, const double* squares, i64 terms, i64 length, double* total) {
@@ -121,9 +122,7 @@ extern "C" __global__ void __launch_bounds__(1024, 1) solve(
                 double part = (j < k ? weights[j].high : 1.0) * noise[key * terms + j];
                 bound += part * part;
             }
-            for (int apart = 4; apart; apart /= 2) {
-                bound += __shfl_sync(ALL_LANES, bound, threadIdx.x % 32 ^ apart);
-            }
+            bound = team_sum(bound, 8);
             double guess = pivot.high > bound ? 1.0 / pivot.high : 0.0;
             for (int j = threadIdx.x; j < terms; j += blockDim.x) {
                 double weight = j < k ? weights[j].high : j == k ? 1.0 : 0.0;

@@ -13,7 +13,10 @@ struct Column { i64 address, stride, kind, ticks; };
 __device__ inline i64 thread_number() { return (i64)blockIdx.x * blockDim.x + threadIdx.x; }
 __device__ inline i64 thread_count() { return (i64)gridDim.x * blockDim.x; }
 __device__ inline i64 least(i64 a, i64 b) { return a < b ? a : b; }
-__device__ inline unsigned row_before(unsigned row, unsigned stop) { return row < stop ? row : stop - 1; }
+
+__device__ inline unsigned row_before(unsigned row, unsigned stop) {
+    return row < stop ? row : stop - 1;
+}
 
 __device__ inline i64 row_start(i64 row, i64 terms) {
     i64 within = least(row, terms);
@@ -55,7 +58,9 @@ __device__ inline void add_to(double* at, i64 apart, Pair value) {
 
 // Reading stored numbers. A load holds a thread up only when its value is used, so `fetch` starts
 // several and `decode` comes later. Where KIND is not ANY_KIND, every column is known to be of it.
-__device__ inline int kind_of(const Column& column) { return KIND == ANY_KIND ? column.kind : KIND; }
+__device__ inline int kind_of(const Column& column) {
+    return KIND == ANY_KIND ? column.kind : KIND;
+}
 
 __device__ inline bool is_long(const Column& column) {
     return kind_of(column) == I8 || kind_of(column) == U8;
@@ -143,6 +148,22 @@ __device__ inline int fault_in(double value) {
 
 // A gap drops a row, whatever else is in it.
 __device__ inline u8 status_for(int faults) { return faults & MISSING ? MISSING : faults; }
+
+// For work along rows. A team of 1 or 8 neighbouring threads takes TEAM_ROWS rows and shares out
+// their columns, so that a warp reads neighbouring addresses in either layout.
+enum { TEAM_ROWS = 4 };
+
+__device__ inline i64 team_row(i64 thread, int team, int r) {
+    int shift = team == 8 ? 3 : 0;
+    return ((thread >> 5) * TEAM_ROWS + r) * (32 >> shift) + ((thread & 31) >> shift);
+}
+
+__device__ inline double team_sum(double value, int team) {
+    for (int apart = team / 2; apart; apart /= 2) {
+        value += __shfl_sync(ALL_LANES, value, threadIdx.x % 32 ^ apart);
+    }
+    return value;
+}
 
 // Products of 8 x 4 matrices, held by a warp: lane 4c + k has column c of row k of each operand.
 // sums[v] += the product's entry in row lane / 4 and column 2 * (lane % 4) + v.

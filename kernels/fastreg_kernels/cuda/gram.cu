@@ -40,16 +40,32 @@ extern "C" __global__ void widen(
     }
 }
 
-// Flag the rows that hold NaN or infinity. Launch a thread for each row.
-extern "C" __global__ void screen(const Column* table, i64 width, i64 rows, u8* status) {
-    i64 row = thread_number();
-    if (row >= rows || status[row]) return;
-    int faults = 0;
-#pragma unroll 8
-    for (i64 j = 1; j < width; j++) {
-        if (kind_of(table[j]) <= F4) faults |= fault_in(read_shifted(table[j], row, 0.0));
+// Flag the rows that hold NaN or infinity. Launch a team for every TEAM_ROWS rows.
+extern "C" __global__ void screen(const Column* table, i64 width, i64 rows, i64 team, u8* status) {
+    i64 taken[TEAM_ROWS], bits[TEAM_ROWS];
+    int faults[TEAM_ROWS] = {}, member = threadIdx.x & (team - 1);
+#pragma unroll
+    for (int r = 0; r < TEAM_ROWS; r++) {
+        taken[r] = least(team_row(thread_number(), team, r), rows - 1);
     }
-    if (faults) status[row] = status_for(faults);
+    for (i64 j = 1 + member; j < width; j += team) {
+        Column column = table[j];
+        if (kind_of(column) > F4) continue;
+        double values[TEAM_ROWS];
+        fetch(column, taken, bits);
+        decode(column, bits, 0.0, values);
+#pragma unroll
+        for (int r = 0; r < TEAM_ROWS; r++) faults[r] |= fault_in(values[r]);
+    }
+#pragma unroll
+    for (int r = 0; r < TEAM_ROWS; r++) {
+        // One gap outweighs all the team's infinities.
+        double worst = team_sum(faults[r] & MISSING ? 2 * team : faults[r] != 0, team);
+        i64 row = team_row(thread_number(), team, r);
+        if (worst && !member && row < rows && !status[row]) {
+            status[row] = worst > team ? MISSING : INFINITE;
+        }
+    }
 }
 
 constexpr int PATCH = 16;

@@ -87,7 +87,8 @@ __device__ inline void multiply_stages(
                 auto left = stages[turn & 1][s][lefts[p]], right = stages[turn & 1][s][rights[p]];
 #pragma unroll
                 for (int g = 0; g < 4; g += 2) {
-                    double first = left[g][place(g, lane)], second = left[g + 1][place(g + 1, lane)];
+                    double first = left[g][place(g, lane)];
+                    double second = left[g + 1][place(g + 1, lane)];
 #pragma unroll
                     for (int h = 0; h < 4; h++) {
                         double other = right[h][place(h, lane)];

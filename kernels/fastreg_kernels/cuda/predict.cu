@@ -1,19 +1,41 @@
 // Linear predictors, and the sums that judge predictions.
 
-// out[q, r] = coef[key, q, 0] + sum_j coef[key, q, j] (z_rj - origins[key, j]). A thread for each.
+// out[q, r] = coef[key, q, 0] + sum_j coef[key, q, j] (z_rj - origins[key, j]). For each target,
+// launch whole blocks with a team for every TEAM_ROWS rows.
 extern "C" __global__ void linear_predictor(
-    const Column* table, i64 width, i64 rows, i64 targets, const i64* keys, const double* origins,
-    const double* coef, double* out) {
-    i64 row = thread_number() % rows, q = thread_number() / rows;
-    if (q >= targets) return;
-    i64 key = keys ? keys[row] : 0;
-    const double* slopes = coef + (key * targets + q) * width;
-    double total = 0.0;
-#pragma unroll 8
-    for (i64 j = 1; j < width; j++) {
-        total += slopes[j] * read_shifted(table[j], row, origins[key * width + j]);
+    const Column* table, i64 width, i64 rows, i64 team, i64 targets, const i64* keys,
+    const double* origins, const double* coef, double* out) {
+    // Neighbouring blocks take the same rows, and so find them in the cache.
+    unsigned q = blockIdx.x % (unsigned)targets, member = threadIdx.x & (team - 1);
+    i64 thread = (i64)(blockIdx.x / (unsigned)targets) * blockDim.x + threadIdx.x;
+    i64 taken[TEAM_ROWS], bits[TEAM_ROWS], key[TEAM_ROWS];
+    double totals[TEAM_ROWS] = {};
+#pragma unroll
+    for (int r = 0; r < TEAM_ROWS; r++) {
+        taken[r] = least(team_row(thread, team, r), rows - 1);
+        key[r] = keys ? keys[taken[r]] : 0;
     }
-    out[q * rows + row] = total + slopes[0];
+    for (i64 j = 1 + member; j < width; j += team) {
+        Column column = table[j];
+        fetch(column, taken, bits);
+        if (keys) {
+#pragma unroll
+            for (int r = 0; r < TEAM_ROWS; r++) {
+                double value = decoded(column, bits[r], origins[key[r] * width + j]);
+                totals[r] += coef[(key[r] * targets + q) * width + j] * value;
+            }
+        } else {
+            double values[TEAM_ROWS], slope = coef[q * width + j];
+            decode(column, bits, origins[j], values);
+#pragma unroll
+            for (int r = 0; r < TEAM_ROWS; r++) totals[r] += slope * values[r];
+        }
+    }
+#pragma unroll
+    for (int r = 0; r < TEAM_ROWS; r++) {
+        double total = team_sum(totals[r], team) + coef[(key[r] * targets + q) * width];
+        if (!member && team_row(thread, team, r) < rows) out[q * rows + taken[r]] = total;
+    }
 }
 
 constexpr int THREADS = 256, SUMS = 5;

@@ -44,7 +44,7 @@ def _library(code, architecture):
     for name, parameters, body in _KERNEL.findall(code):
         template, cooperates = (
             f"{name}, {parameters.count(',') + 1}",
-            int(bool(re.search("_sync|_stages", body))),
+            int(bool(re.search("_sync|_stages|team_sum", body))),
         )
         text += (
             f'extern "C" int launch_{name}(unsigned blocks, unsigned threads, const i64* words) '
