@@ -140,3 +140,12 @@ def test_what_a_penalised_fit_refuses():
             fastreg.lasso("y ~ x", D, **options)
     with pytest.raises(TypeError, match="'cov'"):
         fastreg.lasso("y ~ x", D, cov="hc1")
+
+
+def test_nearly_collinear_columns_in_one_block_get_exact_sums(backend, monkeypatch):
+    rng = np.random.default_rng(0)
+    a, b, noise = rng.normal(size=(3, 2000))
+    data = {"a": a, "b": a + 1e-6 * b, "y": a + b + noise}
+    exact = fastreg.lasso("y ~ a + b", data, alpha=1e-12).coef
+    monkeypatch.setattr("fastreg.fitting.linear._ALWAYS_EXACT", 0)
+    np.testing.assert_array_equal(fastreg.lasso("y ~ a + b", data, alpha=1e-12).coef, exact)

@@ -79,7 +79,7 @@ class Numbering:
         """The hash table. A list of ascending integers gets one only when it is searched."""
         self._tags = np.zeros(32, np.int64)
         self._text = (np.zeros(33, np.int64), np.zeros(0, np.uint8))
-        self._last: tuple[pa.Array, Array] | None = None
+        self._last: tuple[pa.Array, Array, bool] | None = None
 
     @classmethod
     def of(cls, values: pa.Array) -> "Numbering":
@@ -173,7 +173,7 @@ class Numbering:
         last, dictionary = self._last, column.dictionary
         if self._slots is None and dictionary.equals(self.values()):
             return column.codes.astype(np.int64, copy=False)  # type: ignore[union-attr]
-        if last and last[0].equals(dictionary):
+        if last and last[2] == grow and last[0].equals(dictionary):
             mapping = last[1]
         else:
             mapping = self.codes_of(dictionary) if len(self) else np.full(len(dictionary), ABSENT)
@@ -189,7 +189,7 @@ class Numbering:
                     mapping[new] = self.codes_of(dictionary.take(to_arrow(new)), grow=True)
                 else:
                     mapping = self.codes_of(dictionary, grow=True)
-        self._last = (dictionary, mapping)
+        self._last = (dictionary, mapping, grow)
         return backend.to_device(mapping).take(column.codes)
 
     def _with_nulls(

@@ -75,7 +75,7 @@ class Accumulate:
     complete_rows: bool = False
     """Whether a gap in one target drops the row for all of them."""
     rows: int | None = None
-    """Of the whole input, where that is known."""
+    """Of the whole input, if the caller will read it again should the sums prove imprecise."""
 
     @cached_property
     def design(self) -> Design:

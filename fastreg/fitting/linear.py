@@ -77,15 +77,14 @@ def gather(
     selection: Selection,
     exact: bool,
     complete_rows: bool = False,
+    is_judged: bool = False,
 ) -> list[tuple[Gathered, int]]:
     """One pass. For each design: the state that holds it, and its number there."""
     plain = [design for design in designs if not design.factors]
     groups = [plain] * bool(plain) + [[design] for design in designs if design.factors]
-    keys = key_schema(selection.keys, job.schema)
+    keys, rows = key_schema(selection.keys, job.schema), job.source.rows if is_judged else None
     states = job.reduce(
-        Together(
-            Accumulate(g, selection, keys, exact, complete_rows, job.source.rows) for g in groups
-        )
+        Together(Accumulate(g, selection, keys, exact, complete_rows, rows) for g in groups)
     )
     with job.backend.active():
         for state in states:
@@ -128,7 +127,7 @@ def fit_linear(
         chosen = prepare(job, chosen, columns, 1 + needs_second_pass(cov, chosen))
 
         def attempt(exact: bool) -> tuple[list[list[Estimates]], bool, int]:
-            found = gather(job, designs, chosen, exact)
+            found = gather(job, designs, chosen, exact, is_judged=estimator is least_squares)
             with job.backend.active():
                 parts = [
                     [estimator(pooled, chosen) for pooled in pool(*place, design, job.backend)]
