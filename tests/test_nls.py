@@ -52,6 +52,17 @@ def test_nist_nonlinear(backend, shared):
 
 
 @pytest.mark.large
+def test_a_start_far_from_a_peak_does_not_wander(backend, shared):
+    """On a long path, rounding decides between this curve's two mirrored minima."""
+    folder = shared / "nist" / "nonlinear"
+    case = json.loads((folder / "certified.json").read_text())["Eckerle4"]
+    for nudge in np.random.default_rng(0).normal(1, 1e-14, (5, 3)):
+        start = dict(zip(case["parameters"], np.array(case["start1"], float) * nudge, strict=True))
+        fit = fastreg.nls(f"y ~ {case['model']}", folder / case["file"], start=start)
+        assert fit.iterations < 50 and digits(fit.coef, case["estimates"]) >= 8
+
+
+@pytest.mark.large
 @pytest.mark.parametrize("x_scale", [0.01, 1, 1000])
 @pytest.mark.parametrize(
     ("expression", "function", "truth"),

@@ -26,6 +26,8 @@ FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-3, 1e-40, 1e20
 _ROUNDING = 2.0**-52
 # A step that leaves a parameter this share of its influence has run onto a plateau.
 _VANISHED = 1e-6
+# One that gains less than this share of its promise has left the region where the model holds.
+_LEAST_QUALITY = 0.1
 
 
 def linearise(predictor: Predictor, rows: Rows, codes: Codes) -> tuple[Sample, None]:
@@ -146,11 +148,12 @@ class Marquardt:
         return gram, self._here(rough), is_whole & (abs(gram[:, 0]).max(axis=1) < 1e290)
 
     def _accept(self, keys: Array, gram: Array, rough: Array, good: Array) -> None:
-        """Move to the trial where it is no worse."""
+        """Move to the trial where it is enough of a gain."""
         xp, before, promised = self.xp, self._rss[keys], self._promised[keys]
         rss, influence = gram[:, 0, self.packing.diagonal[-1]], gram[:, 0, self._diagonal]
         noise = 1e-13 * before + 8 * _ROUNDING * xp.sqrt(before * self._squares[keys])
-        good &= rss <= before + xp.nan_to_num(noise)
+        owed = _LEAST_QUALITY * xp.maximum(xp.nan_to_num(promised), 0)
+        good &= rss <= before + xp.nan_to_num(noise) - owed
         good &= (influence >= _VANISHED * self._influence(keys)).all(axis=1)
         quality = xp.where(promised > noise, (before - rss) / promised, 1.0)
         self._adapt(keys, good, xp.where(xp.isfinite(before), quality, 0.5))
