@@ -41,9 +41,10 @@ def _pitch(rows: int, wanted: int) -> int:
 
 
 def _tile_rows(width: int, terms: int) -> int:
+    rows = 512 if width <= 8 else 256 if width <= 128 else 128 if width <= 512 else 64
     if terms > 128:  # Long dot products repay the totals at the end of each.
-        return 512
-    return 512 if width <= 8 else 256 if width <= 128 else 128 if width <= 512 else 64
+        rows = 512
+    return rows if LANES == 8 else rows * 3 // 4  # Cores with narrower vectors have less cache.
 
 
 @lru_cache(maxsize=16)
