@@ -54,7 +54,7 @@ def _watch_memory() -> Callable[[], int | None]:
     except OSError:
         return lambda: None
     before = peak()
-    return lambda: peak() - before
+    return lambda: max(peak() - before, 0)
 
 
 def _warm_up(prepare: Prepare, table: Table, slow: bool) -> tuple[Callable[[], Any], int]:
