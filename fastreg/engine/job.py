@@ -40,6 +40,7 @@ class Resources:
     threads: int | None = None
     progress: bool = False
     client: Any = None
+    memory: int | str | None = None
 
     def __post_init__(self) -> None:
         backends.requested(self.backend)

@@ -51,6 +51,7 @@ def glm(
     by: Names = None,
     backend: str | None = None,
     threads: int | None = None,
+    memory: int | str | None = None,
     progress: bool = False,
     client: Any = None,
 ) -> Any:
@@ -88,7 +89,7 @@ def glm(
     return run(
         data,
         hints([formula], selection, shift),
-        Resources(backend, threads, progress, client),
+        Resources(backend, threads, progress, client, memory),
         work,
     )
 

@@ -218,6 +218,7 @@ def moments(
     by: Names = None,
     backend: str | None = None,
     threads: int | None = None,
+    memory: int | str | None = None,
     progress: bool = False,
     client: Any = None,
 ) -> Moments:
@@ -238,5 +239,5 @@ def moments(
         return Moments(sums, chosen, job.inputs)
 
     return run(
-        data, hints([formula], selection), Resources(backend, threads, progress, client), work
+        data, hints([formula], selection), Resources(backend, threads, progress, client, memory), work
     )

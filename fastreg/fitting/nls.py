@@ -63,6 +63,7 @@ def nls(
     by: Names = None,
     backend: str | None = None,
     threads: int | None = None,
+    memory: int | str | None = None,
     progress: bool = False,
     client: Any = None,
 ) -> Any:
@@ -89,7 +90,7 @@ def nls(
         stamp([fit], job.backend_name, job.began, cov=kind, rows_read=rows)
         return result([fit], job.inputs)
 
-    return run(data, wanted, Resources(backend, threads, progress, client), work)
+    return run(data, wanted, Resources(backend, threads, progress, client, memory), work)
 
 
 def _start_values(start: Start) -> tuple[list[str], Array]:

@@ -23,6 +23,7 @@ def ols(
     by: Names = None,
     backend: str | None = None,
     threads: int | None = None,
+    memory: int | str | None = None,
     progress: bool = False,
     client: Any = None,
 ) -> Any:
@@ -42,7 +43,9 @@ def ols(
         seed: Decides which rows a fraction holds out.
         by: One column or several. Each group gets its own model.
         backend: "auto", "cpu" or "cuda". The default is FASTREG_BACKEND, or else "auto".
-        threads: The default is the count of cores that this process may use.
+        threads: The default is FASTREG_THREADS, or else the cores that this process may use.
+        memory: A bound on what the call keeps, such as "4GB". The default is FASTREG_MEMORY, or
+            else the memory that this process may use.
         progress: Whether to show a bar on standard error.
         client: A Dask client, on whose workers the passes run.
 
@@ -50,7 +53,7 @@ def ols(
         A `Fit`; `Fits` with `by` or several targets; a list of those for a list of formulas.
     """
     selection = select(weights, freq, where, missing, by, cluster, test, seed)
-    resources = Resources(backend, threads, progress, client)
+    resources = Resources(backend, threads, progress, client, memory)
     return fit_linear(
         formula, data, selection, covariance(cov, selection), resources, least_squares
     )

@@ -1,7 +1,7 @@
 """Ridge, the lasso and the elastic net, with scikit-learn's meaning of alpha."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from numbers import Integral, Real
 from typing import Any, TypedDict, Unpack
 
@@ -30,6 +30,7 @@ class Options(TypedDict, total=False):
     by: Names
     backend: str | None
     threads: int | None
+    memory: int | str | None
     progress: bool
     client: Any
 
@@ -52,8 +53,8 @@ def ridge(
         standardize: Whether to penalise the terms as if each had a standard deviation of 1.
             Coefficients are in the data's units either way.
         positive: Whether to keep the slopes from being negative.
-        options: weights, freq, where, missing, test, seed, by, backend, threads, progress and
-            client, as for `ols`.
+        options: weights, freq, where, missing, test, seed, by, backend, threads, memory,
+            progress and client, as for `ols`.
     """
     return _fit(
         "ridge", formula, data, alpha, cv, Penalty(None, bool(standardize), bool(positive)), options
@@ -112,7 +113,7 @@ def _fit(
         raise TypeError(f"{method}() got an unexpected keyword argument {min(unknown)!r}")
     given: dict[str, Any] = dict(options)
     resources = Resources(
-        **{k: given.pop(k) for k in ("backend", "threads", "progress", "client") if k in given}
+        **{field.name: given.pop(field.name) for field in fields(Resources) if field.name in given}
     )
     strength, selection = None if alpha is None else checked_alpha(alpha), select(**given)
     if not isinstance(strength, float):
