@@ -29,6 +29,9 @@ def main() -> None:
     np.testing.assert_allclose(printed["coef"], expected, rtol=1e-12)
     fit = fastreg.ols("y ~ .", "data.csv")
     np.testing.assert_allclose(fit.coef, expected, rtol=1e-12)
+    # Anything left in the package would outlive it, and shadow a later install.
+    kinds = {p.suffix for p in Path(str(files("fastreg_kernels"))).rglob("*") if p.is_file()}
+    assert kinds <= {".py", ".pyc", ".cu", ".cuh", ".typed"}, kinds
     print(fit)
 
 

@@ -1,32 +1,26 @@
-"""How kernels are compiled and cached."""
+"""How kernels are compiled."""
 
 import logging
-import zlib
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
 
+from .caching import KernelCache
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels allocate nothing, so they can do without reference counts on array arguments.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_PACKAGE = Path(__file__).parent
-_SOURCES = [*sorted(_PACKAGE.glob("*.py")), _PACKAGE.parent / "layout.py"]
-_DIGEST = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
 
 
 def kernel(function: Function) -> Function:
-    """An entry point from Python, cached on disk wherever something is writable."""
-    # numba watches only a kernel's own file. The digest renames the cache when a helper changes.
-    function.__qualname__ += f"_{_DIGEST:08x}"
-    try:
-        return cast(Function, numba.njit(nogil=True, cache=True, **_OPTIONS)(function))
-    except RuntimeError:  # No cache folder can be written.
-        return cast(Function, numba.njit(nogil=True, **_OPTIONS)(function))
+    """An entry point from Python, cached on disk."""
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    dispatcher._cache = KernelCache(function)
+    return cast(Function, dispatcher)
 
 
 def helper(function: Function) -> Function:
