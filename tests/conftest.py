@@ -74,3 +74,11 @@ def blocks_of(monkeypatch):
         monkeypatch.setattr("fastreg.fitting.linear._ALWAYS_EXACT", 0)
 
     return cut
+
+
+@pytest.fixture(params=["small", "large"])
+def either_path(request, blocks_of):
+    """Runs the test as small data goes, and again in several blocks of float64 sums."""
+    if request.param == "large":
+        blocks_of(5)
+    return request.param

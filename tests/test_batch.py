@@ -100,7 +100,7 @@ def test_a_group_that_lacks_a_level(backend):
     data = frame()
     data = data[(data.h == "p") | (data.g != "east")]
     fits, part = fastreg.ols("y ~ a + g", data, by="h"), data[data.h == "q"]
-    assert list(fits.status) == ["ok", "aliased"]
+    assert list(fits.status) == ["ok", "no reference level"]
     assert_allclose(fits.predict(part), fastreg.ols("y ~ a + g", part).predict(part))
     for model in (fits, fits["q"]):
         with pytest.raises(fastreg.DataError, match="'east'"):

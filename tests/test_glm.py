@@ -1,10 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from reference import assert_same_terms, frame
 from scipy.special import expit
+from scipy.stats import binom
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
@@ -202,3 +204,132 @@ def test_no_penalty_mends_a_target_of_one_value(backend, family, y, alpha, scale
     data = {"x": scale * np.arange(1, 5), "y": [y] * 4}
     with pytest.warns(fastreg.ConvergenceWarning, match="Separation: the target has only one"):
         assert not fastreg.glm("y ~ x", data, family=family, alpha=alpha).converged
+
+
+@pytest.mark.parametrize("weight", [1e-30, 1])
+@pytest.mark.parametrize("scale", [1e-20, 1])
+@pytest.mark.parametrize("far", [99999, 1e12, 1e100])
+def test_a_far_row_is_not_separation(backend, either_path, far, scale, weight):
+    x, y = np.array([0, 0, 0, 0, 1, 1, 1, 1, far]) * scale, [0, 0, 0, 1, 0, 1, 1, 1, 1]
+    fit = fastreg.glm("y ~ x", {"x": x, "y": y, "w": weight}, weights="w")
+    assert fit.converged
+    assert_allclose(fit.coef, [-np.log(3), np.log(9) / scale], rtol=1e-9)
+
+
+def test_a_far_row_that_goes_against_the_others_holds_the_slope(backend):
+    data = {"x": np.array([0, 0, 0, 0, 1, 1, 1, 1, 1e12]), "y": [0, 0, 0, 1, 0, 1, 1, 1, 0]}
+    fit = fastreg.glm("y ~ x", data)
+    assert fit.converged
+    assert fit.predict(data)[-1] == pytest.approx(1e-12, rel=1e-4, abs=0)
+
+
+@pytest.mark.parametrize("scale", [1e-60, 1e-12, 1e12])
+def test_the_verdict_does_not_depend_on_the_scale_of_counts(backend, either_path, scale):
+    data = {"x": list("aabbcc"), "y": np.array([3, 1, 0, 4, 9, 1]) * scale}
+    fit = fastreg.glm("y ~ x", data, family="poisson")
+    assert_allclose(fit.coef, np.log([2 * scale, 1, 2.5]), atol=1e-9)
+    data["y"][3] = 0
+    with pytest.warns(fastreg.ConvergenceWarning, match=r"Separation: 'x\[b\]' can"):
+        fastreg.glm("y ~ x", data, family="poisson")
+
+
+@pytest.mark.large
+def test_rare_levels_do_not_spoil_a_warm_start(backend):
+    """The sample has no events of one rare level, and only events of another."""
+    random, rows = np.random.default_rng(0), 200_000
+    level, y = random.integers(20, size=rows), random.random(rows) < 0.25
+    sampled, others = np.arange(0, 70, 7), np.arange(1, 140, 7)
+    level[sampled], y[sampled] = np.repeat([20, 21], 5), np.repeat([False, True], 5)
+    level[others], y[others] = np.repeat([20, 21], 10), np.tile(np.arange(10) < 3, 2)
+    fit = fastreg.glm("y ~ C(level)", {"level": level, "y": y}, alpha=1)
+    assert fit.converged and fit.iterations < 15
+    assert_allclose(fit.predict({"level": [20, 21]}), [3 / 15, 8 / 15], rtol=1e-4)
+
+
+@pytest.mark.large
+def test_a_far_row_outside_the_sample_does_not_spoil_a_warm_start(backend):
+    random = np.random.default_rng(0)
+    x = random.normal(size=200_000)
+    data = {"x": x, "y": random.poisson(np.exp(0.5 * x))}
+    x[1] = 400
+    fit = fastreg.glm("y ~ x", data, family="poisson")
+    assert fit.converged and fit.iterations < 30
+    assert_allclose(np.array([x**0, x]) @ fit.residuals(data), 0, atol=1e-5)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("cov", ["hc2", "hc3"])
+def test_leverage_holds_the_variance(backend, blocks_of, family, cov):
+    data = outcomes()
+    other = smf.glm(f"{family} ~ a + b", data, family=FAMILIES[family]()).fit(tol=1e-13)
+    room = 1 - other.get_hat_matrix_diag()
+    scores = other.model.score_obs(other.params) / room[:, None] ** (0.5 if cov == "hc2" else 1)
+    blocks_of(70)
+    fit = fastreg.glm(f"{family} ~ a + b", data, family=family, cov=cov)
+    assert_allclose(fit.se, np.linalg.norm(scores @ other.cov_params(), axis=0), rtol=1e-7)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_weights_enter_the_likelihood_and_the_scores(backend, blocks_of, family):
+    """Rates of exposures, or shares of trials."""
+    data = outcomes().assign(w=lambda d: d.poisson + 3.0, y=lambda d: d.k / d.w)
+    model = FAMILIES[family]()
+    is_held, train = data.year > 2021, data[data.year <= 2021]
+    other = smf.glm("y ~ a", train, family=model, var_weights=train.w).fit(tol=1e-13)
+    blocks_of(70)
+    fit = fastreg.glm("y ~ a", data, family=family, weights="w", test="year > 2021")
+    assert fit.deviance == pytest.approx(other.deviance)
+    trials = binom.logpmf(train.k, train.w, other.fittedvalues).sum()
+    assert fit.loglik == pytest.approx(other.llf if family == "poisson" else trials)
+    assert fit.score(train).deviance == pytest.approx(other.deviance)
+    held = data[is_held]
+    mean = other.predict(held)
+    assert fit.test.deviance == pytest.approx(model.deviance(held.y, mean, held.w))
+    assert fit.score(data, where="year > 2021") == fit.test
+    assert fit.test.mae == pytest.approx(abs(held.y - mean).mean())
+    assert fit.score(held[["y", "a"]]).deviance == pytest.approx(model.deviance(held.y, mean))
+    if family == "binomial":
+        y, p = np.repeat([1, 0], len(held)), np.tile(mean, 2)
+        trials = {"sample_weight": np.append(held.k, held.w - held.k)}
+        assert fit.test.log_loss == pytest.approx(metrics.log_loss(y, p, **trials))
+        assert fit.test.auc == pytest.approx(metrics.roc_auc_score(y, p, **trials))
+        assert fit.test.accuracy == pytest.approx(metrics.accuracy_score(y, p > 0.5, **trials))
+
+
+def test_a_joint_test_is_chi_squared(backend):
+    data = outcomes()
+    other = smf.glm("binomial ~ g + a + b", data, family=FAMILIES["binomial"]()).fit(tol=1e-13)
+    expected = other.wald_test("g[T.north] = 0, g[T.south] = 0", scalar=True)
+    fit = fastreg.glm("binomial ~ g + a + b", data)
+    found = fit.wald("g[north]", "g[south]")
+    assert_allclose([found.chi2, found.p], [expected.statistic, expected.pvalue], rtol=1e-7)
+    assert fit.anova()["p"][0].as_py() == pytest.approx(expected.pvalue)
+
+
+def test_a_held_out_mean_that_overflows_is_an_infinite_error(backend):
+    data = {"x": [0, 1, 2, 3, 1e5], "y": [1, 3, 2, 6, 4]}
+    fit = fastreg.glm("y ~ x", data, family="poisson", test="x > 9")
+    assert (fit.converged, fit.test.n, fit.test.mae) == (True, 1, np.inf)
+
+
+@pytest.mark.parametrize(
+    ("target", "labels", "event"),
+    [
+        ("y", ["no", "Yes"], "Yes"),
+        ("y", ["FALSE", "true"], "true"),
+        ("C(y)", [1, 2], "2"),
+        ("C(y, ref='Yes')", ["Yes", "no"], "no"),
+        ("C(y, ref=2)", [2, 1], "1"),
+        ("y", pd.Categorical(["well", "Ill"], ["well", "Ill"], ordered=True), "Ill"),
+    ],
+)
+def test_the_event(backend, tmp_path, target, labels, event):
+    events = np.array([0, 1, 0, 1, 1])
+    data = {"x": range(5), "y": pd.Series(labels).take(events).reset_index(drop=True)}
+    fastreg.glm(f"{target} ~ x", data).save(tmp_path / "m.json")
+    fit, plain = fastreg.load(tmp_path / "m.json"), fastreg.glm("y ~ x", {**data, "y": events})
+    assert f"The event is y = {event!r}" in str(fit)
+    assert_allclose(fit.coef, plain.coef)
+    assert fit.score(data).deviance == pytest.approx(plain.deviance)
+    with pytest.raises(fastreg.FormulaError, match="no level 'maybe'"):
+        fastreg.glm("C(y, ref='maybe') ~ x", data)

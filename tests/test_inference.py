@@ -45,8 +45,11 @@ def test_robust_errors(backend, blocks_of, formula, options, cov):
             model.fit(cov_type=cov.upper(), use_t=True),
         )
     else:
-        fit = fastreg.ols(formula, gappy(), cluster=cov, **options)
-        other = model.fit(cov_type="cluster", cov_kwds={"groups": data[cov].to_numpy()}, use_t=True)
+        # With few years, clustering two ways gives a matrix that has to be mended.
+        days = {"year": lambda d: d.index % 29}
+        groups = data.assign(**days)[cov].to_numpy()
+        fit = fastreg.ols(formula, gappy().assign(**days), cluster=cov, **options)
+        other = model.fit(cov_type="cluster", cov_kwds={"groups": groups}, use_t=True)
     assert_same_terms(fit, fit.se, other.bse)
     assert_same_terms(fit, fit.p, other.pvalues, 1e-8)
     assert_same_terms(fit, fit.conf_int()["lower"], other.conf_int()[0])
@@ -108,6 +111,16 @@ def test_term_tests_and_importance(backend):
         assert found.vif[term] == pytest.approx(
             variance_inflation_factor(other.model.exog, position)
         )
+
+
+def test_the_variance_inflation_of_a_category(backend):
+    """Fox and Monette's, to the power 1 / df, which puts it on the scale of a single column's."""
+    data = frame().assign(c=lambda d: d.c + 6 * (d.g == "north"))
+    correlations = np.corrcoef(smf.ols("y ~ g + a + c", data).exog[:, 1:].T)
+    own, others = (np.linalg.det(correlations[part, part]) for part in (slice(2), slice(2, 4)))
+    found = fastreg.ols("y ~ g + a + c", data).importance().to_pandas().set_index("term")
+    assert found.vif["g"] == pytest.approx((own * others / np.linalg.det(correlations)) ** 0.5)
+    assert found.vif["g"] > 1.5
 
 
 @pytest.mark.parametrize("options", OPTIONS)

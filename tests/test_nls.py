@@ -166,7 +166,7 @@ def test_a_step_that_overflows_is_rejected(backend):
 @pytest.mark.large
 @pytest.mark.parametrize(
     ("formula", "message"),
-    [("y ~ a*b*t", "does not determine 'b'"), ("y ~ 20 + exp(a) + b*0", "not converge")],
+    [("y ~ a*b*t", "does not determine 'a', 'b'"), ("y ~ 20 + exp(a) + b*0", "not converge")],
 )
 def test_failure_is_reported(backend, formula, message):
     with pytest.warns(fastreg.ConvergenceWarning, match=message):
@@ -217,3 +217,47 @@ def test_a_warm_start_takes_few_passes(backend):
     fit = fastreg.nls(ASYMPTOTE, {"t": t, "y": y}, start={"a": 1, "b": -1, "r": 1})
     assert_allclose(fit.coef, curve_fit(asymptote, t, y, [10, -9, 0.4], **TIGHT)[0], rtol=1e-8)
     assert fit.iterations <= 4
+
+
+def test_convergence_is_noticed_despite_large_residuals(backend, either_path):
+    data = {"x": range(-3, 4), "y": [7, 4, 2, -2, -2, -6, -5]}
+    fit = fastreg.nls("y ~ a*exp(b*x)", data, start={"a": 1, "b": 0.5})
+    assert fit.converged and fit.iterations < 60
+    assert_allclose([*fit.coef, fit.rss], [0.354499, -1.013344, 74.739396], rtol=2e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"cov": "hc3"}, {"cluster": "t"}])
+@pytest.mark.parametrize("rate", [0.5, None])
+def test_a_pinned_parameter_is_a_constant(backend, either_path, options, rate):
+    start = {"a": 10, "b": -10}
+    fit = fastreg.nls(
+        ASYMPTOTE, CURVE, start={**start, "r": rate}, bounds={"r": (0.5, 0.5)}, **options
+    )
+    other = fastreg.nls("y ~ a + b*exp(-0.5*t)", CURVE, start=start, **options)
+    assert (fit.converged, fit.df_resid, fit.aliased) == (True, 14, [])
+    assert_allclose([*fit.coef, *fit.se, fit.aic], [*other.coef, 0.5, *other.se, np.nan, other.aic])
+    assert_allclose(*(f.predict_interval({"t": 9}).to_pandas() for f in (fit, other)))
+    assert "not estimated: 'r'" in str(fit)
+
+
+@pytest.mark.parametrize("by", [None, "g"])
+@pytest.mark.parametrize(
+    "start",
+    [
+        {"lo": 1, "hi": 4, "n": 1, "k": 1},
+        pytest.param(["lo", "hi", "n", "k"], marks=pytest.mark.large),
+    ],
+)
+def test_a_finite_curve_may_have_an_infinite_part(backend, start, by):
+    x = np.tile([0, 0.1, 0.3, 1, 3, 10, 30], 4)
+    y = 1 + 4 / (1 + (x / 2) ** 1.5) + np.random.default_rng(0).normal(size=28) * 0.1
+    data = {"x": x, "y": y, "g": np.arange(28) // 14}
+    fit, other = (
+        fastreg.nls(f"y ~ lo + (hi - lo)/(1 + {power})", data, start=start, by=by)
+        for power in ("exp(n*(log(x) - log(k)))", "(x/k)^n")
+    )
+    assert_allclose([fit.coef, fit.se], [other.coef, other.se], rtol=1e-6)
+    assert_allclose(fit.predict(data), other.predict(data), rtol=1e-6)
+    data["x"] = np.where(np.arange(28) == 0, 0, x + 1)
+    with pytest.raises(fastreg.DataError, match=r"log\(x\) is -inf at row 1"):
+        fastreg.nls("y ~ a + b*log(x)", data, start={"a": 1, "b": 1}, by=by)

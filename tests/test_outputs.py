@@ -21,6 +21,7 @@ MODELS = {
     "lasso": lambda d: fastreg.lasso("y ~ a + b + g", d, alpha=[1, 0.1, 0.01]),
     "logistic": lambda d: fastreg.glm("h ~ a + g", d, offset="b/10"),
     "curve": lambda d: fastreg.nls("y ~ p*a^q - b", d, start={"p": 1, "q": 1}, where="a > 0"),
+    "nested": lambda d: fastreg.ols("y ~ a + I(k > 1) + C(k)", d, by="h"),
 }
 
 
@@ -106,6 +107,11 @@ def test_saved_models_are_exact(backend, tmp_path, name):
     assert loaded.score(data) == fit.score(data)
 
 
+def test_load_takes_a_path():
+    with pytest.raises(fastreg.OptionError, match="not NoneType"):
+        fastreg.load(None)
+
+
 def test_a_new_process_predicts_the_same_without_the_data(tmp_path):
     fit, new = MODELS["ols"](frame()), {"a": [1.5], "b": [-1], "g": ["south"]}
     fit.save(tmp_path / "m.json")
@@ -114,10 +120,11 @@ def test_a_new_process_predicts_the_same_without_the_data(tmp_path):
     assert float.fromhex(printed) == fit.predict(new)[0]
 
 
-@pytest.mark.parametrize("name", [*MODELS, "moments"])
-def test_files_of_version_1_still_open(name):
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.json")), ids=lambda path: path.name)
+def test_files_of_every_version_still_open(path):
     """Each holds a fit of `rows.csv`, so a new fit of it must agree."""
-    data, saved = pd.read_csv(FIXTURES / "rows.csv"), fastreg.load(FIXTURES / f"{name}.v1.json")
+    data, saved = pd.read_csv(FIXTURES / "rows.csv"), fastreg.load(path)
+    name = path.name.partition(".")[0]
     if name == "moments":
         saved, fresh = (
             (saved + saved).fit(),
@@ -126,7 +133,7 @@ def test_files_of_version_1_still_open(name):
     else:
         fresh = MODELS[name](data)
     assert saved.names == fresh.names
-    assert_allclose(saved.se, fresh.se, rtol=1e-6)
+    assert_allclose([saved.coef, saved.se], [fresh.coef, fresh.se], rtol=1e-6)
     assert_allclose(saved.predict(data, "nan"), fresh.predict(data, "nan"), rtol=1e-6)
 
 
@@ -135,7 +142,7 @@ def test_files_of_version_1_still_open(name):
     [
         (lambda text: text[:300], "damaged"),
         (lambda text: text.replace('"data": "', '"data": "A', 1), "damaged"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2.*Upgrade"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "version 3.*Upgrade"),
         (lambda text: "x,y\n1,2", "not a model"),
         (lambda text: "{}", "not a model"),
     ],

@@ -88,6 +88,7 @@ def test_cross_validation_agrees_with_lasso_cv(backend, blocks_of):
     fit = fastreg.lasso("y ~ X", data, cv="fold", standardize=False)
     assert_allclose(fit.path["alpha"], other.alphas_)
     assert_allclose(fit.path["mse"], other.mse_path_.mean(axis=1), rtol=1e-9)
+    assert_allclose(fit.path["mse_se"], other.mse_path_.std(axis=1, ddof=1) / 2, rtol=1e-8)
     assert_allclose(
         [fit.alpha, *fit.coef], [other.alpha_, other.intercept_, *other.coef_], atol=1e-9
     )
@@ -149,3 +150,13 @@ def test_nearly_collinear_columns_in_one_block_get_exact_sums(backend, monkeypat
     exact = fastreg.lasso("y ~ a + b", data, alpha=1e-12).coef
     monkeypatch.setattr("fastreg.fitting.linear._ALWAYS_EXACT", 0)
     np.testing.assert_array_equal(fastreg.lasso("y ~ a + b", data, alpha=1e-12).coef, exact)
+
+
+@pytest.mark.large
+def test_row_order_does_not_decide_cross_validation(backend):
+    random, level = np.random.default_rng(0), np.arange(200_000) // 2000
+    x, noise = random.normal(size=(2, 200_000))
+    y = x + 3 * random.normal(size=100)[level] + noise
+    for order in (slice(None), random.permutation(200_000)):
+        fit = fastreg.ridge("y ~ x + C(g)", {"x": x[order], "g": level[order], "y": y[order]})
+        assert_allclose([fit.coef[1], min(fit.path["mse"].to_pylist())], 1, atol=0.01)

@@ -344,7 +344,10 @@ class TestAlgebra:
         coef, root, *_ = self.solved(on, np.column_stack([a, 0 * a, b, a - b, c, y])[None], 1)
         expected = np.linalg.lstsq(np.column_stack([np.ones(30), a, b, c]), y)[0]
         np.testing.assert_allclose(coef[0, 0, 0, [0, 1, 3, 5]], expected, rtol=1e-12)
-        assert not coef[0, :, 0, [2, 4]].any() and not root[0, [2, 4]].any()
+        assert not coef[0, :, 0, [2, 4]].any()
+        # A dropped term's row holds its null vector, over minus the noise.
+        assert (root[0].diagonal() < 0).tolist() == [False, False, True, False, True, False]
+        np.testing.assert_allclose(root[0, 4] / root[0, 4, 4], [0, -1, 0, 1, 1, 0], atol=1e-12)
 
     def test_inverse_root_reads_only_the_lower_triangle(self, on, rng):
         x = draw(rng, (40, 9))

@@ -6,8 +6,6 @@ import numpy as np
 
 from ..columns import Array
 
-_MOST_DEALT_SINGLY, _ROUNDS = 1 << 16, 8
-
 
 def uniform(seed: int, counters: Array) -> Array:
     """SplitMix64: a number in [0, 1) for each counter, the same on every machine."""
@@ -19,18 +17,12 @@ def uniform(seed: int, counters: Array) -> Array:
 
 
 def folds_of(folds: int, seed: int, total: int, start: int, rows: int) -> Array:
-    """Deal stripes of the `total` rows to the folds, in a new random order for each round.
-
-    Small data is dealt row by row. Long stripes let large data be summed as fast as for one fit.
-    """
-    stripe = 1 if total <= _MOST_DEALT_SINGLY else -(-total // (folds * _ROUNDS))
-    first, last = start // (stripe * folds), (start + rows - 1) // (stripe * folds)
+    """Deal the rows to the folds like cards, in a new random order for each round."""
+    first, last = start // folds, (start + rows - 1) // folds
     cards = np.arange(first * folds, (last + 1) * folds)
     # The counters are negative, to be independent of those that hold rows out.
-    dealt = np.argsort(uniform(seed, ~cards).reshape(-1, folds), axis=1).ravel().astype(np.int8)
-    return dealt.repeat(
-        np.diff(np.clip(np.append(cards, cards[-1] + 1) * stripe, start, start + rows))
-    )
+    dealt = np.argsort(uniform(seed, ~cards).reshape(-1, folds), axis=1).ravel()
+    return dealt[start % folds :][:rows].astype(np.int8)
 
 
 def held_out(fraction: float, seed: int, start: int, rows: int, xp: Any) -> Array:

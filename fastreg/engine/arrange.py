@@ -6,22 +6,24 @@ from itertools import combinations_with_replacement
 import numpy as np
 import pyarrow as pa
 
-from ..backends import Backend
+from ..backends import Backend, bookkeeping
 from ..columns import Array
 from ..design.coding import Coding, sorted_levels, take
 from ..design.plan import Design, Factor, Piece, joint, ordered
 from ..design.rows import term_label
 from ..errors import DataError, FormulaError
 from ..machine import check_fits, in_parallel
+from .directions import Directions
+from .equations import Equations
 from .packing import packing
-from .solve import Equations, Solution, solve
-from .sums import Sums
+from .solve import Solution, solve
+from .sums import COUNT, Sums
 
 # A batch fits in a cache of the CPU, or else repays the launches on a GPU.
 _VALUES_IN_A_BATCH, _VALUES_IN_A_GPU_BATCH = 1 << 19, 1 << 26
-_KEYS_TO_GLANCE_AT = 64
 # Squares of values beyond these limits overflow, or vanish, in float64.
 _LARGEST_SQUARE, _SMALLEST_SQUARE = 1e300, 1e-280
+_LARGEST_WEIGHT = 1.001e130
 
 
 def level_use(states: Sequence[Sums], factor: int, backend: Backend) -> Array:
@@ -170,24 +172,35 @@ def _find_features(design: Design, held: Design) -> Array:
     return found
 
 
-def check_range(sums: Sums, backend: Backend) -> None:
-    """Refuse columns whose squares float64 cannot hold."""
-    count, diagonal = sums.index.key_count, backend.to_device(sums.packing.diagonal)
-    some = backend.to_host(sums.gram[: min(count, _KEYS_TO_GLANCE_AT), 0].take(diagonal, axis=1))
-    most = some.max() if len(some) == count else float(sums.gram[:count].max())
-    if most < _LARGEST_SQUARE and (some.max(axis=0) > _SMALLEST_SQUARE).all():
+def check_range(sums: Sums, is_weighted: bool, backend: Backend) -> None:
+    """Refuse weights, and columns, whose squares float64 cannot hold in some group."""
+    count = sums.index.key_count
+    xp, here = bookkeeping(count * sums.packing.width, backend)
+    gram = sums.gram[:count, 0]
+    if is_weighted:
+        weights, counts = backend.to_host(gram[:, 0].copy()), sums.tally(COUNT, backend)
+        means = weights[counts > 0] / counts[counts > 0]
+        if not (means <= _LARGEST_WEIGHT).all() or (means < 1 / _LARGEST_WEIGHT).any():
+            raise _out_of_range("the weights", bool((means < 1 / _LARGEST_WEIGHT).any()))
+    squares = here(gram.take(backend.to_device(sums.packing.diagonal), axis=1))
+    if float(squares.max()) < _LARGEST_SQUARE and float(squares.min()) > _SMALLEST_SQUARE:
         return
-    largest = backend.to_host(sums.gram[:count, 0].max(axis=0).take(diagonal))
-    totals = sums.gram[:count, 0].take(backend.to_device(sums.packing.starts), axis=1)
-    sizes = backend.to_host(backend.xp.maximum(abs(totals), abs(sums.origin[:count])).max(axis=0))
-    tiny = (largest <= _SMALLEST_SQUARE) & (sizes > 0) & (sizes < _SMALLEST_SQUARE**0.5)
-    for column in np.flatnonzero(tiny | ~(largest < _LARGEST_SQUARE)).tolist():
+    totals = here(gram.take(backend.to_device(sums.packing.starts), axis=1))
+    with np.errstate(all="ignore"):
+        root_weight = xp.sqrt(squares[:, :1])
+        sizes = xp.maximum(abs(totals) / root_weight, abs(here(sums.origin[:count])) * root_weight)
+    is_tiny = (squares <= _SMALLEST_SQUARE) & (sizes > 0) & (sizes < _SMALLEST_SQUARE**0.5)
+    tiny, huge = (backend.to_host(m.any(axis=0)) for m in (is_tiny, ~(squares < _LARGEST_SQUARE)))
+    for column in np.flatnonzero(tiny | huge).tolist():
         named = repr(term_label(sums.design.dense[column])) if sums.design else "a column"
-        raise DataError(
-            f"The values of {named if column else 'the weights'} are too "
-            f"{'small' if tiny[column] else 'large'} to square. "
-            "Rescale them to between 1e-130 and 1e130."
-        )
+        raise _out_of_range(named if column else "the counts", tiny[column])
+
+
+def _out_of_range(named: str, is_tiny: bool) -> DataError:
+    return DataError(
+        f"The values of {named} are too {'small' if is_tiny else 'large'} to square. "
+        "Rescale them to between 1e-130 and 1e130."
+    )
 
 
 def solve_keys(
@@ -210,11 +223,12 @@ def solve_keys(
     xp = np if isinstance(first.coef, np.ndarray) else backend.xp
     whole = Solution(True, *(xp.empty((len(keys), *a.shape[1:])) for a in first.arrays()))
 
-    def store(start: int) -> bool:
+    def store(start: int) -> tuple[bool, Directions | None]:
         part = solve(equations(keys[start : start + size]), backend, move) if start else first
         for array, values in zip(whole.arrays(), part.arrays(), strict=True):
             array[start : start + size] = values
-        return part.is_precise
+        return part.is_precise, part.null and part.null.renumbered(np.arange(start, start + size))
 
-    whole.is_precise = all(in_parallel(store, range(0, len(keys), size), threads))
+    verdicts, nulls = zip(*in_parallel(store, range(0, len(keys), size), threads), strict=True)
+    whole.is_precise, whole.null = all(verdicts), Directions.joined(nulls)
     return whole

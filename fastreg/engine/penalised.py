@@ -1,15 +1,23 @@
-"""Penalised least squares from float64 products, on the host, for batches of problems."""
+"""Penalised least squares on the host, for batches of problems.
+
+Paths are solved in float64. The steps that float64 leaves in doubt are then solved exactly.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..backends import Backend
+from .. import backends
 from ..columns import Array
 from ..machine import interruptibly
-from .solve import Equations
+from .active_set import ActiveSet
+from .equations import Equations
+from .products import Products, spreads
+from .solve import MOST_INFLATION, Imprecise
 
-_LONG_DESCENT = 1 << 22
+_LONG_DESCENT, _VALUES_IN_A_BATCH = 1 << 22, 1 << 20
+# Of a step that is left in float64. A ridge's default grid stays within its limit.
+_MOST_DESCENT_INFLATION, _MOST_RIDGE_INFLATION = 1e6, 1e9
 
 
 @dataclass(frozen=True)
@@ -19,75 +27,42 @@ class Penalty:
     standardize: bool
     positive: bool
 
-
-@dataclass
-class Products:
-    """By problem: X'X, X'Y by target, and each target's square. Column 0 of X is the constant."""
-
-    xx: Array
-    xy: Array
-    yy: Array
-
-    @classmethod
-    def of(cls, equations: Equations, backend: Backend) -> "Products":
-        packing, packed = equations.packing, backend.to_host(equations.gram[:, 0])
-        rows, steps = packing.target_rows(packed), np.arange(packing.terms)
-        return cls(
-            packed[:, packing.position(steps[:, None], steps)], rows[..., :-1], rows[..., -1]
-        )
-
-    def parts(self) -> tuple[Array, Array, Array]:
-        return self.xx, self.xy, self.yy
-
     @property
-    def weight(self) -> Array:
-        return np.maximum(self.xx[:, 0, :1], 1e-300)
-
-    def squared_errors(self, coef: Array) -> Array:
-        """For coefficients by problem, target, step and term."""
-        fitted = (coef @ self.xx[:, None] - 2 * self.xy[:, :, None]) * coef
-        return np.maximum(self.yy[..., None] + fitted.sum(axis=3), 0.0)
-
-    def total(self, intercept: bool) -> Array:
-        return np.maximum(self.yy - intercept * self.xy[..., 0] ** 2 / self.weight, 0.0)
-
-
-def scales(squares: Array, sums: Array, weight: Array, standardize: bool) -> Array:
-    """Each column's standard deviation, by which it is divided before it is penalised."""
-    if not standardize:
-        return np.ones(squares.shape)
-    scatter = squares - sums**2 / weight
-    # A constant has no spread. Where no intercept takes its place, its size will do.
-    scatter = np.where(scatter > 1e-13 * squares, scatter, squares)
-    return np.sqrt(np.where(scatter > 0, scatter / weight, 1.0))
+    def is_smooth(self) -> bool:
+        return not (self.l1_ratio or self.positive)
 
 
 class Problem:
-    """The slopes' equations, centred and scaled."""
+    """The slopes' equations, centred and scaled. Coefficients are about `equations.origin`."""
 
-    def __init__(self, products: Products, penalty: Penalty, intercept: bool) -> None:
-        self.penalty, self.weight = penalty, products.weight
-        sums, squares = products.xx[:, 0, 1:], np.einsum("kii->ki", products.xx)[:, 1:]
+    def __init__(self, equations: Equations, penalty: Penalty) -> None:
+        host, intercept = backends.host(), equations.intercept
+        centred = equations.centred(host)
+        spread, varies = spreads(equations, centred, host)
+        self.penalty, self.equations = penalty, centred if intercept else equations.about_zero(host)
+        products = Products.of(self.equations, host)
+        self.weight, self.total = products.weight, products.total(intercept)
+        self.usable = varies if intercept else np.einsum("kii->ki", products.xx) > 0
+        self.usable[:, 0] = False
+        self.scale = spread if penalty.standardize else np.ones(spread.shape)
+        sums, factors = products.xx[:, 0, 1:], (self.usable / self.scale)[:, 1:]
+        # What is left of the means is only the rounding of the origin.
         self.means = intercept * sums / self.weight
         self.target_means = intercept * products.xy[..., 0] / self.weight
-        self.scale = scales(squares, sums, self.weight, penalty.standardize)
-        varies = (squares - self.means * sums > 1e-13 * squares) / self.scale
         gram = products.xx[:, 1:, 1:] - self.means[:, :, None] * sums[:, None, :]
-        self.gram = gram * varies[:, :, None] * varies[:, None, :]
-        self.products = (
-            products.xy[..., 1:] - self.target_means[..., None] * sums[:, None]
-        ) * varies[:, None]
+        self.gram = gram * factors[:, :, None] * factors[:, None, :]
+        pulls = products.xy[..., 1:] - self.target_means[..., None] * sums[:, None]
+        self.products = pulls * factors[:, None]
 
     def alphas(self, count: int) -> Array:
         """By problem and target: a falling grid, from a penalty that leaves little or nothing."""
         if self.penalty.l1_ratio:
             pulls = self.products if self.penalty.positive else abs(self.products)
-            largest, span = (
-                pulls.max(axis=2, initial=0) / (self.weight * self.penalty.l1_ratio),
-                1e-3,
-            )
+            # A little more, so that rounding lets no term in at the first step.
+            strongest = pulls.max(axis=2, initial=0) * (1 + 1e-15)
+            largest, span = strongest / (self.weight * self.penalty.l1_ratio), 1e-3
         else:
-            size = np.einsum("kii->ki", self.gram).max(axis=1, initial=0)[:, None]
+            size = self._largest_square()
             size = size if self.penalty.l1_ratio is None else size / self.weight
             largest, span = np.broadcast_to(1e2 * size, self.target_means.shape), 1e-10
         return np.where(largest > 0, largest, 1.0)[..., None] * np.geomspace(1, span, count)
@@ -97,29 +72,55 @@ class Problem:
         ratio = self.penalty.l1_ratio
         strength = alphas if ratio is None else alphas * self.weight[..., None]
         l1, l2 = strength * (ratio or 0.0), strength * (1 - (ratio or 0.0))
-        slopes, converged = (
-            self._descend(l1, l2) if ratio or self.penalty.positive else self._shrink(l2)
+        slopes, doubtful = self._shrink(l2) if self.penalty.is_smooth else self._descend(l1, l2)
+        slopes /= self.scale[:, None, None, 1:]
+        level = self.target_means[..., None] - (slopes @ self.means[:, None, :, None])[..., 0]
+        coef = np.concatenate([level[..., None], slopes], axis=3)
+        converged, places = np.ones(l1.shape, bool), np.argwhere(doubtful)
+        size = max(1, _VALUES_IN_A_BATCH // coef.shape[3] ** 2)
+        for start in range(0, len(places), size):
+            at = tuple(places[start : start + size].T)
+            coef[at], converged[at] = self._settle(at[0], at[1], l1[at], l2[at], coef[at])
+        return coef, converged.all(axis=2)
+
+    def _largest_square(self) -> Array:
+        return np.einsum("kii->ki", self.gram).max(axis=1, initial=0)[:, None]
+
+    def _settle(
+        self, keys: Array, targets: Array, l1: Array, l2: Array, guess: Array
+    ) -> tuple[Array, Array]:
+        usable = self.usable[keys]
+        scale = self.scale[keys] * usable
+        exact = ActiveSet(
+            self.equations, keys, targets, l1[:, None] * scale, l2[:, None] * scale**2
         )
-        slopes = slopes / self.scale[:, None, None, :]
-        level = self.target_means[..., None] - (slopes * self.means[:, None, None, :]).sum(axis=3)
-        return np.concatenate([level[..., None], slopes], axis=3), converged
+        if self.penalty.is_smooth:
+            return exact.unconstrained(usable), np.ones(len(keys), bool)
+        return exact.search(guess, usable, self.penalty.positive)
 
     def _shrink(self, l2: Array) -> tuple[Array, Array]:
+        """The scaled slopes, and which steps are in doubt."""
         values, vectors = np.linalg.eigh(self.gram)
-        values = np.where(values > 1e-15 * values[:, -1:], values, np.inf)
-        rotated = (self.products @ vectors)[:, :, None] / (values[:, None, None] + l2[..., None])
-        return rotated @ vectors.swapaxes(1, 2)[:, None], np.ones(l2.shape[:2], bool)
+        values = np.maximum(values, 0)[:, None, None] + l2[..., None]
+        least = self._largest_square()[..., None] / _MOST_RIDGE_INFLATION
+        doubtful = values.min(axis=3, initial=np.inf) <= least
+        values[doubtful] = np.inf
+        rotated = (self.products @ vectors)[:, :, None] / values
+        return rotated @ vectors.swapaxes(1, 2)[:, None], doubtful
 
     def _descend(self, l1: Array, l2: Array) -> tuple[Array, Array]:
         from fastreg_kernels.cpu.descent import descend
 
         terms = self.gram.shape[1]
-        coef, converged = np.zeros((*l1.shape, terms)), np.ones(l1.shape[:2], bool)
+        coef, inflation = np.zeros((*l1.shape, terms)), np.empty(l1.shape)
         gram, products, l1, l2 = map(np.ascontiguousarray, (self.gram, self.products, l1, l2))
         scratch = (np.empty(terms), np.empty(terms, np.int64), np.empty((terms + 1, terms)))
 
         def run() -> None:
-            descend(gram, products, l1, l2, self.penalty.positive, *scratch, coef, converged)
+            descend(gram, products, l1, l2, self.penalty.positive, *scratch, coef, inflation)
 
         interruptibly(run) if coef.size * terms > _LONG_DESCENT else run()
-        return coef, converged
+        rough = self.equations.rough
+        if rough is not None and (inflation[rough.any(axis=1)] > MOST_INFLATION).any():
+            raise Imprecise
+        return coef, inflation > _MOST_DESCENT_INFLATION

@@ -1,64 +1,42 @@
 """Solving batches of normal equations, and judging whether their sums were precise enough."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ..backends import Backend, Solved, bookkeeping
 from ..columns import Array
 from ..machine import interruptibly
-from .packing import Packing
+from .directions import Directions
+from .equations import Equations
 from .wide import column_squares, solve_wide
 
+Result = TypeVar("Result")
+
 # Past these, sums in plain float64 would leave fewer than about twelve digits.
-_MOST_INFLATION, _MOST_CANCELLATION = 1e3, 1e5
+MOST_INFLATION, MOST_CANCELLATION = 1e3, 1e5
 # A column this near to a combination of others, next to its spread, is that combination.
 _SPREAD_NOISE = 1e-12
 # The root of the relative error of double-double sums.
-_SUM_NOISE = 2.0**-48
+SUM_NOISE = 2.0**-48
 _WIDEST_BY_ELIMINATION = 160
 _TERMS_TO_TAKE_LONG = 400
 _SMALL_ROOT = 1 << 17
 
 
-@dataclass
-class Equations:
-    """For each key, a packed Gram whose first column is the constant."""
+class Imprecise(Exception):
+    """The sums must be taken again in double-double."""
 
-    packing: Packing
-    gram: Array
-    origin: Array
-    rough: Array | None
-    noise: Array
-    """On the host, the relative error of each term's stored values."""
-    intercept: bool
 
-    def plus(self, other: "Equations", backend: Backend) -> "Equations":
-        xp = backend.xp
-        gram, origin = (
-            self.gram.copy(),
-            xp.where(self.origin[:, :1] == 0, other.origin, self.origin),
-        )
-        backend.merge(
-            gram, other.gram, xp.arange(len(gram)), (origin, other.origin, self.packing.terms)
-        )
-        roughs = [rough for rough in (self.rough, other.rough) if rough is not None]
-        rough = sum(roughs[1:], roughs[0]) if roughs else None
-        return Equations(self.packing, gram, origin, rough, self.noise, self.intercept)
-
-    def about(self, origin: Array, backend: Backend) -> "Equations":
-        xp = backend.xp
-        if bool((origin == self.origin).all()):
-            return replace(self, gram=self.gram.copy(), origin=origin)
-        gram = xp.zeros(self.gram.shape)
-        origins = (origin, self.origin, self.packing.terms)
-        backend.merge(gram, self.gram, xp.arange(len(gram)), origins)
-        rough = self.rough
-        if rough is not None:
-            rough = (rough + (self.origin - origin) ** 2 * self.gram[:, 0, :1]) * (rough[:, :1] > 0)
-        return Equations(self.packing, gram, origin, rough, self.noise, self.intercept)
+def precisely(attempt: Callable[[bool], Result], exact: bool) -> Result:
+    """Make an attempt, and if its sums prove imprecise make another with exact ones."""
+    try:
+        return attempt(exact)
+    except Imprecise:
+        pass  # Leaving the handler first frees the sums that its traceback holds.
+    return attempt(True)
 
 
 @dataclass
@@ -74,6 +52,8 @@ class Solution:
     root: Array
     rss: Array
     explained: Array
+    null: Directions | None = None
+    """For each dropped term, the combination of the terms that is zero, over its noise."""
 
     def arrays(self) -> tuple[Array, ...]:
         return self.coef, self.level, self.origin, self.root, self.rss, self.explained
@@ -85,7 +65,7 @@ def solve(
     """The solution's arrays go through `move`, which by default brings them to the host."""
     packing, terms, move = equations.packing, equations.packing.terms, move or backend.to_host
     if not equations.intercept:
-        equations = equations.about(backend.xp.zeros(equations.origin.shape), backend)
+        equations = equations.about_zero(backend)
         equations.gram[:, :, 0] = 0.0  # A constant of no length is dropped like any such term.
     xp, here = bookkeeping(equations.origin.size, backend)
     edges = here(equations.gram[:, 0].take(backend.to_device(packing.edges), axis=1))
@@ -97,19 +77,38 @@ def solve(
             spread, full = _spreads(spread, sums, origin[:, :terms], xp)
         # How long a residual each column's own imprecision could leave.
         noise = here(equations.noise) * full + _SPREAD_NOISE * spread
-        noise += _SUM_NOISE * lengths[:, :terms]
+        noise += SUM_NOISE * lengths[:, :terms]
         solved = _solve(equations, backend.to_device(noise), backend)
         slopes, (rss, explained) = here(solved.coef)[:, 0], here(solved.squares).swapaxes(0, 1)
         root = here(solved.root) if solved.root.size <= _SMALL_ROOT else solved.root
+        null = _take_null_space(root, equations.intercept, backend)
         reach = lengths[:, terms:] + (abs(slopes) * lengths[:, None, :terms]).sum(axis=2)
-        rss = xp.where(rss > (_SUM_NOISE * reach) ** 2, rss, 0.0)
+        rss = xp.where(rss > (SUM_NOISE * reach) ** 2, rss, 0.0)
         is_precise = equations.rough is None or _is_precise(
             here(equations.rough), here(column_squares(root)), squares, rss
         )
     level, coef = slopes[:, :, 0].copy(), slopes.copy()
     if equations.intercept:
         coef[:, :, 0] = here(_intercepts(solved.coef, origin, xp, backend))
-    return Solution(is_precise, *map(move, (coef, level, origin, root, rss, explained)))
+    solution = Solution(is_precise, *map(move, (coef, level, origin, root, rss, explained)))
+    solution.null = null
+    return solution
+
+
+def _take_null_space(root: Array, intercept: bool, backend: Backend) -> Directions | None:
+    """Move the dropped terms' rows out of `root`, which leaves R with R'R the inverse Gram."""
+    if not intercept:
+        root[:, 0] = 0.0
+    dropped = backend.to_host(root.diagonal(axis1=1, axis2=2) < 0)
+    if not dropped.any():
+        return None
+    keys, terms = np.nonzero(dropped)
+    rows = (keys, terms)
+    if not isinstance(root, np.ndarray):
+        rows = (backend.to_device(keys.copy()), backend.to_device(terms.copy()))
+    vectors = -backend.to_host(root[rows])
+    root[rows] = 0.0
+    return Directions(keys, vectors, terms)
 
 
 def _spreads(lengths: Array, sums: Array, origin: Array, xp: Any) -> tuple[Array, Array]:
@@ -125,9 +124,13 @@ def _solve(equations: Equations, noise: Array, backend: Backend) -> Solved:
     if packing.terms <= _WIDEST_BY_ELIMINATION:
         return backend.solve(gram, noise, packing.targets)
 
+    is_rough = [False] * len(gram)
+    if equations.rough is not None:
+        is_rough = (equations.rough[:, 0] > 0).tolist()
+
     def each() -> list[Solved]:
         return [
-            solve_wide(packing, gram[key], noise[key], equations.rough is not None, backend)
+            solve_wide(packing, gram[key], noise[key], is_rough[key], backend)
             or backend.solve(gram[key : key + 1], noise[key : key + 1], packing.targets)
             for key in range(len(gram))
         ]
@@ -143,9 +146,9 @@ def _is_precise(rough: Array, inverse: Array, squares: Array, rss: Array) -> boo
     terms = inverse.shape[1]
     # A term dropped on the evidence of rounded sums may have been dropped wrongly.
     doubtful = (inverse == 0) & (squares[:, :terms] > 0) & (rough[:, :1] > 0)
-    inflated = rough[:, :terms] * inverse > _MOST_INFLATION
+    inflated = rough[:, :terms] * inverse > MOST_INFLATION
     return not bool(
-        (doubtful | inflated).any() | (rough[:, terms:] > _MOST_CANCELLATION * rss).any()
+        (doubtful | inflated).any() | (rough[:, terms:] > MOST_CANCELLATION * rss).any()
     )
 
 

@@ -15,12 +15,13 @@ from ..design.rows import Rows
 from ..errors import LimitError
 from ..formula.terms import MOST_TERMS
 from ..machine import check_fits
+from .equations import Equations
 from .index import Codes, Index
 from .origin import choose_origin, rows_of
 from .packing import Packing
-from .solve import Equations, solve
+from .solve import solve
 
-DROPPED, COUNT, LOG_WEIGHT, LOSS, LEAST_LOSS, LEFT_OUT, CORRECT = range(7)
+DROPPED, COUNT, LOG_WEIGHT, LOSS, LEAST_LOSS, LEFT_OUT, CORRECT, TRIALS, OVERFLOWED = range(9)
 
 # What all the copies of a state may take up, when it grows with the groups or the levels.
 _BYTES_FOR_COPIES = 48 << 20

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from fastreg_kernels.layout import LEAST_NOISE
+
 from ..backends import Backend, Solved
 from ..columns import Array
 from .packing import Packing
@@ -11,6 +13,8 @@ _UNREFINED_INFLATION, _MOST_INFLATION = 1e4, 1e6
 # Beyond this many terms elimination in double-double takes minutes, so more error is let pass.
 _MANY_TERMS, _MOST_INFLATION_FOR_MANY = 3000, 1e9
 _RIDGE = 1e-12
+# A bound on the relative error of a null vector that comes from the float64 factor.
+_NULL_NOISE = 1e-9
 _REFINEMENTS, _PROBES = 3, 4
 
 
@@ -48,13 +52,22 @@ def solve_wide(
     projections *= projections
     rss = rows[0, :, terms] - projections.sum(axis=1)
     cancels = bool((rows[0, :, terms] > _UNREFINED_INFLATION * rss).any())
+    null = xp.zeros((0, terms))
     if len(suspects) or inflation > _UNREFINED_INFLATION or cancels:
         matrix = xp.stack([packing.symmetric(part, xp) for part in gram])
+        if len(suspects):
+            null = -(matrix[0, suspects] @ root.T) @ root
+            null[xp.arange(len(suspects)), suspects] = 1.0
         # With rounded sums the verdict on the suspects is not final, so it is not worth checking.
-        if not (is_rough or _are_redundant(suspects, matrix, root, noise, backend)):
+        if not (is_rough or _are_redundant(suspects, null**2 @ noise**2, matrix, root, backend)):
             return None
         coef, rss = _refine(matrix, root, rows[:, :, :terms], rows[:, :, terms], backend)
     sums[0], sums[1] = rss, projections[:, 1:].sum(axis=1)
+    if aside.any():
+        dropped = xp.flatnonzero(aside)
+        root[dropped, dropped] = -(LEAST_NOISE**-0.5)
+    if len(suspects):
+        root[suspects] = -null / xp.sqrt(null**2 @ (noise**2 + _NULL_NOISE**2 * squares))[:, None]
     return Solved(coef[None], root[None], sums[None])
 
 
@@ -78,17 +91,15 @@ def _factor(
 
 
 def _are_redundant(
-    suspects: Array, matrix: Array, root: Array, noise: Array, backend: Backend
+    suspects: Array, floors: Array, matrix: Array, root: Array, backend: Backend
 ) -> bool:
-    """Whether the kept columns explain the suspects to within their noise.
+    """Whether the kept columns explain the suspects to within the squared noise in `floors`.
 
     A few random mixtures stand for them all, since refining thousands would take minutes.
     """
     if not len(suspects):
         return True
     xp, products = backend.xp, matrix[:, suspects]
-    weights = (products[0] @ root.T) @ root
-    floors = weights**2 @ noise**2 + noise[suspects] ** 2
     random = np.random.default_rng(0).standard_normal((_PROBES, len(suspects)))
     mixing = xp.zeros((2, *random.shape))
     mixing[0] = backend.to_device(random) / xp.sqrt(floors)

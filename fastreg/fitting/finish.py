@@ -1,6 +1,6 @@
 """What follows any fit: robust errors and held-out metrics from one more pass, and the result."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from time import perf_counter
 from typing import Any
 
@@ -9,11 +9,14 @@ import numpy as np
 from ..design.rows import Selection
 from ..engine.job import Job
 from ..engine.runner import Together
-from ..errors import warn
+from ..engine.solve import precisely
+from ..errors import listing, warn
 from ..models.classification import scorer
+from ..models.clustered import ClusterRobust
 from ..models.estimates import Estimates
-from ..models.predictor import for_test_rows
-from ..models.robust import sandwich
+from ..models.predictor import Predictor, for_test_rows
+from ..models.robust import Heteroscedastic, Meat
+from ..models.scoring import Scores
 from ..results.fit import Fit
 from ..results.fits import Fits
 from .options import key_schema
@@ -28,31 +31,68 @@ def second_pass(job: Job, parts: Sequence[Estimates], cov: str, exact: bool) -> 
     selection = parts[0].selection
     if not needs_second_pass(cov, selection):
         return
-    clusters = key_schema(selection.clusters, job.schema)
-    singles = [(part, fit) for part in parts for fit in part.each_target()]
-    robust: list[Any] = [
-        sandwich(fit, cov, clusters, exact) for _, fit in singles if cov != "classical"
-    ]
-    scorers = [scorer(for_test_rows(fit)) for _, fit in singles if selection.test is not None]
-    reducers = [*robust, *scorers]
-    states = job.reduce(Together(reducers), "Residuals")
-    with job.backend.active():
-        outcomes: list[Any] = [
-            r.finish(state, job.backend) for r, state in zip(reducers, states, strict=True)
-        ]
+    singles = [fit for part in parts for fit in part.each_target()]
+    scorers = [scorer(for_test_rows(fit)) for fit in singles if selection.test is not None]
+
+    def attempt(exact: bool) -> tuple[list[Meat], list[Scores]]:
+        robust = [_sandwich(fit, cov, job, exact) for fit in singles if cov != "classical"]
+        reducers: list[Any] = [*robust, *scorers]
+        states = job.reduce(Together(reducers), "Residuals")
+        with job.backend.active():
+            found = [r.finish(s, job.backend) for r, s in zip(reducers, states, strict=True)]
+        return found[: len(robust)], found[len(robust) :]
+
+    meats, scores = precisely(attempt, exact)
+    first = 0
     for part in parts:
-        mine = [i for i, (owner, _) in enumerate(singles) if owner is part]
-        stats: list[dict[str, Any]] = [{} for _ in mine]
-        if robust:
-            part.meat = np.stack([outcomes[i][0] for i in mine], axis=1)
-            part.meat[part.statistic("df_resid") <= 0] = np.nan
-            stats = [outcomes[i][1] for i in mine]
-        for found, i in zip(stats, mine, strict=True):
-            scores = outcomes[len(robust) + i] if scorers else {}
-            found.update({f"test {name}": values[:, None] for name, values in scores.items()})
-        part.stats.update({name: np.hstack([found[name] for found in stats]) for name in stats[0]})
-        if scorers and not part.stats["test n"].any():
+        mine = slice(first, first := first + part.coef.shape[1])
+        if meats:
+            _add_meat(part, meats[mine])
+        for name in scores[0] if scores else ():
+            part.stats[f"test {name}"] = np.column_stack([found[name] for found in scores[mine]])
+        if scores and not part.stats["test n"].any():
             warn("test= held out no usable rows.")
+
+
+def _sandwich(fit: Estimates, cov: str, job: Job, exact: bool) -> Heteroscedastic | ClusterRobust:
+    predictor = Predictor(fit, fit.selection)
+    if clusters := key_schema(fit.selection.clusters, job.schema):
+        return ClusterRobust(predictor, clusters)
+    return Heteroscedastic(predictor, cov, exact)
+
+
+def _add_meat(fit: Estimates, meats: Sequence[Meat]) -> None:
+    """The targets of one part have the same rows, and so the same leverages and clusters."""
+    fit.meat, fit.lone = np.stack([meat.matrix for meat in meats], axis=1), meats[0].lone
+    fit.meat[fit.statistic("df_resid") <= 0] = np.nan
+    fit.stats.update(meats[0].stats)
+    problems = list(_variance_problems(fit, any(meat.was_negative for meat in meats)))
+    fit.details["notes"] = [*fit.details.get("notes", ()), *problems]
+    for problem in problems:
+        warn(problem)
+
+
+def _variance_problems(fit: Estimates, was_negative: bool) -> Iterator[str]:
+    assert fit.meat is not None
+    if fit.stats.get("clusters", np.array(2)).max() < 2:
+        yield "Clustered errors need two clusters or more, so the standard errors are NaN."
+    if was_negative:
+        yield (
+            "Clustering two ways gave negative variances, as it can with few clusters. "
+            "The covariance's negative eigenvalues were set to 0."
+        )
+    is_finite = np.isfinite(fit.meat).all(axis=(2, 3))[..., None]
+    lost = fit.named(np.isnan(fit.se) & is_finite) == 1
+    if lost.any():
+        names = listing(np.array(fit.form.names, object)[lost.any(axis=(0, 1))])
+        where = f" in {lost.any(axis=2).sum():,} of the models" if fit.level.size > 1 else ""
+        if fit.lone is not None:
+            cause = "a row of leverage 1 decides them, and leaves no residual to judge it by"
+        elif fit.selection.clusters:
+            cause = "the clusters show none of their variance, as when a term has only one cluster"
+        else:
+            cause = "the rows that decide them are fitted exactly"
+        yield f"The standard errors of {names} are NaN{where}: {cause}."
 
 
 def result(parts: Sequence[Estimates], inputs: Sequence[str] = ()) -> Any:

@@ -4,27 +4,37 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from ..columns import Array
+from ..backends import Backend
+from ..columns import Array, is_text
 from ..design.coding import Coding, labels_of, sorted_levels, take
-from ..design.plan import Design, Factor, plan
+from ..design.numbering import Numbering
+from ..design.plan import Design, plan
+from ..design.references import absent_terms
 from ..design.rows import Selection
+from ..engine.arrange import solve_keys
+from ..engine.equations import Equations
 from ..engine.job import Job, Resources, run
-from ..engine.penalised import Products
+from ..engine.products import Products
+from ..engine.solve import Imprecise, precisely
 from ..engine.sums import LEAST_LOSS, LEFT_OUT
 from ..errors import ConvergenceWarning, FormulaError, OptionError, check_choice, listing, warn
 from ..formula.checking import check_numeric, kind_of, with_constants
 from ..formula.nodes import Node, call, name
 from ..formula.parser import parse
+from ..formula.terms import Formula, expand
 from ..models.estimates import Estimates
 from ..models.families import FAMILIES, Binomial, Family
 from ..models.forms import Linear
-from ..schema import require
+from ..models.robust import WITH_LEVERAGE
+from ..schema import Schema, require
 from .finish import result, second_pass, stamp
 from .irls import Irls, Yardstick
-from .linear import plan_for, prepare, starts_exact
+from .linear import planned, prepare, starts_exact
 from .options import Names, bind, covariance, hints, select
 from .penalised import checked_alpha
+from .pooled import Pooled
 from .shrinkage import ridge_weights
 from .survey import Findings, check_two_labels, evaluated, for_sample, survey
 
@@ -59,7 +69,7 @@ def glm(
 
     Args:
         family: "binomial", for a target of 0 and 1, booleans or two labels, of which the later in
-            order is the event; or "poisson", for counts.
+            order is the event unless `C(y, ref=...)` names the other; or "poisson", for counts.
         offset: A column or an expression, such as "log(exposure)", with its coefficient fixed at 1.
         alpha: A ridge penalty: alpha |b|² is added to the deviance.
         standardize: As for `ridge`.
@@ -80,7 +90,7 @@ def glm(
         added = name(offset) if offset is not None and offset in job.schema else shift
         added = added and with_constants(added, job.schema)
         fit, rows, exact = _fit(
-            job, formula, FAMILIES[family](), added, chosen, strength, standardize
+            job, formula, FAMILIES[family](), added, chosen, strength, standardize, kind
         )
         second_pass(job, [fit], kind, exact)
         stamp([fit], job.backend_name, job.began, cov=kind, rows_read=rows)
@@ -112,86 +122,140 @@ def _fit(
     selection: Selection,
     alpha: float,
     standardize: bool,
+    cov: str,
 ) -> tuple[Estimates, int, bool]:
     offset_fields = {
         column: require(job.schema, column) for column in (offset.names() if offset else ())
     }
-    design = plan_for(
-        formula, job, [*selection.reserved, *offset_fields], family.name == "binomial"
-    )
-    if len(design.formula.targets) > 1:
+    expanded = expand(formula, job.schema, [*selection.reserved, *offset_fields])
+    if len(expanded.targets) > 1:
         raise FormulaError("A GLM has one target.")
+    classes = _classes(expanded, job.schema) if isinstance(family, Binomial) else None
+    if classes is not None:
+        expanded = replace(expanded, targets=(classes.factors[0].values,))
+    design = planned(expanded, job, text_targets=classes is not None)
     if offset is not None:
         check_numeric(offset, job.schema)
     selection = prepare(job, selection, [*design.fields, *offset_fields], USUAL_PASSES)
-    found, family = _survey(job, design, family, offset, selection)
-    pooled, form = (
-        found.pooled,
-        Linear(Coding(design, found.pooled.coding.levels), family, offset, offset_fields),
-    )
+
+    def first_pass(exact: bool) -> tuple[Findings, Estimates, Yardstick]:
+        found = _survey(job, design, family, classes, offset, selection, exact)
+        chosen = family if classes is None else Binomial(_ordered(classes, found.labels))
+        form = Linear(Coding(design, found.pooled.coding.levels), chosen, offset, offset_fields)
+        with job.backend.active():
+            return found, *_blank_fit(found.pooled, form, selection, alpha, standardize)
+
+    found, fit, yardstick = precisely(first_pass, starts_exact(job))
     with job.backend.active():
-        origin, yardstick = _yardstick(found, form, alpha, standardize)
-        zeros = np.zeros((len(origin), 1, form.coding.size))
-        fit = Estimates(
-            form,
-            "glm",
-            selection,
-            pooled.keys,
-            zeros,
-            zeros[..., 0],
-            origin,
-            None,
-            pooled.counts(selection),
-            pooled.seen(),
-        )
-        least, left_out = pooled.tally(LEAST_LOSS), pooled.tally(LEFT_OUT)
+        least, left_out = found.pooled.tally(LEAST_LOSS), found.pooled.tally(LEFT_OUT)
     irls = Irls(job, fit, yardstick, starts_exact(job))
     irls.run(_warm_start(job, fit, found, irls))
-    fit.level, fit.coef = irls.theta[:, :1].copy(), irls.theta[:, None].copy()
-    fit.coef[:, 0, 0] = (irls.theta * fit.contrast).sum(axis=1)
+    if cov in WITH_LEVERAGE:
+        irls.refactor()
+    coef, separated = irls.theta[:, None].copy(), irls.unbounded.any(axis=1, keepdims=True)
+    coef[:, 0, 0] = (irls.theta * fit.contrast).sum(axis=1)
     loss = np.where(np.isfinite(irls.loss), irls.loss, np.nan)[:, None]
-    fit.stats.update(
-        deviance=np.maximum(2 * (loss - least), 0),
-        converged=irls.converged[:, None] * 1.0,
-        separated=irls.separated[:, None] * 1.0,
+    stats = {
+        **fit.stats,
+        "deviance": np.maximum(2 * (loss - least), 0),
+        "converged": irls.converged[:, None] * 1.0,
+        "separated": separated * 1.0,
+        **({"alpha": np.full(loss.shape, alpha)} if alpha else {"loglik": left_out - loss}),
+    }
+    null = fit.null
+    if null is not None:  # Its noise, like the root, must go with the working weights.
+        null = replace(null, vectors=null.vectors / np.sqrt(irls.variance[null.keys, None]))
+    fit = replace(
+        fit,
+        coef=coef,
+        level=irls.theta[:, :1].copy(),
+        root=None if alpha else irls.root,
+        stats=stats,
+        null=null,
+        unbounded=irls.unbounded if separated.any() else None,
     )
-    if alpha:
-        fit.stats["alpha"] = np.full(loss.shape, alpha)
-    else:
-        fit.root, fit.stats["loglik"] = irls.root, left_out - loss
     fit.details.update(iterations=irls.passes, notes=_notes(fit, irls))
-    return fit, pooled.states[0].rows_read, irls.exact
+    return fit, found.pooled.states[0].rows_read, irls.exact
+
+
+def _classes(formula: Formula, schema: Schema) -> Design | None:
+    """For a target of labels, a design in which it is the one category."""
+    (target,) = formula.targets
+    if not (target.calls("C", "factor") or kind_of(target, schema) == "category"):
+        return None
+    return plan(replace(formula, targets=(), terms=((target,),)), schema)
+
+
+def _ordered(classes: Design, found: Numbering | None) -> pa.Array:
+    """The other level, and then the event."""
+    assert found is not None
+    (factor,) = classes.factors
+    check_two_labels(factor.values, found, enough=2)
+    levels = take(found.values(), sorted_levels(factor, found.values()))
+    if factor.reference is not None:
+        is_reversed = Coding(classes, (levels,)).references[0] == 1
+    else:  # By the alphabet, whatever the case: "Yes" follows "no".
+        first, second = (label.casefold() for label in labels_of(levels))
+        is_reversed = is_text(levels.type) and not factor.field.order and first > second
+    return take(levels, np.array([1, 0])) if is_reversed else levels
 
 
 def _survey(
-    job: Job, design: Design, family: Family, offset: Node | None, selection: Selection
-) -> tuple[Findings, Family]:
+    job: Job,
+    design: Design,
+    family: Family,
+    classes: Design | None,
+    offset: Node | None,
+    selection: Selection,
+    exact: bool,
+) -> Findings:
     (target,) = design.formula.targets
-    field = design.fields[target.names()[0]] if kind_of(target, job.schema) == "category" else None
     # A number that is missing just where the label is.
     present = Node("%", (Node("number", value=1), Node("not", (call("is_null", target),))))
-    targets = (present if field else target, *([offset] if offset else []))
+    targets = (present if classes else target, *([offset] if offset else []))
     checked = plan(replace(design.formula, targets=targets), job.schema)
-    found = survey(
-        job, checked, selection, target, family, field and field.type, 0 if selection.by else None
-    )
-    if field is None or found.labels is None:
-        return found, family
-    check_two_labels(target, found.labels, enough=2)
-    labels = found.labels.values()
-    return found, Binomial(take(labels, sorted_levels(Factor(target, field, None), labels)))
+    label_type, sample_rows = classes and classes.factors[0].field.type, 0 if selection.by else None
+    return survey(job, checked, selection, target, exact, family, label_type, sample_rows)
 
 
-def _yardstick(
-    found: Findings, form: Linear, alpha: float, standardize: bool
-) -> tuple[Array, Yardstick]:
-    pooled, terms = found.pooled, form.coding.size
-    equations = pooled.equations(pooled.codes)
-    if not form.intercept:
-        equations = equations.about(pooled.backend.xp.zeros(equations.origin.shape), pooled.backend)
-    penalty = alpha * ridge_weights(equations, standardize, pooled.backend) if alpha else None
-    origin = np.pad(pooled.backend.to_host(equations.origin)[:, :terms], ((0, 0), (0, 1)))
-    return origin, Yardstick(Products.of(equations, pooled.backend).xx, penalty)
+def _blank_fit(
+    pooled: Pooled, form: Linear, selection: Selection, alpha: float, standardize: bool
+) -> tuple[Estimates, Yardstick]:
+    """The rank is settled here, since in a weighted pass a lost term may mean separation."""
+    backend, terms, seen = pooled.backend, form.coding.size, pooled.seen()
+    equations, penalty, null = pooled.equations(pooled.codes), None, None
+    equations = _well_placed(equations, backend)
+    if alpha:
+        excluded = absent_terms(form.coding, seen)
+        penalty = alpha * ridge_weights(equations, standardize, backend)
+    else:
+        design = solve_keys(
+            lambda keys: equations[backend.to_device(keys)].of_terms(),
+            np.arange(len(pooled.codes)),
+            terms + 1,
+            backend,
+        )
+        if not design.is_precise:
+            raise Imprecise
+        null = design.null
+        excluded = null and np.einsum("kii->ki", design.root) == 0
+    equations = equations if form.intercept else equations.about_zero(backend)
+    products, origin = Products.of(equations, backend), backend.to_host(equations.origin)
+    centres, *offsets = (origin[:, terms:] + products.xy[..., 0] / products.weight).T
+    assert form.family is not None
+    levels = form.intercept * (form.family.first_guess(centres, centres, np) - sum(offsets))
+    origin, zeros = np.pad(origin[:, :terms], ((0, 0), (0, 1))), np.zeros((len(origin), 1, terms))
+    fitted = (zeros, zeros[..., 0], origin, None, pooled.counts(selection), seen)
+    fit = Estimates(form, "glm", selection, pooled.keys, *fitted, null=null)
+    return fit, Yardstick(products.xx, centres, levels, penalty, excluded)
+
+
+def _well_placed(equations: Equations, backend: Backend) -> Equations:
+    """A group's origin is its first row. If that is wild, eta would lose its digits in the rest."""
+    origin, rough = equations.origin, equations.rough
+    means = equations.means(backend)
+    moved = equations.about(origin * (abs(means - origin) <= abs(means)), backend)
+    return replace(moved, rough=rough)
 
 
 def _warm_start(job: Job, fit: Estimates, found: Findings, whole: Irls) -> Array | None:
@@ -205,31 +269,33 @@ def _warm_start(job: Job, fit: Estimates, found: Findings, whole: Irls) -> Array
     penalty = None if yardstick.penalty is None else yardstick.penalty * share
     count = evaluated(found.sample, [], selection := for_sample(fit.selection))[1].total_count()
     small = replace(fit, selection=selection, stats={"n": np.full((1, 1), count)})
-    irls = Irls(job.on(found.sample), small, Yardstick(yardstick.xx * share, penalty), whole.exact)
-    irls.run(None)
+    yardstick = replace(yardstick, xx=yardstick.xx * share, penalty=penalty)
+    irls = Irls(job.on(found.sample), small, yardstick, whole.exact)
+    irls.run(examines=False)
+    if not irls.converged.all():
+        return None
     whole.exact = irls.exact
-    return irls.theta if irls.converged.all() else None
+    return irls.theta
 
 
 def _notes(fit: Estimates, irls: Irls) -> list[str]:
     family, notes = fit.form.family, []
     if isinstance(family, Binomial) and family.levels is not None:
         notes.append(f"The event is {fit.form.targets[0].label} = {labels_of(family.levels)[1]!r}.")
-    problems = []
-    if irls.separated.any():
-        key = int(irls.separated.argmax())
-        moves = abs(irls.step[key]) * np.sqrt(np.diag(irls.yardstick.xx[key]))
-        blamed = np.flatnonzero(moves[1:] > 1e-3 * moves.max()) + 1 - fit.shown.start
-        where = f" in {int(irls.separated.sum()):,} of the groups" * bool(fit.selection.by)
+    problems, separated = [], irls.unbounded.any(axis=1)
+    if separated.any():
+        key = int(separated.argmax())
+        blamed = np.flatnonzero(irls.unbounded[key, 1:]) + 1 - fit.shown.start
+        where = f" in {int(separated.sum()):,} of the groups" * bool(fit.selection.by)
         problems.append(
             f"Separation{where}: {listing(fit.form.names[j] for j in blamed)} can predict some "
             "outcomes perfectly, so there is no finite estimate. Drop or merge those terms, or add "
             "a ridge penalty with alpha=."
-            if len(blamed)
+            if len(blamed) and not irls.is_one_valued[key]
             else f"Separation{where}: the target has only one value, so the intercept is infinite."
         )
-    if irls.active.any():
-        where = f" for {int(irls.active.sum()):,} of the groups" * bool(fit.selection.by)
+    if (stopped := (fit.stats["n"][:, 0] > 0) & ~irls.converged & ~separated).any():
+        where = f" for {int(stopped.sum()):,} of the groups" * bool(fit.selection.by)
         problems.append(f"The fit did not converge in {irls.passes} passes{where}.")
     for problem in problems:
         warn(problem, ConvergenceWarning)

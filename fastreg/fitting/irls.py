@@ -1,47 +1,80 @@
-"""Iteratively reweighted least squares, with step halving, for all groups at once."""
+"""Iteratively reweighted least squares, with backtracking, for all groups at once.
+
+Newton's steps stay long while their gain vanishes in two cases: separation, and a far row that is
+already fitted perfectly. They differ in whether the other rows determine every term, which one
+more pass finds out.
+"""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..backends import Backend, Sample
+from fastreg_kernels.layout import SKIPPED
+
+from ..backends import Sample
 from ..columns import Array, Numbers
+from ..design.coding import Coding
 from ..design.rows import Rows
 from ..engine.arrange import Arrangement, solve_keys
+from ..engine.equations import Equations
 from ..engine.index import Codes
 from ..engine.job import Job
-from ..engine.solve import Equations, Solution
+from ..engine.products import Products
+from ..engine.runner import Together
+from ..engine.solve import Imprecise, Solution, precisely
 from ..engine.sums import COUNT, LOSS, Sums
+from ..models.estimability import involved
 from ..models.estimates import Estimates
 from ..models.forms import Linear
 from ..models.predictor import Predictor
 from .newton import Step
-from .shrinkage import penalised
 
 _MOST_PASSES = 100
 _LEAST_VARIANCE = 1e-100
 # Errors come from the last point visited, so that point must itself be this near the solution.
-_STEP_IN_ETA, _SQUARED_STEP_IN_ERRORS = 4e-8, 1e-15
-# Along a direction of separation the weights die away, while the steps stay long.
-_VANISHED_WEIGHT = 1e-10
+_STEP_IN_ETA, _SQUARED_STEP_IN_ERRORS, _ROUNDING = 4e-8, 1e-15, 1e-14
+# Shares of a typical row's variance: along a step that calls for a look, and of a perfect fit.
+_VANISHED_WEIGHT, _SATURATED = 1e-11, 1e-9
+_LONG_STEP_IN_ETA, _FAR_START = 1e-2, 0.1
 
 
 @dataclass(frozen=True)
 class Reweight:
-    is_first: bool
-    """With no coefficients yet, each row starts from a mean near its own target."""
+    """Arrays go by key."""
+
+    centres: Array | None = None
+    """With no coefficients yet, each row starts from a mean between its target and this."""
+    saturated: Array | None = None
+    """Leave out the rows whose target is at an end of its range, and is fitted within this."""
+    is_plain: bool = False
+    """Whether the rows keep their own weights."""
 
     def __call__(self, predictor: Predictor, rows: Rows, codes: Codes) -> tuple[Sample, Array]:
         form, xp = predictor.form, rows.xp
         assert isinstance(form, Linear) and form.family is not None
-        eta = predictor.linear(rows, codes)[0]
+
+        def by_row(label: str, values: Array) -> Array:
+            return predictor.by_row(
+                predictor.on(rows.backend, label, lambda: values[:, None]), codes
+            )[0]
+
+        point = eta = predictor.linear(rows, codes)[0]
         y = form.family.observed(rows, form.targets[0])
-        point = form.family.first_guess(y, xp) if self.is_first else eta
+        if self.centres is not None:
+            point = form.family.first_guess(y, by_row("centres", self.centres), xp)
         response, weights, loss = form.family.working(y, point, xp)
-        xp.maximum(weights, _LEAST_VARIANCE, out=weights)
+        if self.saturated is not None:
+            is_fitted = abs(response) <= by_row("saturated", self.saturated)
+            rows.flag(is_fitted & form.family.is_extreme(y), SKIPPED)
+        if not float(weights.min()) > _LEAST_VARIANCE:
+            # It keeps the response finite, and gives no weight to a far row that is fitted.
+            xp.maximum(weights, _LEAST_VARIANCE * abs(response) + 1e-305, out=weights)
+        if self.is_plain:
+            weights[:] = 1.0
         response /= weights
-        if self.is_first:
+        if self.centres is not None:
             response += point - eta
+            loss = xp.minimum(form.family.working(y, eta, xp).loss, 1e200)
         if rows.weights is not None:
             weights *= rows.weights
             loss *= rows.weights
@@ -51,12 +84,18 @@ class Reweight:
 
 @dataclass
 class Yardstick:
-    """The design with no reweighting, against which steps and the loss of weight are measured."""
+    """What the rows say with no reweighting, by key. Steps are measured against it."""
 
     xx: Array
-    """By key, about the fit's origin."""
+    """About the fit's origin."""
+    centres: Array
+    """The mean of the target."""
+    levels: Array
+    """An intercept that is about right with no slopes."""
     penalty: Array | None
-    """By key and term, the weight of each squared coefficient in the deviance."""
+    """By term, the weight of each squared coefficient in the deviance."""
+    excluded: Array | None
+    """By term, whether it is left out of the model."""
 
 
 class Irls:
@@ -64,109 +103,220 @@ class Irls:
 
     def __init__(self, job: Job, fit: Estimates, yardstick: Yardstick, exact: bool) -> None:
         self.job, self.fit, self.yardstick, self.exact = job, fit, yardstick, exact
-        self.predictor = Predictor(fit, fit.selection, "nan")
-        keys, _, terms = fit.coef.shape
-        self.theta, self.step = np.zeros((2, keys, terms))
-        self.root = np.zeros((keys, terms, terms))
-        self.objective, self.loss, self.gain = np.full((3, keys), np.inf)
-        self.converged, self.separated = np.zeros((2, keys), bool)
-        self.active, self.passes = fit.stats["n"][:, 0] > 0, 0
+        self.predictor, self.passes = Predictor(fit, fit.selection), 0
+        assert fit.form.coding is not None
+        self._coding, self._dummies = fit.form.coding, _dummies(fit.form.coding)
+        self._wanted = (
+            np.ones(yardstick.xx.shape[:2], bool)
+            if yardstick.excluded is None
+            else ~yardstick.excluded
+        )
+        self._wanted[:, 0] = fit.form.intercept
+        self._reset()
 
-    def run(self, start: Array | None) -> None:
+    def _reset(self) -> None:
+        keys, _, terms = self.fit.coef.shape
+        self.theta, self.step, self._cautious_step = np.zeros((3, keys, terms))
+        self.root = np.zeros((keys, terms, terms))
+        self.unbounded = np.zeros((keys, terms), bool)
+        self.objective, self.loss, self._gain = np.full((3, keys), np.inf)
+        self.variance = np.full(keys, np.nan)
+        """Of a typical row, at the first pass."""
+        self.converged, self.is_one_valued, self._is_bold, self._is_suspect = np.zeros(
+            (4, keys), bool
+        )
+        self._retreats, self._failed_leaps, self._wait = np.zeros((3, keys), int)
+        self.active = self.fit.stats["n"][:, 0] > 0
+
+    @property
+    def _mass(self) -> Array:
+        return np.nan_to_num(self.variance) * self.yardstick.xx[:, 0, 0]
+
+    def run(self, start: Array | None = None, examines: bool = True) -> None:
         if start is not None:
-            self.step = start.copy()
-            self._take_pass(Reweight(False))
-        # A start that is no good, or that gives a value to a redundant term, is thrown away.
-        if start is None or (start != 0)[np.einsum("kii->ki", self.root) == 0].any():
-            self.theta[:] = self.step[:] = self.converged[:] = 0
-            self.active, self.objective[:] = self.fit.stats["n"][:, 0] > 0, np.inf
-            self._take_pass(Reweight(True))
-            self.objective[:] = np.inf
-        while self.active.any() and self.passes < _MOST_PASSES:
-            self._take_pass(Reweight(False))
+            self.step = start * self._wanted
+            while self.active.any() and self.passes < _MOST_PASSES / 2:
+                self._take_pass(Reweight())
+                # A start that is far off is worse than none: it has wild rare levels, or has
+                # missed a far row.
+                if self._retreats.any() or not (self._gain <= _FAR_START * self._mass).all():
+                    start = None
+                    break
+        if start is None or self.active.any():
+            self._reset()
+            # The first step must beat this, or a far row's mean would take long to come down.
+            self.step[:, 0] = self.yardstick.levels
+            self._take_pass(Reweight(self.yardstick.centres))
+            if not examines:
+                self._wanted &= _kept(self.root)
+        while self.passes < _MOST_PASSES:
+            if self.active.any():
+                self._take_pass(Reweight())
+            if examines and self._is_suspect.any():
+                if not self.active.any() or self.passes >= _MOST_PASSES:
+                    self._examine(np.flatnonzero(self._is_suspect))
+            elif not self.active.any():
+                break
         self.theta[self.converged] += self.step[self.converged]
 
-    def _take_pass(self, reweight: Reweight) -> None:
-        trial = self.theta + self.step
-        fit = replace(self.fit, coef=trial[:, None], level=trial[:, :1])
-        self.passes += 1
-        step = Step(self.predictor.using(fit), reweight, self.exact, self.active)
-        sums, backend = self.job.reduce(step, f"Iteration {self.passes}"), self.job.backend
-        with backend.active(), np.errstate(all="ignore"):
-            keys = self._accept(trial, sums, backend)
-            if len(keys):
-                self._advance(keys, sums, reweight.is_first, backend)
+    def refactor(self) -> None:
+        """Take the root at the solution itself. 1 - leverage needs all its digits."""
+        if (converged := self.converged.copy()).any():
+            self.active, self.step[converged] = converged.copy(), 0.0
+            self._take_pass(Reweight())
+            self.converged = converged
 
-    def _accept(self, trial: Array, sums: Sums, backend: Backend) -> Array:
-        """Move the groups whose trial is no worse, and halve the others' steps."""
-        loss, penalty = sums.tally(LOSS, backend), self.yardstick.penalty
-        objective = loss if penalty is None else loss + (penalty * trial**2).sum(axis=1) / 2
+    def _reduce(self, theta: Array, ways: list[Reweight], keys: Array, exact: bool) -> list[Sums]:
+        predictor = self.predictor.using(replace(self.fit, coef=theta[:, None], level=theta[:, :1]))
+        self.passes += 1
+        steps = Together(Step(predictor, way, exact, keys) for way in ways)
+        return self.job.reduce(steps, f"Iteration {self.passes}")
+
+    def _take_pass(self, reweight: Reweight) -> None:
+        def attempt(exact: bool) -> None:
+            self.exact, trial = exact, self.theta + self.step
+            (sums,) = self._reduce(trial, [reweight], self.active, exact)
+            with self.job.backend.active(), np.errstate(all="ignore"):
+                self._advance(trial, sums, is_first=reweight.centres is not None)
+
+        precisely(attempt, self.exact)
+
+    def _advance(self, trial: Array, sums: Sums, is_first: bool) -> None:
+        """Move the groups whose trial is no worse, and shorten the others' steps."""
+        backend, penalty = self.job.backend, self.yardstick.penalty
+        objective = loss = sums.tally(LOSS, backend)
+        if penalty is not None:
+            objective = loss + (penalty * trial**2).sum(axis=1) / 2
+        keys = np.flatnonzero(good := self._is_no_worse(objective, sums))
+        if len(keys):
+            solution, gain = self._solve(keys, sums, trial)
+            self.theta[keys], self.loss[keys] = trial[keys], loss[keys]
+            self.objective[keys] = objective[keys]
+            weight = backend.to_host(sums.gram[:, 0, 0].copy()) / self.yardstick.xx[:, 0, 0]
+            self.variance = np.where(good & np.isnan(self.variance), weight, self.variance)
+            self.step[keys], self.root[keys] = _step_of(solution), solution.root
+            self._retreats[keys], self._is_bold[keys] = 0, False
+            if not is_first:
+                self._judge(keys, gain)
+        self._retreat(self.active & ~good)
+
+    def _is_no_worse(self, objective: Array, sums: Sums) -> Array:
+        backend = self.job.backend
         is_whole = sums.tally(COUNT, backend) >= self.fit.stats["n"][:, 0] * (1 - 1e-12)
         is_finite = backend.to_host(backend.xp.isfinite(sums.gram[:, 0].sum(axis=1)))
-        noise = 1e-12 * (abs(self.objective) + self.yardstick.xx[:, 0, 0])
-        good = (
-            self.active
-            & is_whole
-            & is_finite
-            & (objective <= self.objective + noise)
-            & np.isfinite(objective)
-        )
-        self.theta[good], self.objective[good], self.loss[good] = (
-            trial[good],
-            objective[good],
-            loss[good],
-        )
-        self.step[self.active & ~good] /= 2
-        return np.flatnonzero(good)
+        limit = self.objective + 1e-12 * (abs(self.objective) + self._mass)
+        return self.active & is_whole & is_finite & np.isfinite(objective) & (objective <= limit)
 
-    def _advance(self, keys: Array, sums: Sums, is_first: bool, backend: Backend) -> None:
-        solution, gain = self._solve(keys, sums, backend)
-        step = np.concatenate([solution.level, solution.coef[:, 0, 1:]], axis=1)
-        self.step[keys], self.root[keys] = step, solution.root
-        self.exact |= not solution.is_precise
-        if is_first:
+    def _retreat(self, rejected: Array) -> None:
+        if not rejected.any():
             return
-        xx = self.yardstick.xx[keys]
-        weight, length = xx[:, 0, 0], np.einsum("ki,kij,kj->k", step, xx, step)
-        sizes = np.sqrt(np.einsum("kii->ki", xx) / weight[:, None])
-        sizes[:, _sparse_terms(self.fit)] = np.maximum(sizes[:, _sparse_terms(self.fit)], 1)
-        unit = weight / self.fit.stats["n"][keys, 0]
-        is_short = (abs(step) * sizes).max(axis=1) <= _STEP_IN_ETA
-        is_stalled = (gain > 0.9 * self.gain[keys]) & (length <= 1e-12 * weight)
-        is_done = is_short | is_stalled | (gain <= _SQUARED_STEP_IN_ERRORS * unit)
-        separated = (gain < _VANISHED_WEIGHT * length) & (length > 1e-4 * unit)
-        if self.yardstick.penalty is not None:  # It holds all but the intercept.
-            separated &= (abs(step) * sizes)[:, 1:].max(axis=1, initial=0) < 1e-6 * abs(step[:, 0])
-        self.gain[keys], self.separated[keys] = gain, separated
-        self.converged[keys] = is_done & ~separated & solution.is_precise
-        self.active[keys] = ~(self.converged[keys] | separated)
-
-    def _solve(self, keys: Array, sums: Sums, backend: Backend) -> tuple[Solution, Array]:
-        """The Newton step about the fit's origin, and the fall in deviance that it promises."""
-        assert self.fit.form.coding is not None
-        arrangement, penalty = (
-            Arrangement(sums, self.fit.form.coding, backend),
-            self.yardstick.penalty,
+        leapt, keys = rejected & self._is_bold, np.flatnonzero(rejected & ~self._is_bold)
+        self._failed_leaps += leapt
+        self.step[leapt], self._wait[leapt] = (
+            self._cautious_step[leapt],
+            2 ** self._failed_leaps[leapt],
         )
+        self._is_bold[leapt] = False
+        self._retreats[keys] += 1
+        # A level whose weight has vanished asks for a step of any length.
+        asked, held = (
+            abs(a[keys][:, self._dummies]).max(1, initial=0) for a in (self.step, self.theta)
+        )
+        share = np.minimum(0.5 ** np.minimum(self._retreats[keys], 3), (held + 4) / asked)
+        self.step[keys] *= share[:, None]
+
+    def _judge(self, keys: Array, gain: Array) -> None:
+        """Settle which groups have converged, and set aside those that may never."""
+        xx, step = self.yardstick.xx[keys], self.step[keys]
+        weight, length = xx[:, 0, 0], np.einsum("ki,kij,kj->k", step, xx, step)
+        unit, variance = weight / self.fit.stats["n"][keys, 0], self.variance[keys]
+        moves = self._moves(keys, step, xx)
+        is_long = length > _LONG_STEP_IN_ETA**2 * unit
+        is_long |= (moves[:, self._dummies] > _LONG_STEP_IN_ETA).any(axis=1)
+        is_stalled = (gain > 0.9 * self._gain[keys]) & (length <= 1e-12 * weight)
+        # Nearly redundant terms take steps that cancel in eta, and that never get short.
+        is_idle = gain <= _SQUARED_STEP_IN_ERRORS * unit * variance
+        is_settled = is_stalled | (is_idle & (length <= _STEP_IN_ETA**2 * weight))
+        lost_rank = (self._wanted[keys] & ~_kept(self.root[keys])).any(axis=1)
+        converged = ((moves.max(axis=1) <= _STEP_IN_ETA) | (is_settled & ~is_long)) & ~lost_rank
+        is_suspect = lost_rank | (is_long & (gain < _VANISHED_WEIGHT * variance * length))
+        is_suspect &= ~converged & (self._wait[keys] <= 0)
+        self._wait[keys] -= 1
+        self._gain[keys], self.converged[keys], self._is_suspect[keys] = gain, converged, is_suspect
+        self.is_one_valued[keys] = moves[:, 1:].max(axis=1, initial=0) < 1e-6 * moves[:, 0]
+        self.active[keys] = ~(converged | is_suspect)
+
+    def _moves(self, keys: Array, step: Array, xx: Array) -> Array:
+        """How far each term's step moves eta. A dummy's counts in full, however few its rows."""
+        sizes = np.sqrt(np.einsum("kii->ki", xx) / xx[:, :1, 0])
+        sizes[:, self._dummies] = 1.0
+        return abs(step) * sizes * (abs(step) > _ROUNDING * abs(self.theta[keys]))
+
+    def _examine(self, keys: Array) -> None:
+        """Without the rows that are fitted perfectly: are all terms determined, and where?"""
+        backend, limits = self.job.backend, _SATURATED * np.nan_to_num(self.variance)
+        ways = [Reweight(None, limits, is_plain) for is_plain in (True, False)]
+        plain, weighted = self._reduce(self.theta, ways, self._is_suspect, True)
+        with backend.active(), np.errstate(all="ignore"):
+            design = self._solve(keys, plain, self.theta)[0]
+            leap = _step_of(solution := self._solve(keys, weighted, self.theta)[0])
+            equations = Arrangement(plain, self._coding, backend).equations(keys)
+            xx = Products.of(
+                equations.about(backend.to_device(self.fit.origin[keys]), backend), backend
+            ).xx
+            is_there = self._moves(keys, leap, xx).max(axis=1) <= _STEP_IN_ETA
+        is_there &= ~(self._wanted[keys] & ~_kept(solution.root)).any(axis=1)
+        self.unbounded[keys] = self._unbounded(keys, design)
+        going = ~self.unbounded[keys].any(axis=1)
+        self._is_suspect[keys], self.converged[keys] = False, going & is_there
+        self.active[keys] = self._is_bold[keys] = going & ~is_there
+        self._cautious_step[keys], self.step[keys[going]] = self.step[keys], leap[going]
+
+    def _unbounded(self, keys: Array, design: Solution) -> Array:
+        """By key and term, whether the rows behind this solution leave it undetermined."""
+        lost = np.zeros((len(keys), self.theta.shape[1]), bool)
+        null = design.null and design.null.chosen(
+            self._wanted[keys[design.null.keys], design.null.terms]
+        )
+        if null is not None:
+            part = replace(self.fit, coef=design.coef, origin=design.origin, root=design.root)
+            np.logical_or.at(lost, null.keys, involved(part, null))
+        # A penalty holds every slope, and so the intercept too unless the target has one value.
+        return lost if self.yardstick.penalty is None else lost & self.is_one_valued[keys, None]
+
+    def _solve(self, keys: Array, sums: Sums, theta: Array) -> tuple[Solution, Array]:
+        """The Newton step from `theta`, and the fall in deviance that it promises."""
+        backend, penalty, excluded = (
+            self.job.backend,
+            self.yardstick.penalty,
+            self.yardstick.excluded,
+        )
+        arrangement = Arrangement(sums, self._coding, backend)
 
         def equations(chosen: Array) -> Equations:
-            moved = arrangement.equations(chosen).about(
-                backend.to_device(self.fit.origin[chosen]), backend
-            )
-            if penalty is None:
-                return moved
-            return penalised(moved, penalty[chosen], backend, -penalty[chosen] * self.theta[chosen])
+            origin = backend.to_device(self.fit.origin[chosen])
+            found = arrangement.equations(chosen).about(origin, backend)
+            if penalty is not None:
+                found = found.penalised(penalty[chosen], backend, -penalty[chosen] * theta[chosen])
+            return found if excluded is None else found.without(excluded[chosen], backend)
 
-        solution = solve_keys(equations, keys, self.theta.shape[1] + 1, backend)
-        shifted = solution.root[:, 0, 0] ** 2
+        solution = solve_keys(equations, keys, theta.shape[1] + 1, backend)
+        if not solution.is_precise:
+            raise Imprecise
         totals = backend.to_host(
             sums.gram[:, 0, sums.packing.starts[-1]] + sums.gram[:, 0, 0] * sums.origin[:, -1]
         )
-        return solution, solution.explained[:, 0] + shifted * totals[keys] ** 2
+        return solution, solution.explained[:, 0] + (solution.root[:, 0, 0] * totals[keys]) ** 2
 
 
-def _sparse_terms(fit: Estimates) -> Array:
-    """The plain dummies, whose steps count in full however few rows they have."""
-    assert fit.form.coding is not None
-    spans = [span for piece, span in fit.form.coding.sparse if not piece.feature]
+def _kept(root: Array) -> Array:
+    return np.einsum("kii->ki", root) != 0
+
+
+def _step_of(solution: Solution) -> Array:
+    return np.concatenate([solution.level, solution.coef[:, 0, 1:]], axis=1)
+
+
+def _dummies(coding: Coding) -> Array:
+    spans = [span for piece, span in coding.sparse if not piece.feature]
     return np.concatenate([np.arange(0), *map(np.array, spans)])

@@ -12,7 +12,8 @@ from ..engine.accumulate import Accumulate, Gathered
 from ..engine.arrange import solve_keys
 from ..engine.job import Job, Resources, run
 from ..engine.runner import Together
-from ..formula.terms import expand
+from ..engine.solve import Imprecise, precisely
+from ..formula.terms import Formula, expand
 from ..machine import check_fits
 from ..models.estimates import Estimates
 from ..models.forms import Linear
@@ -22,10 +23,6 @@ from .pooled import Pooled, check_sums, pool
 
 # Below this many products, exact sums take no time that anyone would notice.
 _ALWAYS_EXACT = 1 << 24
-
-
-class Imprecise(Exception):
-    """The sums must be taken again in double-double."""
 
 
 Estimator = Callable[[Pooled, Selection], Estimates]
@@ -52,13 +49,16 @@ def least_squares(pooled: Pooled, selection: Selection) -> Estimates:
         raise Imprecise
     stats = {**pooled.counts(selection), "rss": solution.rss, "explained": solution.explained}
     arrays = (solution.coef, solution.level, solution.origin, solution.root)
-    return Estimates(
-        Linear(pooled.coding), "ols", selection, pooled.keys, *arrays, stats, pooled.seen()
-    )
+    form, seen = Linear(pooled.coding), pooled.seen()
+    return Estimates(form, "ols", selection, pooled.keys, *arrays, stats, seen, null=solution.null)
 
 
-def plan_for(formula: str, job: Job, reserved: Sequence[str], text_targets: bool = False) -> Design:
-    design = plan(expand(formula, job.schema, reserved), job.schema, text_targets)
+def plan_for(formula: str, job: Job, reserved: Sequence[str]) -> Design:
+    return planned(expand(formula, job.schema, reserved), job)
+
+
+def planned(formula: Formula, job: Job, text_targets: bool = False) -> Design:
+    design = plan(formula, job.schema, text_targets)
     terms = len(design.features)
     check_fits(56 * terms**2, machine.memory(), f"{terms:,} terms", "Use fewer of them.")
     return design
@@ -95,14 +95,6 @@ def gather(
     return [places[id(design)] for design in designs]
 
 
-def precisely(job: Job, attempt: Callable[[bool], Any]) -> Any:
-    try:
-        return attempt(starts_exact(job))
-    except Imprecise:
-        pass  # Leaving the handler first frees the sums that its traceback holds.
-    return attempt(True)
-
-
 def prepare(job: Job, selection: Selection, columns: Iterable[str], passes: int) -> Selection:
     """Tell the job what it will read, and return the selection as it applies to this data."""
     key_schema(selection.labels, job.schema)
@@ -136,7 +128,7 @@ def fit_linear(
             sums = found[0][0].common
             return parts, any(state.common.exact for state, _ in found), sums.rows_read
 
-        fitted, exact, rows = precisely(job, attempt)
+        fitted, exact, rows = precisely(attempt, starts_exact(job))
         everything = [part for parts in fitted for part in parts]
         second_pass(job, everything, cov, exact)
         stamp(everything, job.backend_name, job.began, cov=cov, rows_read=rows)

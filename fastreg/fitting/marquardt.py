@@ -10,16 +10,17 @@ from ..backends import Sample, bookkeeping
 from ..columns import Array, Numbers
 from ..design.rows import Rows
 from ..engine.arrange import solve_keys
+from ..engine.directions import Directions
+from ..engine.equations import Equations
 from ..engine.index import Codes
 from ..engine.job import Job
 from ..engine.packing import packing
-from ..engine.solve import Equations, Solution
+from ..engine.solve import Solution
 from ..engine.sums import COUNT, Sums
 from ..models.curve import Curve
 from ..models.estimates import Estimates
 from ..models.predictor import Predictor
 from .newton import Step
-from .shrinkage import penalised
 
 _RELATIVE_STEP = 1e-8
 FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-3, 1e-40, 1e20
@@ -28,6 +29,8 @@ _ROUNDING = 2.0**-52
 _VANISHED = 1e-6
 # One that gains less than this share of its promise has left the region where the model holds.
 _LEAST_QUALITY = 0.1
+# A gain within this many roundings of the RSS is measured by the gradients instead.
+_BLURRED = 1e3
 
 
 def linearise(predictor: Predictor, rows: Rows, codes: Codes) -> tuple[Sample, None]:
@@ -46,13 +49,14 @@ class Marquardt:
 
     def __init__(self, job: Job, fit: Estimates, bounds: tuple[Array, Array], exact: bool) -> None:
         self.job, self.fit, self.bounds, self.exact = job, fit, bounds, exact
-        self.predictor = Predictor(fit, fit.selection, "nan")
+        self.predictor = Predictor(fit, fit.selection)
         self.counts, self.packing = fit.stats["n"][:, 0], packing(fit.coef.shape[2], 1)
         self.passes = 0
         self.xp, self._here = bookkeeping(fit.origin.size, job.backend)
         with self._working():
             self._counts, self._squares = map(self._here, (self.counts, fit.stats["squares"][:, 0]))
             self._lower, self._upper = map(self._here, bounds)
+            self._is_pinned = self._lower == self._upper
             self._diagonal = self._here(self.packing.diagonal[:-1])
             self._origin = self.xp.zeros(fit.origin.shape)
 
@@ -77,12 +81,16 @@ class Marquardt:
     def converged(self) -> Array:
         return self._on_host(self._converged)
 
-    def roots(self) -> Array:
-        """Of the inverse Grams, also for the keys that have not converged."""
+    def factors(self) -> tuple[Array, Directions | None]:
+        """The roots of the inverse Grams, and the Jacobians' null spaces, at the last points."""
         with self._working():
-            unfinished = self.xp.flatnonzero(~self._converged & self.xp.isfinite(self._rss))
-            self._root[unfinished] = self._errors_root(unfinished)
-        return self._on_host(self._root)
+            is_whole = self._converged & self._has_root
+            keys, null = self.xp.flatnonzero(~is_whole & self.xp.isfinite(self._rss)), None
+            if len(keys):
+                solution = self._solve(keys, self._held(keys, at_bounds=False), None)
+                self._root[keys], null = solution.root, solution.null
+        null = null and null.chosen(self.bounds[0][null.terms] < self.bounds[1][null.terms])
+        return self._on_host(self._root), null and null.renumbered(self._on_host(keys))
 
     def start(self, theta: Array, damping: float = FIRST_DAMPING) -> None:
         """`theta` has a row for each key, or one for all."""
@@ -94,8 +102,8 @@ class Marquardt:
             self._damping, self._growth = xp.full(keys, damping), xp.full(keys, 2.0)
             self._root = xp.zeros((keys, terms, terms))
             self._gram = xp.zeros((keys, 2, self.packing.length))
-            self._rough = xp.zeros((keys, terms + 1))
-            self._converged, self._active = xp.zeros(keys, bool), self._counts > 0
+            self._converged, self._has_root = xp.zeros((2, keys), bool)
+            self._active = self._counts > 0
 
     def run(self, most_passes: int) -> None:
         for _ in range(most_passes):
@@ -104,6 +112,13 @@ class Marquardt:
             with self._working():
                 self._propose()
 
+    def refactor(self) -> None:
+        """Take the Jacobian at the solution itself. Null spaces and leverages need its digits."""
+        converged = self._converged
+        self.start(self.theta)
+        self._evaluate()
+        self._converged = converged
+
     def project(self, linear: Sequence[int]) -> Array:
         """Solve for the terms in which the curve is linear. Returns the RSS that should follow."""
         self._evaluate()
@@ -111,9 +126,9 @@ class Marquardt:
             xp, theta = self.xp, self._theta
             keys, rss = xp.flatnonzero(self._active), self._rss.copy()
             if len(keys) and linear:
-                free = xp.zeros((len(keys), theta.shape[1]), bool)
-                free[:, linear] = True
-                before, step = theta[keys], self._solve(keys, free, None).coef[:, 0]
+                held = xp.ones((len(keys), theta.shape[1]), bool)
+                held[:, linear] = False
+                before, step = theta[keys], self._solve(keys, held, None).coef[:, 0]
                 theta[keys] = self._clipped(before + step)
                 rss[keys] -= self._gain(keys, theta[keys] - before)
             is_finite = xp.isfinite(theta).all(axis=1) & xp.isfinite(rss)
@@ -134,8 +149,20 @@ class Marquardt:
         sums = self.job.reduce(step, f"Iteration {self.passes}")
         with self._working():
             keys = self.xp.flatnonzero(self._active)
-            self._accept(keys, *self._found(sums, keys))
-        return True
+            gram, rough, good = self._found(sums, keys)
+            good, quality = self._appraise(keys, gram, good)
+            if self.exact or self._is_precise(gram, rough, good):
+                self._accept(keys, gram, good, quality)
+                return True
+        self.exact = True
+        return self._evaluate()
+
+    def _is_precise(self, gram: Array, rough: Array, good: Array) -> bool:
+        if not (good.any() and rough.any()):
+            return True
+        rows = self.xp.flatnonzero(good)
+        held = self._is_pinned[None].repeat(len(rows), axis=0)
+        return self._solved(gram, rough, rows, held, None).is_precise
 
     def _found(self, sums: Sums, keys: Array) -> tuple[Array, Array, Array]:
         """At the trial: the Grams about zero, their rough squares, and whether all is finite."""
@@ -147,20 +174,32 @@ class Marquardt:
         is_whole = counts >= self._counts[keys] * (1 - 1e-12)
         return gram, self._here(rough), is_whole & (abs(gram[:, 0]).max(axis=1) < 1e290)
 
-    def _accept(self, keys: Array, gram: Array, rough: Array, good: Array) -> None:
-        """Move to the trial where it is enough of a gain."""
+    def _appraise(self, keys: Array, gram: Array, good: Array) -> tuple[Array, Array]:
+        """Whether the trial is enough of a gain, and what share of its promise it gained."""
         xp, before, promised = self.xp, self._rss[keys], self._promised[keys]
         rss, influence = gram[:, 0, self.packing.diagonal[-1]], gram[:, 0, self._diagonal]
-        noise = 1e-13 * before + 8 * _ROUNDING * xp.sqrt(before * self._squares[keys])
+        noise = 1e-13 * before + 8 * _ROUNDING * xp.sqrt(before) * self._reach(keys)
         owed = _LEAST_QUALITY * xp.maximum(xp.nan_to_num(promised), 0)
         good &= rss <= before + xp.nan_to_num(noise) - owed
         good &= (influence >= _VANISHED * self._influence(keys)).all(axis=1)
-        quality = xp.where(promised > noise, (before - rss) / promised, 1.0)
-        self._adapt(keys, good, xp.where(xp.isfinite(before), quality, 0.5))
+        gained = before - rss
+        # Where large residuals bend the surface, undamped steps circle the minimum for ever, too
+        # near for the RSS to tell. The trapezoid rule on the gradients has no such cancellation.
+        if (is_blurred := xp.isfinite(before) & (promised <= _BLURRED * noise)).any():
+            slopes = self._gradient(keys) + self.packing.target_rows(gram[:, 0])[:, 0, :-1]
+            by_slopes = (slopes * (self._trial[keys] - self._theta[keys])).sum(axis=1)
+            gained = xp.where(is_blurred, by_slopes, gained)
+        quality = xp.where(promised > 0, gained / promised, 1.0)
+        return good, xp.where(xp.isfinite(before), quality, 0.5)
+
+    def _accept(self, keys: Array, gram: Array, good: Array, quality: Array) -> None:
+        xp = self.xp
+        rss, influence = gram[:, 0, self.packing.diagonal[-1]], gram[:, 0, self._diagonal]
+        self._adapt(keys, good, quality)
         rows = slice(None) if good.all() else xp.flatnonzero(good)
         moved = keys[rows]
         self._theta[moved], self._rss[moved] = self._trial[moved], xp.maximum(rss[rows], 0)
-        self._gram[moved], self._rough[moved] = gram[rows], rough[rows]
+        self._gram[moved] = gram[rows]
         self._scale[moved] = xp.maximum(self._scale[moved], influence[rows])
         self._active[keys] = xp.isfinite(self._rss[keys]) & (self._damping[keys] < _MOST_DAMPING)
 
@@ -178,7 +217,7 @@ class Marquardt:
         if not len(keys):
             return
         theta, damping = self._theta[keys], self._damping[keys][:, None] * self._scale[keys]
-        step = self._solve(keys, self._free(keys), damping).coef[:, 0]
+        step = self._solve(keys, self._held(keys), damping).coef[:, 0]
         trial = self._trial[keys] = self._clipped(theta + step)
         promised = self._promised[keys] = self._gain(keys, trial - theta)
         # A damped step is shorter than the true one, so only a short one calls for a closer look.
@@ -187,40 +226,45 @@ class Marquardt:
             self._finish(close)
 
     def _finish(self, keys: Array) -> None:
-        free = self._free(keys)
-        solution = self._solve(keys, free, None)
+        solution = self._solve(keys, self._held(keys), None)
         step = solution.coef[:, 0]
-        done = self._is_short(keys, step, solution.explained[:, 0]) & solution.is_precise
-        self.exact |= not solution.is_precise
+        done = self._is_short(keys, step, solution.explained[:, 0])
         keys, step, root = keys[done], step[done], solution.root[done]
-        self._root[keys] = root if free is None or free[:, 1:].all() else self._errors_root(keys)
+        is_kept = root.diagonal(axis1=1, axis2=2) != 0
+        self._root[keys], self._has_root[keys] = (
+            root,
+            (is_kept | self._is_pinned)[:, 1:].all(axis=1),
+        )
         self._theta[keys] = self._clipped(self._theta[keys] + step)
         self._converged[keys], self._active[keys] = True, False
-
-    def _errors_root(self, keys: Array) -> Array:
-        return self._solve(keys, None, None).root if len(keys) else self._root[keys]
 
     def _influence(self, keys: Array) -> Array:
         """The squared length of each column of the Jacobian."""
         return self._gram[keys[:, None], 0, self._diagonal]
+
+    def _reach(self, keys: Array) -> Array:
+        """The length of what is rounded in the residuals: the target, or parts that cancel."""
+        parts = abs(self._theta[keys]) * self.xp.sqrt(abs(self._influence(keys)))
+        return self.xp.maximum(self.xp.sqrt(self._squares[keys]), parts[:, 1:].max(axis=1))
 
     def _is_short(self, keys: Array, step: Array, gain: Array) -> Array:
         """Whether a step is tiny beside each parameter or its error, or is lost in rounding."""
         variance = self._rss[keys] / self._counts[keys]
         size = abs(self._theta[keys]) + self.xp.sqrt(variance[:, None] / self._influence(keys))
         is_tiny = ~(abs(step) > _RELATIVE_STEP * size)[:, 1:].any(axis=1)
-        return is_tiny | (gain <= (4 * _ROUNDING) ** 2 * self._squares[keys] + 1e-17 * variance)
+        return is_tiny | (gain <= (4 * _ROUNDING * self._reach(keys)) ** 2 + 1e-17 * variance)
 
     def _gradient(self, keys: Array) -> Array:
         return self.packing.target_rows(self._gram[:, 0])[keys, 0, :-1]
 
-    def _free(self, keys: Array) -> Array | None:
-        """A parameter stays put while it presses against a bound. None if there are no bounds."""
+    def _held(self, keys: Array, at_bounds: bool = True) -> Array | None:
+        """The pinned parameters, and those that press against a bound. None with no bounds."""
         if not np.isfinite(self.bounds).any():
             return None
         theta, gradient = self._theta[keys], self._gradient(keys)
         is_low, is_high = theta <= self._lower, theta >= self._upper
-        return ~((is_low & (gradient < 0)) | (is_high & (gradient > 0)))
+        presses = (is_low & (gradient < 0)) | (is_high & (gradient > 0))
+        return (presses & at_bounds) | self._is_pinned
 
     def _gain(self, keys: Array, step: Array) -> Array:
         """The fall in RSS that the linear model promises."""
@@ -228,19 +272,28 @@ class Marquardt:
         xx = self._gram[keys, 0][:, self._here(self.packing.position(terms[:, None], terms))]
         return ((2 * self._gradient(keys) - np.einsum("kij,kj->ki", xx, step)) * step).sum(axis=1)
 
-    def _solve(self, keys: Array, free: Array | None, damping: Array | None) -> Solution:
-        backend, xp = self.job.backend, self.xp
-        noise = np.full(self.packing.terms, _ROUNDING)
+    def _solve(self, keys: Array, held: Array | None, damping: Array | None) -> Solution:
+        """From the last accepted sums, which have been judged."""
+        return self._solved(self._gram, None, keys, held, damping)
+
+    def _solved(
+        self,
+        grams: Array,
+        rough: Array | None,
+        keys: Array,
+        held: Array | None,
+        damping: Array | None,
+    ) -> Solution:
+        backend, noise = self.job.backend, np.full(self.packing.terms, _ROUNDING)
 
         def equations(rows: Array) -> Equations:
             part = slice(rows[0], rows[-1] + 1)
-            gram, rough = self._gram[keys[part]], self._rough[keys[part]]
-            if free is not None and not free[part, 1:].all():
-                kept = xp.concatenate([free[part], xp.ones((len(rows), 1), bool)], axis=1)
-                gram = gram * kept[:, self._here(self.packing.pairs)].all(axis=2)[:, None]
-            origin = backend.xp.zeros(rough.shape)
-            judged = backend.to_device(rough) if damping is None and rough.any() else None
-            system = Equations(self.packing, backend.to_device(gram), origin, judged, noise, False)
-            return system if damping is None else penalised(system, damping[part], backend)
+            gram = backend.to_device(grams[keys[part]])
+            origin = backend.xp.zeros((len(rows), self.packing.width))
+            judged = None if rough is None else backend.to_device(rough[keys[part]])
+            system = Equations(self.packing, gram, origin, judged, noise, False)
+            if held is not None and held[part, 1:].any():
+                system = system.without(held[part], backend)
+            return system if damping is None else system.penalised(damping[part], backend)
 
         return solve_keys(equations, np.arange(len(keys)), self.packing.width, backend, self._here)

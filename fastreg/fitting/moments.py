@@ -16,7 +16,7 @@ from ..design.rows import Selection, term_label
 from ..engine.accumulate import Gathered, new_sums
 from ..engine.index import Index
 from ..engine.job import Job, Resources, run
-from ..engine.penalised import Products
+from ..engine.products import Products
 from ..engine.sums import COUNT, DROPPED, Sums
 from ..errors import FormulaError, OptionError, SchemaError, listing
 from ..formula.terms import expand
@@ -67,9 +67,8 @@ class Moments(InPlaceOfData):
         if self._selection.by or len(self._design.formula.targets) > 1:
             raise OptionError("corr() needs moments of one target, with no groups.")
         (pooled,) = pool(Gathered(self._sums), 0, self._design, backends.host())
-        xx, xy, yy = (
-            part[0] for part in Products.of(pooled.equations(pooled.codes), pooled.backend).parts()
-        )
+        centred = pooled.equations(pooled.codes).centred(pooled.backend)
+        xx, xy, yy = (part[0] for part in Products.of(centred, pooled.backend).parts())
         gram = np.block([[xx, xy.T], [xy, yy[:, None]]])
         scatter = gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:] / gram[0, 0])
         spread = np.sqrt(
@@ -239,5 +238,8 @@ def moments(
         return Moments(sums, chosen, job.inputs)
 
     return run(
-        data, hints([formula], selection), Resources(backend, threads, progress, client, memory), work
+        data,
+        hints([formula], selection),
+        Resources(backend, threads, progress, client, memory),
+        work,
     )

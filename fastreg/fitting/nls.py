@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -12,8 +13,9 @@ from ..columns import Array, to_arrow
 from ..design.numbering import Keys
 from ..design.plan import plan
 from ..design.rows import Selection
+from ..engine.equations import Equations
 from ..engine.job import Job, Resources, run
-from ..engine.solve import Equations
+from ..engine.solve import MOST_CANCELLATION, Imprecise, precisely
 from ..errors import (
     ConvergenceWarning,
     DataError,
@@ -25,11 +27,12 @@ from ..errors import (
     warn,
 )
 from ..formula.checking import check_numeric, with_constants
-from ..formula.nodes import Node
+from ..formula.nodes import Node, call
 from ..formula.parser import parse_formula
-from ..formula.terms import Formula
+from ..formula.terms import Formula, Term
 from ..models.curve import Curve
 from ..models.estimates import Estimates
+from ..models.robust import WITH_LEVERAGE
 from ..schema import Schema, require
 from .finish import result, second_pass, stamp
 from .glm import USUAL_PASSES
@@ -79,13 +82,14 @@ def nls(
     selection = select(weights, freq, where, missing, by, cluster, test, seed)
     kind, (names, given) = covariance(cov, selection), _start_values(start)
     limits = _limits(bounds or {}, names, given)
+    given = np.where(limits[0] == limits[1], limits[0], given)
     wanted = hints([formula], selection)
     wanted = replace(wanted, names=[column for column in wanted.names if column not in names])
 
     def work(job: Job) -> Any:
         curve, chosen = _curve(formula, names, job.schema), bind(selection, job.schema)
         chosen = prepare(job, chosen, curve.fields, 2 * USUAL_PASSES)
-        fit, rows, exact = _fit(job, curve, chosen, given, limits)
+        fit, rows, exact = _fit(job, curve, chosen, given, limits, kind)
         second_pass(job, [fit], kind, exact)
         stamp([fit], job.backend_name, job.began, cov=kind, rows_read=rows)
         return result([fit], job.inputs)
@@ -156,63 +160,88 @@ def _curve(formula: str, names: list[str], schema: Schema) -> Curve:
 
 
 def _fit(
-    job: Job, curve: Curve, selection: Selection, given: Array, limits: tuple[Array, Array]
+    job: Job,
+    curve: Curve,
+    selection: Selection,
+    given: Array,
+    limits: tuple[Array, Array],
+    cov: str,
 ) -> tuple[Estimates, int, bool]:
-    checked = plan(
-        Formula(curve.text, (curve.target,), tuple(curve.data_terms), True, ()), job.schema
-    )
     is_open = bool(np.isnan(given).any())
     sample_rows = _GROUP_SAMPLE_ROWS * is_open if selection.by else None
-    found = survey(job, checked, selection, curve.target, sample_rows=sample_rows)
-    with job.backend.active():
-        equations, counts = (
-            found.pooled.equations(found.pooled.codes),
-            found.pooled.counts(selection),
+
+    def first_pass(terms: list[Term], exact: bool) -> tuple[Findings, Array, Array]:
+        checked = plan(Formula(curve.text, (curve.target,), tuple(terms), True, ()), job.schema)
+        found = survey(job, checked, selection, curve.target, exact, sample_rows=sample_rows)
+        with job.backend.active():
+            return found, *_target_squares(found.pooled.equations(found.pooled.codes), job.backend)
+
+    def attempt(terms: list[Term]) -> tuple[Findings, Array, Marquardt]:
+        found, total, squares = precisely(partial(first_pass, terms), starts_exact(job))
+        with job.backend.active():
+            counts = found.pooled.counts(selection)
+        fit = blank_fit(curve, selection, found.pooled.keys, counts["n"], squares)
+        solver = Marquardt(job, fit, limits, starts_exact(job))
+        _solve(
+            solver, Search(job, curve, replace(for_sample(selection), by=()), limits, given), found
         )
-        total, squares = _target_squares(equations, job.backend)
-    fit = blank_fit(curve, selection, found.pooled.keys, counts["n"], squares)
-    solver = Marquardt(job, fit, limits, starts_exact(job))
-    search = Search(job, curve, replace(for_sample(selection), by=()), limits, given)
-    rows = found.pooled.states[0].rows_read
-    _solve(
-        solver,
-        search,
-        found,
-        min(_MOST_PASSES, max(_FEWEST_PASSES, _MOST_ROWS_IN_ALL_PASSES // rows)),
-    )
+        return found, total, solver
+
+    try:
+        found, total, solver = attempt(curve.data_terms)
+    except DataError as fault:
+        # A part such as log(x) may be infinite where the whole curve is finite.
+        bounded = [
+            t if t[0].op in ("name", "index") else (call("atan", *t),) for t in curve.data_terms
+        ]
+        try:
+            if bounded == curve.data_terms:
+                raise
+            found, total, solver = attempt(bounded)
+        except DataError:
+            raise fault from None
+        if not np.isfinite(solver.rss[solver.counts > 0]).all():
+            raise
+    root, null = solver.factors()
+    if cov in WITH_LEVERAGE or null is not None:
+        solver.refactor()
+        root, null = solver.factors()
     rss = np.where(np.isfinite(rss := solver.rss), rss, np.nan)[:, None]
-    stats = {
-        **counts,
-        "rss": rss,
-        "explained": total - rss,
-        "converged": solver.converged[:, None] * 1.0,
-    }
-    fit = replace(fit, coef=solver.theta[:, None], root=solver.roots(), stats=stats)
+    with job.backend.active():
+        stats = found.pooled.counts(selection)
+    stats.update(rss=rss, explained=total - rss, converged=solver.converged[:, None] * 1.0)
+    fit = replace(solver.fit, coef=solver.theta[:, None], root=root, stats=stats, null=null)
     fit.details.update(iterations=solver.passes, notes=_notes(fit, solver))
-    return fit, rows, solver.exact
+    return fit, found.pooled.states[0].rows_read, solver.exact
 
 
 def _target_squares(equations: Equations, backend: Backend) -> tuple[Array, Array]:
     """By key, on the host: about the mean, and about zero."""
+    equations = equations.centred(backend)
     xp, packed, packing = backend.xp, equations.gram[:, 0], equations.packing
     weight, sums = xp.maximum(packed[:, 0], 1e-300), packed[:, packing.starts[-1]]
     total = xp.maximum(packed[:, packing.diagonal[-1]] - sums**2 / weight, 0.0)
+    if equations.rough is not None and bool(
+        (equations.rough[:, -1] > MOST_CANCELLATION * total).any()
+    ):
+        raise Imprecise
     squares = total + weight * (equations.origin[:, -1] + sums / weight) ** 2
     return backend.to_host(total)[:, None], backend.to_host(squares)[:, None]
 
 
-def _solve(solver: Marquardt, search: Search, found: Findings, most_passes: int) -> None:
+def _solve(solver: Marquardt, search: Search, found: Findings) -> None:
     is_grouped, theta, damping = found.pooled.keys is not None, search.given[None], FIRST_DAMPING
     if np.isnan(theta).any():
         theta = _searched(solver, search, found)
     if not is_grouped and found.sample is not None and not found.is_whole:
-        small = search.solver(found.sample, exact=False)
+        small = search.solver(found.sample)
         small.start(theta)
         small.run(_FEWEST_PASSES)
         if small.converged.all():
-            theta, damping, solver.exact = small.theta, 0.0, small.exact
+            theta, damping = small.theta, 0.0
     solver.start(theta, damping)
-    solver.run(most_passes)
+    affordable = _MOST_ROWS_IN_ALL_PASSES // found.pooled.states[0].rows_read
+    solver.run(min(_MOST_PASSES, max(_FEWEST_PASSES, affordable)))
     if not np.isfinite(solver.rss).any():
         values = ", ".join(
             f"{n} = {v:g}" for n, v in zip(search.curve.names, theta[0, 1:], strict=True)
@@ -255,7 +284,7 @@ def _notes(fit: Estimates, solver: Marquardt) -> list[str]:
         return f" for {int(groups.sum()):,} of the groups" * bool(fit.selection.by)
 
     theta, converged = fit.coef[:, 0], solver.converged
-    if not fit.kept[:, 1:].all() and (flat := ~fit.kept[:, 1:] & converged[:, None]).any():
+    if fit.null is not None and (flat := fit.undetermined[:, 1:] & converged[:, None]).any():
         fit.stats["converged"][flat.any(axis=1)] = 0.0
         problems.append(
             f"The fit did not converge{among(flat.any(axis=1))}: the data does not determine "
@@ -271,6 +300,12 @@ def _notes(fit: Estimates, solver: Marquardt) -> list[str]:
         warn(problem, ConvergenceWarning)
     if not np.isfinite(solver.bounds).any():
         return problems
-    pressed = ((theta <= solver.bounds[0]) | (theta >= solver.bounds[1]))[has_rows, 1:].any(axis=0)
-    bounded = f"At a bound, where standard errors do not hold: {listing(names[pressed].tolist())}"
-    return [*problems, *[bounded] * bool(pressed.any())]
+    lower, upper = solver.bounds
+    pinned, pressed = lower == upper, ((theta <= lower) | (theta >= upper))[has_rows].any(axis=0)
+    remarks = {
+        "Pinned by their bounds, and so not estimated": pinned[1:],
+        "At a bound, where standard errors do not hold": (pressed & ~pinned)[1:],
+    }
+    return problems + [
+        f"{text}: {listing(names[m].tolist())}" for text, m in remarks.items() if m.any()
+    ]

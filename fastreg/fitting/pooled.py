@@ -15,8 +15,8 @@ from ..design.plan import Design
 from ..design.rows import Selection
 from ..engine.accumulate import Gathered, for_targets
 from ..engine.arrange import Arrangement, check_range, find_factor, level_use, settle_levels
+from ..engine.equations import Equations
 from ..engine.index import Index
-from ..engine.solve import Equations
 from ..engine.sums import COUNT, DROPPED, LOG_WEIGHT, Sums
 from ..errors import DataError, listing, warn
 from ..sources import Source
@@ -115,7 +115,7 @@ def check_sums(
             f"There are no usable rows: {_why_empty(first.rows_read, dropped, blamed, selection)}."
         )
     for sums in states:
-        check_range(sums, backend)
+        check_range(sums, bool(selection.weights), backend)
     for factor, numbering in zip(first.index.factors, first.index.levels, strict=True):
         if source is not None and factor.values.op == "name":
             source.review(str(factor.values.value), numbering.values())

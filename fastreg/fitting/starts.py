@@ -46,7 +46,7 @@ class Search:
     given: Array
     """By term: the start value, or NaN."""
 
-    def solver(self, table: pa.Table, copies: int | None = None, exact: bool = True) -> Marquardt:
+    def solver(self, table: pa.Table, copies: int | None = None) -> Marquardt:
         """For the rows of a table, or for so many copies of them as groups."""
         (y,), rows = evaluated(table, [self.curve.target], self.selection)
         count = rows.total_count()
@@ -65,7 +65,7 @@ class Search:
         fit = blank_fit(
             self.curve, selection, keys, np.full(copies or 1, count), np.full(copies or 1, squares)
         )
-        return Marquardt(self.job.on(table), fit, self.bounds, exact)
+        return Marquardt(self.job.on(table), fit, self.bounds, exact=True)
 
     def best(self, sample: pa.Table) -> Array | None:
         """The parameters that fit the sample best, or None if no guess is even finite."""
@@ -100,6 +100,7 @@ class Search:
         random, shape = np.random.default_rng(self.selection.seed), (count, len(self.given))
         nodes = [*(term[0] for term in self.curve.data_terms), self.curve.target]
         columns = np.array(evaluated(table, nodes, self.selection)[0])
+        columns[~np.isfinite(columns)] = 0.0
         chosen = np.where(
             random.random(shape) < 0.9, random.integers(max(len(columns) - 1, 1), size=shape), -1
         )

@@ -20,7 +20,6 @@ from ..engine.sums import LEAST_LOSS, LEFT_OUT
 from ..errors import DataError, listing
 from ..formula.nodes import Node
 from ..models.families import Family
-from .linear import starts_exact
 from .options import key_schema
 from .pooled import Pooled, check_sums, pool
 
@@ -110,6 +109,7 @@ def survey(
     design: Design,
     selection: Selection,
     target: Node,
+    exact: bool,
     family: Family | None = None,
     label_type: pa.DataType | None = None,
     sample_rows: int | None = None,
@@ -123,7 +123,7 @@ def survey(
     # An odd stride is less likely to fall in step with the data's own order.
     stride = (job.source.rows or 1 << 26) // wanted | 1 if wanted else 0
     keys = key_schema(selection.by, job.schema)
-    accumulate = Accumulate([design], selection, keys, starts_exact(job), complete_rows=True)
+    accumulate = Accumulate([design], selection, keys, exact, complete_rows=True)
     state = job.reduce(Survey(accumulate, target, family, label_type, stride), "Checking")
     with job.backend.active():
         check_sums([state.gathered.common], selection, job.source, job.backend)

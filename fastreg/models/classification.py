@@ -7,7 +7,7 @@ import numpy as np
 
 from ..backends import Backend
 from ..columns import Array, Block
-from ..engine.sums import CORRECT, LEAST_LOSS, LOSS, Sums
+from ..engine.sums import CORRECT, LEAST_LOSS, LOSS, TRIALS, Sums
 from .predictor import Predictor
 from .scoring import Score, ScoreByKey, Scores
 
@@ -97,13 +97,14 @@ class ScoreGlm:
         assert family is not None
         y, weights = (
             xp.where(usable, y, 0.0),
-            xp.ones(rows.count) if rows.counts is None else rows.counts,
+            xp.ones(rows.count) if rows.weights is None else rows.weights,
         )
         with np.errstate(all="ignore"):
             state.sums.count(LOSS, rows, usable, weights * family.working(y, eta, xp).loss, keys)
             if (saturated := family.saturated(y, None, backend)) is not None:
                 state.sums.count(LEAST_LOSS, rows, usable, weights * saturated[0], keys)
             if family.name == "binomial":
+                state.sums.count(TRIALS, rows, usable, weights, keys)
                 state.sums.count(CORRECT, rows, usable, weights * xp.where(eta > 0, y, 1 - y), keys)
                 parts = [
                     xp.zeros(rows.count) if keys is None else keys.astype(np.float64),
@@ -115,13 +116,13 @@ class ScoreGlm:
 
     def finish(self, state: Judged, backend: Backend) -> Scores:
         scores, family = self.errors.finish(state.sums, backend), self.errors.predictor.form.family
-        loss, least, correct = (
-            state.sums.tally(kind, backend) for kind in (LOSS, LEAST_LOSS, CORRECT)
+        loss, least, correct, trials = (
+            state.sums.tally(kind, backend) for kind in (LOSS, LEAST_LOSS, CORRECT, TRIALS)
         )
         scores["deviance"] = np.maximum(2 * (loss - least), 0)
         if family is not None and family.name == "binomial":
             with np.errstate(all="ignore"):
-                scores.update(accuracy=correct / scores["n"], log_loss=loss / scores["n"])
+                scores.update(accuracy=correct / trials, log_loss=loss / trials)
             scores["auc"], scores["auc_error"] = state.ranking.auc()
         return scores
 
@@ -130,4 +131,5 @@ def scorer(predictor: Predictor) -> Score | ScoreByKey | ScoreGlm:
     """The reducer for a predictor of one target. Its `finish` gives an array for each metric."""
     if predictor.form.family:
         return ScoreGlm(ScoreByKey(predictor))
-    return Score(predictor) if predictor.index.keys is None else ScoreByKey(predictor)
+    is_plain = predictor.index.keys is None and predictor.form.coding is not None
+    return Score(predictor) if is_plain else ScoreByKey(predictor)

@@ -9,12 +9,26 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import Array
+from ..design.references import absent_terms, without_reference
 from ..design.rows import Selection
+from ..engine.directions import Directions
 from ..engine.wide import column_squares
+from . import estimability
 from .forms import Form, Linear
 
-STATUSES = ("ok", "aliased", "too few rows", "no usable rows", "not converged", "separation")
-OK, ALIASED, TOO_FEW_ROWS, EMPTY, NOT_CONVERGED, SEPARATION = range(len(STATUSES))
+STATUSES = (
+    "ok",
+    "aliased",
+    "too few rows",
+    "no usable rows",
+    "not converged",
+    "separation",
+    "no reference level",
+)
+OK, ALIASED, TOO_FEW_ROWS, EMPTY, NOT_CONVERGED, SEPARATION, NO_REFERENCE = range(len(STATUSES))
+
+# The relative errors of a residual, and of an entry of the meat.
+_RESIDUAL_NOISE, _MEAT_NOISE = 16 * 2.0**-52, 1e-14
 
 
 @dataclass(eq=False)
@@ -43,14 +57,24 @@ class Estimates:
     """For a cross-validated penalty, by key, target and alpha: alpha, mse, mse_se and coef."""
     details: dict[str, Any] = field(default_factory=dict)
     """Plain facts about the fit, such as the backend and the kind of standard errors."""
+    null: Directions | None = None
+    """The design's null space, about the origin."""
+    lone: Directions | None = None
+    """Rz for each row z of leverage 1, whose variance HC2 and HC3 cannot tell."""
+    unbounded: Array | None = None
+    """By key and term, the coefficients that separation sends to infinity."""
 
     def each_target(self) -> list["Estimates"]:
         targets = self.coef.shape[1]
         return [self] if targets == 1 else [self.part(slice(None), t) for t in range(targets)]
 
     def part(self, key: slice, number: int) -> "Estimates":
-        """Some keys, and one target."""
+        """One key or all, and one target."""
         target, terms, form = slice(number, number + 1), self.coef.shape[2], self.form
+        null, lone = (
+            found and (found if key.start is None else found.of_key(key.start))
+            for found in (self.null, self.lone)
+        )
         return replace(
             self,
             form=form.for_target(number)
@@ -67,6 +91,9 @@ class Estimates:
             seen=[seen[key] for seen in self.seen],
             meat=None if self.meat is None else self.meat[key, target],
             paths={name: values[key, target] for name, values in self.paths.items()},
+            null=null,
+            lone=lone,
+            unbounded=None if self.unbounded is None else self.unbounded[key],
         )
 
     @property
@@ -81,17 +108,23 @@ class Estimates:
             return np.einsum("kii->ki", self.root) != 0
         kept = np.repeat(self.stats["n"][:, :1] > 0, self.coef.shape[2], axis=1)
         kept[:, 0] &= self.form.intercept
-        return kept
+        absent = absent_terms(self.form.coding, self.seen) if self.form.coding else None
+        return kept if absent is None else kept & ~absent
+
+    @cached_property
+    def undetermined(self) -> Array:
+        return estimability.undetermined(self)
 
     def named(self, values: Array) -> Array:
-        """Values by term, for the terms that have a name, and NaN for those that are aliased."""
-        return np.where(self.kept[:, None, :], values, np.nan)[..., self.shown]
+        """Values by term, for the terms that have a name, and NaN for those with no estimate."""
+        return np.where((self.kept & ~self.undetermined)[:, None], values, np.nan)[..., self.shown]
 
     @property
     def reported(self) -> Array:
-        """The coefficients that have a name. A curve uses its parameters, determined or not."""
+        """The coefficients that have a name. Those of a curve include the ones that were pinned."""
         if self.form.coding is None:
-            return np.where(self.stats["n"][..., None] > 0, self.coef, np.nan)[..., self.shown]
+            is_known = (self.stats["n"][:, :1] > 0) & ~self.undetermined
+            return np.where(is_known[:, None], self.coef, np.nan)[..., self.shown]
         return self.named(self.coef)
 
     def statistic(self, name: str) -> Array:
@@ -117,29 +150,55 @@ class Estimates:
         root[:, :, 0] = np.einsum("kij,kj->ki", self.root, self.contrast)
         return root
 
+    @cached_property
+    def lengths(self) -> Array:
+        """By key and term, |Rc| for each reported coefficient: its error if sigma were 1."""
+        assert self.root is not None
+        squares = column_squares(self.root)
+        squares[:, 0] = (np.einsum("kij,kj->ki", self.root, self.contrast) ** 2).sum(axis=1)
+        return np.sqrt(squares)
+
+    def _unit_root(self) -> Array:
+        """By key and target. Variances can be out of range where errors are not."""
+        return (self.reported_root() / np.where(self.kept, self.lengths, 1.0)[:, None])[:, None]
+
     def covariance(self) -> Array:
-        """By key and target. Aliased terms have zeros."""
-        root = self.reported_root()[:, None]
+        """By key and target. NaN for the terms that have no standard error."""
+        root = self._unit_root()
+        middle, scale = root, self.se
         if self.meat is not None:
-            return root.swapaxes(2, 3) @ self.meat @ root
-        return self.statistic("dispersion")[..., None, None] * (root.swapaxes(2, 3) @ root)
+            middle = self.meat @ root
+            scale = np.where(np.isnan(self.se), np.nan, self.lengths[:, None])
+        with np.errstate(over="ignore", under="ignore"):
+            return root.swapaxes(2, 3) @ middle * scale[..., None] * scale[..., None, :]
 
     @cached_property
     def se(self) -> Array:
         if self.root is None:
             return np.full(self.coef.shape, np.nan)
-        with np.errstate(invalid="ignore"):
-            if self.meat is not None:
-                root = self.reported_root()[:, None]
-                return np.sqrt(((self.meat @ root) * root).sum(axis=2))
-            inverse = column_squares(self.root)
-            inverse[:, 0] = (np.einsum("kij,kj->ki", self.root, self.contrast) ** 2).sum(axis=1)
-            return np.sqrt(self.statistic("dispersion")[..., None] * inverse[:, None, :])
+        if self.meat is None:
+            return self.statistic("sigma")[..., None] * self.lengths[:, None]
+        root = self._unit_root()
+        variance, share = ((self.meat @ root) * root).sum(axis=2), 0.0
+        floor, blur = (self.statistic(name)[..., None] for name in ("floor", "blur"))
+        if self.lone is not None:
+            share = (self.lone.mixture(len(root))[:, None, None] @ root)[:, :, 0]
+        is_known = estimability.has_variance(variance, floor, share, blur)
+        return np.sqrt(np.where(is_known, variance, np.nan)) * self.lengths[:, None]
 
     @cached_property
     def t(self) -> Array:
         with np.errstate(all="ignore"):
-            return self.coef / self.se
+            t = self.coef / self.se
+            if self.root is None or not (is_exact := self.is_rounding(self.statistic("rss"))).any():
+                return t
+            is_zero = self.is_rounding((self.coef / self.lengths[:, None]) ** 2)
+            return np.where(is_exact[..., None] & is_zero, np.nan, t)
+
+    def is_rounding(self, squares: Array) -> Array:
+        """Whether sums of squares, by key and target, are within the residuals' own rounding."""
+        rounding = self.statistic("rounding")
+        return squares <= rounding.reshape(rounding.shape + (1,) * (squares.ndim - 2))
 
     @cached_property
     def p(self) -> Array:
@@ -154,12 +213,15 @@ class Estimates:
 
     def status(self) -> Array:
         """By key and target, a position in STATUSES."""
-        is_aliased = ~self.kept[:, self.shown].all(axis=1, keepdims=True)
+        coding = self.form.coding
+        is_aliased = ~self.kept[:, self.shown].all(axis=1, keepdims=True) & (coding is not None)
+        lost = without_reference(coding, self.seen) if coding else None
         conditions = {
             EMPTY: self.statistic("n") == 0,
             SEPARATION: self.stats.get("separated", 0) > 0,
             NOT_CONVERGED: self.statistic("converged") == 0,
             TOO_FEW_ROWS: (self.statistic("df_resid") <= 0) & (self.root is not None),
+            NO_REFERENCE: lost is not None and lost.any(axis=1, keepdims=True),
             ALIASED: is_aliased,
         }
         masks = [np.broadcast_to(mask, self.level.shape) for mask in conditions.values()]
@@ -196,9 +258,40 @@ def _f(fit: Estimates) -> Array:
         (fit.root[:, None] + unused).swapaxes(2, 3)[..., 1:, 1:], fit.coef[..., 1:, None]
     )
     meat = np.nan_to_num(fit.meat[..., 1:, 1:])
-    rank = np.linalg.matrix_rank(meat, hermitian=True) if meat.size else 0
-    wald = (projections * (np.linalg.pinv(meat, hermitian=True) @ projections)).sum(axis=(2, 3))
-    return np.where(rank == _df_model(fit), wald / _positive(rank), np.nan)
+    if not meat.size:
+        return np.array(np.nan)
+    variances, axes = np.linalg.eigh(meat)
+    is_known = variances > fit.statistic("floor")[..., None]
+    wald = ((axes * projections).sum(axis=2) ** 2 / np.where(is_known, variances, np.inf)).sum(2)
+    is_whole = is_known.sum(axis=2) == _df_model(fit)
+    if fit.lone is not None:
+        shares = np.linalg.norm(fit.lone.mixture(len(meat))[:, None, 1:], axis=2)
+        is_whole &= shares <= fit.statistic("blur")
+    return np.where(is_whole, wald / _positive(_df_model(fit)), np.nan)
+
+
+def _rounding(fit: Estimates) -> Array:
+    """The sum of squares that rounding alone leaves in the residuals."""
+    if not fit.form.family:
+        return _RESIDUAL_NOISE**2 * (fit.statistic("rss") + fit.statistic("explained"))
+    assert fit.root is not None
+    return np.nan_to_num(1e3 * (_RESIDUAL_NOISE / _positive(fit.root[:, :1, 0])) ** 2)
+
+
+def _blur(fit: Estimates) -> Array:
+    """A bound on the rounding of a leverage, which grows with the design's condition number."""
+    assert fit.root is not None
+    pivots = np.where(fit.kept, np.einsum("kii->ki", fit.root), 1.0)
+    condition = (np.sqrt(column_squares(fit.root)) / pivots).max(axis=1, keepdims=True)
+    return np.clip(4 * _RESIDUAL_NOISE * condition, 1e-10, 1e-4)
+
+
+def _floor(fit: Estimates) -> Array:
+    """The least robust variance, of a combination of length 1, that is not rounding."""
+    assert fit.meat is not None
+    typical = fit.statistic("deviance") / fit.statistic("n") * fit.coef.shape[2]
+    size = np.einsum("ktii->kt", abs(fit.meat))
+    return _MEAT_NOISE * (size + typical) + fit.statistic("rounding")
 
 
 def _f_p(fit: Estimates) -> Array:
@@ -237,6 +330,9 @@ _DERIVED: dict[str, Callable[[Estimates], Array]] = {
     "df_resid": _df_resid,
     "df_tests": lambda fit: np.inf if fit.form.family else _positive(fit.statistic("df_resid")),
     "dispersion": _dispersion,
+    "rounding": _rounding,
+    "floor": _floor,
+    "blur": _blur,
     "sigma": lambda fit: np.sqrt(fit.statistic("dispersion")),
     "r2": _r2,
     "adj_r2": _adj_r2,

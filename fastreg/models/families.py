@@ -63,8 +63,11 @@ class Binomial:
         tail = xp.exp(-abs(eta))
         return tail / (1 + tail) ** 2
 
-    def first_guess(self, y: Array, xp: Any) -> Array:
+    def first_guess(self, y: Array, centre: Array, xp: Any) -> Array:
         return xp.log((y + 0.5) / (1.5 - y))
+
+    def is_extreme(self, y: Array) -> Array:
+        return (y == 0) | (y == 1)
 
     def working(self, y: Array, eta: Array, xp: Any) -> Working:
         # The mean rounds to 1 near eta = 37, so everything comes from the smaller tail.
@@ -105,8 +108,11 @@ class Poisson:
     def variance(self, eta: Array, xp: Any) -> Array:
         return xp.exp(eta)
 
-    def first_guess(self, y: Array, xp: Any) -> Array:
-        return xp.log(y + 0.1)
+    def first_guess(self, y: Array, centre: Array, xp: Any) -> Array:
+        return xp.log(y + 0.1 * xp.where(centre > 0, centre, 1.0))
+
+    def is_extreme(self, y: Array) -> Array:
+        return y == 0
 
     def working(self, y: Array, eta: Array, xp: Any) -> Working:
         mean = xp.exp(eta)

@@ -11,6 +11,7 @@ from ..design.coding import Coding
 from ..design.rows import Rows
 from ..engine.accumulate import for_targets
 from ..engine.index import Codes
+from ..engine.origin import rows_of
 from ..formula.nodes import Node
 from ..schema import Field
 from .families import Family
@@ -37,6 +38,12 @@ class Basis:
     """Where the constant and each of `columns` stand among the terms, if not simply in order."""
     entries: list[tuple[Array, Array | None]] = field(default_factory=list)
     """For each piece with categories: each row's term (-1 for none), and its value unless 1."""
+
+    def at(self, rows: Array) -> "Basis":
+        """Just these rows."""
+        entries = [(terms[rows], v if v is None else v[rows]) for terms, v in self.entries]
+        keys, columns = None if self.keys is None else self.keys[rows], rows_of(self.columns, rows)
+        return replace(self, rows=len(rows), keys=keys, columns=columns, entries=entries)
 
     def times(self, matrix: Array) -> Array:
         """out[q, r] = matrix[key_r, q] . z_r."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from ..errors import OptionError, check_choice
 from ..formula.checking import days
 from ..formula.nodes import Node
 from ..schema import Field
+from .estimability import has_variance
 from .estimates import Estimates
 from .predictor import Predictor
 
@@ -33,6 +35,11 @@ def _covariance_root(fit: Estimates) -> Array:
     values, vectors = np.linalg.eigh(np.nan_to_num(fit.meat[:, 0]))
     scaled = (vectors * np.sqrt(np.maximum(values, 0))[:, None, :]).swapaxes(1, 2) @ fit.root
     return np.where(np.isnan(fit.meat[:, 0]).any(axis=(1, 2), keepdims=True), np.nan, scaled)
+
+
+def _lone_root(fit: Estimates) -> Array:
+    assert fit.lone is not None
+    return fit.lone.mixture(len(fit.coef))[:, None] @ fit.root
 
 
 @dataclass(frozen=True)
@@ -79,10 +86,17 @@ class Values:
             return predictor.by_row(predictor.on(rows.backend, label, make), codes)
 
         dispersion = by_row("dispersion", lambda: fit.statistic("dispersion"))
+        squares = predictor.squared_length(basis, "root", lambda: fit.root)
         if fit.meat is None:
-            variance = dispersion * predictor.squared_length(basis, "root", lambda: fit.root)
+            variance = dispersion * squares
         else:
             variance = predictor.squared_length(basis, "robust root", lambda: _covariance_root(fit))
+            lone = 0.0
+            if fit.lone is not None:
+                lone = predictor.squared_length(basis, "lone", lambda: _lone_root(fit))
+            floor, blur = (by_row(n, partial(fit.statistic, n)) for n in ("floor", "blur"))
+            is_known = has_variance(variance / squares, floor, (lone / squares) ** 0.5, blur)
+            variance = rows.xp.where(is_known | (squares == 0), variance, np.nan)
         variance = variance + dispersion if self.kind == "prediction" else variance
         return by_row("critical", lambda: fit.critical_value(self.level)) * rows.xp.sqrt(variance)
 

@@ -6,19 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from fastreg_kernels.layout import MISSING
+from fastreg_kernels.layout import INFINITE, MISSING
 
 from ..backends import Backend
 from ..columns import Array, Block, Labels, Numbers, to_arrow
 from ..design.coding import labels_of
 from ..design.numbering import Keys
 from ..design.plan import column_names
-from ..design.rows import Rows, Selection
+from ..design.rows import Rows, Selection, inputs_of
 from ..engine.index import Codes, Index
 from ..errors import DataError, SchemaError, listing
 from ..formula.nodes import Node, name
 from ..schema import Schema, require
 from ..sources import Hints
+from . import estimability
 from .estimates import Estimates
 from .forms import Basis, Parameters
 
@@ -26,9 +27,14 @@ _VALUES_AT_ONCE = 1 << 22
 
 
 class Predictor:
-    """`unseen` says what to do with a level or group that has no estimate: "raise" or "nan"."""
+    """`unseen` says what to do with a row that the fit does not determine: "raise" or "nan".
 
-    def __init__(self, estimates: Estimates, selection: Selection, unseen: str) -> None:
+    It is None for the rows that were fitted, which need no such check.
+    """
+
+    def __init__(
+        self, estimates: Estimates, selection: Selection, unseen: str | None = None
+    ) -> None:
         self.estimates, self.form, self.unseen = estimates, estimates.form, unseen
         self.selection = selection
         coding = self.form.coding
@@ -157,7 +163,51 @@ class Predictor:
 
     def linear(self, rows: Rows, codes: Codes) -> Array:
         with np.errstate(all="ignore"):
-            return self.form.linear(rows, codes, self.parameters(rows.backend))
+            eta = self.form.linear(rows, codes, self.parameters(rows.backend))
+            self.excuse_undefined(rows)
+            if self.unseen and self.estimates.null is not None:
+                self._check_determined(rows, codes)
+        return eta
+
+    def excuse_undefined(self, rows: Rows) -> None:
+        """In new rows a transform with no value, such as log(0), is a gap. Bad input is not."""
+        if not self.unseen or self.selection.testing or int(rows.status.max()) < INFINITE:
+            return
+        undefined = rows.status == INFINITE
+        for node in inputs_of(rows.terms):
+            if isinstance(rows.evaluator.column(node), Numbers):
+                undefined &= ~rows.xp.isinf(rows.evaluator.array(node))
+        for weights in (rows.precision, rows.counts):
+            undefined &= weights is None or ~(weights < 0)
+        rows.status[undefined] = MISSING
+
+    def _check_determined(self, rows: Rows, codes: Codes) -> None:
+        fit, xp, basis = self.estimates, rows.xp, self.basis(rows, codes)
+        along, least = basis.times(self.on(rows.backend, "null", lambda: estimability.screen(fit)))
+        suspects = xp.flatnonzero(estimability.is_undetermined(along, abs(least)) & rows.usable())
+        if not len(suspects):
+            return
+        lengths = xp.sqrt(self.squared_length(basis.at(suspects), "root", lambda: fit.root))
+        lost = xp.flatnonzero(estimability.is_undetermined(along[suspects], lengths))
+        if len(lost) and self.unseen == "raise":
+            first = suspects[lost[:1]]
+            names = self._needed(basis.at(first), float(lengths[lost[0]]))
+            raise DataError(
+                f"The model was not fitted on any row like {rows.block.place(int(first[0]))}: its "
+                f"prediction needs {listing(names, 5)}, which the data did not determine. "
+                "Pass unseen='nan' to predict NaN for such rows."
+            )
+        rows.status[suspects[lost]] = MISSING
+
+    def _needed(self, row: Basis, length: float) -> list[str]:
+        """The dropped terms on which one row depends."""
+        fit, key = self.estimates, 0 if row.keys is None else int(row.keys[0])
+        null = fit.null and fit.null.of_key(key)
+        assert null is not None
+        row = replace(row, keys=None, origin=row.origin[key : key + 1])
+        along = abs(row.backend.to_host(row.times(row.backend.to_device(null.vectors[None])))[:, 0])
+        is_needed = estimability.is_undetermined(along, length) | (along == along.max())
+        return [fit.form.names[term - fit.shown.start] for term in null.terms[is_needed]]
 
     def basis(self, rows: Rows, codes: Codes) -> Basis:
         return self.form.basis(rows, codes, self.parameters(rows.backend))
@@ -173,12 +223,15 @@ class Predictor:
 
     def observed(self, rows: Rows) -> Array:
         """By target and row. Flags the rows in which a target is bad."""
+        targets = self.form.targets
         if self.form.family:
-            return self.form.family.observed(rows, self.form.targets[0])[None]
-        columns = rows.numbers([(target,) for target in self.form.targets])
-        values = rows.backend.widen(columns, rows.count, rows.xp.zeros(1 + len(self.form.targets)))
-        rows.screen(columns, values[1])
-        return values[1:]
+            values = self.form.family.observed(rows, targets[0])[None]
+        else:
+            columns = rows.numbers([(target,) for target in targets])
+            values = rows.backend.widen(columns, rows.count, rows.xp.zeros(1 + len(targets)))[1:]
+            rows.screen(columns, values[0])
+        self.excuse_undefined(rows)
+        return values
 
     def residuals(self, eta: Array, rows: Rows, codes: Codes) -> Array:
         with np.errstate(all="ignore"):
@@ -201,7 +254,13 @@ def for_new_rows(estimates: Estimates, unseen: str, by_key: bool) -> Predictor:
 
 
 def for_test_rows(estimates: Estimates) -> Predictor:
-    return Predictor(estimates, replace(estimates.selection.for_test(), weights=None), "nan")
+    selection = replace(estimates.selection.for_test(), weights=scored_weights(estimates))
+    return Predictor(estimates, selection, "nan")
+
+
+def scored_weights(estimates: Estimates) -> str | None:
+    """A GLM's weights are exposures or trials, which belong to its likelihood."""
+    return estimates.selection.weights if estimates.form.family else None
 
 
 def _labels_at(rows: Rows, node: Node, positions: Array) -> list[str]:

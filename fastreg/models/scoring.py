@@ -10,10 +10,12 @@ from ..columns import Array, Block, Numbers
 from ..design.rows import Rows
 from ..engine.origin import choose_origin
 from ..engine.packing import packing
-from ..engine.sums import DROPPED, Sums
+from ..engine.sums import DROPPED, OVERFLOWED, Sums
 from .predictor import Predictor
 
 Scores = dict[str, Array]
+# An exponential can be this far out on a row that it was not fitted to. It counts as infinite.
+_LARGEST_ERROR = 1e140
 
 
 def _scores(n: Array, skipped: Array, absolute: Array, squared: Array, scatter: Array) -> Scores:
@@ -65,7 +67,7 @@ class Errors:
 
 @dataclass(frozen=True)
 class Score:
-    """For one model."""
+    """For one linear model."""
 
     predictor: Predictor
 
@@ -74,7 +76,10 @@ class Score:
 
     def update(self, state: Errors, block: Block, backend: Backend) -> None:
         rows, codes = self.predictor.rows(block, backend)
-        (truth,) = rows.numbers([(self.predictor.form.targets[0],)])
+        (target,) = self.predictor.form.targets
+        (truth,) = rows.numbers([(target,)])
+        if target.op not in ("name", "index"):
+            self.predictor.observed(rows)  # The transform may have no value in some rows.
         prediction = self.predictor.mean(self.predictor.linear(rows, codes), rows, codes)[0]
         state.add(rows, truth, Numbers(prediction))
 
@@ -102,6 +107,9 @@ class ScoreByKey:
         rows, codes = predictor.rows(block, backend)
         eta = predictor.linear(rows, codes)
         truth, errors = predictor.observed(rows)[0], abs(predictor.residuals(eta, rows, codes)[0])
+        if bool((overflows := (errors > _LARGEST_ERROR) & rows.usable()).any()):
+            state.count(OVERFLOWED, rows, overflows, None, codes.keys)
+            errors[overflows] = 0.0
         state.add_products(
             Sample([Numbers(truth), Numbers(errors)], rows.status, rows.counts), codes, backend
         )
@@ -113,5 +121,7 @@ class ScoreByKey:
         n, linear, quadratic, absolute, squared = backend.to_host(state.gram[:, 0, :5]).T
         offset = backend.to_host(state.origin[:, 2])
         scatter = quadratic - linear * (linear / np.maximum(n, 1e-300))
-        squared = squared + offset * (2 * absolute + n * offset)
-        return _scores(n, state.tally(DROPPED, backend), absolute + n * offset, squared, scatter)
+        beyond = np.where(state.tally(OVERFLOWED, backend) > 0, np.inf, 0.0)
+        squared = squared + offset * (2 * absolute + n * offset) + beyond
+        absolute = absolute + n * offset + beyond
+        return _scores(n, state.tally(DROPPED, backend), absolute, squared, scatter)

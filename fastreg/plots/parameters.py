@@ -68,7 +68,7 @@ def _by_merit(fit: Estimates) -> tuple[Array, str]:
 
 def _estimate_text(coef: float, reach: float) -> str:
     if np.isnan(coef):
-        return "aliased"
+        return "no estimate"
     return number_text(coef, 4) + f" ± {number_text(reach, 3)}" * bool(np.isfinite(reach))
 
 

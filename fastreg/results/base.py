@@ -11,12 +11,14 @@ import pyarrow as pa
 from ..columns import Array, to_arrow
 from ..engine.job import Job, Resources
 from ..engine.runner import Together
-from ..errors import DataError, OptionError, check_choice
+from ..errors import ConvergenceWarning, DataError, OptionError, check_choice, warn
+from ..fitting.options import bind
+from ..formula.parser import parse
 from ..metrics import Metrics, as_counts
 from ..models.classification import scorer
-from ..models.estimates import Estimates
+from ..models.estimates import NOT_CONVERGED, SEPARATION, Estimates
 from ..models.predictions import Values, apply, collect, interval_values, stream
-from ..models.predictor import Predictor, for_new_rows
+from ..models.predictor import Predictor, for_new_rows, scored_weights
 from ..output import check_destination, table_format, write_tables
 from .tables import coefficient_table
 
@@ -55,9 +57,12 @@ class Result:
     deviance = Statistic("The deviance, which for least squares is `rss`.")
     converged = Statistic("Whether the iterations reached a solution.")
 
-    def __init__(self, parts: Sequence[Estimates], inputs: Sequence[str] = ()) -> None:
+    def __init__(
+        self, parts: Sequence[Estimates], inputs: Sequence[str] = (), is_loaded: bool = False
+    ) -> None:
         """`parts` have the same keys and terms, and share out the targets in order."""
         self._parts, self._first, self._inputs = list(parts), parts[0], tuple(inputs)
+        self._is_loaded = is_loaded
 
     @property
     def formula(self) -> str:
@@ -88,7 +93,7 @@ class Result:
 
     @property
     def coef(self) -> Array:
-        """In the order of `names`. NaN for an aliased term."""
+        """In the order of `names`. NaN for a term that the data does not determine."""
         return self._by_term([part.reported for part in self._parts])
 
     @property
@@ -143,8 +148,9 @@ class Result:
         """A value for each row, NaN where an input is missing; for several targets, a row of them.
 
         A transformed target is predicted on the transformed scale, and a GLM gives its mean.
-        `unseen="nan"` gives NaN for a new level or group. Like every method that reads data, this
-        takes `backend=`, `threads=`, `progress=` and `client=`.
+        `unseen="nan"` gives NaN for a new level or group, or any other row that the fit does not
+        determine. Like every method that reads data, this takes `backend=`, `threads=`, `memory=`,
+        `progress=` and `client=`.
         """
         return _by_row(collect(Values(self._predictors(unseen)), data, Resources(**resources)))
 
@@ -197,16 +203,21 @@ class Result:
 
         return apply(predictors, data, Resources(**resources), write, kept=kept)
 
-    def score(self, data: Any, **resources: Any) -> Metrics:
-        """Metrics on any rows. Those with a gap or an unseen level are skipped and counted."""
+    def score(self, data: Any, where: str | None = None, **resources: Any) -> Metrics:
+        """Metrics on any rows, or those `where` selects. Rows with no prediction are counted."""
+        self._warn_if_failed()
         fits = [fit for part in self._parts for fit in part.each_target()]
         predictors = [for_new_rows(fit, "nan", self._is_batch) for fit in fits]
+        condition = None if where is None else parse(where)
 
         def measure(job: Job) -> Metrics:
-            if (freq := self._first.selection.freq) in job.schema:
-                for predictor in predictors:
-                    predictor.selection = replace(predictor.selection, freq=freq)
-                job.reads([*job.request.columns, str(freq)])
+            named = {"freq": self._first.selection.freq, "weights": scored_weights(self._first)}
+            present: dict[str, Any] = {k: c for k, c in named.items() if c in job.schema}
+            chosen = bind(replace(predictors[0].selection, where=condition, **present), job.schema)
+            for predictor in predictors:
+                predictor.selection = chosen
+            if extra := [c for c in chosen.columns if c not in job.request.columns]:
+                job.reads([*job.request.columns, *extra])
             scorers = [scorer(predictor) for predictor in predictors]
             states = job.reduce(Together(scorers), "Scoring")
             with job.backend.active():
@@ -217,7 +228,8 @@ class Result:
                 name: self._flat([part[name][:, None] for part in parts]) for name in parts[0]
             }
             if not scores["n"].any():
-                raise DataError("There are no rows to score: each has a gap or an unseen level.")
+                causes = "has a gap or an unseen level" + ", or fails where=" * bool(where)
+                raise DataError(f"There are no rows to score: each {causes}.")
             return Metrics(scores, self._model_keys())
 
         return apply(predictors, data, Resources(**resources), measure, with_targets=True)
@@ -252,7 +264,18 @@ class Result:
 
     def _predictors(self, unseen: str) -> list[Predictor]:
         check_choice("unseen", unseen, ("raise", "nan"))
+        self._warn_if_failed()
         return [for_new_rows(part, unseen, self._is_batch) for part in self._parts]
+
+    def _warn_if_failed(self) -> None:
+        """Whoever uses a saved model may never have seen the warning of its fit."""
+        if not self._is_loaded:
+            return
+        failed = np.isin(self._flat([p.status() for p in self._parts]), (NOT_CONVERGED, SEPARATION))
+        if failed.any():
+            what = f"{failed.sum():,} of the saved models" if self._is_batch else "The saved model"
+            cause = "The predictions come from wherever the iterations stopped."
+            warn(f"{what} did not converge. {cause}", ConvergenceWarning)
 
     def _output_names(self, bounded: bool) -> list[str]:
         targets = [target.label for part in self._parts for target in part.form.targets]

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import Array
-from . import inference, summary
+from . import anova, inference, summary
 from .base import Result
 from .tables import attributes, table_of
 
@@ -16,8 +16,13 @@ class Fit(Result):
     @property
     def aliased(self) -> list[str]:
         """The terms that were dropped because earlier ones explain them."""
-        kept = self._first.kept[0, self._first.shown]
-        return [name for name, is_kept in zip(self.names, kept, strict=True) if not is_kept]
+        fit = self._first
+        return self._marked(~fit.kept & (fit.undetermined | (fit.form.coding is not None)))
+
+    @property
+    def undetermined(self) -> list[str]:
+        """The terms that were not dropped, but whose coefficients the data cannot give."""
+        return self._marked(self._first.kept & self._first.undetermined)
 
     @property
     def vcov(self) -> Array:
@@ -25,8 +30,10 @@ class Fit(Result):
         fit, size = self._first, len(self.names)
         if fit.root is None:
             return np.full((size, size), np.nan)
-        kept = np.outer(fit.kept[0], fit.kept[0])
-        return np.where(kept, fit.covariance()[0, 0], np.nan)[fit.shown, fit.shown]
+        is_known = ~np.isnan(self.se)
+        return np.where(
+            np.outer(is_known, is_known), fit.covariance()[0, 0, fit.shown, fit.shown], np.nan
+        )
 
     @property
     def odds_ratios(self) -> Array:
@@ -50,12 +57,12 @@ class Fit(Result):
         return inference.wald(self._first, hypotheses)
 
     def anova(self) -> pa.Table:
-        """For each term, with a category as a whole, the F test of dropping it from the model."""
-        return inference.anova(self._first)
+        """For each term, with a category as a whole, the F test of dropping it (type II)."""
+        return anova.anova(self._first)
 
     def importance(self) -> pa.Table:
         """The terms by falling `partial_r2`, with `std_coef`, `vif` and the columns of `anova`."""
-        return inference.importance(self._first)
+        return anova.importance(self._first)
 
     def plot(self, kind: str = "fit", data: Any = None, **resources: Any) -> Any:
         """A matplotlib figure. See `fastreg.plots.KINDS`."""
@@ -71,7 +78,11 @@ class Fit(Result):
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes, as values that strict JSON can hold."""
-        return attributes(self, "aliased", "odds_ratios")
+        return attributes(self, "aliased", "undetermined", "odds_ratios")
+
+    def _marked(self, terms: Array) -> list[str]:
+        marks = terms[0, self._first.shown]
+        return [name for name, is_marked in zip(self.names, marks, strict=True) if is_marked]
 
     def __repr__(self) -> str:
         return str(summary.of_fit(self))

@@ -3,13 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..design.coding import labels_of
+from ..design.references import without_reference
 from ..errors import listing
-from ..models.estimates import Estimates
+from ..models.estimability import dependencies
+from ..models.estimates import EMPTY, Estimates
 from ..text import (
     Cells,
     aligned,
@@ -21,7 +24,7 @@ from ..text import (
     printable,
     table_cells,
 )
-from .inference import inflation
+from .anova import inflation
 from .tables import bounds, table_of
 
 if TYPE_CHECKING:
@@ -36,7 +39,7 @@ _TITLES = {
     "nls": "Nonlinear least squares",
 }
 _FAMILIES = {"binomial": "Logistic regression", "poisson": "Poisson regression"}
-_MOST_TERMS, _MOST_MODELS, _MOST_COLUMNS = 120, 10, 6
+_MOST_TERMS, _MOST_MODELS, _MOST_COLUMNS, _MOST_DEPENDENCIES = 120, 10, 6, 8
 # Below this share of its own length, what a term adds to the others may be rounding in a file.
 _NEARLY_REDUNDANT = 1e-5
 
@@ -92,8 +95,12 @@ def _coefficients(fit: "Fit") -> Cells:
         label = "odds ratio" if family.name == "binomial" else "rate ratio"
         columns[label] = [number_text(value, 4) for value in fit.odds_ratios]
     rows = [list(row) for row in zip(*columns.values(), strict=True)]
-    for row, value in zip(rows, fit.coef, strict=True):
-        row[1:] = ["aliased", *[""] * (len(row) - 2)] if np.isnan(value) else row[1:]
+    reasons = dict.fromkeys(fit.aliased, "aliased") | dict.fromkeys(
+        fit.undetermined, "undetermined"
+    )
+    for row in rows:
+        if row[0] in reasons:
+            row[1:] = [reasons[row[0]], *[""] * (len(row) - 2)]
     if len(rows) > _MOST_TERMS:
         rows[_MOST_TERMS:] = [[f"({len(rows) - _MOST_TERMS:,} more)", *[""] * (len(columns) - 1)]]
     return [list(columns), *rows]
@@ -164,6 +171,10 @@ def _notes(fit: "Fit") -> Iterator[str]:
     estimates = fit._first
     if fit.aliased and estimates.form.coding:
         yield f"Aliased (redundant, so dropped): {listing(fit.aliased)}"
+    yield from _lacking_references(estimates)
+    yield from islice(dependencies(estimates), _MOST_DEPENDENCIES) if fit.n else ()
+    if fit.undetermined:
+        yield f"Undetermined (the data cannot give them): {listing(fit.undetermined)}"
     if estimates.root is not None and estimates.form.coding and len(fit.names) <= 1000:
         close = (
             np.flatnonzero(inflation(estimates)[0] > _NEARLY_REDUNDANT**-2) - estimates.shown.start
@@ -173,8 +184,19 @@ def _notes(fit: "Fit") -> Iterator[str]:
             yield f"Nearly redundant, so sensitive to rounding in the data: {names}"
     if estimates.root is not None and fit.df_resid <= 0:
         yield "There are too few rows to estimate errors."
+    elif estimates.root is not None and estimates.is_rounding(estimates.statistic("rss")).all():
+        yield "The fit is exact, so a term that adds nothing to it has no test."
     if not fit.converged:
         yield "NOT CONVERGED: the estimates are only where the iterations stopped."
+
+
+def _lacking_references(fit: Estimates) -> Iterator[str]:
+    coding = fit.form.coding
+    if coding and fit.status().item() != EMPTY and without_reference(coding, fit.seen) is not None:
+        for number, (factor, seen) in enumerate(zip(coding.design.factors, fit.seen, strict=True)):
+            if not seen[0, reference := coding.references[number]]:
+                level = labels_of(coding.levels[number])[reference]
+                yield f"No rows have {level!r}, the reference level of {factor.label!r}."
 
 
 def _speed(fit: Estimates) -> str:

@@ -12,6 +12,7 @@ from .. import backends
 from ..design.numbering import Keys, Numbering
 from ..design.rows import Selection
 from ..engine.accumulate import new_sums
+from ..engine.directions import Directions
 from ..engine.index import Index
 from ..engine.sums import COUNT, DROPPED, LOG_WEIGHT, Sums
 from ..errors import FileError
@@ -40,6 +41,7 @@ from .structure import (
 )
 
 _TALLIES = {"dropped": DROPPED, "count": COUNT, "log_weight": LOG_WEIGHT}
+_NOT_IN_VERSION_1 = dict.fromkeys(["null", "lone", "unbounded"])
 
 
 def save_result(
@@ -72,7 +74,22 @@ def _pack(fit: Estimates) -> Plain:
         "paths": {name: pack_array(values) for name, values in fit.paths.items()},
         "seen": [pack_array(seen) for seen in fit.seen],
         "details": plain(fit.details),
+        "null": _pack_directions(fit.null),
+        "lone": _pack_directions(fit.lone),
+        "unbounded": None if fit.unbounded is None else pack_array(fit.unbounded),
     }
+
+
+def _pack_directions(found: Directions | None) -> Plain | None:
+    return None if found is None else {name: pack_array(a) for name, a in vars(found).items()}
+
+
+def _unpack_directions(packed: Plain | None, count: int, terms: int) -> Directions | None:
+    if packed is None:
+        return None
+    vectors = unpack_array(packed["vectors"], None, terms)
+    keys, dropped = (unpack_array(packed[n], len(vectors)).astype(int) for n in ("keys", "terms"))
+    return Directions(np.arange(count)[keys], vectors, np.arange(terms)[dropped])
 
 
 def _unpack(packed: Plain, keys: pa.Table | None) -> Estimates:
@@ -102,6 +119,9 @@ def _unpack(packed: Plain, keys: pa.Table | None) -> Estimates:
         packed["meat"] and unpack_array(packed["meat"], count, targets, terms, terms),
         {name: unpack_array(values, *values["shape"]) for name, values in packed["paths"].items()},
         packed["details"],
+        _unpack_directions(packed["null"], count, terms),
+        _unpack_directions(packed["lone"], count, terms),
+        packed["unbounded"] and unpack_array(packed["unbounded"], count, terms),
     )
 
 
@@ -169,7 +189,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         if content["kind"] == "moments":
             return _unpack_moments(content)
         keys = None if content["keys"] is None else unpack_table(content["keys"])
-        parts = [_unpack(part, keys) for part in content["parts"]]
-        return {"fit": Fit, "fits": Fits}[content["kind"]](parts)
+        parts = [_unpack(_NOT_IN_VERSION_1 | part, keys) for part in content["parts"]]
+        return {"fit": Fit, "fits": Fits}[content["kind"]](parts, is_loaded=True)
     except (LookupError, TypeError, ValueError, AttributeError, pa.ArrowException) as error:
         raise FileError(f"{path} is damaged: {error!r}") from None

@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import Array
-from ..errors import FileError
+from ..errors import FileError, OptionError
 from ..output import replacing
 
-FORMAT, VERSION = "fastreg", 1
+FORMAT, VERSION = "fastreg", 2
 
 
 def pack_array(array: Array) -> dict[str, Any]:
@@ -79,6 +79,8 @@ def is_saved(path: Any) -> bool:
 
 
 def read(path: Any) -> dict[str, Any]:
+    if not isinstance(path, str | os.PathLike):
+        raise OptionError(f"load takes the path of a saved file, not {type(path).__name__}.")
     try:
         with open(os.path.expanduser(path), "rb") as file:
             start = file.read(64)
@@ -95,6 +97,8 @@ def read(path: Any) -> dict[str, Any]:
             f"{path} has format version {version}, and this fastreg reads up to {VERSION}. "
             "Upgrade it."
         )
-    if version != VERSION or document.pop("checksum", None) != _checksum(document):
+    if version not in range(1, VERSION + 1) or document.pop("checksum", None) != _checksum(
+        document
+    ):
         raise FileError(f"{path} is damaged: its contents do not match their checksum.")
     return document

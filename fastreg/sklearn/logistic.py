@@ -10,7 +10,6 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from .. import backends
 from ..columns import Array
 from ..errors import DataError, OptionError
 from ..fitting.glm import glm
@@ -18,8 +17,8 @@ from ..models.estimates import Estimates
 from ..models.families import Binomial
 from .base import Estimator
 from .inputs import Features, Training, check_finite, formula, on_host, require_target
-from .minimum_norm import null_space, shortened
-from .passes import backend_of, pooled, summarise
+from .minimum_norm import shortened
+from .passes import backend_of
 
 
 def _two_classes(labels: Array) -> Array:
@@ -58,11 +57,7 @@ class LogisticRegression(Estimator, linear_model.LogisticRegression):  # type: i
         fit = self._estimates(training)
         if (steps := fit.details["iterations"]) > self.max_iter:
             self._refuse("max_iter", f"It cannot stop early, and this fit takes {steps} steps.")
-        coef = fit.coef[0]
-        if not fit.kept[0, 1:].all():
-            host = backends.host()
-            pool = pooled(summarise(training, self.fit_intercept, self._threads())[0], host)
-            coef = shortened(coef, null_space(pool.equations(pool.codes), host))
+        coef = shortened(fit.coef[0], fit.null, fit.origin[0])
         self.classes_, self.n_iter_ = classes, np.array([steps], np.int32)
         self.coef_ = coef[:, 1:].astype(features.float_type)
         self.intercept_ = coef[:, 0].astype(features.float_type)

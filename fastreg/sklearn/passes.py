@@ -14,8 +14,9 @@ from ..design.plan import Design
 from ..engine.accumulate import Accumulate, Gathered, new_sums
 from ..engine.index import Index
 from ..engine.job import Job, Resources, run
+from ..engine.solve import precisely
 from ..engine.sums import Sums
-from ..fitting.linear import gather, plan_for, precisely, prepare
+from ..fitting.linear import gather, plan_for, prepare, starts_exact
 from ..fitting.pooled import Pooled, check_sums, pool
 from ..sources import Hints
 from .inputs import Features, Training, check_finite, formula, is_on_device
@@ -87,7 +88,7 @@ def summarise(
             sums = gather(job, [design], selection, exact, complete_rows=True)[0][0].common
             return finish(sums, job.backend)
 
-        return precisely(job, attempt) if estimate else attempt(True)
+        return precisely(attempt, starts_exact(job)) if estimate else attempt(True)
 
     with training.explained():
         if _is_tiny(training, design):

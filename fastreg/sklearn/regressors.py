@@ -9,14 +9,14 @@ from sklearn.metrics import r2_score
 from .. import backends
 from ..columns import Array
 from ..design.rows import Selection
-from ..engine.penalised import Penalty, Problem, Products
-from ..engine.solve import Equations
+from ..engine.equations import Equations
+from ..engine.penalised import Penalty, Problem
+from ..engine.solve import Imprecise
 from ..engine.sums import Sums
 from ..errors import DataError, OptionError
-from ..fitting.linear import Imprecise
 from ..fitting.penalised import checked_alpha
 from ..fitting.pooled import Pooled
-from ..fitting.shrinkage import Shrinkage, penalised
+from ..fitting.shrinkage import Shrinkage
 from .base import Estimator
 from .inputs import Features, Training, require_target
 from .minimum_norm import shortest_solution, singular_values
@@ -147,7 +147,7 @@ class Ridge(Regressor, linear_model.Ridge):  # type: ignore[misc]
             return _descend(pool, None, alpha, True)
         strength = np.full((1, pool.coding.size), float(alpha))
         strength[0, 0] = 0.0
-        equations = penalised(pool.equations(pool.codes), strength, pool.backend)
+        equations = pool.equations(pool.codes).penalised(strength, pool.backend)
         return shortest_solution(equations, pool.backend)[0]
 
 
@@ -177,18 +177,14 @@ class ElasticNet(Regressor, linear_model.ElasticNet):  # type: ignore[misc]
     @property
     def dual_gap_(self) -> Array:
         """A bound on how far the objective is above its minimum, worked out when asked for."""
-        (alpha, penalty, coef), equations, host = self._solved, self._equations(), backends.host()
-        if not equations.intercept:
-            equations = equations.about(np.zeros(equations.origin.shape), host)
-        gaps = _dual_gaps(Products.of(equations, host), equations.intercept, alpha, penalty, coef)
+        alpha, penalty, coef = self._solved
+        gaps = _dual_gaps(Problem(self._equations(), penalty), alpha, coef[:, 1:])
         return gaps[0] if len(gaps) == 1 else gaps
 
 
-def _dual_gaps(
-    products: Products, intercept: bool, alpha: float, penalty: Penalty, coef: Array
-) -> Array:
+def _dual_gaps(problem: Problem, alpha: float, slopes: Array) -> Array:
     """By target. The dual point is the residual, scaled down if it must be to be feasible."""
-    problem, slopes, weight = Problem(products, penalty, intercept), coef[:, 1:], products.weight[0]
+    penalty, weight = problem.penalty, problem.weight[0]
     l1 = alpha * weight * (penalty.l1_ratio or 0.0)
     l2 = alpha * weight - l1
     pulls = problem.products[0] - slopes @ problem.gram[0]
@@ -197,7 +193,7 @@ def _dual_gaps(
     cost = l1 * abs(slopes).sum(axis=1) + l2 * (slopes**2).sum(axis=1) / 2
     if l2:
         return (cost - along + (np.maximum(reach - l1, 0) ** 2).sum(axis=1) / (2 * l2)) / weight
-    rss = products.total(intercept)[0] - (problem.products[0] * slopes).sum(axis=1) - along
+    rss = problem.total[0] - (problem.products[0] * slopes).sum(axis=1) - along
     scale = l1 / np.maximum(reach.max(axis=1), l1) if l1 else 1.0
     return (cost - scale * along + (1 - scale) ** 2 * rss / 2) / weight
 

@@ -19,6 +19,9 @@ FLOAT64, INT64, UINT64 = 0, 2, 6
 # A row's status is 0 while it is in use, and otherwise a union of these bits.
 MISSING, SKIPPED, INFINITE = 1, 2, 4
 
+# The squared noise of a column of zeros, which has none to divide by.
+LEAST_NOISE = 1e-300
+
 
 def row_start(row: Any, terms: int) -> Any:
     """Where `row` (a number or an array of them) begins in a packed Gram."""

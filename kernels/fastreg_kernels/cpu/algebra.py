@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from .. import layout
+from ..layout import LEAST_NOISE
 from .jit import helper, inline, kernel
 from .simd import LANES, load, splat, store
 from .twofold import add, add_product, multiply, reciprocal, two_sum
@@ -124,8 +125,9 @@ def solve(
     """Solve each packed Gram's normal equations, dropping the terms that earlier ones explain.
 
     A term goes when its residual is no longer than the `noise` of the columns that form it. Writes
-    `coef` (part, target, term), `root` (so that the inverse is root' root; zero for a dropped
-    term) and `squares` (the residual and explained sums, by target).
+    `coef` (part, target, term), `root` and `squares` (the residual and explained sums, by target).
+    A row of `root` holds the weights of a term's residual over its length or, if the term was
+    dropped, over minus that noise.
     """
     terms, targets = root.shape[1], coef.shape[2]
     for key in range(len(grams)):
@@ -148,6 +150,6 @@ def solve(
                 floor += (high[row, j] * noise[key, j]) ** 2
             kept = pivot > floor
             inverse[0, row], inverse[1, row] = reciprocal(pivot, pivot_low) if kept else (0.0, 0.0)
-            scale = math.sqrt(inverse[0, row])
+            scale = math.sqrt(inverse[0, row]) if kept else -1 / math.sqrt(floor + LEAST_NOISE)
             for j in range(terms):
                 root[key, row, j] = high[row, j] * scale if j <= row else 0.0

@@ -7,6 +7,7 @@ from .jit import helper, kernel
 
 Array = Any
 _TOLERANCE, _MOST_SWEEPS = 1e-13, 20_000
+_TIE = 1e-9
 
 
 @helper
@@ -37,13 +38,14 @@ def _sweep(
 @helper
 def _jump(
     gram: Array, coef: Array, gradient: Array, l1: float, l2: float, active: Array, factor: Array
-) -> bool:
-    """A Newton step on the non-zero coefficients. Returns whether a change of sign cut it short.
+) -> tuple[bool, float]:
+    """A Newton step on the non-zero coefficients.
 
+    Returns whether a change of sign cut it short, and the largest inflation of a pivot.
     Sweeps alone crawl when columns are correlated. A column that the others explain gets a slight
     pivot, so that the step runs along the dependency until one of its coefficients is zero.
     """
-    size = 0
+    size, inflation = 0, 1.0
     for j in range(len(coef)):
         if coef[j] == 0.0:
             continue
@@ -54,6 +56,7 @@ def _jump(
                 value -= row[i] * factor[k, i]
             row[k] = value / factor[k, k] if k < size else value
         row[size], active[size] = math.sqrt(max(row[size], 1e-11 * gram[j, j])), j
+        inflation = max(inflation, gram[j, j] / row[size] ** 2)
         size += 1
     step, share, blocker = factor[-1], 1.0, -1
     for k in range(size):
@@ -71,7 +74,23 @@ def _jump(
     for k in range(size):
         value = 0.0 if k == blocker else coef[active[k]] + share * step[k]
         _move(gram, coef, gradient, active[k], value)
-    return blocker >= 0
+    return blocker >= 0, inflation
+
+
+@helper
+def _has_tie(
+    gram: Array, coef: Array, gradient: Array, l1: float, positive: bool, margin: float
+) -> bool:
+    """Whether some term is in the model, and another is within the margin of joining it."""
+    is_used = is_close = False
+    for j in range(len(coef)):
+        if gram[j, j] > 0.0:
+            length, pull = math.sqrt(gram[j, j]), gradient[j] if positive else abs(gradient[j])
+            if abs(coef[j]) * length > margin:
+                is_used = True
+            elif pull >= l1 - margin * length:
+                is_close = True
+    return is_used and is_close
 
 
 @kernel
@@ -85,9 +104,13 @@ def descend(
     active: Array,
     factor: Array,
     coef: Array,
-    converged: Array,
+    inflation: Array,
 ) -> None:
-    """Fill the zeroed coef[problem, target, step], each step of a path starting from the last."""
+    """Fill the zeroed coef[problem, target, step], each step of a path starting from the last.
+
+    `inflation` says for each step how much it magnifies the rounding in the Gram. It is infinite
+    if the sweeps ran out, or if that rounding may have decided which terms are in the model.
+    """
     terms = grams.shape[1]
     for b in range(len(grams)):
         gram = grams[b]
@@ -101,14 +124,18 @@ def descend(
                     if gram[j, j] > 0.0:
                         scale = max(scale, abs(products[b, q, j]) / math.sqrt(gram[j, j]))
                 penalties = (l1[b, q, step], l2[b, q, step])
+                found = 1.0
                 for sweep in range(_MOST_SWEEPS):
                     longest, size = _sweep(gram, current, gradient, *penalties, positive), scale
                     for j in range(terms):
                         size = max(size, abs(current[j]) * math.sqrt(gram[j, j]))
                     if longest <= _TOLERANCE * size:
+                        if _has_tie(gram, current, gradient, penalties[0], positive, _TIE * size):
+                            found = math.inf
                         break
                     is_due = sweep % (1 + terms // 32) == terms // 32
                     while is_due:
-                        is_due = _jump(gram, current, gradient, *penalties, active, factor)
+                        is_due, found = _jump(gram, current, gradient, *penalties, active, factor)
                 else:
-                    converged[b, q] = False
+                    found = math.inf
+                inflation[b, q, step] = found

@@ -71,6 +71,8 @@ extern "C" __global__ void multiply_add(
     add_to(total + (2 * b * rows + i) * columns + j, rows * columns, sum);
 }
 
+constexpr double LEAST_NOISE = 1e-300;  // As in layout.py.
+
 // Take term k out of every later row of a matrix with `height` rows, in the CPU's arrangement.
 __device__ inline void eliminate(
     int k, int terms, int height, Pair* matrix, Pair inverse, double* explained) {
@@ -124,9 +126,10 @@ extern "C" __global__ void __launch_bounds__(1024, 1) solve(
             }
             bound = team_sum(bound, 8);
             double guess = pivot.high > bound ? 1.0 / pivot.high : 0.0;
+            double scale = pivot.high > bound ? sqrt(guess) : -1.0 / sqrt(bound + LEAST_NOISE);
             for (int j = threadIdx.x; j < terms; j += blockDim.x) {
                 double weight = j < k ? weights[j].high : j == k ? 1.0 : 0.0;
-                root[(key * terms + k) * terms + j] = weight * sqrt(guess);
+                root[(key * terms + k) * terms + j] = weight * scale;
             }
             double shortfall = fma(-pivot.high, guess, 1.0) - pivot.low * guess;
             eliminate(k, terms, height, matrix, {guess, guess * shortfall}, explained);

@@ -1,0 +1,101 @@
+"""Sums of products as float64 matrices on the host, and what can be read from them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import backends
+from ..backends import Backend
+from ..columns import Array
+from .equations import Equations
+from .solve import MOST_CANCELLATION, MOST_INFLATION, SUM_NOISE, Imprecise
+
+
+@dataclass
+class Products:
+    """By problem: X'X, X'Y by target, and each target's square. Column 0 of X is the constant."""
+
+    xx: Array
+    xy: Array
+    yy: Array
+
+    @classmethod
+    def of(cls, equations: Equations, backend: Backend, part: int = 0) -> "Products":
+        packing, packed = equations.packing, backend.to_host(equations.gram[:, part])
+        rows, steps = packing.target_rows(packed), np.arange(packing.terms)
+        return cls(
+            packed[:, packing.position(steps[:, None], steps)], rows[..., :-1], rows[..., -1]
+        )
+
+    def parts(self) -> tuple[Array, Array, Array]:
+        return self.xx, self.xy, self.yy
+
+    @property
+    def weight(self) -> Array:
+        return np.maximum(self.xx[:, 0, :1], 1e-300)
+
+    def total(self, intercept: bool) -> Array:
+        return np.maximum(self.yy - intercept * self.xy[..., 0] ** 2 / self.weight, 0.0)
+
+
+def spreads(equations: Equations, centred: Equations, backend: Backend) -> tuple[Array, Array]:
+    """By key and term: the standard deviation, and whether the term varies beyond its rounding.
+
+    A constant has no spread. Where no intercept takes its place its size will do, so it gets that.
+    """
+    packing, terms = equations.packing, equations.packing.terms
+    edges = backend.to_device(packing.edges)
+    raw, found = (backend.to_host(e.gram[:, 0].take(edges, axis=1)) for e in (equations, centred))
+    weight, means = np.maximum(found[:, :1], 1e-300), backend.to_host(centred.origin)[:, :terms]
+    scatter = np.maximum(found[:, :terms] - found[:, -terms:] * (found[:, -terms:] / weight), 0)
+    if equations.rough is not None:
+        rough = backend.to_host(equations.rough)[:, :terms]
+        if (rough[:, 1:] > MOST_INFLATION * scatter[:, 1:]).any():
+            raise Imprecise
+    spread = np.sqrt(scatter / weight)
+    varies = spread > equations.noise * abs(means) + SUM_NOISE * np.sqrt(raw[:, :terms] / weight)
+    return np.where(varies, spread, np.where(means != 0, abs(means), 1.0)), varies
+
+
+def squared_errors(equations: Equations, coef: Array) -> Array:
+    """For coefficients by key, target, step and term, about the origin of the host `equations`."""
+    host, terms = backends.host(), equations.packing.terms
+    high = Products.of(equations, host)
+    errors = high.yy[..., None] + ((coef @ high.xx[:, None] - 2 * high.xy[:, :, None]) * coef).sum(
+        3
+    )
+
+    def cancels(squares: Array) -> Array:
+        """By key, whether the terms that make up some error are far larger than it."""
+        lengths = np.sqrt(abs(squares))
+        reach = lengths[:, terms:, None] + (abs(coef) @ lengths[:, None, :terms, None])[..., 0]
+        return (reach**2 > MOST_CANCELLATION * errors).any(axis=(1, 2))
+
+    if equations.rough is not None and (cancels(equations.rough) & equations.rough.any(1)).any():
+        raise Imprecise
+    if len(keys := np.flatnonzero(cancels(equations.gram[:, 0, equations.packing.diagonal]))):
+        errors[keys] = _exact_errors(equations[keys], coef[keys], host)
+    return np.maximum(errors, 0.0)
+
+
+def _exact_errors(equations: Equations, coef: Array, host: Backend) -> Array:
+    """y'y + (b'X'X - 2 y'X) b in double-double."""
+    keys, _, steps, terms = coef.shape
+    parts = (Products.of(equations, host, part).parts() for part in (0, 1))
+    xx, xy, yy = (np.stack(pair, axis=1) for pair in zip(*parts, strict=True))
+    paths = np.stack([coef, np.zeros(coef.shape)], axis=1).reshape(keys, 2, -1, terms)
+    pulls = -2 * xy.repeat(steps, axis=2)
+    host.multiply_add(pulls, paths, xx)
+    errors = yy.repeat(steps, axis=2).swapaxes(1, 2).reshape(-1, 2, 1, 1).copy()
+    left, right = (array.swapaxes(1, 2).reshape(-1, 2, terms) for array in (pulls, paths))
+    host.multiply_add(errors, left[:, :, None], right[..., None])
+    return errors[:, 0].reshape(coef.shape[:3])
+
+
+def moved(coef: Array, origin: Array, target: Array) -> Array:
+    """Coefficients by key, target, step and term, about `origin`, as they are about `target`."""
+    terms, shift, result = coef.shape[3], origin - target, coef.copy()
+    result[..., 0] += (
+        shift[:, terms:, None] - (coef[..., 1:] @ shift[:, None, 1:terms, None])[..., 0]
+    )
+    return result

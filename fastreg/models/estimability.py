@@ -1,0 +1,140 @@
+"""What the rows of a fit determine, and what they do not. Only this module decides it.
+
+A combination c of the coefficients, such as one of them, a contrast or a prediction, is determined
+if it is orthogonal to the design's null space. Each null vector v comes divided by the noise to
+within which Xv = 0, so v'c is what that direction could add to |Rc|, the length that scales the
+combination's standard error. Rounding leaves it below that length, and a true dependence puts it
+many powers of ten above.
+"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..columns import Array
+from ..design.coding import INTERCEPT
+from ..design.hierarchy import whole_terms
+from ..design.references import without_reference
+from ..engine.directions import Directions
+from ..errors import listing
+
+if TYPE_CHECKING:
+    from .estimates import Estimates
+
+MARGIN = 32.0
+
+
+def is_undetermined(along_null: Array, length: Array) -> Array:
+    return abs(along_null) > MARGIN * length
+
+
+def reported_vectors(fit: "Estimates", null: Directions) -> Array:
+    """For the coefficients as they are reported, and not about the origin."""
+    vectors = null.vectors.copy()
+    vectors[:, 0] = (null.vectors * fit.contrast[null.keys]).sum(axis=1)
+    return vectors
+
+
+def involved(fit: "Estimates", null: Directions) -> Array:
+    """By null vector and term."""
+    return is_undetermined(reported_vectors(fit, null), fit.lengths[null.keys])
+
+
+def misnaming(fit: "Estimates") -> Directions | None:
+    """The null vectors whose dropped column leaves other coefficients under false names.
+
+    Dropping a whole term leaves the model without it, whose coefficients mean what they say.
+    Dropping part of a category does not. Nor does dropping a category that its own margins
+    explain, which happens when its reference cell is empty.
+    """
+    null, coding = fit.null, fit.form.coding
+    if null is None or coding is None:
+        return null
+    is_misnaming, terms = (
+        np.zeros(len(null.keys), bool),
+        whole_terms(coding) if coding.sparse else [],
+    )
+    for term in (term for term in terms if term.factors):
+        if part := null.chosen(rows := np.isin(null.terms, term.columns)):
+            others = [other.columns for other in terms if not other.parts <= term.parts]
+            is_whole = ~fit.kept[:, term.columns].any(axis=1)[part.keys]
+            is_explained = involved(fit, part)[:, np.concatenate([np.arange(0), *others])].any(1)
+            is_misnaming[rows] = ~(is_whole & is_explained)
+    return null.chosen(is_misnaming)
+
+
+def undetermined(fit: "Estimates") -> Array:
+    """By key and term, the coefficients whose values would mislead."""
+    lost = np.zeros(fit.kept.shape, bool) if fit.unbounded is None else fit.unbounded.copy()
+    if null := misnaming(fit):
+        keys, starts = np.unique(null.keys, return_index=True)
+        lost[keys] |= np.logical_or.reduceat(involved(fit, null), starts)
+    if fit.form.coding and (unmeasured := without_reference(fit.form.coding, fit.seen)) is not None:
+        lost |= unmeasured
+    return lost
+
+
+def untestable(fit: "Estimates", combination: Array) -> Array:
+    """For one model, the terms that keep a combination of its coefficients from being tested.
+
+    Terms with no estimate of their own may have a difference that the data determines.
+    """
+    is_used = combination != 0
+    blamed, dropped = is_used & (~fit.kept[0] | fit.undetermined[0]), is_used & ~fit.kept[0]
+    null = fit.null if dropped.any() else misnaming(fit)
+    if null is None or not np.isin(np.flatnonzero(dropped), null.terms).all():
+        return np.flatnonzero(blamed)
+    length = np.linalg.norm(fit.reported_root()[0] @ combination)
+    is_lost = is_undetermined(reported_vectors(fit, null) @ combination, length).any()
+    is_infinite = fit.unbounded is not None and (is_used & fit.unbounded[0]).any()
+    return np.flatnonzero(blamed & (is_lost or is_infinite or not length))
+
+
+def determined_combinations(mapped: Array, along_null: Array) -> Array:
+    """Given Rc and v'c for some independent c, the mixtures of them that are determined."""
+    lengths = np.linalg.norm(mapped, axis=0)
+    _, singular, right = np.linalg.svd(mapped / lengths, full_matrices=False)
+    unit = right.T / singular / lengths[:, None]
+    along = along_null @ unit
+    sizes = np.linalg.norm(along, axis=1)
+    if not (is_binding := is_undetermined(sizes, 1.0)).any():
+        return unit
+    # Each is cut down to a known size, so that the largest cannot hide the others in its rounding.
+    along = along[is_binding] / np.maximum(sizes[is_binding] / 1e10, 1.0)[:, None]
+    _, sizes, right = np.linalg.svd(along)
+    return unit @ right[np.count_nonzero(is_undetermined(sizes, len(along) ** 0.5 / 2)) :].T
+
+
+def screen(fit: "Estimates") -> Array:
+    """By key, the null space's mixture and the first row of R, whose product is below |Rc|."""
+    assert fit.null is not None and fit.root is not None
+    keys = np.arange(len(fit.root))
+    return np.stack([fit.null.mixture(len(keys)), fit.root[keys, fit.kept.argmax(axis=1)]], axis=1)
+
+
+def has_variance(variance: Array, floor: Array, lone_share: Array | float, blur: Array) -> Array:
+    """Whether the robust variance of a combination of length 1 is more than noise or a guess.
+
+    It is a guess if rows of leverage 1 hold a share of that length.
+    """
+    return (variance > floor) & (abs(lone_share) <= blur)
+
+
+def dependencies(fit: "Estimates") -> Iterator[str]:
+    """For one model, a sentence for each term that has a dropped column, about its cause."""
+    if fit.null is None or fit.form.coding is None:
+        return
+    terms, marks = whole_terms(fit.form.coding), involved(fit, fit.null)
+    owner = np.zeros(marks.shape[1], int)
+    for number, term in enumerate(terms):
+        owner[term.columns] = number
+    for number in dict.fromkeys(owner[fit.null.terms[fit.null.terms > 0]].tolist()):
+        dropped, columns = terms[number], marks[np.isin(fit.null.terms, terms[number].columns)]
+        others = [terms[n] for n in np.unique(owner[1:][columns[:, 1:].any(axis=0)]) if n != number]
+        if others:
+            # The narrowest comes first: a person's schooling cannot be told from the person.
+            first, *rest = sorted([dropped, *others], key=lambda term: len(term.columns))
+            yield f"{first.label!r} cannot be told from {listing(term.label for term in rest)}."
+        elif columns[:, 0].any():
+            yield f"{dropped.label!r} cannot be told from {INTERCEPT!r}."
