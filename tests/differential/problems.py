@@ -1,0 +1,174 @@
+"""Drawing a problem, and the tuning under which it is fitted."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+TERMS = {
+    ("x",): 0.9,
+    ("z",): 0.7,
+    ("v",): 0.4,
+    ("g",): 0.5,
+    ("h",): 0.3,
+    ("flag",): 0.15,
+    ("total",): 0.2,
+    ("constant",): 0.07,
+    ("of_g",): 0.07,
+    ("g", "h"): 0.15,
+    ("x", "g"): 0.15,
+    ("x", "h"): 0.07,
+    ("x", "z"): 0.07,
+}
+MODELS = ["ols"] * 4 + ["glm"] * 4 + ["ridge", "ridge", "lasso", "elastic_net", "nls"]
+CURVE, START = "y ~ p + q*exp(r*x) + t*z", {"p": 1.0, "q": 1.0, "r": 0.5, "t": 0.0}
+
+
+@dataclass
+class Problem:
+    model: str
+    terms: list
+    intercept: bool
+    data: pd.DataFrame
+    new: pd.DataFrame
+    options: dict
+    block_rows: int | None
+    tuning: dict
+
+    @property
+    def formula(self):
+        if self.model == "nls":
+            return CURVE
+        return "y ~ " + " + ".join(["1" if self.intercept else "0", *map(":".join, self.terms)])
+
+    def __repr__(self):
+        return f"{self.model}({self.formula!r}, {len(self.data)} rows, {self.options})"
+
+
+def draw(seed):
+    random = np.random.default_rng(seed)
+
+    def chance(share):
+        return random.random() < share
+
+    model, count = str(random.choice(MODELS)), int(random.integers(60, 500))
+    terms = [term for term, share in TERMS.items() if chance(share)] or [("x",)]
+    terms = [terms[i] for i in random.permutation(len(terms))] if chance(0.3) else terms
+    options = _options(model, random, chance)
+    data = _rows(count, model, options, random, chance)
+    data = data.sort_values(["s", "g"]) if chance(0.4) else data
+    if chance(0.3):
+        for column in ("x", "g", "y", "w"):
+            data[column] = data[column].where(random.random(count) > 0.02)
+    if chance(0.3):
+        order = random.permutation(sorted(data.g.dropna().unique()))
+        data["g"] = pd.Categorical(data.g, order, ordered=True)
+    # Half of the new rows are ones that were there, and half are new mixtures of their values.
+    new = data.dropna().sample(24, replace=True, random_state=seed)
+    for column in ("g", "h", "constant", "total"):
+        new.iloc[12:, new.columns.get_loc(column)] = random.permutation(new[column])[12:]
+    new.iloc[-1, new.columns.get_loc("constant")] *= 2
+    is_large = chance(0.9)
+    block_rows = int(random.integers(25, 200)) if is_large else None
+    tuning = _tuning(chance) if is_large else {}
+    return Problem(model, terms, chance(0.85), data, new, options, block_rows, tuning)
+
+
+def _options(model, random, chance):
+    offered = {"weights": "w", "freq": "k", "where": "u > 0.15", "test": "u > 0.85", "by": "s"}
+    options = {name: value for name, value in offered.items() if chance(0.3)}
+    options["threads"] = int(random.integers(1, 4))
+    if model == "glm":
+        options["family"] = str(random.choice(["binomial", "poisson"]))
+        options |= {"offset": "o"} if chance(0.3) else {}
+    if model == "nls":
+        options["start"] = START
+        options |= {"bounds": {"r": (0.5, 0.5)}} if chance(0.2) else {}
+    if model in ("ridge", "lasso", "elastic_net") or (model == "glm" and chance(0.25)):
+        alpha = float(10 ** random.uniform(-4, 0) * (30 if model in ("ridge", "glm") else 1))
+        options |= {"alpha": alpha, "standardize": chance(0.6)}
+        if model != "glm":
+            options |= {"alpha": [alpha, alpha / 10], "cv": "fold"} if chance(0.35) else {}
+            options |= {"positive": True} if chance(0.15) else {}
+    elif chance(0.3):
+        options["cluster"] = [["firm"], ["firm", "year"], ["g"]][random.integers(3)]
+    else:
+        options["cov"] = str(random.choice(["classical"] * 3 + ["hc0", "hc1", "hc2", "hc3"]))
+    return options
+
+
+def _rows(count, model, options, random, chance):
+    x, z, v, noise = random.normal(size=(4, count))
+    z = z + x * (10 ** random.uniform(0, 4) if chance(0.2) and model != "nls" else 0.3)
+    shares = [0.55, 0.3, 0.13, 0.015, 0.005] if chance(0.5) else [0.4, 0.3, 0.3, 0, 0]
+    g = random.choice(5, count, p=shares)
+    h = np.where(
+        random.random(count) < (1 if chance(0.15) else 0.2), g % 2, random.integers(3, size=count)
+    )
+    s = random.choice(3, count, p=[0.6, 0.3, 0.1] if model != "nls" else None)
+    g = np.where((s == 1) & (g == 0), 1, g) if chance(0.4) else g
+    eta = 0.3 + 0.5 * x - 0.4 * z / z.std() + 0.3 * v + 0.4 * (g == 1) - 0.3 * (h == 1)
+    offset = random.normal(size=count) * 0.3
+    if model == "glm":
+        eta = eta + offset * ("offset" in options) - 2.5 * chance(0.15)
+        is_count = options["family"] == "poisson"
+        y = random.poisson(np.exp(eta)) if is_count else random.random(count) < expit(eta)
+        y = y * (10.0 ** random.integers(-12, 13) if is_count and chance(0.15) else 1.0)
+    elif model == "nls":
+        y = 1 + 2 * np.exp(0.5 * x) - z + noise * 10 ** random.uniform(-5, -0.5)
+    else:
+        y = eta + noise * (1 + abs(x)) * (10 ** random.uniform(-6, 0) if chance(0.15) else 1)
+        y = y + 1e6 * chance(0.1)
+    if model != "nls":
+        if chance(0.25):
+            row, wild = (
+                random.integers(count) * chance(0.7),
+                random.choice([9999, 999999, 99999999]),
+            )
+            for column in (x, z, v, y)[: random.integers(1, 4 if model == "glm" else 5)]:
+                column[row] = wild
+        v = (v + 1e3 * chance(0.2)) * 10.0 ** random.integers(-8, 9) if chance(0.3) else v
+    w = random.uniform(0.2, 3, count) * (random.random(count) > 0.02)
+    return pd.DataFrame(
+        {
+            "x": x,
+            "z": z,
+            "v": v,
+            "y": y,
+            "o": offset,
+            "total": x + z,
+            "constant": 0.1,
+            "g": np.array(list("abcde"), object)[g],
+            "h": np.array(list("pqr"), object)[h],
+            "of_g": (g * 1.5 + 1) ** 2,
+            "flag": random.random(count) < 0.4,
+            "w": w * (10.0 ** random.integers(-9, 10) if chance(0.2) else 1),
+            "k": random.integers(1, 4, count),
+            "u": random.random(count),
+            "s": s,
+            "fold": np.sort(random.integers(3, size=count))
+            if chance(0.5)
+            else np.arange(count) % 3,
+            "firm": random.integers(14, size=count),
+            "year": random.integers(9, size=count),
+        }
+    )
+
+
+def _tuning(chance):
+    """Sizes at which a few hundred rows go the way of many millions."""
+    tuning = {
+        "fastreg.fitting.survey._SAMPLE_ROWS": 40,
+        "fastreg.fitting.survey._SAMPLE_ROWS_FOR_A_TERM": 5,
+        "fastreg.engine.sums._PRODUCTS_TO_REPAY_A_RUN": 1,
+    }
+    if chance(0.8):
+        tuning["fastreg.engine.accumulate._EXACT_BESIDE_CATEGORIES"] = 0
+    if chance(0.5):
+        tuning["fastreg.engine.sums._WIDEST_PROBE"] = 0
+    if chance(0.5):
+        tuning["fastreg.engine.sums._NARROWEST_TO_SORT"] = 0
+    if chance(0.2):
+        tuning["fastreg.engine.solve._WIDEST_BY_ELIMINATION"] = 0
+    return tuning

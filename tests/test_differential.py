@@ -1,0 +1,74 @@
+"""Seeded problems that mix features, against a dense reference. FASTREG_DRAWS asks for more."""
+
+import os
+import warnings
+
+import numpy as np
+import pytest
+from differential.checks import Comparison
+from differential.problems import draw
+
+import fastreg
+from fastreg.backends.cpu import Cpu
+from fastreg.fitting import glm
+
+DRAWS = int(os.environ.get("FASTREG_DRAWS", 200))
+
+pytestmark = pytest.mark.skipif(
+    np.finfo(np.longdouble).nmant < 63, reason="the reference needs extended precision"
+)
+
+
+@pytest.fixture
+def fitted(blocks_of, monkeypatch):
+    def fit(problem):
+        if problem.block_rows:
+            blocks_of(problem.block_rows)
+        for name, value in problem.tuning.items():
+            monkeypatch.setattr(name, value)
+        return getattr(fastreg, problem.model)(problem.formula, problem.data, **problem.options)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", fastreg.FastregWarning)
+        yield fit
+
+
+def compare(problem, result):
+    data, new = problem.data, problem.new
+    if "by" not in problem.options:
+        return Comparison(problem, result, data, new).run()
+    for key, fit in result.items():
+        Comparison(problem, fit, data[data.s == key], new[new.s == key]).run()
+
+
+@pytest.mark.parametrize("seed", range(DRAWS))
+def test_on_the_cpu(fitted, seed):
+    problem = draw(seed)
+    compare(problem, fitted(problem))
+
+
+@pytest.mark.parametrize("seed", range(10**6, 10**6 + DRAWS // 10))
+def test_on_cuda(cupy, fitted, seed):
+    problem = draw(seed)
+    compare(problem, result := fitted(problem))
+    assert result.backend == "cuda"
+
+
+def test_most_draws_go_the_way_of_large_data(fitted, monkeypatch):
+    rounded, warm, gram, warm_start = set(), set(), Cpu.gram, glm._warm_start
+
+    def watched_gram(backend, sample, origin, terms, exact, total):
+        rounded.update([] if exact else [seed])
+        gram(backend, sample, origin, terms, exact, total)
+
+    def watched_start(*arguments):
+        start = warm_start(*arguments)
+        warm.update([] if start is None else [seed])
+        return start
+
+    for seed in range(60):
+        monkeypatch.setattr(Cpu, "gram", watched_gram)
+        monkeypatch.setattr(glm, "_warm_start", watched_start)
+        fitted(draw(seed))
+        monkeypatch.undo()
+    assert len(rounded) > 40 and len(warm) >= 3
