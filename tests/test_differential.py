@@ -13,6 +13,8 @@ from fastreg.backends.cpu import Cpu
 from fastreg.fitting import glm
 
 DRAWS = int(os.environ.get("FASTREG_DRAWS", 200))
+# Later draws that have each caught a fault which the first ones miss.
+RARE = [510, 825, 1736, 1940, 1993, 3039, 3301]
 
 pytestmark = pytest.mark.skipif(
     np.finfo(np.longdouble).nmant < 63, reason="the reference needs extended precision"
@@ -41,7 +43,7 @@ def compare(problem, result):
         Comparison(problem, fit, data[data.s == key], new[new.s == key]).run()
 
 
-@pytest.mark.parametrize("seed", range(DRAWS))
+@pytest.mark.parametrize("seed", sorted({*range(DRAWS), *RARE}))
 def test_on_the_cpu(fitted, seed):
     problem = draw(seed)
     compare(problem, fitted(problem))

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from reference import D, exact_least_squares
 from scipy.special import expit
 
 import fastreg
+from fastreg.engine.sums import Sums
 
 WILD = 99999999.0
 
@@ -18,6 +20,19 @@ def unprobed(blocks_of, monkeypatch):
     """Float64 sums, with no warning of trouble from the first block."""
     blocks_of(200)
     monkeypatch.setattr("fastreg.engine.sums._WIDEST_PROBE", 0)
+
+
+@pytest.fixture
+def precisions(monkeypatch):
+    """For each pass, or run of passes of one kind, whether its sums were exact."""
+    found, add = [], Sums.add_products
+
+    def watched(sums, *arguments):
+        found.extend([sums.exact] if found[-1:] != [sums.exact] else [])
+        add(sums, *arguments)
+
+    monkeypatch.setattr(Sums, "add_products", watched)
+    return found
 
 
 def near_twins(rows=600):
@@ -69,15 +84,32 @@ def test_penalised_fits_turn_exact(unprobed, function, alpha):
     assert_allclose([*fit.coef, fit.rss], [*coef, rss], rtol=1e-7)
 
 
-def test_the_sandwich_turns_exact(unprobed):
-    """The design is benign, but all the large residuals lie where the two columns are equal."""
-    a, b, noise = np.random.default_rng(0).normal(size=(3, 600))
-    a[300:] = b[300:] = a[300:450].repeat(2)
-    data = {"a": a, "b": b, "y": np.append(noise[:300], 1e5 * (-1.0) ** np.arange(300))}
-    fit = fastreg.ols("y ~ a + b", data, cov="hc0")
-    # Data that can be read only once always gets exact sums.
-    exact = fastreg.ols("y ~ a + b", iter([data]), cov="hc0")
-    assert_allclose(fit.se, exact.se, rtol=1e-12)
+def test_the_lasso_turns_exact_to_share_a_slope(unprobed):
+    """No sum of squares cancels here. Only the split between the twins is delicate."""
+    data = near_twins()
+    X = np.column_stack([np.ones(600), data["a"], data["d"]])
+    data["y"] = data["a"] + data["b"] + data["noise"] - X @ np.linalg.lstsq(X, data["noise"])[0]
+    fit = fastreg.lasso("y ~ a + b", data, alpha=1e-40)
+    assert_allclose(fit.coef[1:], 1, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("apart", "expected"), [(1, [False]), (0.01, [False, True])])
+def test_the_lasso_is_judged_by_the_terms_that_it_uses(unprobed, precisions, apart, expected):
+    a, d, noise = np.random.default_rng(0).normal(size=(3, 600))
+    data = {"a": a, "b": a + apart * d, "y": 2 * a + apart * d + 0.1 * noise}
+    assert fastreg.lasso("y ~ a + b", data, alpha=1e-9).coef[1:].all()
+    assert precisions == expected
+
+
+@pytest.mark.parametrize(("loud", "expected"), [(1, [False]), (1e3, [False, True])])
+def test_the_sandwich_is_judged_apart_from_the_fit(unprobed, precisions, loud, expected):
+    """The design will do in float64, but the large residuals all lie where a equals b."""
+    a, d, noise = np.random.default_rng(0).normal(size=(3, 600))
+    a[300:], d[300:] = a[300:450].repeat(2), 0
+    y, X = np.append(noise[:300], loud * (-1.0) ** np.arange(300)), np.column_stack([a, a + d])
+    fit = fastreg.ols("y ~ X", {"X": X, "y": y}, cov="hc0")
+    assert precisions == expected
+    assert_allclose(fit.se, sm.OLS(y, sm.add_constant(X)).fit().HC0_se, rtol=1e-9)
 
 
 @pytest.mark.parametrize("standardize", [True, False])
