@@ -231,3 +231,66 @@ def test_parameters_that_trade_off_have_no_estimate():
         fit = fastreg.nls("y ~ c + a*b*x", D, start={"a": 1, "b": 1, "c": 0})
     assert_allclose([fit.coef, fit.se], [[NAN, NAN, 0.9], [NAN, NAN, 1.47**0.5]])
     assert_allclose(fit.predict({"x": 10}), [14.9])
+
+
+@pytest.mark.parametrize("cov", ["classical", "hc0"])
+def test_what_separation_leaves_alone_is_still_determined(cov):
+    data = pd.DataFrame({"k": list("aaaabbbbcccc"), "y": [0, 0, 0, 0, 0, 1, 1, 1, 0, 0, 0, 1]})
+    rest = fastreg.glm("y ~ k", data[4:], cov=cov)
+    with pytest.warns(fastreg.ConvergenceWarning, match="Separation"):
+        fit = fastreg.glm("y ~ k", data, cov=cov)
+    assert (fit.undetermined, fit.aliased, fit.df_resid) == (fit.names, [], 9)
+    assert fit.wald("k[b] = k[c]").p == pytest.approx(rest.p[1])
+    found = fit.predict_interval(data, "confidence").to_pandas()
+    assert found.lower[:4].isna().all() and (found.prediction[:4] < 1e-9).all()
+    assert_allclose(found[4:], rest.predict_interval(data[4:], "confidence").to_pandas())
+
+
+def test_separation_that_one_long_step_reaches():
+    data = {"x": [0, 1, 0, 1, 0], "y": [1, 0, 0, 0, 0], "o": [0, 10, 0, -10, 0]}
+    with pytest.warns(fastreg.ConvergenceWarning, match="Separation: 'x'"):
+        assert_allclose(fastreg.glm("y ~ x", data, offset="o").coef, [-np.log(2), NAN])
+
+
+@pytest.mark.parametrize(
+    ("function", "formula", "options"),
+    [
+        (fastreg.ols, "y ~ x", {}),
+        (fastreg.glm, "y ~ x", {"family": "poisson"}),
+        (fastreg.lasso, "y ~ x", {"alpha": 0.1}),
+        (fastreg.nls, "y ~ a + b*x", {"start": {"a": 1, "b": 1}}),
+    ],
+)
+def test_a_model_with_no_rows_predicts_nothing(function, formula, options):
+    data = {"s": list("AAAABB"), "x": [1, 2, 4, 3, None, None], "y": [1, 2, 3, 1, 2, 2]}
+    assert np.isnan(function(formula, data, by="s", **options)["B"].predict({"x": [1, 5]})).all()
+
+
+def test_a_group_in_one_fold_has_no_model():
+    x = np.arange(20.0) % 10
+    data = {"s": np.arange(20) // 10, "x": x, "y": 2 * x + np.cos(x), "m": [1, 2] * 5 + [1] * 10}
+    fits = fastreg.lasso("y ~ x", data, by="s", cv="m")
+    assert list(fits.status) == ["ok", "too few rows"]
+    assert np.isnan([*fits.coef[1], fits.alpha[1], fits.r2[1], *fits[1].predict(data)]).all()
+    assert "n 10" in str(fits[1]) and np.isfinite(fits.predict(data)[:10]).all()
+
+
+def test_a_path_has_no_contrast_under_a_false_name():
+    fit = fastreg.ridge("y ~ k", {**STORES, "m": [0, 1] * 5}, by="s", cv="m")["B"]
+    assert np.isnan(fit.path["coef"].to_pylist()).all()
+
+
+def test_new_rows_may_be_coarser_than_the_fitted_ones():
+    a, b, y = np.random.default_rng(0).normal(size=(3, 20))
+    data = pd.DataFrame({"a": a, "b": b, "total": a + b, "k": 0.1, "y": y})
+    fit = fastreg.ols("y ~ .", data)
+    assert_allclose(fit.predict(data.astype("f4")), fit.predict(data), atol=1e-6)
+    assert np.isnan(fit.predict(data.assign(k=0.1001).astype("f4"), unseen="nan")).all()
+    fit = fastreg.ols("y ~ month", {"month": np.float32([202401] * 4), "y": D["y"]})
+    assert_allclose(fit.predict({"month": np.float32([202401, 202402])}, unseen="nan"), [3, NAN])
+
+
+def test_a_group_with_one_cluster_warns():
+    with pytest.warns(fastreg.FastregWarning, match="two clusters or more.* in 1 of the groups"):
+        fits = fastreg.ols("y ~ 1", {**STORES, "c": list("aabbccdddd")}, by="s", cluster="c")
+    assert np.isnan(fits.se).tolist() == [[False], [True]]

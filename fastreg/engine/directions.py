@@ -39,6 +39,10 @@ class Directions:
         found = self.chosen(slice(first, last))
         return found and Directions(found.keys - key, found.vectors, found.terms)
 
+    def with_unit_pivots(self) -> Array:
+        """Of a null space: each dropped term less its regression on the kept ones."""
+        return self.vectors / np.take_along_axis(self.vectors, self.terms[:, None], axis=1)
+
     def mixture(self, count: int) -> Array:
         """One vector for each of `count` keys, which stands for all of that key's.
 

@@ -74,8 +74,9 @@ def _add_meat(fit: Estimates, meats: Sequence[Meat]) -> None:
 
 def _variance_problems(fit: Estimates, was_negative: bool) -> Iterator[str]:
     assert fit.meat is not None
-    if fit.stats.get("clusters", np.array(2)).max() < 2:
-        yield "Clustered errors need two clusters or more, so the standard errors are NaN."
+    if (lonely := fit.stats.get("clusters", np.array(2)) == 1).any():
+        where = f" in {lonely.sum():,} of the groups" if fit.selection.by else ""
+        yield f"Clustered errors need two clusters or more, so the standard errors are NaN{where}."
     if was_negative:
         yield (
             "Clustering two ways gave negative variances, as it can with few clusters. "

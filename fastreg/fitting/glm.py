@@ -24,6 +24,7 @@ from ..formula.checking import check_numeric, kind_of, with_constants
 from ..formula.nodes import Node, call, name
 from ..formula.parser import parse
 from ..formula.terms import Formula, expand
+from ..models.estimability import unbounded_terms
 from ..models.estimates import Estimates
 from ..models.families import FAMILIES, Binomial, Family
 from ..models.forms import Linear
@@ -152,7 +153,7 @@ def _fit(
     irls.run(_warm_start(job, fit, found, irls))
     if cov in WITH_LEVERAGE:
         irls.refactor()
-    coef, separated = irls.theta[:, None].copy(), irls.unbounded.any(axis=1, keepdims=True)
+    coef, separated = irls.theta[:, None].copy(), irls.separated[:, None]
     coef[:, 0, 0] = (irls.theta * fit.contrast).sum(axis=1)
     loss = np.where(np.isfinite(irls.loss), irls.loss, np.nan)[:, None]
     stats = {
@@ -172,7 +173,7 @@ def _fit(
         root=None if alpha else irls.root,
         stats=stats,
         null=null,
-        unbounded=irls.unbounded if separated.any() else None,
+        unbounded=irls.unbounded,
     )
     fit.details.update(iterations=irls.passes, notes=_notes(fit, irls))
     return fit, found.pooled.states[0].rows_read, irls.exact
@@ -223,8 +224,8 @@ def _blank_fit(
 ) -> tuple[Estimates, Yardstick]:
     """The rank is settled here, since in a weighted pass a lost term may mean separation."""
     backend, terms, seen = pooled.backend, form.coding.size, pooled.seen()
-    equations, penalty, null = pooled.equations(pooled.codes), None, None
-    equations = _well_placed(equations, backend)
+    equations = _well_placed(pooled.equations(pooled.codes), backend)
+    penalty = null = pivots = None
     if alpha:
         excluded = absent_terms(form.coding, seen)
         penalty = alpha * ridge_weights(equations, standardize, backend)
@@ -237,8 +238,8 @@ def _blank_fit(
         )
         if not design.is_precise:
             raise Imprecise
-        null = design.null
-        excluded = null and np.einsum("kii->ki", design.root) == 0
+        null, pivots = design.null, np.einsum("kii->ki", design.root).copy()
+        excluded = pivots == 0 if null else None
     equations = equations if form.intercept else equations.about_zero(backend)
     products, origin = Products.of(equations, backend), backend.to_host(equations.origin)
     centres, *offsets = (origin[:, terms:] + products.xy[..., 0] / products.weight).T
@@ -247,7 +248,7 @@ def _blank_fit(
     origin, zeros = np.pad(origin[:, :terms], ((0, 0), (0, 1))), np.zeros((len(origin), 1, terms))
     fitted = (zeros, zeros[..., 0], origin, None, pooled.counts(selection), seen)
     fit = Estimates(form, "glm", selection, pooled.keys, *fitted, null=null)
-    return fit, Yardstick(products.xx, centres, levels, penalty, excluded)
+    return fit, Yardstick(products.xx, centres, levels, penalty, excluded, pivots)
 
 
 def _well_placed(equations: Equations, backend: Backend) -> Equations:
@@ -269,7 +270,7 @@ def _warm_start(job: Job, fit: Estimates, found: Findings, whole: Irls) -> Array
     penalty = None if yardstick.penalty is None else yardstick.penalty * share
     count = evaluated(found.sample, [], selection := for_sample(fit.selection))[1].total_count()
     small = replace(fit, selection=selection, stats={"n": np.full((1, 1), count)})
-    yardstick = replace(yardstick, xx=yardstick.xx * share, penalty=penalty)
+    yardstick = replace(yardstick, xx=yardstick.xx * share, penalty=penalty, pivots=None)
     irls = Irls(job.on(found.sample), small, yardstick, whole.exact)
     irls.run(examines=False)
     if not irls.converged.all():
@@ -282,10 +283,10 @@ def _notes(fit: Estimates, irls: Irls) -> list[str]:
     family, notes = fit.form.family, []
     if isinstance(family, Binomial) and family.levels is not None:
         notes.append(f"The event is {fit.form.targets[0].label} = {labels_of(family.levels)[1]!r}.")
-    problems, separated = [], irls.unbounded.any(axis=1)
+    problems, separated = [], irls.separated
     if separated.any():
         key = int(separated.argmax())
-        blamed = np.flatnonzero(irls.unbounded[key, 1:]) + 1 - fit.shown.start
+        blamed = np.flatnonzero(unbounded_terms(fit)[key, 1:]) + 1 - fit.shown.start
         where = f" in {int(separated.sum()):,} of the groups" * bool(fit.selection.by)
         problems.append(
             f"Separation{where}: {listing(fit.form.names[j] for j in blamed)} can predict some "

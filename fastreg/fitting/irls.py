@@ -9,15 +9,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastreg_kernels.layout import SKIPPED
-
-from ..backends import Sample
-from ..columns import Array, Numbers
+from ..columns import Array
 from ..design.coding import Coding
-from ..design.rows import Rows
 from ..engine.arrange import Arrangement, solve_keys
+from ..engine.directions import Directions
 from ..engine.equations import Equations
-from ..engine.index import Codes
 from ..engine.job import Job
 from ..engine.products import Products
 from ..engine.runner import Together
@@ -25,61 +21,18 @@ from ..engine.solve import Imprecise, Solution, precisely
 from ..engine.sums import COUNT, LOSS, Sums
 from ..models.estimability import involved
 from ..models.estimates import Estimates
-from ..models.forms import Linear
 from ..models.predictor import Predictor
 from .newton import Step
+from .reweighting import Reweight
 
 _MOST_PASSES = 100
-_LEAST_VARIANCE = 1e-100
 # Errors come from the last point visited, so that point must itself be this near the solution.
 _STEP_IN_ETA, _SQUARED_STEP_IN_ERRORS, _ROUNDING = 4e-8, 1e-15, 1e-14
 # Shares of a typical row's variance: along a step that calls for a look, and of a perfect fit.
 _VANISHED_WEIGHT, _SATURATED = 1e-11, 1e-9
 _LONG_STEP_IN_ETA, _FAR_START = 1e-2, 0.1
-
-
-@dataclass(frozen=True)
-class Reweight:
-    """Arrays go by key."""
-
-    centres: Array | None = None
-    """With no coefficients yet, each row starts from a mean between its target and this."""
-    saturated: Array | None = None
-    """Leave out the rows whose target is at an end of its range, and is fitted within this."""
-    is_plain: bool = False
-    """Whether the rows keep their own weights."""
-
-    def __call__(self, predictor: Predictor, rows: Rows, codes: Codes) -> tuple[Sample, Array]:
-        form, xp = predictor.form, rows.xp
-        assert isinstance(form, Linear) and form.family is not None
-
-        def by_row(label: str, values: Array) -> Array:
-            return predictor.by_row(
-                predictor.on(rows.backend, label, lambda: values[:, None]), codes
-            )[0]
-
-        point = eta = predictor.linear(rows, codes)[0]
-        y = form.family.observed(rows, form.targets[0])
-        if self.centres is not None:
-            point = form.family.first_guess(y, by_row("centres", self.centres), xp)
-        response, weights, loss = form.family.working(y, point, xp)
-        if self.saturated is not None:
-            is_fitted = abs(response) <= by_row("saturated", self.saturated)
-            rows.flag(is_fitted & form.family.is_extreme(y), SKIPPED)
-        if not float(weights.min()) > _LEAST_VARIANCE:
-            # It keeps the response finite, and gives no weight to a far row that is fitted.
-            xp.maximum(weights, _LEAST_VARIANCE * abs(response) + 1e-305, out=weights)
-        if self.is_plain:
-            weights[:] = 1.0
-        response /= weights
-        if self.centres is not None:
-            response += point - eta
-            loss = xp.minimum(form.family.working(y, eta, xp).loss, 1e200)
-        if rows.weights is not None:
-            weights *= rows.weights
-            loss *= rows.weights
-        columns = [*rows.numbers(form.coding.design.features[1:]), Numbers(response)]
-        return Sample(columns, rows.status, weights), loss
+# How many times its unweighted error marks a term as having lost its weight, or as unbounded.
+_UNBOUNDED_ERROR = 1e4
 
 
 @dataclass
@@ -96,6 +49,8 @@ class Yardstick:
     """By term, the weight of each squared coefficient in the deviance."""
     excluded: Array | None
     """By term, whether it is left out of the model."""
+    pivots: Array | None
+    """With no penalty, the diagonal of the root."""
 
 
 class Irls:
@@ -118,7 +73,8 @@ class Irls:
         keys, _, terms = self.fit.coef.shape
         self.theta, self.step, self._cautious_step = np.zeros((3, keys, terms))
         self.root = np.zeros((keys, terms, terms))
-        self.unbounded = np.zeros((keys, terms), bool)
+        self.unbounded: Directions | None = None
+        self.separated, self._has_stopped = np.zeros((2, keys), bool)
         self.objective, self.loss, self._gain = np.full((3, keys), np.inf)
         self.variance = np.full(keys, np.nan)
         """Of a typical row, at the first pass."""
@@ -157,7 +113,8 @@ class Irls:
                     self._examine(np.flatnonzero(self._is_suspect))
             elif not self.active.any():
                 break
-        self.theta[self.converged] += self.step[self.converged]
+        is_done = self.converged | self.separated
+        self.theta[is_done] += self.step[is_done]
 
     def refactor(self) -> None:
         """Take the root at the solution itself. 1 - leverage needs all its digits."""
@@ -241,10 +198,19 @@ class Irls:
         converged = ((moves.max(axis=1) <= _STEP_IN_ETA) | (is_settled & ~is_long)) & ~lost_rank
         is_suspect = lost_rank | (is_long & (gain < _VANISHED_WEIGHT * variance * length))
         is_suspect &= ~converged & (self._wait[keys] <= 0)
+        # One long step can leave a term with no weight at all, and so with no further step.
+        if self.yardstick.pivots is not None:
+            is_vague = np.einsum("kii->ki", self.root)[keys] > self._unbounded_pivots(keys)
+            self._has_stopped[keys] = has_stopped = converged & is_vague.any(axis=1)
+            converged, is_suspect = converged & ~has_stopped, is_suspect | has_stopped
         self._wait[keys] -= 1
         self._gain[keys], self.converged[keys], self._is_suspect[keys] = gain, converged, is_suspect
         self.is_one_valued[keys] = moves[:, 1:].max(axis=1, initial=0) < 1e-6 * moves[:, 0]
         self.active[keys] = ~(converged | is_suspect)
+
+    def _unbounded_pivots(self, keys: Array) -> Array:
+        assert self.yardstick.pivots is not None
+        return _UNBOUNDED_ERROR * self.yardstick.pivots[keys] / np.sqrt(self.variance[keys, None])
 
     def _moves(self, keys: Array, step: Array, xx: Array) -> Array:
         """How far each term's step moves eta. A dummy's counts in full, however few its rows."""
@@ -264,25 +230,42 @@ class Irls:
             xx = Products.of(
                 equations.about(backend.to_device(self.fit.origin[keys]), backend), backend
             ).xx
-            is_there = self._moves(keys, leap, xx).max(axis=1) <= _STEP_IN_ETA
-        is_there &= ~(self._wanted[keys] & ~_kept(solution.root)).any(axis=1)
-        self.unbounded[keys] = self._unbounded(keys, design)
-        going = ~self.unbounded[keys].any(axis=1)
-        self._is_suspect[keys], self.converged[keys] = False, going & is_there
-        self.active[keys] = self._is_bold[keys] = going & ~is_there
-        self._cautious_step[keys], self.step[keys[going]] = self.step[keys], leap[going]
+            distance = np.nan_to_num(self._moves(keys, leap, xx)).max(axis=1)
+        self.is_one_valued[keys] &= xx[:, 0, 0] == 0
+        null = self._null_space(keys, design)
+        is_short_of_rank = (self._wanted[keys] & ~_kept(solution.root)).any(axis=1)
+        is_free = np.isin(np.arange(len(keys)), null.keys if null else ())
+        separated = is_free & (distance <= _LONG_STEP_IN_ETA**2)
+        has_stopped = self._has_stopped[keys] & ~is_free
+        converged = has_stopped | (~is_short_of_rank & (distance <= _STEP_IN_ETA))
+        if null := null and null.chosen(separated[null.keys]):
+            self._separate(keys, null, design, solution.root)
+        self.separated[keys], self.converged[keys] = separated, converged
+        self._is_suspect[keys] = False
+        self.active[keys] = self._is_bold[keys] = ~(separated | converged)
+        self._cautious_step[keys] = self.step[keys]
+        self.step[keys[~has_stopped]] = leap[~has_stopped]
 
-    def _unbounded(self, keys: Array, design: Solution) -> Array:
-        """By key and term, whether the rows behind this solution leave it undetermined."""
-        lost = np.zeros((len(keys), self.theta.shape[1]), bool)
-        null = design.null and design.null.chosen(
-            self._wanted[keys[design.null.keys], design.null.terms]
-        )
-        if null is not None:
-            part = replace(self.fit, coef=design.coef, origin=design.origin, root=design.root)
-            np.logical_or.at(lost, null.keys, involved(part, null))
-        # A penalty holds every slope, and so the intercept too unless the target has one value.
-        return lost if self.yardstick.penalty is None else lost & self.is_one_valued[keys, None]
+    def _null_space(self, keys: Array, design: Solution) -> Directions | None:
+        """What the rows behind this solution leave undetermined, beyond what all the rows do."""
+        if (null := design.null) is None:
+            return None
+        is_new = self._wanted[keys[null.keys], null.terms]
+        if self.yardstick.penalty is not None:
+            # It holds every slope, and so the intercept too unless the target has one value.
+            is_new &= self.is_one_valued[keys[null.keys]]
+        return null.chosen(is_new)
+
+    def _separate(self, keys: Array, null: Directions, design: Solution, root: Array) -> None:
+        """The root becomes that of the other rows, with a vast error along each null vector."""
+        part = replace(self.fit, coef=design.coef, origin=design.origin, root=design.root)
+        blamed = Directions(keys[null.keys], involved(part, null) * 1.0, null.terms)
+        self.unbounded = Directions.joined([self.unbounded, blamed])
+        if self.yardstick.pivots is not None:
+            scales = self._unbounded_pivots(keys)[null.keys, null.terms, None]
+            root[null.keys, null.terms] = null.with_unit_pivots() * scales
+            rows = np.unique(null.keys)
+            self.root[keys[rows]] = np.tril(root[rows])
 
     def _solve(self, keys: Array, sums: Sums, theta: Array) -> tuple[Solution, Array]:
         """The Newton step from `theta`, and the fall in deviance that it promises."""

@@ -31,7 +31,7 @@ from ..formula.nodes import Node, call
 from ..formula.parser import parse_formula
 from ..formula.terms import Formula, Term
 from ..models.curve import Curve
-from ..models.estimates import Estimates
+from ..models.estimates import RESIDUAL_NOISE, Estimates
 from ..models.robust import WITH_LEVERAGE
 from ..schema import Schema, require
 from .finish import result, second_pass, stamp
@@ -210,6 +210,7 @@ def _fit(
     with job.backend.active():
         stats = found.pooled.counts(selection)
     stats.update(rss=rss, explained=total - rss, converged=solver.converged[:, None] * 1.0)
+    stats["rounding"] = RESIDUAL_NOISE**2 * solver.fit.stats["squares"]
     fit = replace(solver.fit, coef=solver.theta[:, None], root=root, stats=stats, null=null)
     fit.details.update(iterations=solver.passes, notes=_notes(fit, solver))
     return fit, found.pooled.states[0].rows_read, solver.exact

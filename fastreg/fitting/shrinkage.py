@@ -79,6 +79,9 @@ class Shrinkage:
             return self._chosen(equations.on_host(pooled.backend), sizes)
 
         arrays = _in_batches(work, edges, pooled, 1 if is_given else _PATH_LENGTH)
+        if not is_given:
+            for name in ("alpha", "rss", "explained"):
+                arrays[name][folds < 2] = np.nan
         if not arrays["converged"].all():
             warn("Coordinate descent did not converge. Try a larger alpha.", ConvergenceWarning)
         stats = {
@@ -88,7 +91,7 @@ class Shrinkage:
         paths = {name[5:]: values for name, values in arrays.items() if name.startswith("path ")}
         fitted = (arrays["coef"], arrays["level"], arrays["origin"], None, stats, seen)
         selection = replace(selection, folds=None)
-        return Estimates(
+        fit = Estimates(
             Linear(pooled.coding),
             self.method,
             selection,
@@ -97,6 +100,9 @@ class Shrinkage:
             paths=paths,
             details=details,
         )
+        if paths:
+            np.copyto(paths["coef"], np.nan, where=(~fit.kept | fit.undetermined)[:, None, None])
+        return fit
 
     def _given(self, equations: Equations, backend: Backend) -> Arrays:
         alphas = np.full((len(equations.gram), equations.packing.targets, 1), self.alpha)

@@ -22,7 +22,9 @@ from ..errors import listing
 if TYPE_CHECKING:
     from .estimates import Estimates
 
-MARGIN = 32.0
+MARGIN = 8.0
+# A direction of separation that holds this share of a combination's length makes it infinite.
+_UNBOUNDED_SHARE = 0.01
 
 
 def is_undetermined(along_null: Array, length: Array) -> Array:
@@ -64,9 +66,27 @@ def misnaming(fit: "Estimates") -> Directions | None:
     return null.chosen(is_misnaming)
 
 
+def unbounded_terms(fit: "Estimates") -> Array:
+    """By key and term, the coefficients that separation sends to infinity."""
+    if fit.unbounded is None:
+        return np.zeros(fit.kept.shape, bool)
+    return fit.unbounded.mixture(len(fit.coef)) > 0
+
+
+def unbounded_rows(fit: "Estimates", root: Array) -> Array:
+    """By key, one row that stands for those of the root that are directions of separation."""
+    assert fit.unbounded is not None
+    keys, terms = fit.unbounded.keys, fit.unbounded.terms
+    return Directions(keys, root[keys, terms], terms).mixture(len(root))[:, None]
+
+
+def is_unbounded(along_separation: Array, length: Array) -> Array:
+    return abs(along_separation) > _UNBOUNDED_SHARE * length
+
+
 def undetermined(fit: "Estimates") -> Array:
     """By key and term, the coefficients whose values would mislead."""
-    lost = np.zeros(fit.kept.shape, bool) if fit.unbounded is None else fit.unbounded.copy()
+    lost = unbounded_terms(fit)
     if null := misnaming(fit):
         keys, starts = np.unique(null.keys, return_index=True)
         lost[keys] |= np.logical_or.reduceat(involved(fit, null), starts)
@@ -80,15 +100,17 @@ def untestable(fit: "Estimates", combination: Array) -> Array:
 
     Terms with no estimate of their own may have a difference that the data determines.
     """
-    is_used = combination != 0
-    blamed, dropped = is_used & (~fit.kept[0] | fit.undetermined[0]), is_used & ~fit.kept[0]
-    null = fit.null if dropped.any() else misnaming(fit)
-    if null is None or not np.isin(np.flatnonzero(dropped), null.terms).all():
-        return np.flatnonzero(blamed)
-    length = np.linalg.norm(fit.reported_root()[0] @ combination)
-    is_lost = is_undetermined(reported_vectors(fit, null) @ combination, length).any()
-    is_infinite = fit.unbounded is not None and (is_used & fit.unbounded[0]).any()
-    return np.flatnonzero(blamed & (is_lost or is_infinite or not length))
+    root, is_used = fit.reported_root(), combination != 0
+    length, null = np.linalg.norm(root[0] @ combination), misnaming(fit)
+    is_lost, dropped = not length, is_used & ~fit.kept[0]
+    if fit.form.coding and dropped.any():
+        null = fit.null
+        is_lost |= null is None
+    if null is not None:
+        is_lost |= is_undetermined(reported_vectors(fit, null) @ combination, length).any()
+    if fit.unbounded is not None:
+        is_lost |= is_unbounded(unbounded_rows(fit, root) @ combination, length).any()
+    return np.flatnonzero((dropped | (is_used & fit.undetermined[0])) & is_lost)
 
 
 def determined_combinations(mapped: Array, along_null: Array) -> Array:

@@ -28,7 +28,7 @@ STATUSES = (
 OK, ALIASED, TOO_FEW_ROWS, EMPTY, NOT_CONVERGED, SEPARATION, NO_REFERENCE = range(len(STATUSES))
 
 # The relative errors of a residual, and of an entry of the meat.
-_RESIDUAL_NOISE, _MEAT_NOISE = 16 * 2.0**-52, 1e-14
+RESIDUAL_NOISE, _MEAT_NOISE = 16 * 2.0**-52, 1e-14
 
 
 @dataclass(eq=False)
@@ -61,8 +61,8 @@ class Estimates:
     """The design's null space, about the origin."""
     lone: Directions | None = None
     """Rz for each row z of leverage 1, whose variance HC2 and HC3 cannot tell."""
-    unbounded: Array | None = None
-    """By key and term, the coefficients that separation sends to infinity."""
+    unbounded: Directions | None = None
+    """For each direction of separation: 1 for the terms that it moves, and its row of `root`."""
 
     def each_target(self) -> list["Estimates"]:
         targets = self.coef.shape[1]
@@ -71,9 +71,9 @@ class Estimates:
     def part(self, key: slice, number: int) -> "Estimates":
         """One key or all, and one target."""
         target, terms, form = slice(number, number + 1), self.coef.shape[2], self.form
-        null, lone = (
+        null, lone, unbounded = (
             found and (found if key.start is None else found.of_key(key.start))
-            for found in (self.null, self.lone)
+            for found in (self.null, self.lone, self.unbounded)
         )
         return replace(
             self,
@@ -93,7 +93,7 @@ class Estimates:
             paths={name: values[key, target] for name, values in self.paths.items()},
             null=null,
             lone=lone,
-            unbounded=None if self.unbounded is None else self.unbounded[key],
+            unbounded=unbounded,
         )
 
     @property
@@ -102,11 +102,18 @@ class Estimates:
         return slice(0 if self.form.intercept else 1, None)
 
     @cached_property
+    def is_void(self) -> Array:
+        """By key, whether there is no model: for want of rows, or of folds to choose alpha by."""
+        return (self.stats["n"][:, 0] == 0) | np.isnan(
+            self.stats.get("alpha", self.level[:, :0])
+        ).any(1)
+
+    @cached_property
     def kept(self) -> Array:
         """By key and term, whether it was estimated."""
         if self.root is not None:
             return np.einsum("kii->ki", self.root) != 0
-        kept = np.repeat(self.stats["n"][:, :1] > 0, self.coef.shape[2], axis=1)
+        kept = np.repeat(~self.is_void[:, None], self.coef.shape[2], axis=1)
         kept[:, 0] &= self.form.intercept
         absent = absent_terms(self.form.coding, self.seen) if self.form.coding else None
         return kept if absent is None else kept & ~absent
@@ -123,7 +130,7 @@ class Estimates:
     def reported(self) -> Array:
         """The coefficients that have a name. Those of a curve include the ones that were pinned."""
         if self.form.coding is None:
-            is_known = (self.stats["n"][:, :1] > 0) & ~self.undetermined
+            is_known = ~self.is_void[:, None] & ~self.undetermined
             return np.where(is_known[:, None], self.coef, np.nan)[..., self.shown]
         return self.named(self.coef)
 
@@ -220,7 +227,9 @@ class Estimates:
             EMPTY: self.statistic("n") == 0,
             SEPARATION: self.stats.get("separated", 0) > 0,
             NOT_CONVERGED: self.statistic("converged") == 0,
-            TOO_FEW_ROWS: (self.statistic("df_resid") <= 0) & (self.root is not None),
+            TOO_FEW_ROWS: self.is_void[:, None]
+            if self.root is None
+            else self.statistic("df_resid") <= 0,
             NO_REFERENCE: lost is not None and lost.any(axis=1, keepdims=True),
             ALIASED: is_aliased,
         }
@@ -234,13 +243,15 @@ def _positive(values: Array) -> Array:
 
 def _r2(fit: Estimates) -> Array:
     rss, explained = fit.statistic("rss"), fit.statistic("explained")
-    return explained / (explained + rss)
+    return explained / _positive(explained + rss)
 
 
 def _adj_r2(fit: Estimates) -> Array:
     rss, df = fit.statistic("rss"), _positive(fit.statistic("df_resid"))
     centred = fit.form.intercept or fit.form.coding is None
-    return 1 - rss / (rss + fit.statistic("explained")) * (fit.statistic("n") - centred) / df
+    return (
+        1 - rss / _positive(rss + fit.statistic("explained")) * (fit.statistic("n") - centred) / df
+    )
 
 
 def _df_model(fit: Estimates) -> Array:
@@ -273,9 +284,9 @@ def _f(fit: Estimates) -> Array:
 def _rounding(fit: Estimates) -> Array:
     """The sum of squares that rounding alone leaves in the residuals."""
     if not fit.form.family:
-        return _RESIDUAL_NOISE**2 * (fit.statistic("rss") + fit.statistic("explained"))
+        return RESIDUAL_NOISE**2 * (fit.statistic("rss") + fit.statistic("explained"))
     assert fit.root is not None
-    return np.nan_to_num(1e3 * (_RESIDUAL_NOISE / _positive(fit.root[:, :1, 0])) ** 2)
+    return np.nan_to_num(1e3 * (RESIDUAL_NOISE / _positive(fit.root[:, :1, 0])) ** 2)
 
 
 def _blur(fit: Estimates) -> Array:
@@ -283,7 +294,7 @@ def _blur(fit: Estimates) -> Array:
     assert fit.root is not None
     pivots = np.where(fit.kept, np.einsum("kii->ki", fit.root), 1.0)
     condition = (np.sqrt(column_squares(fit.root)) / pivots).max(axis=1, keepdims=True)
-    return np.clip(4 * _RESIDUAL_NOISE * condition, 1e-10, 1e-4)
+    return np.clip(4 * RESIDUAL_NOISE * condition, 1e-10, 1e-4)
 
 
 def _floor(fit: Estimates) -> Array:

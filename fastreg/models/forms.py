@@ -45,6 +45,14 @@ class Basis:
         keys, columns = None if self.keys is None else self.keys[rows], rows_of(self.columns, rows)
         return replace(self, rows=len(rows), keys=keys, columns=columns, entries=entries)
 
+    def magnitudes(self) -> "Basis":
+        """The absolute values, about zero."""
+        xp, width = self.backend.xp, 1 + sum(column.width for column in self.columns)
+        values = abs(self.backend.widen(self.columns, self.rows, xp.zeros(width)))
+        entries = [(terms, v if v is None else abs(v)) for terms, v in self.entries]
+        columns, origin = [Numbers(column) for column in values[1:]], xp.zeros(self.origin.shape)
+        return replace(self, columns=columns, origin=origin, entries=entries)
+
     def times(self, matrix: Array) -> Array:
         """out[q, r] = matrix[key_r, q] . z_r."""
         xp, dense, origin = self.backend.xp, matrix, self.origin

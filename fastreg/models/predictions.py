@@ -16,7 +16,7 @@ from ..errors import OptionError, check_choice
 from ..formula.checking import days
 from ..formula.nodes import Node
 from ..schema import Field
-from .estimability import has_variance
+from .estimability import has_variance, is_unbounded, unbounded_rows
 from .estimates import Estimates
 from .predictor import Predictor
 
@@ -97,6 +97,11 @@ class Values:
             floor, blur = (by_row(n, partial(fit.statistic, n)) for n in ("floor", "blur"))
             is_known = has_variance(variance / squares, floor, (lone / squares) ** 0.5, blur)
             variance = rows.xp.where(is_known | (squares == 0), variance, np.nan)
+        if fit.unbounded is not None:
+            along = predictor.squared_length(
+                basis, "unbounded", lambda: unbounded_rows(fit, fit.root)
+            )
+            variance = rows.xp.where(is_unbounded(along**0.5, squares**0.5), np.nan, variance)
         variance = variance + dispersion if self.kind == "prediction" else variance
         return by_row("critical", lambda: fit.critical_value(self.level)) * rows.xp.sqrt(variance)
 

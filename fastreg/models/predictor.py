@@ -42,8 +42,7 @@ class Predictor:
         keys = Keys.of(estimates.keys) if selection.by and estimates.keys else None
         self.index = Index(factors, levels, keys, grows=False)
         self._on_backend: dict[str, Array] = {}
-        empty = estimates.stats["n"][:, 0] == 0 if keys is not None else None
-        self._empty = empty if empty is not None and empty.any() else None
+        self._is_void = estimates.is_void if estimates.is_void.any() else None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_on_backend": {}}
@@ -135,8 +134,9 @@ class Predictor:
         if keys is not None:
             self._refuse(rows, keys < 0, [name(column) for column in self.selection.by], "groups")
             keys = xp.maximum(keys, 0)
-            if self._empty is not None:
-                rows.flag(self.on(backend, "empty", lambda: self._empty)[keys], MISSING)
+        if self._is_void is not None:
+            is_void = self.on(backend, "void", lambda: self._is_void)
+            rows.flag(is_void.repeat(rows.count) if keys is None else is_void[keys], MISSING)
         for number, (factor, codes) in enumerate(zip(self.index.factors, levels, strict=True)):
             unknown, levels[number] = codes < 0, xp.maximum(codes, 0)
             if self.estimates.seen:
@@ -188,7 +188,8 @@ class Predictor:
         if not len(suspects):
             return
         lengths = xp.sqrt(self.squared_length(basis.at(suspects), "root", lambda: fit.root))
-        lost = xp.flatnonzero(estimability.is_undetermined(along[suspects], lengths))
+        slack = self._rounding(rows, basis.at(suspects))
+        lost = xp.flatnonzero(estimability.is_undetermined(along[suspects], lengths + slack))
         if len(lost) and self.unseen == "raise":
             first = suspects[lost[:1]]
             names = self._needed(basis.at(first), float(lengths[lost[0]]))
@@ -198,6 +199,14 @@ class Predictor:
                 "Pass unseen='nan' to predict NaN for such rows."
             )
         rows.status[suspects[lost]] = MISSING
+
+    def _rounding(self, rows: Rows, basis: Basis) -> Array | float:
+        """What float32 may put along the null space, in new rows for a model fitted in float64."""
+        columns = (rows.evaluator.column(node) for node in inputs_of(rows.terms))
+        if not any(isinstance(c, Numbers) and c.values.dtype == np.float32 for c in columns):
+            return 0.0
+        null = self.on(rows.backend, "null", lambda: estimability.screen(self.estimates))
+        return 2.0**-24 * basis.magnitudes().times(abs(null[:, :1]))[0]
 
     def _needed(self, row: Basis, length: float) -> list[str]:
         """The dropped terms on which one row depends."""

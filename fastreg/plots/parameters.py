@@ -42,6 +42,7 @@ def draw_coefficients(fit: Estimates) -> Figure:
 def _terms_to_show(fit: Estimates, coef: Array, se: Array) -> tuple[Array, list[str]]:
     first = int(fit.form.intercept and len(coef) > 1)
     notes = [f"The intercept, {number_text(coef[0], 4)}, is not drawn."] * first
+    notes = [] if np.isnan(coef[0]) else notes
     if fit.root is None and len(coef) > 1:
         order, measure = _by_merit(fit)
     else:

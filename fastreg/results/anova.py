@@ -10,7 +10,7 @@ from ..columns import Array, to_arrow
 from ..design.coding import Coding
 from ..design.hierarchy import WholeTerm, whole_terms
 from ..design.references import cells_of, reduced_factors
-from ..models.estimability import determined_combinations, reported_vectors
+from ..models.estimability import determined_combinations, reported_vectors, unbounded_terms
 from ..models.estimates import Estimates
 from .inference import Restrictions, Test, joint_test, require_errors, whitened
 from .tables import table_of
@@ -35,6 +35,7 @@ def _terms(fit: Estimates) -> list[WholeTerm]:
 def _droppings(fit: Estimates) -> Iterator[_Dropping]:
     """Each term leaves a model that already lacks the interactions that contain it."""
     root, terms = require_errors(fit), _terms(fit)
+    unbounded = unbounded_terms(fit)[0]
     interactions = [term for term in terms if len(term.parts) > 1]
     for term in terms:
         above = [other for other in interactions if term.parts and term.parts < other.parts]
@@ -42,7 +43,7 @@ def _droppings(fit: Estimates) -> Iterator[_Dropping]:
         if above and len(inner := _restrictions(fit, root, above, terms).axes.T):
             turn, given = np.linalg.qr(axes.T @ inner.T, "complete")[0], len(inner)
             axes, gaps = axes @ turn, gaps @ turn
-        if fit.unbounded is not None and fit.unbounded[0, _columns([term, *above])].any():
+        if unbounded[_columns([term, *above])].any():
             gaps = gaps * np.nan
         test = joint_test(fit, Restrictions(axes, gaps), given)
         yield _Dropping(term, test, gaps[given:] @ gaps[given:] if test.df else np.nan)

@@ -99,7 +99,7 @@ def wald(fit: Estimates, hypotheses: Sequence[str]) -> Test:
     for text, row in zip(hypotheses, matrix, strict=True):
         if blamed := [fit.form.names[j - first] for j in untestable(fit, row)]:
             raise FormulaError(
-                f"{text!r} cannot be tested, because {listing(blamed)} is aliased or undetermined."
+                f"{text!r} cannot be tested, because {listing(blamed)} has no estimate of its own."
             )
     return joint_test(fit, whitened(root @ matrix.T, matrix @ fit.coef[0, 0] + constants))
 

@@ -76,7 +76,7 @@ def _pack(fit: Estimates) -> Plain:
         "details": plain(fit.details),
         "null": _pack_directions(fit.null),
         "lone": _pack_directions(fit.lone),
-        "unbounded": None if fit.unbounded is None else pack_array(fit.unbounded),
+        "unbounded": _pack_directions(fit.unbounded),
     }
 
 
@@ -121,7 +121,7 @@ def _unpack(packed: Plain, keys: pa.Table | None) -> Estimates:
         packed["details"],
         _unpack_directions(packed["null"], count, terms),
         _unpack_directions(packed["lone"], count, terms),
-        packed["unbounded"] and unpack_array(packed["unbounded"], count, terms),
+        _unpack_directions(packed["unbounded"], count, terms),
     )
 
 

@@ -22,7 +22,7 @@ def shortened(coef: Array, null: Directions | None, origin: Array) -> Array:
     """The intercept moves with the slopes, but does not count towards their length."""
     if null is None:
         return coef
-    lines = _unit_pivots(null)
+    lines = null.with_unit_pivots()
     lines[:, 0] -= lines[:, 1:] @ origin[1 : lines.shape[1]]
     # Subtracting a combination of the rows keeps the fit even if the combination is imprecise.
     shares = np.linalg.lstsq(lines[:, 1:].T, coef[:, 1:].T)[0]
@@ -38,11 +38,6 @@ def singular_values(equations: Equations, backend: Backend) -> Array:
     slopes = np.flatnonzero(solution.root[0].diagonal()[1:]) + 1
     makeup = np.eye(equations.packing.terms)[slopes]
     if solution.null is not None:
-        makeup[:, solution.null.terms] = -_unit_pivots(solution.null)[:, slopes].T
+        makeup[:, solution.null.terms] = -solution.null.with_unit_pivots()[:, slopes].T
     factor = np.linalg.solve(solution.root[0][np.ix_(slopes, slopes)].T, makeup)
     return np.linalg.svd(factor, compute_uv=False)
-
-
-def _unit_pivots(null: Directions) -> Array:
-    """Each dropped term less its regression on the kept ones."""
-    return null.vectors / np.take_along_axis(null.vectors, null.terms[:, None], axis=1)
