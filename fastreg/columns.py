@@ -235,5 +235,17 @@ def text_array(texts: Sequence[str]) -> pa.Array:
     return pa.Array.from_buffers(pa.string(), len(texts), buffers)
 
 
+def lowered(labels: pa.Array) -> pa.Array:
+    """Text in lower case. Of bytes, only the ASCII letters have a case."""
+    import pyarrow.compute as pc
+
+    if pa.types.is_string(labels.type) or pa.types.is_large_string(labels.type):
+        return pc.utf8_lower(labels)
+    if not is_text(labels.type):
+        return labels
+    as_text = labels.cast(pa.large_binary()).view(pa.large_string())
+    return pc.ascii_lower(as_text).view(pa.large_binary())
+
+
 def is_text(kind: pa.DataType) -> bool:
     return kind.id in _TEXT_TYPES

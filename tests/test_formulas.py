@@ -225,3 +225,34 @@ def test_many_nested_levels(backend):
     fit = fastreg.ols("y ~ x + C(town) + C(region)", data)
     assert fit.aliased == [f"region[{i}]" for i in range(1, 12)]
     assert fit.coef[1] == pytest.approx((within.x @ within.y) / (within.x @ within.x), rel=1e-10)
+
+
+CASED = {
+    "g": ["north", "North", "SÜD", "süd", None, "NORTH", "Süd"],
+    "x": [0, 1, 0, 1, 5, 2, 2],
+    "y": [1, 2, 5, 8, 0, 3, 11],
+}
+
+
+@pytest.mark.parametrize("terms", ["lower(g)", "C(lower(g), ref='süd')", "x*lower(g)"])
+@pytest.mark.parametrize("is_coded", [False, True])
+def test_lower_joins_labels_that_differ_in_case(backend, tmp_path, terms, is_coded):
+    data = {**CASED, "g": pa.array(CASED["g"]).dictionary_encode()} if is_coded else CASED
+    clean = {**CASED, "g": [label and label.lower() for label in CASED["g"]]}
+    fit = fastreg.ols(f"y ~ {terms}", data)
+    expected = fastreg.ols(f"y ~ {terms.replace('lower(g)', 'g')}", clean)
+    assert [name.replace("lower(g)", "g") for name in fit.names] == expected.names
+    assert_allclose(fit.coef, expected.coef)
+    fit.save(tmp_path / "fit.json")
+    assert_allclose(fastreg.load(tmp_path / "fit.json").predict(data), expected.predict(clean))
+    assert np.isnan(fit.predict({"g": None, "x": 1})).all()
+
+
+def test_lower_in_conditions_and_as_a_target(backend):
+    for where, n in [("lower(g) == 'north'", 3), ("lower(g) in ['süd']", 3), ("lower(g) == g", 2)]:
+        assert fastreg.ols("y ~ 1", CASED, where=where).n == n
+    assert_allclose(fastreg.glm("lower(g) ~ 1", CASED).coef, [0], atol=1e-9)
+    with pytest.raises(fastreg.FormulaError, match="lower.. takes text"):
+        fastreg.ols("y ~ lower(x)", CASED)
+    with pytest.raises(fastreg.DataError, match=r"log\(x\) is -inf"):
+        fastreg.ols("y ~ lower(g) + log(x)", CASED)

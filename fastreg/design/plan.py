@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import Array
-from ..formula.checking import kind_of, literal
+from ..formula.checking import kind_of, label_field, literal
 from ..formula.nodes import Node
 from ..formula.terms import Formula, Term, is_category
 from ..schema import Field, Schema
@@ -205,8 +205,10 @@ def _factor(node: Node, schema: Schema) -> Factor:
     kind = kind_of(node, schema)
     if node.op == "name":
         return Factor(node, schema[str(node.value)], reference)
-    if not node.names() or kind == "category":
+    if not node.names():
         raise node.error(f"{node} is not a term.")
+    if kind == "category":
+        return Factor(node, label_field(node, schema), reference)
     return Factor(node, Field(pa.bool_() if kind == "boolean" else pa.float64(), kind), reference)
 
 

@@ -248,7 +248,9 @@ class Rows:
                     f"Column {node.label!r} has the negative weight {value(node):g} at {place}."
                 )
         for term in self.terms:
-            is_computed = term[0].op != "name" or len(term) > 1
+            is_computed = len(term) > 1 or (
+                term[0].op != "name" and isinstance(self.evaluator.column(term[0]), Numbers)
+            )
             if is_computed and not np.isfinite(result := value(Node("*", term))):
                 given = [f"{n.label} = {value(n):g}" for n in inputs_of([term]) if n in inputs]
                 return DataError(

@@ -1,11 +1,15 @@
 """Checking an expression against the columns, before any row is read."""
 
 import math
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 
+import pyarrow as pa
+
+from ..columns import is_text, lowered
 from ..errors import nearest
-from ..schema import Kind, Schema, require
+from ..schema import Field, Kind, Schema, require
 from .nodes import COMPARISONS, Node
 
 # Each function of one number, by its name in NumPy and CuPy.
@@ -98,6 +102,20 @@ def check_condition(node: Node, schema: Schema) -> None:
         raise node.error(f"{node.label!r} is not a condition. Compare it with something.")
 
 
+def label_field(node: Node, schema: Schema) -> Field:
+    """The field of a column, perhaps inside `I()` or `lower()`."""
+    if node.op == "name":
+        _column_kind(node, schema)
+        return schema[str(node.value)]
+    if not (node.calls("I", "lower") and len(node.args) == 1):
+        raise node.error(f"Expected a column of labels, not {node}.")
+    field = label_field(node.args[0], schema)
+    if node.calls("lower") and field.order and is_text(field.type):
+        order = lowered(pa.array(field.order, field.type)).to_pylist()
+        return replace(field, order=tuple(dict.fromkeys(order)))
+    return field
+
+
 def _column_kind(node: Node, schema: Schema) -> Kind:
     name = str(node.args[0].value if node.op == "index" else node.value)
     field = require(schema, name)
@@ -111,7 +129,7 @@ def _column_kind(node: Node, schema: Schema) -> Kind:
 
 
 def _call_kind(node: Node, schema: Schema) -> Kind:
-    known = [*FUNCTIONS, "I", "is_null"]
+    known = [*FUNCTIONS, "I", "is_null", "lower"]
     if node.value not in known:
         advice = nearest(str(node.value).removeprefix("np."), known)
         if node.calls("C", "poly"):
@@ -119,6 +137,10 @@ def _call_kind(node: Node, schema: Schema) -> Kind:
         raise node.error(f"There is no function {node.value!r} here. {advice}")
     if len(node.args) not in ((1, 2) if node.calls("log") else (1,)):
         raise node.error(f"{node.value}() takes one argument.")
+    if node.calls("lower"):
+        if not is_text(label_field(node, schema).type):
+            raise node.error(f"lower() takes text, and {node.args[0].label!r} holds none.")
+        return "category"
     if node.calls("I", "is_null"):
         kind = kind_of(node.args[0], schema)
         return kind if node.calls("I") else "boolean"
@@ -131,9 +153,10 @@ def _check_comparable(left: Node, right: Node, schema: Schema) -> None:
     for one, other in ((left, right), (right, left)):
         kind = kind_of(one, schema)
         if kind == "category" and one.op != "text":
-            if one.op != "name" or (other.op != "name" and literal(other) is None):
+            is_column = other.op == "name" or other.calls("lower")
+            if not is_column and literal(other) is None:
                 raise other.error(f"{one.label!r} holds labels. Compare it with one in quotes.")
-            if other.op == "name" and kind_of(other, schema) != "category":
+            if is_column and kind_of(other, schema) != "category":
                 raise other.error(f"{one.label!r} holds labels, but {other.label!r} does not.")
             return
     for one, other in ((left, right), (right, left)):

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..backends import Backend
-from ..columns import Array, Column, Labels, Numbers, either, numbers_of, to_arrow
+from ..columns import Array, Column, Labels, Numbers, either, lowered, numbers_of, to_arrow
 from .checking import FUNCTIONS, choices, days, literal
 from .nodes import COMPARISONS, Node
 
@@ -49,6 +49,11 @@ class Evaluator:
             return self.columns[str(node.value)]
         if node.op == "index":
             return self.slice(node, 1)
+        if node.calls("lower"):
+            column = self.column(node.args[0])
+            if isinstance(column, Numbers):
+                return column
+            return Labels(column.codes, lowered(column.dictionary), column.missing)
         return self.column(node.args[0]) if node.calls("I") else Numbers(self.array(node))
 
     def slice(self, first: Node, width: int) -> Numbers:
@@ -123,7 +128,7 @@ class Evaluator:
         if node.calls("is_null"):
             return self.gaps(self.column(node.args[0])).astype(np.float64)
         values = [self.value(arg) for arg in node.args]
-        if node.calls("I"):
+        if node.calls("I", "lower"):
             return values[0]
         results = [getattr(self._module(v), FUNCTIONS[str(node.value)])(v) for v in values]
         return reduce(operator.truediv, results)  # log(x, base)
@@ -167,7 +172,8 @@ class Evaluator:
 
     def _compare(self, op: str, left: Node, right: Node) -> Any:
         sides = [
-            self.column(node) if node.op in ("name", "index") else None for node in (left, right)
+            self.column(node) if node.op in ("name", "index") or node.calls("lower") else None
+            for node in (left, right)
         ]
         if any(isinstance(side, Labels) for side in sides):
             return self._compare_labels(op, (left, right), sides)
