@@ -1,9 +1,9 @@
 """Blocks of rows, and the two forms that their columns take: numbers and labels."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -34,6 +34,12 @@ class Numbers:
     missing: Array | None = None
     ticks: int = 1
     """Stored units in a day, for a time."""
+    time: pa.DataType | None = None
+    """The type of a time."""
+    has_infinite: bool = False
+    """Whether some date is the highest or lowest integer, as databases store infinity."""
+    decimals: pa.Array | None = None
+    """On the host, the exact values of which `values` are the nearest floats."""
 
     @property
     def width(self) -> int:
@@ -50,6 +56,22 @@ class Labels:
 
 
 Column = Numbers | Labels
+Either = TypeVar("Either", bound=Column)
+
+
+def rows_at(column: Either, positions: Array, to_host: Callable[[Array], Array]) -> Either:
+    """Some rows of a column. The positions are where the column is."""
+
+    def part(values: pa.Array) -> pa.Array:
+        return values.take(to_arrow(to_host(positions)))
+
+    missing = None if column.missing is None else column.missing[positions]
+    if isinstance(column, Numbers):
+        decimals = None if column.decimals is None else part(column.decimals)
+        return replace(column, values=column.values[positions], missing=missing, decimals=decimals)
+    if column.codes is None:
+        return replace(column, dictionary=part(column.dictionary), missing=missing)
+    return replace(column, codes=column.codes[positions], missing=missing)
 
 
 @dataclass(slots=True)
@@ -116,16 +138,14 @@ def _from_arrow(array: pa.Array) -> Column:
     kind = array.type
     if not len(array) or pa.types.is_null(kind):
         return Numbers(np.full(len(array), np.nan))
-    dtype, ticks, missing = _NUMPY_TYPES.get(kind.id), 1, nulls_in(array)
+    dtype, missing = _NUMPY_TYPES.get(kind.id), nulls_in(array)
     if dtype is None:
-        if not pa.types.is_temporal(kind) or pa.types.is_time32(kind):
-            return _convert(array, missing)
-        dtype, ticks = np.dtype(f"i{kind.byte_width}"), _ticks(kind)
+        return _convert(array, missing)
     values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
-    return Numbers(values.astype(np.float32) if dtype.char == "e" else values, missing, ticks)
+    return Numbers(values.astype(np.float32) if dtype.char == "e" else values, missing)
 
 
-def _ticks(kind: pa.DataType) -> int:
+def ticks_of(kind: pa.DataType) -> int:
     if pa.types.is_date(kind):
         return 1 if pa.types.is_date32(kind) else TICKS_PER_DAY["ms"]
     return TICKS_PER_DAY[kind.unit]
@@ -138,13 +158,48 @@ def _convert(array: pa.Array, missing: Array | None) -> Column:
     if pa.types.is_dictionary(kind):
         return _from_dictionary(array, missing)
     if pa.types.is_decimal(kind):
-        # By way of text, because the direct cast can miss the nearest float.
-        return _from_arrow(array.cast(pa.string()).cast(pa.float64()))
+        return Numbers(_nearest_floats(array), missing, decimals=array)
     if pa.types.is_time32(kind):
         return _from_arrow(array.cast(pa.time64("us")))
+    if pa.types.is_temporal(kind):
+        return _from_times(array, missing)
     if pa.types.is_fixed_size_list(kind):
         return _from_lists(array, missing)
     return Labels(None, without_views(array), missing)
+
+
+def _from_times(array: pa.Array, missing: Array | None) -> Numbers:
+    kind, size = array.type, array.type.byte_width
+    values = np.frombuffer(array.buffers()[1], f"i{size}", len(array), array.offset * size)
+    column, highest = Numbers(values, missing, ticks_of(kind), kind), np.iinfo(values.dtype).max
+    if values.max() == highest or values.min() <= -highest:
+        ends = is_endless(values)
+        column.has_infinite = bool((ends if missing is None else ends & ~missing).any())
+    return column
+
+
+def is_endless(ticks: Array) -> Array:
+    highest = np.iinfo(ticks.dtype).max
+    return (ticks == highest) | (ticks <= -highest)
+
+
+def decimal_units(array: pa.Array) -> Array | None:
+    """Decimals as counts of their last place, if all fit in 64 bits. A null may have any count."""
+    size = array.type.byte_width
+    words = max(size // 8, 1)
+    data = np.frombuffer(
+        array.buffers()[1], f"i{min(size, 8)}", len(array) * words, array.offset * size
+    ).reshape(-1, words)
+    fits = either((data[:, 1:] == data[:, :1] >> 63).all(axis=1), nulls_in(array))
+    return data[:, 0].astype(np.int64) if np.all(fits) else None
+
+
+def _nearest_floats(array: pa.Array) -> Array:
+    """Arrow's own cast can miss them."""
+    units, scale = decimal_units(array), array.type.scale
+    if units is not None and 0 <= scale <= 22 and units.min() > -(2**53) and units.max() < 2**53:
+        return units / 10.0**scale  # Both are exact, so there is one rounding.
+    return numbers_of(array.cast(pa.string()).cast(pa.float64())).values
 
 
 def _from_lists(array: pa.Array, missing: Array | None) -> Numbers:

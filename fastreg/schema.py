@@ -1,6 +1,6 @@
 """What a source says about its columns before any row is read."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -65,6 +65,17 @@ def field_of(kind: pa.DataType) -> Field:
     return Field(kind, "number" if any(test(kind) for test in numeric) else "other")
 
 
+def family(kind: pa.DataType) -> Literal["text", "number", "moment", "span", "time of day"]:
+    """Only values of one family can be equal."""
+    if is_text(kind):
+        return "text"
+    if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
+        return "moment"
+    if pa.types.is_time(kind):
+        return "time of day"
+    return "span" if pa.types.is_duration(kind) else "number"
+
+
 def is_row_label(name: str) -> bool:
     return name in ("", "Unnamed: 0", "rownames") or name.startswith("__index_level_")
 
@@ -90,16 +101,36 @@ def widened(name: str, first: Field, second: Field, places: tuple[str, str]) -> 
         return first
     if pa.types.is_null(first.type):
         return second
-    if (first.kind, first.width) != (second.kind, second.width):
+    is_other_time = first.kind == "time" and family(first.type) != family(second.type)
+    if (first.kind, first.width) != (second.kind, second.width) or is_other_time:
         raise SchemaError(
             f"Column {name!r} holds {first.type} in {places[0]} but {second.type} in {places[1]}."
         )
-    order = first.order and tuple(dict.fromkeys(first.order + (second.order or ())))
+    order = merged_order([first.order or (), second.order or ()]) or None
     return Field(common_type(first.type, second.type), first.kind, first.width, order, first.role)
 
 
+def merged_order(orders: Iterable[Sequence[object]]) -> tuple[object, ...]:
+    """One order from those that parts of the data declare. Where they differ, the first holds."""
+    merged: list[object] = []
+    for order in orders:
+        known, ahead, waiting = set(merged), dict[object, list[object]](), list[object]()
+        for level in order:
+            if level in known:
+                ahead[level], waiting = waiting, []
+            else:
+                waiting.append(level)
+        merged = [level for old in merged for level in (*ahead.get(old, ()), old)] + waiting
+    return tuple(dict.fromkeys(merged))
+
+
 def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:
-    schemas = [pa.schema([("column", kind)]) for kind in (first, second)]
+    pair = (first, second)
+    if pa.uint64() in pair and any(map(pa.types.is_signed_integer, pair)):
+        return pa.decimal128(20, 0)
+    if any(map(pa.types.is_date, pair)) and any(map(pa.types.is_timestamp, pair)):
+        return first if pa.types.is_timestamp(first) else second
+    schemas = [pa.schema([("column", kind)]) for kind in pair]
     try:
         return pa.unify_schemas(schemas, promote_options="permissive").types[0]
     except (pa.ArrowTypeError, pa.ArrowInvalid):

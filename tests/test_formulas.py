@@ -109,9 +109,8 @@ def test_dates_count_in_days(backend, kind):
     assert fastreg.ols("y ~ 1", {"when": when, "y": D["y"]}, where="when >= '2024-01-03'").coef == [
         4
     ]
-    assert_allclose(
-        fastreg.ols("y ~ I(when - '2024-01-01')", {"when": when, "y": D["y"]}).coef, [0.9, 1.4]
-    )
+    since = "y ~ I(when - '2024-01-01T00:00Z')"
+    assert_allclose(fastreg.ols(since, {"when": when, "y": D["y"]}).coef, [0.9, 1.4])
 
 
 ROWS = pa.table(

@@ -8,42 +8,31 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..columns import Array, is_text, to_arrow
+from ..columns import Array, to_arrow
 from ..errors import FormulaError, listing, nearest
-from .numbering import Numbering, convert
+from ..values import as_given, meanings
+from ..values import labels_of as labels_of
+from .numbering import Numbering
 from .plan import Design, Factor, Piece
 from .rows import term_label
 
 INTERCEPT = "Intercept"
 
 
-def label_of(value: Any) -> str:
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
-        return str(int(value))
-    return str(value).removesuffix(" 00:00:00") if hasattr(value, "hour") else str(value)
-
-
-def labels_of(values: pa.Array) -> list[str]:
-    if values.type == pa.float32():  # Its shortest spelling, not that of the float64 it equals.
-        values = values.cast(pa.string())
-    return [label_of(value) for value in values.to_pylist()]
-
-
 def sorted_levels(factor: Factor, levels: pa.Array) -> Array:
     """The positions of the levels in their declared order, or else in sorted order."""
-    values = levels.to_pylist()
-    declared = {value: rank for rank, value in enumerate(factor.field.order or ())}
-    keys = [(declared.get(value, len(declared)), value) for value in values]
+    keys = meanings(levels)
+    if order := factor.field.order:
+        declared = {level: rank for rank, level in enumerate(order)}
+        ranks = (declared.get(level, len(order)) for level in levels.to_pylist())
+        keys = list(zip(ranks, keys, strict=True))
     return np.array(sorted(range(len(keys)), key=keys.__getitem__), np.int64)
 
 
 def _reference(factor: Factor, levels: pa.Array) -> int:
     if factor.reference is None:
         return 0
-    wanted = label_of(factor.reference) if is_text(levels.type) else factor.reference
-    if (code := Numbering.of(levels).codes_of(convert(pa.array([wanted]), levels.type))[0]) < 0:
+    if (code := Numbering.of(levels).codes_of(as_given(factor.reference))[0]) < 0:
         raise FormulaError(
             f"{factor.label!r} has no level {factor.reference!r} to take as its reference. "
             + nearest(str(factor.reference), labels_of(levels))

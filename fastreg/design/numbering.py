@@ -20,39 +20,14 @@ from ..columns import (
     numbers_of,
     to_arrow,
 )
-from ..schema import common_type
+from ..schema import family
+from ..values import as_given, convert, count_lost, in_one_type, key_type
 
 ABSENT = -1
 _NO_TEXT = (np.empty(0, np.int64), np.empty(0, np.uint8))
 _ROWS_FOR_A_THREAD, _ROWS_FOR_EACH_IN_A_RANGE = 1 << 15, 16
 _VALUES_TO_PUT_OFF = 1 << 12
 _hashing = threading.Lock()
-
-
-def _canonical(kind: pa.DataType) -> pa.DataType:
-    if is_text(kind):
-        return pa.large_string() if "string" in str(kind) else pa.large_binary()
-    if pa.types.is_integer(kind):
-        return kind if kind == pa.uint64() else pa.int64()
-    if pa.types.is_time32(kind):
-        return pa.time64("us")
-    keeps_type = pa.types.is_temporal(kind) or kind in (pa.bool_(), pa.float32())
-    return kind if keeps_type else pa.float64()
-
-
-def convert(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    """`values` as another type, with null for each that has no equal in it."""
-    if values.type == kind:
-        return values
-    try:
-        if pa.types.is_boolean(kind) and not is_text(values.type):
-            return pa.array([{0: False, 1: True}.get(v) for v in values.to_pylist()], kind)
-        return values.cast(kind)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        if len(values) <= 1:
-            return pa.nulls(len(values), kind)
-        half = len(values) // 2
-        return pa.concat_arrays([convert(values[:half], kind), convert(values[half:], kind)])
 
 
 def _is_long_and_ascending(values: pa.Array) -> bool:
@@ -72,7 +47,7 @@ class Numbering:
     """Numbers values from 0 as they first appear. Lookups that do not grow it are thread-safe."""
 
     def __init__(self, kind: pa.DataType, keep_null: bool = False) -> None:
-        self.type, self.keep_null = _canonical(kind), keep_null
+        self.type, self.keep_null = key_type(kind), keep_null
         self.null = ABSENT
         self._count = 0
         self._slots: Array | None = np.zeros((64, 2), np.int64)
@@ -99,11 +74,14 @@ class Numbering:
     def values(self) -> pa.Array:
         count = self._count
         missing = None if self.null == ABSENT else np.arange(count) == self.null
-        if is_text(self.type):
+        if is_text(self.type) or pa.types.is_decimal(self.type):
             valid = None if missing is None else to_arrow(~missing).buffers()[1]
             offsets = self._text[0][: count + 1].copy()
             buffers = [valid, pa.py_buffer(offsets), pa.py_buffer(self._text[1][: offsets[-1]])]
-            return pa.Array.from_buffers(self.type, count, buffers)
+            if is_text(self.type):
+                return pa.Array.from_buffers(self.type, count, buffers)
+            data = pa.Array.from_buffers(pa.large_binary(), count, buffers)
+            return data.cast(pa.binary(self.type.byte_width)).view(self.type)
         tags = self._tags[:count]
         if pa.types.is_floating(self.type):
             return to_arrow(tags.view(np.float64).astype(f"f{self.type.byte_width}"), missing)
@@ -115,24 +93,27 @@ class Numbering:
 
     def codes_of(self, values: pa.Array, grow: bool = False) -> Array:
         """Codes on the host for Arrow values of any type."""
-        converted = convert(values, self.type)
+        converted = self._converted(values, grow)
         if grow and not self._count and _is_long_and_ascending(converted):
             self._count, self._slots = len(converted), None
             size = 1 << self._count.bit_length()
             self._tags = _enlarged(numbers_of(converted).values, size)
             self._text = (np.zeros(size + 1, np.int64), self._text[1])
             return np.arange(self._count)
-        if grow and converted.null_count > values.null_count:  # Whole numbers, and then 2.5.
-            wider = _canonical(common_type(self.type, values.type))
-            known = Numbering.of(self.values().cast(wider, safe=False))
-            vars(self).update(vars(known), keep_null=self.keep_null)
-            converted = values.cast(wider, safe=False)
-        codes = self._encode_on_host(as_column(converted), None, grow, 1)
-        if converted.null_count > values.null_count:
-            codes[numbers_of(converted.is_null()).values > numbers_of(values.is_null()).values] = (
-                ABSENT
-            )
+        codes = self._encode_on_host(_hashable(converted), None, grow, 1)
+        if count_lost(values, converted):
+            gaps = values.is_null(nan_is_null=True)
+            codes[numbers_of(converted.is_null()).values > numbers_of(gaps).values] = ABSENT
         return codes
+
+    def _converted(self, values: pa.Array, grow: bool) -> pa.Array:
+        """In this numbering's type. One that grows takes a wider type sooner than lose a value."""
+        converted = convert(values, self.type)
+        if grow and (count_lost(values, converted) or family(values.type) != family(self.type)):
+            known, converted = in_one_type([self.values(), values])
+            if known.type != self.type:
+                vars(self).update(vars(Numbering.of(known)), keep_null=self.keep_null)
+        return converted
 
     def encode(
         self,
@@ -150,7 +131,7 @@ class Numbering:
             codes = self._through_dictionary(column, wanted, backend, grow)
         elif isinstance(column, Labels):
             codes = self._plain_text(column, wanted, backend, grow)
-        elif backend.xp is np and _canonical(stored) == self.type:
+        elif backend.xp is np and key_type(stored) == self.type:
             return self._encode_on_host(column, wanted, grow, backend.threads)
         else:
             column = _as_dictionary(column, stored, backend)
@@ -160,8 +141,8 @@ class Numbering:
     def _plain_text(
         self, column: Labels, wanted: Array | None, backend: Backend, grow: bool
     ) -> Array:
-        values = convert(column.dictionary, self.type)
-        plain, chosen = as_column(values), None if wanted is None else backend.to_host(wanted)
+        values = self._converted(column.dictionary, grow)
+        plain, chosen = _hashable(values), None if wanted is None else backend.to_host(wanted)
         if plain.missing is not None:  # The caller deals with true nulls.
             chosen = ~plain.missing if chosen is None else chosen & ~plain.missing
             plain.missing = None
@@ -176,6 +157,8 @@ class Numbering:
         if last and last[2] == grow and last[0].equals(dictionary):
             mapping = last[1]
         else:
+            if grow and is_text(dictionary.type) and not is_text(self.type):
+                self._converted(dictionary, grow)  # Or "007" would be found as 7.
             mapping = self.codes_of(dictionary) if len(self) else np.full(len(dictionary), ABSENT)
         if grow and (unknown := mapping == ABSENT).any():
             # A dictionary may hold far more values than its rows use.
@@ -279,6 +262,13 @@ class Numbering:
         self._text = (offsets, data)
 
 
+def _hashable(values: pa.Array) -> Column:
+    """Decimals are told apart by their bytes, as text is."""
+    if pa.types.is_decimal(values.type):
+        values = values.view(pa.binary(values.type.byte_width)).cast(pa.large_binary())
+    return as_column(values)
+
+
 def _tagged(column: Column) -> tuple[Array, tuple[Array, Array], Array | None]:
     """Tags (for text, room for them), the offsets and bytes of text, and the missing rows."""
     if isinstance(column, Labels):
@@ -310,7 +300,7 @@ def _as_dictionary(column: Numbers, stored: pa.DataType, backend: Backend) -> La
         distinct, codes = xp.unique(values, return_inverse=True)
     dictionary = to_arrow(backend.to_host(distinct))
     if pa.types.is_temporal(stored) and values.dtype.kind != "f":
-        dictionary = dictionary.view(_canonical(stored))
+        dictionary = dictionary.view(key_type(stored))
     return Labels(codes, dictionary, missing)
 
 
@@ -355,6 +345,16 @@ class Keys:
             for numbering, values in zip(self._columns, table.columns, strict=True)
         ]
         return self._combine(codes, None, host(), grow)
+
+    def code_of(self, key: Sequence[object]) -> int:
+        """The code of the key that a user typed, or ABSENT."""
+        if len(key) != len(self.names):
+            return ABSENT
+        try:
+            table = pa.table([as_given(value) for value in key], self.names)
+        except (TypeError, ValueError, OverflowError, pa.ArrowException):
+            return ABSENT
+        return int(self.codes_of(table)[0])
 
     def _combine(
         self, codes: list[Array], wanted: Array | None, backend: Backend, grow: bool

@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import Array
+from ..errors import LimitError
 from ..formula.checking import kind_of, label_field, literal
 from ..formula.nodes import Node
 from ..formula.terms import Formula, Term, is_category
@@ -22,6 +23,7 @@ from ..schema import Field, Schema
 
 # The relative error with which a stored type may hold a value that was meant to be exact.
 _FLOAT64_NOISE, _FLOAT32_NOISE = 64 * 2.0**-53, 4 * 2.0**-24
+_MOST_CROSSED = 9
 
 
 @dataclass(frozen=True)
@@ -154,6 +156,7 @@ def plan(formula: Formula, schema: Schema, text_targets: bool = False) -> Design
     described = {node: _factor(node, schema) for node in _categories(written, schema)}
     factors = _distinct(described)
     index = {node: list(factors).index(factor.values) for node, factor in described.items()}
+    _check_crossings(formula, index)
     terms, pieces = _coded(formula, index) if index else _numeric(formula)
     fields = {name: schema[name] for name in column_names([*written, *formula.targets])}
     return Design(formula, terms, tuple(factors.values()), tuple(pieces), fields)
@@ -169,6 +172,18 @@ def _categories(nodes: list[Node], schema: Schema) -> Iterator[Node]:
             yield node
         elif node.op == "index":
             array, width = node.args[0], schema[str(node.args[0].value)].width or 0
+
+
+def _check_crossings(formula: Formula, index: dict[Node, int]) -> None:
+    """Planning takes time that doubles, at least, with each category in a term."""
+    crossed = (
+        [len({index[n] for n in term if n in index}) for term in formula.terms] if index else []
+    )
+    if max(crossed, default=0) > _MOST_CROSSED:
+        raise LimitError(
+            f"A term crosses {max(crossed)} categories, and the limit is {_MOST_CROSSED}. Booleans "
+            "are categories: write I(a*b*c) for the one column that is their product."
+        )
 
 
 def _numeric(formula: Formula) -> tuple[tuple[Term, ...], list[Piece]]:

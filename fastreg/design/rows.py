@@ -11,7 +11,7 @@ import pyarrow as pa
 from fastreg_kernels.layout import INFINITE, MISSING, SKIPPED
 
 from ..backends import Backend, Sample
-from ..columns import Array, Block, Column, Labels, Numbers, to_arrow
+from ..columns import Array, Block, Column, Labels, Numbers, rows_at, to_arrow
 from ..errors import DataError
 from ..formula.checking import is_condition
 from ..formula.evaluate import Evaluator
@@ -85,6 +85,7 @@ class Rows:
         self.status = self.xp.zeros(block.rows, np.uint8)
         self.terms: list[Term] = []
         self.selected = None if selection.where is None else self._holds(selection.where)
+        self.evaluator.selected = self.selected
         self.flag(None if self.selected is None else ~self.selected, SKIPPED)
         if selection.test is not None:
             held = self._held_out(selection.test)
@@ -119,25 +120,29 @@ class Rows:
         """A column to number, as for `key`. Rows in which it is missing are flagged."""
         self.terms.append((node,))
         column, stored = self.key(node)
-        if isinstance(column, Numbers) and column.values.dtype.kind == "f":
+        if isinstance(column, Numbers) and (column.values.dtype.kind == "f" or column.has_infinite):
             self.flag(self.xp.isinf(self._numbers((node,), 1).values), INFINITE)
         self.flag(self.evaluator.gaps(column) & (self.status != INFINITE), MISSING)
         return column, stored
 
     def key(self, node: Node) -> tuple[Column, pa.DataType]:
-        """A column to number, and the type that its values stand for."""
-        column = self.evaluator.column(node)
+        """A column to number, with its exact values, and the type that they stand for."""
+        column = self.evaluator.unrounded(node)
         if not isinstance(column, Numbers):
             return column, column.dictionary.type
         if is_condition(node):
             return Numbers(column.values == 1, self.xp.isnan(column.values)), pa.bool_()
-        stored = self.block.stored.get(str(node.value)) if node.op == "name" else None
-        if isinstance(stored, pa.Array) and pa.types.is_temporal(stored.type):
-            return column, stored.type
-        return column, pa.from_numpy_dtype(column.values.dtype)
+        return column, column.time or pa.from_numpy_dtype(column.values.dtype)
 
     def keys(self, names: Sequence[str]) -> list[tuple[Column, pa.DataType]]:
-        return [self.key(name(column)) for column in names]
+        keys = [self.key(name(label)) for label in names]
+        for label, (column, _) in zip(names, keys, strict=True):
+            if isinstance(column, Numbers) and column.has_infinite:
+                infinite = self.xp.isinf(self.evaluator.array(name(label)))
+                infinite = infinite if self.selected is None else infinite & self.selected
+                if bool(infinite.any()):
+                    raise self._infinite(label, int(infinite.argmax()))
+        return keys
 
     def screen(self, columns: Sequence[Numbers], result: Array) -> None:
         """Flag the rows that made a `result` NaN or infinite, as a kernel that sums would have."""
@@ -156,16 +161,7 @@ class Rows:
         """A block of just the chosen rows."""
         rows = self.xp.flatnonzero(chosen)
         to_host, block = self.backend.to_host, self.block
-
-        def part(column: Column) -> Column:
-            missing = None if column.missing is None else column.missing[rows]
-            if isinstance(column, Numbers):
-                return Numbers(column.values[rows], missing, column.ticks)
-            if column.codes is None:
-                return Labels(None, column.dictionary.take(to_arrow(to_host(rows))), missing)
-            return Labels(column.codes[rows], column.dictionary, missing)
-
-        columns = {name: part(column) for name, column in block.columns.items()}
+        columns = {name: rows_at(column, rows, to_host) for name, column in block.columns.items()}
         return Block(
             len(rows), block.stored, None, lambda row: block.place(int(rows[row])), {}, columns
         )
@@ -223,9 +219,10 @@ class Rows:
         column = self.evaluator.slice(term[0], width) if width > 1 else None
         if len(term) == 1 and term[0].op in ("name", "index"):
             column = column or self.evaluator.column(term[0])  # type: ignore[assignment]
-            return (
-                column if isinstance(column, Numbers) else Numbers(self.xp.full(self.count, np.nan))
-            )
+            if not isinstance(column, Numbers):
+                return Numbers(self.xp.full(self.count, np.nan))
+            if not column.has_infinite:
+                return column
         values = self.evaluator.array(term[0] if len(term) == 1 else Node("*", term))
         if bool((undefined := self.xp.isnan(values)).any()):
             # Kernels take NaN for a gap. One made from values that are present is a fault.
@@ -233,6 +230,9 @@ class Rows:
                 undefined &= ~self.evaluator.gaps(self.evaluator.column(node))
             values = self.xp.where(undefined, np.inf, values)
         return Numbers(values)
+
+    def _infinite(self, column: str, row: int) -> DataError:
+        return DataError(f"Column {column!r} is infinite at {self.block.place(row)}.")
 
     def _fault(self, row: int) -> DataError:
         def value(node: Node) -> float:
@@ -242,7 +242,7 @@ class Rows:
         inputs = [n for n in inputs_of(self.terms) if isinstance(self.evaluator.column(n), Numbers)]
         for node in inputs:
             if np.isinf(value(node)):
-                return DataError(f"Column {node.label!r} is infinite at {place}.")
+                return self._infinite(node.label, row)
             if node.value in (self.selection.weights, self.selection.freq) and value(node) < 0:
                 return DataError(
                     f"Column {node.label!r} has the negative weight {value(node):g} at {place}."

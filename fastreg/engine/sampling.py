@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from ..columns import Array, Labels, to_arrow
+from ..columns import Array, Labels, rows_at, to_arrow
 from ..design.rows import DEALT_FOLD, Rows
 from ..formula.nodes import name
+from ..values import in_one_type
 
 
 def taken(rows: Rows, positions: Array) -> pa.Table:
@@ -16,19 +17,27 @@ def taken(rows: Rows, positions: Array) -> pa.Table:
 
 
 def _column(rows: Rows, label: str, positions: Array) -> pa.Array:
-    to_host, (column, kind) = rows.backend.to_host, rows.key(name(label))
-    missing = None if column.missing is None else to_host(column.missing[positions])
+    to_host, (whole, kind) = rows.backend.to_host, rows.key(name(label))
+    column = rows_at(whole, positions, to_host)
+    missing = None if column.missing is None else to_host(column.missing)
     if isinstance(column, Labels):
-        codes = positions if column.codes is None else column.codes[positions]
-        values = column.dictionary
-        values = values.cast(pa.large_string()) if values.type == pa.string_view() else values
-        return values.take(to_arrow(to_host(codes), missing))
-    values = to_host(column.values[positions])
+        if column.codes is None:
+            return column.dictionary
+        return column.dictionary.take(to_arrow(to_host(column.codes), missing))
+    values = to_host(column.values)
     if values.ndim == 2:
         return to_arrow(values)  # Only complete rows of an array are ever wanted.
-    values = to_arrow(values, missing)
-    return values.view(pa.time64("us") if pa.types.is_time32(kind) else kind)
+    return to_arrow(values, missing).view(kind)
 
 
 def joined(tables: Sequence[pa.Table]) -> pa.Table:
-    return pa.concat_tables(tables, promote_options="permissive").combine_chunks()
+    """Parts of the data may hold a column in different types."""
+    names = tables[0].column_names
+    return pa.table([_joined([t[name].combine_chunks() for t in tables]) for name in names], names)
+
+
+def _joined(arrays: list[pa.Array]) -> pa.Array:
+    if pa.types.is_fixed_size_list(kind := arrays[0].type):
+        flat = _joined([array.flatten() for array in arrays])
+        return pa.FixedSizeListArray.from_arrays(flat, kind.list_size)
+    return pa.concat_arrays(in_one_type(arrays))

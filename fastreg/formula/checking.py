@@ -2,14 +2,14 @@
 
 import math
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 
 import pyarrow as pa
 
 from ..columns import is_text, lowered
 from ..errors import nearest
-from ..schema import Field, Kind, Schema, require
+from ..schema import Field, Kind, LazySchema, Schema, family, field_of, merged_order, require
+from ..values import Number, days_in, label_of, number_in
 from .nodes import COMPARISONS, Node
 
 # Each function of one number, by its name in NumPy and CuPy.
@@ -29,24 +29,95 @@ _CONSTANTS = {
 
 
 def with_constants(tree: Node, schema: Schema) -> Node:
-    """Give `pi`, `True` and `False` their values, unless a column has the name."""
+    """Fix the meaning of what is written beside the columns, so that it is saved with a model.
 
-    def rule(node: Node) -> Node | None:
+    `pi`, `True` and `False` get their values, unless a column has the name. A quoted time is put on
+    its column's clock, and labels that have a declared order are compared by it.
+    """
+
+    def bound(node: Node, enclosing: tuple[Node, ...]) -> Node:
         if node.op == "name" and node.value in _CONSTANTS and node.value not in schema:
             return Node("number", (), _CONSTANTS[str(node.value)], node.at, node.source)
-        return None
+        if node.op == "text":
+            return _on_clock(node, enclosing, schema)
+        if not node.args or node.op == "number":
+            return node
+        if node.op == "in":  # Or each item would search the whole list for columns.
+            enclosing = (node.args[0],)
+        elif node.op != "list" and not node.calls("c"):
+            enclosing = (node, *enclosing)
+        args = tuple(bound(arg, enclosing) for arg in node.args)
+        args = _ranked(args, schema) if node.op in ("<", "<=", ">", ">=") else args
+        return Node(node.op, args, node.value, node.at, node.source)
 
-    return tree.rewritten(rule)
+    return bound(tree, ())
+
+
+def _on_clock(text: Node, enclosing: tuple[Node, ...], schema: Schema) -> Node:
+    """With the zone of the nearest columns, if that changes what it means."""
+    if (plain := days_in(str(text.value))) is None:
+        return text
+    nearby = next(filter(None, (node.names() for node in enclosing)), [])
+    zones = [getattr(schema[name].type, "tz", None) for name in nearby if name in schema]
+    readings = {days_in(str(text.value), zone): zone for zone in zones if zone}
+    if len(readings) > 1:
+        raise text.error(
+            f"{text} could be in {' or '.join(readings.values())}. "
+            "Write its offset, as in '2024-03-31T00:00+01:00'."
+        )
+    return replace(text, args=tuple(Node("text", (), z) for d, z in readings.items() if d != plain))
+
+
+def _ranked(sides: tuple[Node, ...], schema: Schema) -> tuple[Node, ...]:
+    """The sides of an inequality as places in their declared order, if they are labels with one."""
+    columns = [side for side in sides if side.op != "text"]
+    if not all(is_column(side) and side.names()[0] in schema for side in columns):
+        return sides
+    fields = [label_field(side, schema) for side in columns]
+    orders = [field.order for field in fields if field.order]
+    if not orders or any(family(field.type) != "text" for field in fields):
+        return sides
+    order = merged_order(orders)
+    if order not in orders or order != merged_order(orders[::-1]):
+        raise sides[0].error(f"{sides[0].label!r} and {sides[1].label!r} declare different orders.")
+    levels = [label_of(level) for level in order]
+    for side in sides:
+        if side.op == "text" and side.value not in levels:
+            advice = nearest(str(side.value), levels)
+            raise side.error(f"{side} is not in the order of {columns[0].label!r}. {advice}")
+    listed = Node("list", tuple(Node("text", value=level) for level in levels))
+    return tuple(Node("rank", (side, listed), None, side.at, side.source) for side in sides)
+
+
+def quoted_days(node: Node) -> Fraction | None:
+    return days_in(str(node.value), str(node.args[0].value) if node.args else None)
 
 
 def days(node: Node) -> Fraction:
     """A quoted ISO date or time, in days since 1970-01-01 UTC."""
-    try:
-        moment = datetime.fromisoformat(str(node.value))
-    except ValueError:
-        raise node.error(f"Expected a number or a date like '2024-03-31', not {node}.") from None
-    elapsed = moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)
-    return Fraction(elapsed // timedelta(microseconds=1), 86_400 * 10**6)
+    if (value := quoted_days(node)) is None:
+        raise node.error(f"Expected a number or a date like '2024-03-31', not {node}.")
+    return value
+
+
+def exact_literal(node: Node) -> Number | None:
+    """The value of a signed number just as it is written, and None for anything else."""
+    if node.op == "negate" and (value := exact_literal(node.args[0])) is not None:
+        return -value
+    if node.op != "number" or isinstance(node.value, str | None):
+        return None
+    if isinstance(node.value, int):
+        return node.value
+    if node.args:
+        return Fraction(str(node.args[0].value))
+    return Fraction(repr(node.value)) if math.isfinite(node.value) else node.value
+
+
+def is_column(node: Node) -> bool:
+    """Whether it is one named column, perhaps inside `I()` or `lower()`."""
+    if node.calls("I", "lower") and len(node.args) == 1:
+        return is_column(node.args[0])
+    return node.op == "name"
 
 
 def literal(node: Node) -> str | int | float | None:
@@ -76,9 +147,13 @@ def kind_of(node: Node, schema: Schema) -> Kind:
     if node.op == "call":
         return _call_kind(node, schema)
     if node.op in COMPARISONS or node.op == "in":
-        for other in choices(node.args[1]) if node.op == "in" else node.args[1:]:
-            _check_comparable(node.args[0], other, schema)
+        others = choices(node.args[1]) if node.op == "in" else node.args[1:]
+        kind_of(node.args[0], _by_value(schema))
+        _check_comparisons(node.args[0], others, schema)
         return "boolean"
+    if node.op == "rank":
+        kind_of(node.args[0], schema)
+        return "number"
     if node.op in ("and", "or", "not"):
         for arg in node.args:
             check_condition(arg, schema)
@@ -98,7 +173,7 @@ def check_numeric(node: Node, schema: Schema) -> None:
 
 
 def check_condition(node: Node, schema: Schema) -> None:
-    if kind_of(node, schema) != "boolean":
+    if kind_of(node, _by_value(schema) if is_column(node) else schema) != "boolean":
         raise node.error(f"{node.label!r} is not a condition. Compare it with something.")
 
 
@@ -138,30 +213,56 @@ def _call_kind(node: Node, schema: Schema) -> Kind:
     if len(node.args) not in ((1, 2) if node.calls("log") else (1,)):
         raise node.error(f"{node.value}() takes one argument.")
     if node.calls("lower"):
-        if not is_text(label_field(node, schema).type):
+        if family(kind := label_field(node, schema).type) != "text" and kind != pa.null():
             raise node.error(f"lower() takes text, and {node.args[0].label!r} holds none.")
         return "category"
     if node.calls("I", "is_null"):
-        kind = kind_of(node.args[0], schema)
-        return kind if node.calls("I") else "boolean"
+        inner = kind_of(node.args[0], schema)
+        return inner if node.calls("I") else "boolean"
     for arg in node.args:
         check_numeric(arg, schema)
     return "number"
 
 
-def _check_comparable(left: Node, right: Node, schema: Schema) -> None:
-    for one, other in ((left, right), (right, left)):
-        kind = kind_of(one, schema)
-        if kind == "category" and one.op != "text":
-            is_column = other.op == "name" or other.calls("lower")
-            if not is_column and literal(other) is None:
-                raise other.error(f"{one.label!r} holds labels. Compare it with one in quotes.")
-            if is_column and kind_of(other, schema) != "category":
-                raise other.error(f"{one.label!r} holds labels, but {other.label!r} does not.")
-            return
-    for one, other in ((left, right), (right, left)):
-        if one.op == "text" and other.op == "name" and kind_of(other, schema) != "time":
-            if str(schema[str(other.value)].type) != "null":
-                raise one.error(f"{other.label!r} holds numbers. Compare it with one, not {one}.")
-            return
-        check_numeric(one, schema)
+def _by_value(schema: Schema) -> Schema:
+    """In a condition, a categorical of numbers, dates or booleans is one of those."""
+
+    def field(name: str) -> Field:
+        found = schema[name]
+        return replace(found, kind=field_of(found.type).kind) if found.kind == "category" else found
+
+    return LazySchema(schema, field)
+
+
+def _check_comparisons(left: Node, others: tuple[Node, ...], schema: Schema) -> None:
+    by_value = _by_value(schema)
+    for right in others:
+        sides = ((left, right), (right, left))
+        if labelled := [s for s in sides if is_column(s[0]) and _is_text(s[0], by_value)]:
+            _check_with_labels(*labelled[0], by_value)
+        elif quoted := [s for s in sides if is_column(s[0]) and s[1].op == "text"]:
+            _check_with_text(*quoted[0], label_field(quoted[0][0], schema))
+        else:
+            check_numeric(left, by_value)
+            check_numeric(right, by_value)
+
+
+def _is_text(node: Node, by_value: Schema) -> bool:
+    return kind_of(node, by_value) == "category"
+
+
+def _check_with_labels(labels: Node, other: Node, by_value: Schema) -> None:
+    if is_column(other):
+        if not _is_text(other, by_value):
+            raise other.error(f"{labels.label!r} holds labels, but {other.label!r} does not.")
+    elif literal(other) is None:
+        raise other.error(f"{labels.label!r} holds labels. Compare it with one in quotes.")
+
+
+def _check_with_text(column: Node, text: Node, field: Field) -> None:
+    if pa.types.is_temporal(field.type):
+        days(text)
+    elif not pa.types.is_null(field.type) and (
+        field.kind != "category" or number_in(str(text.value)) is None
+    ):
+        raise text.error(f"{column.label!r} holds numbers. Compare it with one, not {text}.")

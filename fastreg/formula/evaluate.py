@@ -1,21 +1,40 @@
 """Evaluating a checked expression on a block, on either backend.
 
-Every value is float64, with NaN for missing. Conditions are 0, 1 or NaN, and combine in
-three-valued logic, so that `not` cannot turn a gap into a match.
+Every value is float64, with NaN for missing, but differences, remainders, comparisons and levels
+are taken before rounding. Conditions are 0, 1 or NaN, and combine in three-valued logic, so that
+`not` cannot turn a gap into a match.
 """
 
 import operator
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from fractions import Fraction
 from functools import reduce
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ..backends import Backend
-from ..columns import Array, Column, Labels, Numbers, either, lowered, numbers_of, to_arrow
-from .checking import FUNCTIONS, choices, days, literal
+from ..columns import (
+    Array,
+    Column,
+    Labels,
+    Numbers,
+    either,
+    is_endless,
+    is_text,
+    lowered,
+    numbers_of,
+    rows_at,
+)
+from ..errors import DataError
+from ..values import exact_array, label_of, spelled_numbers
+from .checking import FUNCTIONS, days, is_column, literal
+from .comparing import Comparisons
+from .exact import Arithmetic, Exact, Inexact, is_exact
 from .nodes import COMPARISONS, Node
 
 _ARITHMETIC = {
@@ -25,15 +44,8 @@ _ARITHMETIC = {
     "/": operator.truediv,
     "%": operator.mod,
 }
-_TESTS = {
-    "==": "equal",
-    "!=": "not_equal",
-    "<": "less",
-    "<=": "less_equal",
-    ">": "greater",
-    ">=": "greater_equal",
-}
 _MULTIPLIED_POWERS = range(2, 33)
+_MOST_PLACES = 76
 
 
 class Evaluator:
@@ -42,6 +54,11 @@ class Evaluator:
     def __init__(self, columns: Mapping[str, Column], rows: int, backend: Backend) -> None:
         self.columns, self.rows, self.backend, self.xp = columns, rows, backend, backend.xp
         self.known: dict[Node, Any] = {}
+        self.selected: Array | None = None
+        """The rows whose values matter, if not all."""
+        self.doubts: dict[Node, tuple[Node, Array, str]] = {}
+        """For a comparison: its labels, the rows that it cannot decide, and the reason."""
+        self._numbers: dict[Node, Numbers] = {}
 
     def column(self, node: Node) -> Column:
         """A bare column as it is stored, or else the computed values."""
@@ -69,6 +86,8 @@ class Evaluator:
     def array(self, node: Node) -> Array:
         """A value for each row. It may be the caller's own data, so it must not be changed."""
         value = self.value(node)
+        if self.doubts and np.ndim(value):
+            self._check_doubts(node, value)
         return value if np.ndim(value) else self.xp.full(self.rows, value, np.float64)
 
     def value(self, node: Node) -> Any:
@@ -84,26 +103,75 @@ class Evaluator:
             missing = either(missing, self.xp.isnan(column.values))
         return self.xp.zeros(self.rows, bool) if missing is None else missing
 
+    def numbers(self, node: Node) -> Numbers:
+        """A column, with labels as the numbers that they are or spell. A word is missing."""
+        if (numbers := self._numbers.get(node)) is None:
+            column = self.column(node)
+            if isinstance(column, Labels):
+                entries = column.dictionary
+                entries = spelled_numbers(entries) if is_text(entries.type) else entries
+                column = self.decoded(column, entries)
+            numbers = self._numbers[node] = column
+        return numbers
+
+    def decoded(self, labels: Labels, entries: pa.Array) -> Numbers:
+        """For each row, the entry that stands in the place of its label."""
+        column, to_device = numbers_of(entries), self.backend.to_device
+        missing = None if column.missing is None else to_device(column.missing)
+        column = replace(column, values=to_device(column.values), missing=missing)
+        if labels.codes is not None:
+            column = rows_at(column, labels.codes, self.backend.to_host)
+        return replace(column, missing=either(column.missing, labels.missing))
+
+    def floats(self, column: Numbers) -> Array:
+        values = column.values.astype(np.float64, copy=False)
+        values = values / column.ticks if column.ticks > 1 else values
+        if column.has_infinite:
+            values = self.xp.where(is_endless(column.values), values * np.inf, values)
+        return self.blank(values, column.missing)
+
+    def exact(self, node: Node) -> Exact | None:
+        """The values with no rounding, if they are made from integers, decimals or times."""
+        if (columns := self._exact_inputs(node)) is not None:
+            with suppress(Inexact):
+                return Arithmetic(columns, self.backend).value(node)
+        return None
+
+    def unrounded(self, node: Node) -> Column:
+        """As `column`, in a form in which values that differ stay apart."""
+        if is_column(node) or node.op == "index":
+            column = self.column(node)
+            if isinstance(column, Numbers) and column.decimals is not None:
+                return Labels(None, column.decimals, column.missing)
+            return column
+        if (exact := self.exact(node)) is None or exact.constant is not None:
+            return self.column(node)
+        if not exact.is_long or 10**_MOST_PLACES % exact.scale:
+            return Numbers(exact.floats(self.backend))
+        if exact.scale == 1 and not exact.is_on_host:
+            return Numbers(exact.counts, exact.missing)
+        counts = self.backend.to_host(exact.counts).tolist()
+        values = exact_array([Fraction(count, exact.scale) for count in counts])
+        return Labels(None, values, exact.missing)
+
     def _compute(self, node: Node) -> Any:
         op, args = node.op, node.args
         if op in ("name", "index"):
-            column = self.column(node)
-            assert isinstance(column, Numbers)
-            values = column.values.astype(np.float64, copy=False)
-            return self._blank(
-                values / column.ticks if column.ticks > 1 else values, column.missing
-            )
+            return self.floats(self.numbers(node))
         if op in ("number", "text"):
             return np.float64(days(node) if op == "text" else node.value)
         if op == "call":
             return self._call(node)
         if op in COMPARISONS:
-            return self._compare(op, *args)
+            return Comparisons(self).compare(node)
         if op == "in":
-            tests = [self._compare("==", args[0], item) for item in choices(args[1])]
-            return reduce(self._either, tests, np.float64(0))
+            return Comparisons(self).member(node)
+        if op == "rank":
+            return Comparisons(self).rank(node)
         if op == "-":
-            return reduce(operator.sub, map(self.value, args[2:]), self._difference(*args[:2]))
+            return self._difference(node)
+        if op == "%" and (exact := self.exact(node)):
+            return exact.floats(self.backend)
         if op == "^":
             return self._power(*args)
         return self._combine(op, [self.value(arg) for arg in args])
@@ -112,16 +180,16 @@ class Evaluator:
         if op in ("negate", "not"):
             return -values[0] if op == "negate" else 1.0 - values[0]
         if op == "and":
-            return 1.0 - reduce(self._either, [1.0 - value for value in values])
-        return reduce(self._either if op == "or" else _ARITHMETIC[op], values)
+            return 1.0 - reduce(self.either, [1.0 - value for value in values])
+        return reduce(self.either if op == "or" else _ARITHMETIC[op], values)
 
-    def _module(self, *values: Any) -> Any:
+    def module(self, *values: Any) -> Any:
         return self.xp if any(np.ndim(value) for value in values) else np
 
-    def _either(self, left: Any, right: Any) -> Any:
-        return self._module(left, right).where((left == 1) | (right == 1), 1.0, left + right)[()]
+    def either(self, left: Any, right: Any) -> Any:
+        return self.module(left, right).where((left == 1) | (right == 1), 1.0, left + right)[()]
 
-    def _blank(self, values: Array, missing: Array | None) -> Array:
+    def blank(self, values: Array, missing: Array | None) -> Array:
         return values if missing is None else self.xp.where(missing, np.nan, values)
 
     def _call(self, node: Node) -> Any:
@@ -130,7 +198,7 @@ class Evaluator:
         values = [self.value(arg) for arg in node.args]
         if node.calls("I", "lower"):
             return values[0]
-        results = [getattr(self._module(v), FUNCTIONS[str(node.value)])(v) for v in values]
+        results = [getattr(self.module(v), FUNCTIONS[str(node.value)])(v) for v in values]
         return reduce(operator.truediv, results)  # log(x, base)
 
     def _power(self, base: Node, exponent: Node) -> Any:
@@ -148,87 +216,40 @@ class Evaluator:
         return (
             result
             if whole
-            else self._module(result).where(left + right == left + right, result, np.nan)[()]
+            else self.module(result).where(left + right == left + right, result, np.nan)[()]
         )
 
-    def _difference(self, left: Node, right: Node) -> Any:
-        """left - right, taken before rounding where they are 64-bit integers or times."""
-        stored = [self._long_integers(node) for node in (left, right)]
-        ticks = {column.ticks for column in stored if column}
-        exact = [
-            column or _fraction(node) for column, node in zip(stored, (left, right), strict=True)
-        ]
-        if len(ticks) != 1 or any(part is None for part in exact):
-            return self.value(left) - self.value(right)
-        unit = ticks.pop()
-        (top, bottom), (other_top, other_bottom) = (_halves(part, unit) for part in exact)
-        gaps = either(*(column and column.missing for column in stored))
-        return self._blank(((top - other_top) + (bottom - other_bottom)) / unit, gaps)
+    def _difference(self, node: Node) -> Any:
+        """As many of the first operands as allow it are subtracted before rounding."""
+        leading = tuple(takewhile(lambda arg: self._exact_inputs(arg) is not None, node.args))
+        if len(leading) > 1 and (exact := self.exact(Node("-", leading))):
+            rest = map(self.value, node.args[len(leading) :])
+            return reduce(operator.sub, rest, exact.floats(self.backend))
+        return reduce(operator.sub, map(self.value, node.args))
 
-    def _long_integers(self, node: Node) -> Numbers | None:
-        column = self.column(node) if node.op in ("name", "index") else None
-        is_long = isinstance(column, Numbers) and column.values.dtype.str[1:] in ("i8", "u8")
-        return column if is_long and isinstance(column, Numbers) else None
+    def _exact_inputs(self, node: Node) -> dict[Node, Numbers] | None:
+        """The columns in an expression, unless one holds floats."""
+        columns, pending = {}, [node]
+        while pending:
+            if (part := pending.pop()).op not in ("name", "index"):
+                pending += part.args
+            elif is_exact(column := self.numbers(part)):
+                columns[part] = column
+            else:
+                return None
+        return columns
 
-    def _compare(self, op: str, left: Node, right: Node) -> Any:
-        sides = [
-            self.column(node) if node.op in ("name", "index") or node.calls("lower") else None
-            for node in (left, right)
-        ]
-        if any(isinstance(side, Labels) for side in sides):
-            return self._compare_labels(op, (left, right), sides)
-        if any(side and _is_empty(side) for side in sides) and "text" in (left.op, right.op):
-            return self.xp.full(self.rows, np.nan)
-        if self._long_integers(left) or self._long_integers(right):
-            a, b = self._difference(left, right), np.float64(0)
-        else:
-            a, b = self.value(left), self.value(right)
-            if any(isinstance(side, Numbers) and side.values.dtype == np.float32 for side in sides):
-                # The 0.1 that is typed should match the 0.1 that was stored as float32.
-                a, b = (v if np.ndim(v) else np.float64(np.float32(v)) for v in (a, b))
-        xp = self._module(a, b)
-        return xp.where((a != a) | (b != b), np.nan, getattr(xp, _TESTS[op])(a, b))[()]
+    def _check_doubts(self, node: Node, answers: Array) -> None:
+        """Raise if a label that could not be compared has left a selected row undecided."""
+        for part in filter(self.doubts.__contains__, node.walk()):
+            side, rows, advice = self.doubts[part]
+            rows = rows & self.xp.isnan(answers)
+            if bool((rows := rows if self.selected is None else rows & self.selected).any()):
+                label = self._label_at(self.column(side), int(rows.argmax()))
+                raise DataError(f"Cannot decide {node}: {label!r} in {side.label!r} {advice}.")
 
-    def _compare_labels(self, op: str, nodes: tuple[Node, Node], sides: list[Column | None]) -> Any:
-        import pyarrow.compute as pc
-
-        if any(isinstance(side, Numbers) for side in sides):  # A piece in which it is all null.
-            return self.xp.full(self.rows, np.nan)
-        labels = [side for side in sides if isinstance(side, Labels)]
-        codes = labels[0].codes if len(labels) == 1 else None
-        values = [literal(node) for node in nodes]
-        numeric = not any(isinstance(value, str) for value in values) and len(labels) == 1
-        numeric = numeric and pa.types.is_primitive(labels[0].dictionary.type)
-        operands = []
-        for value, side in zip(values, sides, strict=True):
-            if not isinstance(side, Labels):
-                operands.append(value if numeric else str(value))
-                continue
-            entries = side.dictionary if numeric else side.dictionary.cast(pa.large_string())
-            if codes is None and side.codes is not None:
-                entries = entries.take(to_arrow(self.backend.to_host(side.codes)))
-            operands.append(entries)
-        answers = numbers_of(getattr(pc, _TESTS[op])(*operands)).values
-        answers = self.backend.to_device(answers).astype(np.float64)
-        gaps = reduce(either, (side.missing for side in labels))
-        return self._blank(answers if codes is None else answers[codes], gaps)
-
-
-def _is_empty(column: Column) -> bool:
-    """Floats are compared with text only where a piece of the data had no value to type them by."""
-    return isinstance(column, Numbers) and column.values.dtype.kind == "f"
-
-
-def _fraction(node: Node) -> Fraction | None:
-    value = days(node) if node.op == "text" else literal(node)
-    return None if value is None or not np.isfinite(float(value)) else Fraction(value)
-
-
-def _halves(number: Numbers | Fraction | None, ticks: int) -> tuple[Any, Any]:
-    """Two floats that add up to a count of ticks exactly."""
-    if isinstance(number, Numbers):
-        bottom = number.values & 2047
-        return (number.values - bottom).astype(np.float64), bottom.astype(np.float64)
-    assert number is not None
-    top = float(number * ticks)
-    return top, float(number * ticks - Fraction(top))
+    def _label_at(self, column: Column, row: int) -> str:
+        if isinstance(column, Numbers):
+            return label_of(column.values[row].item())
+        position = row if column.codes is None else int(column.codes[row])
+        return label_of(column.dictionary[position].as_py())

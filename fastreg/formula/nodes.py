@@ -29,7 +29,11 @@ _SPACING = {"/": "", "^": "", ":": ""}
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """`op` is an operator, name, index, parameter, number, text, call, keyword, list or `.`."""
+    """`op` is an operator, name, index, parameter, number, text, call, keyword, list, rank or `.`.
+
+    A number too long for a float has its spelling as an operand, and a quoted time has its zone.
+    A rank is the place of its first operand in a list of labels.
+    """
 
     op: str
     args: tuple["Node", ...] = ()
@@ -38,17 +42,21 @@ class Node:
     source: str = field(default="", compare=False, repr=False)
 
     def __hash__(self) -> int:
-        """Quick for the columns of an array, of which a formula may have thousands."""
+        """Quick for the columns of an array and the items of a list, which may be thousands."""
         if self.op == "index":
             return hash((self.value, self.args[0].value))
-        return hash((self.op, self.args, self.value))
+        return hash((self.op, self.args[:8] if self.op == "list" else self.args, self.value))
 
     def __str__(self) -> str:
         if self.op in ("name", "parameter"):
             name = str(self.value)
             return name if re.fullmatch(PLAIN_NAME, name) and name not in BINDING else f"`{name}`"
+        if self.op == "number" and self.args:
+            return str(self.args[0].value)
         if self.op in ("number", "text"):
             return repr(self.value)
+        if self.op == "rank":
+            return str(self.args[0])
         if self.op == "index":
             return f"{self.args[0]}[{self.value}]"
         if self.op in ("not", "negate"):

@@ -1,7 +1,9 @@
 """A precedence-climbing parser. Python's own would refuse `a:b`, `Sepal.Length` and `class`."""
 
+import math
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -24,7 +26,8 @@ _ADVICE = {
     "!": "Write 'not' in place of '!'.",
     **dict.fromkeys("`'\"", "This quote is never closed."),
 }
-_DEEPEST = 60
+_DEEPEST, _DEEPEST_TREE, _MOST_RUNS = 60, 100, 16
+_DIGITS_OF_A_FLOAT, _LONGEST_NUMBER = 15, 100
 
 
 class _Token(NamedTuple):
@@ -77,7 +80,7 @@ class _Parser:
         return error_at(self.source, at, message)
 
     def expression(self, floor: int, depth: int) -> Node:
-        left = self.operand(depth)
+        left, runs = self.operand(depth), 0
         while self.next.kind == "symbol":
             token = self.next
             op = "in" if token.text == "not" else token.text
@@ -87,7 +90,9 @@ class _Parser:
             if token.text == "not":
                 self.expect("in")
             if op in ("+", "-", "and", "or"):
-                left = self.chain(left, token, depth)
+                runs += 1
+                is_long = runs > _MOST_RUNS and op in ("+", "-")
+                left = (self.signed_sum if is_long else self.chain)(left, token, depth)
                 continue
             depth += 1
             right = self.expression(BINDING[op] - (op == "^"), depth)
@@ -105,6 +110,16 @@ class _Parser:
             operands.append(self.expression(BINDING[token.text], depth + 1))
         return self.node(token.text, token, *operands)
 
+    def signed_sum(self, first: Node, token: _Token, depth: int) -> Node:
+        """The rest of a sum whose signs keep changing, as one flat node."""
+        operands, sign = [first], token
+        while True:
+            operand = self.expression(BINDING["+"], depth + 1)
+            operands.append(operand if sign.text == "+" else self.node("negate", sign, operand))
+            sign = self.next
+            if not (self.accept("+") or self.accept("-")):
+                return self.node("+", token, *operands)
+
     def compare_again(self, middle: Node, depth: int) -> Node:
         token = self.pending.pop()
         return self.node(token.text, token, middle, self.expression(BINDING["=="], depth))
@@ -114,9 +129,7 @@ class _Parser:
         if depth > _DEEPEST:
             raise error_at(self.source, token.at, f"This nests more than {_DEEPEST} deep.")
         if token.kind == "number":
-            whole = token.text.isdigit() and len(token.text) < 30
-            value = int(token.text) if whole else float(token.text)
-            return self.node("number", self.pending.pop(), value=value)
+            return self.number(self.pending.pop())
         if token.kind == "text":
             return self.node("text", self.pending.pop(), value=token.text[1:-1])
         if token.kind in ("name", "quoted"):
@@ -134,6 +147,16 @@ class _Parser:
                 grouping = opening == "(" and len(items) == 1
                 return items[0] if grouping else self.node("list", token, *items)
         raise self.unexpected("a name or a number")
+
+    def number(self, token: _Token) -> Node:
+        text = token.text
+        if text.isdigit() and len(text) < _LONGEST_NUMBER:
+            return self.node("number", token, value=int(text))
+        value = float(text)
+        is_long = _DIGITS_OF_A_FLOAT < len(text) < _LONGEST_NUMBER and 0 < value < math.inf
+        if is_long and Decimal(text) != Decimal(repr(value)):
+            return self.node("number", token, self.node("text", token, value=text), value=value)
+        return self.node("number", token, value=value)
 
     def named(self, token: _Token, depth: int) -> Node:
         if token.kind == "name" and self.accept("("):
@@ -168,6 +191,11 @@ def _parse(text: str) -> Node:
     tree = parser.expression(0, 0)
     if parser.next.kind != "end":
         raise parser.unexpected("an operator")
+    level = [tree]
+    for _ in range(_DEEPEST_TREE):
+        level = [arg for node in level for arg in node.args]
+    if level:
+        raise level[0].error(f"This nests more than {_DEEPEST_TREE} deep.")
     return tree
 
 

@@ -65,13 +65,9 @@ class Fits(Result):
     def __getitem__(self, key: Any) -> Fit:
         """The model with this key: a value, or a tuple with one for each column of `keys`."""
         values = key if isinstance(key, tuple) else (key,)
-        if len(values) == self.keys.num_columns:
-            wanted = pa.table(
-                [pa.array([value], from_pandas=True) for value in values], self.keys.column_names
-            )
-            if (position := self._numbering.codes_of(wanted)[0]) != ABSENT:
-                return self._at(int(position))
-        raise KeyError(f"There is no model with the key {key!r}.")
+        if (position := self._numbering.code_of(values)) == ABSENT:
+            raise KeyError(f"There is no model with the key {key!r}.")
+        return self._at(position)
 
     def __iter__(self) -> Iterator[Any]:
         """The keys, as a mapping would give them."""

@@ -43,7 +43,9 @@ def _numbers(values: Any, name: str, dimensions: tuple[int, ...]) -> Array:
         )
         if values.ndim not in dimensions:
             raise DataError(f"{name} must be one column, but its shape is {values.shape}.")
-        if values.dtype.kind not in "fiub":
+        if values.dtype.kind in "mM":  # As a float, NaT would be -9e18.
+            values = np.where(np.isnat(values), np.nan, values.astype(np.float64))
+        elif values.dtype.kind not in "fiub":
             values = values.astype(np.float64)
     # To a formula, a column of booleans would be a category.
     return values.view(np.uint8) if values.dtype == bool and values.ndim == 1 else values

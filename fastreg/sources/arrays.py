@@ -1,6 +1,8 @@
 """One column in memory, from whichever library, as an array that a block can hold."""
 
-from collections.abc import Sized
+import math
+import sys
+from collections.abc import Iterable, Sized
 from typing import Any
 
 import numpy as np
@@ -8,11 +10,14 @@ import pyarrow as pa
 
 from ..columns import Array, Stored, is_masked
 from ..errors import SchemaError
+from ..values import exact_array
+from .extensions import as_ordered, plain
 
 # An object of pandas, Polars or another library that is never imported here.
 Foreign = Any
 
 _DLPACK_CUDA = (2, 13)  # Device memory, and managed memory.
+_OLDEST_POLARS = (1, 22)
 
 
 def is_arrow_stream(value: object) -> bool:
@@ -36,6 +41,12 @@ def is_scalar(value: Foreign) -> bool:
 
 def as_stored(name: str, value: Foreign) -> Stored:
     """A NumPy, CuPy or Arrow array. Arrays of numbers are not copied."""
+    stored = _as_array(name, value)
+    is_arrow = isinstance(stored, pa.Array | pa.ChunkedArray)
+    return plain(stored, pa.field(name, stored.type)) if is_arrow else stored
+
+
+def _as_array(name: str, value: Foreign) -> Stored:
     if type(value) is np.ndarray or is_masked(value):
         return _from_numpy(name, value)
     if isinstance(value, pa.Array | pa.ChunkedArray):
@@ -53,8 +64,8 @@ def _from_foreign(name: str, value: Foreign) -> Stored:
         return _from_numpy(name, _matrix(value))
     if origin(value, "Series", "Index", "ExtensionArray") == "pandas":
         return _from_pandas(name, value)
-    if origin(value, "Series") == "polars" and value.dtype.is_object():
-        return _from_objects(name, value.to_list())  # As Arrow, they would be addresses.
+    if origin(value, "Series") == "polars":
+        return _from_polars(name, value)
     if isinstance(value, np.ndarray):
         return _from_numpy(name, np.asarray(value))
     if hasattr(value, "__dlpack_device__"):
@@ -63,7 +74,40 @@ def _from_foreign(name: str, value: Foreign) -> Stored:
         return pa.chunked_array(value)
     if isinstance(value, list | tuple) and any(v is None or isinstance(v, str) for v in value):
         return _from_objects(name, value)  # NumPy would turn a NaN among words into "nan".
-    return _from_numpy(name, np.asarray(value))
+    array = np.asarray(value)
+    is_rounded = array.dtype == float and array.ndim == 1 and (abs(array) >= 2**53).any()
+    if is_rounded and isinstance(value, list | tuple) and _are_integers(value):
+        return _from_objects(name, value)
+    return _from_numpy(name, array)
+
+
+def _are_integers(values: Iterable[Any]) -> bool:
+    """Gaps aside."""
+    return all(isinstance(v, int | np.integer) or _is_gap(v) for v in values)
+
+
+def _is_gap(value: object) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def require_polars(version: tuple[int, int], what: str) -> None:
+    found = sys.modules["polars"].__version__
+    if tuple(map(int, found.split(".")[:2])) < version:
+        raise SchemaError(
+            f"Reading {what} needs Polars {version[0]}.{version[1]} or later, and this is {found}. "
+            "Upgrade it, or pass a pyarrow table."
+        )
+
+
+def _from_polars(name: str, values: Foreign) -> Stored:
+    require_polars(_OLDEST_POLARS, "a Polars frame")
+    kind = type(values.dtype).__name__
+    if kind in ("Object", "Int128", "UInt128"):  # Arrow has no such types.
+        return _from_objects(name, values.to_list())
+    if kind not in ("Enum", "Categorical"):
+        return pa.chunked_array(values)
+    coded = values.to_arrow()  # Older versions cannot stream these, and mark neither as ordered.
+    return as_ordered(coded) if kind == "Enum" else coded
 
 
 def _matrix(frame: Foreign) -> Array:
@@ -120,4 +164,6 @@ def _from_objects(name: str, values: Foreign) -> Stored:
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError) as error:
+        if _are_integers(values):  # Past 63 bits.
+            return exact_array([None if _is_gap(value) else int(value) for value in values])
         raise SchemaError(f"Column {name!r} mixes kinds of value: {error}") from None

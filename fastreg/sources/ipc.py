@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from ..columns import Block, RowPlace
 from .base import Request
-from .memory import from_frame, index_columns
+from .extensions import is_marked, is_ordered, plain_arrays
+from .memory import from_arrow
 from .storage import File, FileSource
 
 _BYTES_IN_A_PARTITION = 32 << 20
@@ -35,12 +36,13 @@ class Batches:
         earlier, done = self.numbers.start if self.numbers else 0, 0
         with self.file.reading() as stream:
             reader = _open(stream, self.fields)
+            marked = {field.name: field for field in reader.schema if is_marked(field)}
             for batch in reader if self.numbers is None else map(reader.get_batch, self.numbers):
                 # Kernels trust the buffers, and this file may be damaged.
                 batch.validate(full=True)
                 for first in range(0, batch.num_rows, self.request.block_rows):
                     piece = batch.slice(first, self.request.block_rows)
-                    arrays = dict(zip(piece.schema.names, piece.columns, strict=True))
+                    arrays = plain_arrays(piece, marked)
                     place = _Place(self.file, earlier, done + first)
                     yield self.request.block(piece.num_rows, arrays, None, place)
                 done += batch.num_rows
@@ -70,12 +72,12 @@ class IpcFile(FileSource):
             self._count: int | None = reader.num_record_batches if is_file else None
             self._arrow = arrow = reader.schema
         self.rows = 0 if self._count == 0 else 1 + (file.size or 0) // (8 * max(1, len(arrow)))
-        self.schema = from_frame(arrow.names, self._sample, 0, index_columns(arrow)).schema
+        self.schema = from_arrow(arrow, self._sample, 0).schema
 
     def _sample(self, position: int) -> pa.Array:
         """Enough of a column to show its type, and the order of its levels."""
         field = self._arrow.field(position)
-        if pa.types.is_dictionary(field.type) and field.type.ordered:
+        if is_ordered(field):
             for partition in self.partitions(Request((field.name,))):
                 for block in partition.blocks(1):
                     return block.stored[field.name]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ import pyarrow as pa
 
 from ..columns import RowPlace, Stored, arrow_dtype, to_arrow, without_views
 from ..errors import DataError, SchemaError
-from ..schema import Field, LazySchema, field_of, labelled
+from ..schema import Field, LazySchema, field_of, labelled, merged_order
 from .arrays import Foreign, as_stored, is_on_device, is_scalar, origin
 from .base import SMALL_VALUES, Ready, Request, Source
+from .extensions import plain
 
 # Nothing is decoded, so blocks may be longer than a file's, which spreads their fixed cost.
 _HOST_VALUES, _DEVICE_VALUES = 1 << 22, 1 << 30
@@ -31,8 +33,8 @@ def stored_field(stored: Stored) -> Field:
     field = field_of(stored.type)
     if pa.types.is_dictionary(stored.type) and stored.type.ordered:
         chunks = stored.chunks if isinstance(stored, pa.ChunkedArray) else [stored]
-        levels = (level for chunk in chunks for level in chunk.dictionary.to_pylist())
-        return replace(field, order=tuple(dict.fromkeys(levels)))
+        orders = dict.fromkeys(tuple(chunk.dictionary.to_pylist()) for chunk in chunks)
+        return replace(field, order=merged_order(orders))
     return field
 
 
@@ -43,11 +45,23 @@ def _piece(stored: Stored, start: int, rows: int) -> Stored:
     else:
         piece = stored[start : start + rows]
     if isinstance(piece, pa.ChunkedArray):
-        if piece.num_chunks == 1:
-            return piece.chunk(0)
-        return pa.concat_arrays([without_views(chunk) for chunk in piece.chunks])
+        return piece.chunk(0) if piece.num_chunks == 1 else _joined(piece.chunks)
     # An Arrow array carries the unit of a time to the keys and levels that are made from it.
     return piece if isinstance(piece, pa.Array) or piece.dtype.kind not in "mM" else to_arrow(piece)
+
+
+def _joined(chunks: list[pa.Array]) -> pa.Array:
+    chunks = [without_views(chunk) for chunk in chunks]
+    if not pa.types.is_dictionary(kind := chunks[0].type):
+        return pa.concat_arrays(chunks)
+    # The union of the dictionaries may need wider codes than any one of them.
+    wide = pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
+    return pa.concat_arrays([_without_null_entry(chunk).cast(wide) for chunk in chunks])
+
+
+def _without_null_entry(coded: pa.DictionaryArray) -> pa.DictionaryArray:
+    """Arrow cannot join dictionaries that hold a null."""
+    return coded.dictionary_decode().dictionary_encode() if coded.dictionary.null_count else coded
 
 
 class MemorySource(Source):
@@ -126,9 +140,31 @@ class MemorySource(Source):
         return -(-total // count)
 
 
-def from_mapping(columns: Mapping[Any, Foreign]) -> MemorySource:
-    keys = {str(key): key for key in columns}
-    return MemorySource(list(keys), lambda name: columns[keys[name]])
+class _Columns(MemorySource):
+    """Arrays that came separately, and are paired by position."""
+
+    def __init__(self, columns: Mapping[Any, Foreign]) -> None:
+        keys = {str(key): key for key in columns}
+        self._row_labels: dict[str, Foreign] = {}
+
+        def fetch(name: str) -> Foreign:
+            value = columns[keys[name]]
+            if type(value) is not np.ndarray and origin(value, "Series", "DataFrame") == "pandas":
+                self._row_labels[name] = value.index
+            return value
+
+        super().__init__(list(keys), fetch)
+
+    def prepare(self, request: Request) -> None:
+        super().prepare(request)
+        names = [name for name in request.stored if name in self._row_labels]
+        for first, second in pairwise(names):
+            if not self._row_labels[first].equals(self._row_labels[second]):
+                raise DataError(
+                    f"{first!r} and {second!r} have different pandas indexes, so their rows may "
+                    "not belong together. Align them, as pandas.DataFrame(...) does, or pass "
+                    ".to_numpy() to pair them by position."
+                )
 
 
 def from_frame(
@@ -164,18 +200,25 @@ def index_columns(schema: pa.Schema) -> tuple[str, ...]:
     return tuple(name for name in stored if isinstance(name, str))
 
 
+def from_arrow(schema: pa.Schema, fetch: Callable[[int], Stored], rows: int) -> MemorySource:
+    def column(position: int) -> Stored:
+        return plain(fetch(position), schema.field(position))
+
+    return from_frame(schema.names, column, rows, index_columns(schema))
+
+
 def in_memory(data: Foreign) -> MemorySource | None:
     """The source for a mapping, a frame or a table; None for anything else."""
     if isinstance(data, dict | Mapping):
-        return from_mapping(data)
+        return _Columns(data)
     if isinstance(data, pa.Table | pa.RecordBatch):
-        return from_frame(data.schema.names, data.column, data.num_rows, index_columns(data.schema))
+        return from_arrow(data.schema, data.column, data.num_rows)
     if isinstance(data, np.ndarray) and data.dtype.names:
-        return from_mapping({name: data[name] for name in data.dtype.names})
+        return _Columns({name: data[name] for name in data.dtype.names})
     if (library := origin(data, "DataFrame")) == "pandas":
         return from_pandas(data)
     if library == "polars":
         return from_frame(data.columns, data.to_series, data.height)
     if origin(data, "Series") == "pandas":  # One row of a frame.
-        return from_mapping(data.to_dict())
+        return _Columns(data.to_dict())
     return None

@@ -12,6 +12,7 @@ from ..errors import FileError, SchemaError
 from ..machine import in_parallel
 from ..schema import Field, LazySchema, field_of, labelled
 from .base import SMALL_VALUES, Request
+from .extensions import UUID_MARK, is_marked, is_ordered, plain, plain_arrays
 from .memory import index_columns, stored_field
 from .storage import File, FileSource, naming
 
@@ -44,6 +45,7 @@ class Leaves:
     all: tuple[int, ...]
     labels: tuple[int, ...]
     """The text that is only told apart, and so may be read as codes."""
+    marked: dict[str, pa.Field]
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class RowGroups:
         row, request = self.rows.start, self.leaves.request
         with self.file.reading() as stream:
             for batch in self._batches(stream, threads):
-                arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
+                arrays = plain_arrays(batch, self.leaves.marked)
                 place = RowPlace(row, self.file.name)
                 yield request.block(batch.num_rows, arrays, self.start + row, place)
                 row += batch.num_rows
@@ -112,12 +114,20 @@ class Layout:
     """What files with the same columns have in common. `file` is the first of them."""
 
     def __init__(self, file: File, reader: pq.ParquetReader) -> None:
-        self._file, self.arrow = file, reader.schema_arrow
+        self._file, self.arrow = file, _arrow_schema(reader)
         self._owners = [path[0] for path in reader.column_paths]
         self._leaves: Leaves | None = None
         self.schema = LazySchema(self.arrow.names, self._field)
         # Each file declares the order of its own levels.
-        self.is_shared = not any(map(_is_ordered, self.arrow.types))
+        self.is_shared = not any(map(is_ordered, self.arrow))
+
+    def has_marks_of(self, other: pa.Schema) -> bool:
+        """Arrow leaves them out when it compares schemas."""
+        return all(other.field(at).equals(field, check_metadata=True) for at, field in self._marked)
+
+    @cached_property
+    def _marked(self) -> list[tuple[int, pa.Field]]:
+        return [(at, field) for at, field in enumerate(self.arrow) if is_marked(field)]
 
     @cached_property
     def _index(self) -> tuple[str, ...]:
@@ -126,8 +136,9 @@ class Layout:
     def _field(self, name: str) -> Field:
         if len(positions := self.arrow.get_all_field_indices(name)) > 1:
             raise SchemaError(f"{self._file.name} has {len(positions)} columns named {name!r}.")
-        kind = self.arrow.field(name).type
-        field = replace(field_of(kind), order=self._order(name) if _is_ordered(kind) else None)
+        stored = self.arrow.field(name)
+        kind = plain(pa.nulls(0, stored.type), stored).type if is_marked(stored) else stored.type
+        field = replace(field_of(kind), order=self._order(name) if is_ordered(stored) else None)
         return labelled(field, name, self._index)
 
     def _order(self, name: str) -> tuple[object, ...] | None:
@@ -135,7 +146,7 @@ class Layout:
             reader = _reader(stream, buffer_size=_BUFFER_BYTES)
             groups, leaves = range(reader.num_row_groups), [self._owners.index(name)]
             for batch in reader.iter_batches(1024, groups, leaves, False):
-                if order := stored_field(batch.column(0)).order:
+                if order := stored_field(plain(batch.column(0), self.arrow.field(name))).order:
                     return order
         return None
 
@@ -143,14 +154,22 @@ class Layout:
         if self._leaves is None or self._leaves.request is not request:
             wanted, coded = set(request.stored), set(request.columns).difference(request.verbatim)
             leaves = tuple(leaf for leaf, name in enumerate(self._owners) if name in wanted)
-            kinds = {leaf: self.arrow.field(self._owners[leaf]).type for leaf in leaves}
-            labels = [leaf for leaf in leaves if self._owners[leaf] in coded]
-            self._leaves = Leaves(request, leaves, tuple(x for x in labels if _can_code(kinds[x])))
+            fields = {leaf: self.arrow.field(self._owners[leaf]) for leaf in leaves}
+            labels = [leaf for leaf, f in fields.items() if f.name in coded and _can_code(f.type)]
+            marked = {field.name: field for field in fields.values() if is_marked(field)}
+            self._leaves = Leaves(request, leaves, tuple(labels), marked)
         return self._leaves
 
 
-def _is_ordered(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_dictionary(kind) and kind.ordered)
+def _arrow_schema(reader: pq.ParquetReader) -> pa.Schema:
+    """Arrow's reader takes a UUID for mere bytes, unless Arrow wrote it."""
+    schema = reader.schema_arrow
+    if pa.binary(16) in schema.types:
+        for leaf, path in enumerate(reader.column_paths):
+            if len(path) == 1 and reader.metadata.schema.column(leaf).logical_type.type == "UUID":
+                for at in schema.get_all_field_indices(path[0]):
+                    schema = schema.set(at, schema.field(at).with_metadata(UUID_MARK))
+    return schema
 
 
 def _can_code(kind: pa.DataType) -> bool:
@@ -188,9 +207,9 @@ def open_parquet(files: Sequence[File], threads: int) -> list[ParquetFile]:
     layouts: list[Layout] = []
 
     def layout_of(file: File, reader: pq.ParquetReader) -> Layout:
-        arrow = reader.schema_arrow
+        arrow = _arrow_schema(reader)
         for layout in layouts[:_MOST_LAYOUTS_TO_COMPARE]:
-            if layout.arrow.equals(arrow):
+            if layout.arrow.equals(arrow) and layout.has_marks_of(arrow):
                 return layout
         layout = Layout(file, reader)
         layouts.extend([layout] if layout.is_shared else [])

@@ -9,14 +9,16 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from ..columns import Stored
+from ..columns import Stored, text_array
 from ..errors import DataError, SchemaError
 from ..schema import Field, LazySchema, field_of, require_name, widened
-from .arrays import Foreign, is_arrow_stream, is_on_device, origin
+from .arrays import Foreign, is_arrow_stream, is_on_device, origin, require_polars
 from .base import Ready, Request, Source, owned
-from .memory import MemorySource, in_memory
+from .extensions import is_ordered
+from .memory import MemorySource, from_arrow, in_memory
 
 _MOST_PIECES_TO_PEEK = 64
+_OLDEST_LAZY_POLARS = (1, 34)
 
 
 class PieceSource(Source):
@@ -132,8 +134,14 @@ def _open_stream(data: Foreign) -> pa.RecordBatchReader:
         raise SchemaError(f"Cannot use this {type(data).__name__} as a table: {error}") from None
 
 
-def _empty(schema: pa.Schema) -> MemorySource:
-    return _as_source(pa.Table.from_batches([], schema))
+def _from_dataset(dataset: Foreign) -> PieceSource:
+    def sample(position: int) -> Stored:
+        field = dataset.schema.field(position)
+        is_needed = is_ordered(field)  # Only the rows hold the order.
+        return dataset.head(1, columns=[field.name])[0] if is_needed else pa.nulls(0, field.type)
+
+    first = from_arrow(dataset.schema, sample, 0)
+    return PieceSource(first, lambda names: dataset.to_batches(columns=names or None))
 
 
 def _from_duckdb(relation: Foreign, cleanup: ExitStack) -> PieceSource:
@@ -143,7 +151,15 @@ def _from_duckdb(relation: Foreign, cleanup: ExitStack) -> PieceSource:
         return cleanup.enter_context(_open_stream(relation.project(quoted or "*")))
 
     with _open_stream(relation.limit(0)) as no_rows:
-        return PieceSource(_empty(no_rows.schema), select)
+        schema = no_rows.schema
+
+    def sample(position: int) -> Stored:
+        if (kind := relation.types[position]).id != "enum":
+            return pa.nulls(0, schema.field(position).type)
+        levels = text_array(dict(kind.children)["values"])
+        return pa.DictionaryArray.from_arrays(pa.nulls(0, pa.int32()), levels, ordered=True)
+
+    return PieceSource(from_arrow(schema, sample, 0), select)
 
 
 def from_query(data: Foreign, cleanup: ExitStack) -> PieceSource | None:
@@ -151,12 +167,11 @@ def from_query(data: Foreign, cleanup: ExitStack) -> PieceSource | None:
     if origin(data, "DuckDBPyRelation") == "duckdb":
         return _from_duckdb(data, cleanup)
     if origin(data, "LazyFrame") == "polars":
+        require_polars(_OLDEST_LAZY_POLARS, "a LazyFrame")
         first = _as_source(data.limit(0).collect())
         return PieceSource(first, lambda names: data.select(names or "*").collect_batches())
     if origin(data, "Dataset") == "pyarrow":
-        return PieceSource(
-            _empty(data.schema), lambda names: data.to_batches(columns=names or None)
-        )
+        return _from_dataset(data)
     if origin(data, "Scanner") == "pyarrow":
         data = data.to_reader()
     if is_arrow_stream(data):
