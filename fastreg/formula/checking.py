@@ -6,6 +6,7 @@ from fractions import Fraction
 
 import pyarrow as pa
 
+from ..codes import is_spelled
 from ..columns import is_text, lowered
 from ..errors import nearest
 from ..schema import Field, Kind, LazySchema, Schema, family, field_of, merged_order, require
@@ -149,7 +150,7 @@ def kind_of(node: Node, schema: Schema) -> Kind:
     if node.op in COMPARISONS or node.op == "in":
         others = choices(node.args[1]) if node.op == "in" else node.args[1:]
         kind_of(node.args[0], _by_value(schema))
-        _check_comparisons(node.args[0], others, schema)
+        _check_comparisons(node.args[0], others, node.op in ("==", "!=", "in"), schema)
         return "boolean"
     if node.op == "rank":
         kind_of(node.args[0], schema)
@@ -234,14 +235,16 @@ def _by_value(schema: Schema) -> Schema:
     return LazySchema(schema, field)
 
 
-def _check_comparisons(left: Node, others: tuple[Node, ...], schema: Schema) -> None:
+def _check_comparisons(
+    left: Node, others: tuple[Node, ...], is_match: bool, schema: Schema
+) -> None:
     by_value = _by_value(schema)
     for right in others:
         sides = ((left, right), (right, left))
         if labelled := [s for s in sides if is_column(s[0]) and _is_text(s[0], by_value)]:
             _check_with_labels(*labelled[0], by_value)
         elif quoted := [s for s in sides if is_column(s[0]) and s[1].op == "text"]:
-            _check_with_text(*quoted[0], label_field(quoted[0][0], schema))
+            _check_with_text(*quoted[0], label_field(quoted[0][0], schema), is_match)
         else:
             check_numeric(left, by_value)
             check_numeric(right, by_value)
@@ -259,10 +262,9 @@ def _check_with_labels(labels: Node, other: Node, by_value: Schema) -> None:
         raise other.error(f"{labels.label!r} holds labels. Compare it with one in quotes.")
 
 
-def _check_with_text(column: Node, text: Node, field: Field) -> None:
-    if pa.types.is_temporal(field.type):
+def _check_with_text(column: Node, text: Node, field: Field, is_match: bool) -> None:
+    is_number = field.kind == "category" and number_in(str(text.value)) is not None
+    if field.kind == "time" or pa.types.is_temporal(field.type):
         days(text)
-    elif not pa.types.is_null(field.type) and (
-        field.kind != "category" or number_in(str(text.value)) is None
-    ):
+    elif not (is_number or pa.types.is_null(field.type) or (is_match and is_spelled(field))):
         raise text.error(f"{column.label!r} holds numbers. Compare it with one, not {text}.")

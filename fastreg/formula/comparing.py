@@ -38,7 +38,8 @@ class Comparisons:
         op, (left, right) = node.op, node.args
         if not left.names() and (right.names() or left.op == "text"):
             op, left, right = _MIRRORED[op], right, left
-        labels, others = self._text(left), self._text(right)
+        is_quoted = right.op == "text" and op in ("==", "!=")
+        labels, others = self._text(left, is_quoted), self._text(right)
         if labels and (others or right.op == "text"):
             return self._compare_text(op, labels, others or str(right.value))
         answers = self._compare_numbers(op, left, right)
@@ -54,7 +55,7 @@ class Comparisons:
     def member(self, node: Node) -> Any:
         left, items = node.args
         texts, numbers, others = _sorted_out(items)
-        labels = self._text(left)
+        labels = self._text(left, is_quoted=len(texts) > 0)
         if not left.names():
             numbers, others = None, choices(items)
         elif labels is None:
@@ -82,8 +83,11 @@ class Comparisons:
         self.evaluator.doubts[node] = (side, self._unanswered(ranks, labels), advice)
         return ranks
 
-    def _text(self, node: Node) -> Labels | None:
+    def _text(self, node: Node, is_quoted: bool = False) -> Labels | None:
+        """Labels that spell numbers, such as 01 in a file, are text only to a quoted match."""
         column = self.evaluator.column(node) if is_column(node) else None
+        if is_quoted and isinstance(column, Numbers) and column.time is None:
+            column = self.evaluator.written(node)
         return column if isinstance(column, Labels) and is_text(column.dictionary.type) else None
 
     def _as_text(self, node: Node) -> Labels:

@@ -18,6 +18,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..backends import Backend
+from ..codes import values_name
 from ..columns import (
     Array,
     Column,
@@ -63,15 +64,21 @@ class Evaluator:
     def column(self, node: Node) -> Column:
         """A bare column as it is stored, or else the computed values."""
         if node.op == "name":
-            return self.columns[str(node.value)]
+            return self.columns.get(values_name(str(node.value))) or self.columns[str(node.value)]
         if node.op == "index":
             return self.slice(node, 1)
         if node.calls("lower"):
-            column = self.column(node.args[0])
+            column = self.written(node.args[0])
             if isinstance(column, Numbers):
                 return column
             return Labels(column.codes, lowered(column.dictionary), column.missing)
         return self.column(node.args[0]) if node.calls("I") else Numbers(self.array(node))
+
+    def written(self, node: Node) -> Column:
+        """As `column`, but the labels of one that is both labels and values."""
+        if node.op == "name":
+            return self.columns[str(node.value)]
+        return self.written(node.args[0]) if node.calls("I") else self.column(node)
 
     def slice(self, first: Node, width: int) -> Numbers:
         """`width` neighbouring columns of a two-dimensional array."""
@@ -140,7 +147,7 @@ class Evaluator:
     def unrounded(self, node: Node) -> Column:
         """As `column`, in a form in which values that differ stay apart."""
         if is_column(node) or node.op == "index":
-            column = self.column(node)
+            column = self.written(node)
             if isinstance(column, Numbers) and column.decimals is not None:
                 return Labels(None, column.decimals, column.missing)
             return column
