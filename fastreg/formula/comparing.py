@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from ..columns import Array, Labels, either, is_text, numbers_of, text_array, to_arrow
+from ..columns import Array, Labels, Numbers, either, is_text, numbers_of, text_array, to_arrow
 from ..values import Number, labels_of, nearest_float, number_in
 from .checking import choices, exact_literal, is_column, literal, quoted_days
 from .exact import Arithmetic, Exact, holds
