@@ -169,6 +169,15 @@ def count_lost(values: pa.Array, converted: pa.Array) -> int:
     return int(converted.null_count - values.is_null(nan_is_null=True).true_count)
 
 
+def cast_unchanged(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    """As Arrow's cast, but it also raises where that would drop a time of day or some digits."""
+    if not (pa.types.is_temporal(values.type) or pa.types.is_decimal(values.type)):
+        return values.cast(kind)
+    if count_lost(values, converted := convert(values, kind)):
+        raise pa.ArrowInvalid(f"{kind} cannot hold some values of {values.type}")
+    return converted
+
+
 def array_of(values: Sequence[Meaning], kind: pa.DataType) -> pa.Array:
     """Meanings in a type, with null for each that has no equal in it. Text is read as that type."""
     stored = [None if value is None else _stored(value, kind) for value in values]

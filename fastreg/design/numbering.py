@@ -77,11 +77,13 @@ class Numbering:
         if is_text(self.type) or pa.types.is_decimal(self.type):
             valid = None if missing is None else to_arrow(~missing).buffers()[1]
             offsets = self._text[0][: count + 1].copy()
-            buffers = [valid, pa.py_buffer(offsets), pa.py_buffer(self._text[1][: offsets[-1]])]
+            data = self._text[1][: offsets[-1]]
             if is_text(self.type):
+                buffers = [valid, pa.py_buffer(offsets), pa.py_buffer(data)]
                 return pa.Array.from_buffers(self.type, count, buffers)
-            data = pa.Array.from_buffers(pa.large_binary(), count, buffers)
-            return data.cast(pa.binary(self.type.byte_width)).view(self.type)
+            if missing is not None:  # A null among decimals takes up room.
+                data = np.insert(data, [offsets[self.null]] * self.type.byte_width, 0)
+            return pa.Array.from_buffers(self.type, count, [valid, pa.py_buffer(data)])
         tags = self._tags[:count]
         if pa.types.is_floating(self.type):
             return to_arrow(tags.view(np.float64).astype(f"f{self.type.byte_width}"), missing)
