@@ -33,6 +33,12 @@ def quoted(line, separator=","):
     return separator.join(f'"{cell}"' for cell in line.split(","))
 
 
+def write_table(separator):
+    rows = zip(range(1, ROWS + 1), *CLEAN.values(), strict=True)
+    lines = ['"y" "x" "g"', *('"{}" {} {} "{}"'.format(*row) for row in rows), ""]
+    return "\n".join(lines).replace(" ", separator)
+
+
 def changed(columns, name, cells):
     return {**columns, name: [cells.get(row, value) for row, value in enumerate(columns[name])]}
 
@@ -77,6 +83,13 @@ LAYOUTS = {
     "trailing separator on header": "y,x,g," + TEXT[5:],
     "empty columns": each_line(lambda line: ",," + line.replace(",", ",,")),
     "row numbers": "".join(f"{i or ''},{line}\n" for i, line in enumerate(TEXT.splitlines())),
+    "spaces": TEXT.replace(",", " "),
+    "aligned": each_line(lambda line: "{:>8} {:>8}  {:8}".format(*line.split(","))),
+    "write.table": write_table(" "),
+    "write.table with no quotes": write_table(" ").replace('"', ""),
+    "write.table with tabs": write_table("\t"),
+    "write.table with commas": write_table(","),
+    "write.table with decimal commas": write_table(" ").replace(".", ","),
     "unused bytes": b"y,x,g,note\n" + TEXT[6:].encode().replace(b"\n", b",caf\xe9\n"),
 }
 
@@ -139,6 +152,27 @@ def test_quoted_line_breaks_across_chunks(saved, seed):
 def test_inch_marks_are_not_quotes(saved):
     columns = {**CLEAN, "g": [label + ' 5"' * (label == "west") for label in CLEAN["g"]]}
     assert_fits(fastreg.ols("y ~ .", saved(text_of(columns))), columns)
+
+
+@every_route
+@pytest.mark.parametrize("delimiter", " ,\t")
+@pytest.mark.parametrize(("form", "formula"), [("%.18e", "y ~ ."), ("%8.2f", "y ~ x")])
+def test_savetxt(saved, delimiter, form, formula):
+    columns, out = {"x": CLEAN["x"], "y": CLEAN["y"]}, io.StringIO()
+    header = "Made today\n" + delimiter.join(columns)
+    np.savetxt(out, np.transpose(list(columns.values())), form, delimiter, header=header)
+    assert_fits(fastreg.ols(formula, saved(out.getvalue())), columns)
+
+
+def test_spaces_and_hashes_that_are_part_of_the_text(saved):
+    found = fastreg.describe(saved("# of rooms,price\n1,2\n3,5\n"))
+    assert found.head.column_names == ["# of rooms", "price"]
+    assert fastreg.describe(saved("amount\n1 234\n2 345\n")).head["amount"].to_pylist() == [
+        1234,
+        2345,
+    ]
+    text = '"y" "g"\n"1" 1 "far  east"\n"2" 2 "a, b"\n"3" 4 "far  east"\n'
+    assert fastreg.ols("y ~ .", saved(text)).names == ["Intercept", "g[far  east]"]
 
 
 def test_an_exact_name_wins(saved):
@@ -383,6 +417,33 @@ def test_dates(saved, form):
 def test_times(saved, form):
     text, columns = dated(form, timedelta(hours=7), datetime(2024, 1, 13))
     assert_fits(fastreg.ols("y ~ t", saved(text)), columns)
+
+
+@every_route
+@pytest.mark.parametrize(
+    ("cells", "first"),
+    [
+        (["14/03/24", "15/03/24", "16/03/24", "17/03/24"], date(2024, 3, 14)),
+        (["03/14/24", "03/15/24", "03/16/24", "03/17/24"], date(2024, 3, 14)),
+        (["30.12.99", "31.12.99", "01.01.00", "02.01.00"], date(1999, 12, 30)),
+        (["99/03/14", "99/03/15", "99/03/16", "99/03/17"], date(1999, 3, 14)),
+        (["30 Aug 2024", "31 Aug 2024", "01 Sept 2024", "02 Sept 2024"], date(2024, 8, 30)),
+        (["Aug. 30 2024", "Aug. 31 2024", "Sept. 1 2024", "September 2 2024"], date(2024, 8, 30)),
+    ],
+)
+def test_short_years_and_months(saved, cells, first):
+    fit = fastreg.ols("y ~ t", saved(text_of({"y": [1, 3, 2, 6], "t": cells})))
+    assert fit.predict({"t": str(first)}) == pytest.approx(0.9)
+    assert fit.coef[1] == pytest.approx(1.4)
+
+
+@file_routes
+def test_a_long_run_of_one_date_does_not_decide_where_the_year_is(saved):
+    text, columns = dated("%d/%m/%y", start=datetime(2024, 3, 14), repeats=1000)
+    assert_fits(fastreg.ols("y ~ t", saved(text)), columns)
+    text, _ = dated("%y/%m/%d", start=datetime(2024, 3, 14), repeats=1000)
+    with pytest.raises(fastreg.DataError, match="date_format='%y/%m/%d'"):
+        fastreg.ols("y ~ t", saved(text))
 
 
 @every_route

@@ -226,6 +226,7 @@ def test_a_truncated_archive(tmp_path):
         {"encoding": "klingon"},
         {"encoding": "hex"},
         {"skip": -1},
+        {"first_year": 50},
         {"names": "abc"},
         {"names": [""]},
         {"date_format": "dd/mm/yyyy"},

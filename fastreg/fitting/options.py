@@ -7,8 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..design.plan import column_names
 from ..design.rows import DEALT_FOLD, Selection
+from ..design.uses import hints_for
 from ..errors import OptionError, SchemaError, check_choice
 from ..formula.checking import check_condition, with_constants
 from ..formula.nodes import Node
@@ -28,7 +28,18 @@ def _names(option: str, value: Names) -> tuple[str, ...]:
         raise OptionError(
             f"{option} takes column names. Put an array in the data, and name it here."
         )
+    if "" in names:
+        raise OptionError(f"{option} has an empty column name. Leave it out, or pass None.")
     return tuple(dict.fromkeys(names))
+
+
+def _condition(option: str, text: str) -> Node:
+    if not (isinstance(text, str) and text.strip()):
+        given = repr(text) if isinstance(text, str) else f"a {type(text).__name__}"
+        raise OptionError(
+            f"{option} takes a condition such as 'x > 0', not {given}. For none, pass None."
+        )
+    return parse(text)
 
 
 def select(
@@ -52,8 +63,8 @@ def select(
         raise OptionError(f"test must be a fraction between 0 and 1 or a condition, not {test!r}.")
     if not (isinstance(seed, Integral) and seed >= 0):
         raise OptionError(f"seed must be a whole number from 0 up, not {seed!r}.")
-    held = parse(test) if isinstance(test, str) else None if test is None else float(test)
-    condition = None if where is None else parse(where)
+    held = _condition("test", test) if isinstance(test, str) else test and float(test)
+    condition = None if where is None else _condition("where", where)
     return Selection(weights, freq, condition, missing, _names("by", by), clusters, held, int(seed))
 
 
@@ -73,21 +84,10 @@ def formula_list(formulas: Any) -> list[str]:
 
 
 def hints(formulas: Iterable[str], selection: Selection, *others: Node | None) -> Hints:
-    """The columns named, and those of them that are only ever used as labels."""
     sides = [side for formula in formulas for side in parse_formula(formula)]
-    sides += [node for node in others if node is not None]
-    nodes = [node for side in sides for node in side.walk()]
-    inside = [node.args[0] for node in nodes if node.calls("C", "factor") and node.args]
-    removed = [arg for node in sides if node.op == "-" for arg in node.args[1:]]
-    exempt = {id(node) for node in inside + removed}
-    valued = {node.value for node in nodes if node.op == "name" and id(node) not in exempt}
-    valued.update((selection.weights, selection.freq))
-    labels = [
-        *column_names(node for node in inside + removed if node.op == "name"),
-        *selection.by,
-        *selection.labels,
-    ]
-    return Hints([*column_names(sides), *selection.columns], [c for c in labels if c not in valued])
+    sides += [n for n in (*others, selection.where, selection.test) if isinstance(n, Node)]
+    weights = filter(None, (selection.weights, selection.freq))
+    return hints_for(sides, selection.columns, [*selection.by, *selection.labels], weights)
 
 
 def bind(selection: Selection, schema: Schema) -> Selection:

@@ -1,7 +1,7 @@
 """What the pass runner needs of data."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import pyarrow as pa
@@ -16,14 +16,22 @@ SMALL_VALUES = 1 << 19
 
 @dataclass(frozen=True)
 class Hints:
-    """What is known of the columns before a file is opened. Only CSV needs it."""
+    """What is known of the columns before a file is opened. Only text needs it."""
 
     names: Collection[str] = ()
     """Columns that must be there. The header is the line that holds them."""
     labels: Collection[str] = ()
     """Columns whose values are only told apart or copied, so that any text is right in them."""
     text: Collection[str] = ()
-    """Columns that a fitted model knows to be text."""
+    """Columns whose labels are known to be text, as they are to a fitted model."""
+    mixed: Collection[str] = ()
+    """Columns that are told apart and also computed with. They may need two forms: see `codes`."""
+    words: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """By column, the quoted text that conditions test it for."""
+    lowered: Collection[str] = ()
+    """Columns in which letter case is ignored."""
+    notes: dict[str, str] | None = None
+    """If given, no value is refused. What is wrong with a column is put here instead."""
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ class CsvOptions:
     skip: int | None = None
     names: tuple[str, ...] | None = None
     types: dict[str, str] = field(default_factory=dict)
+    first_year: int | None = None
 
     def given(self) -> list[str]:
         defaults = vars(CsvOptions())
@@ -59,6 +60,7 @@ def scan(
     encoding: str = "utf-8",
     na: str | float | Iterable[str | float] | None = None,
     date_format: str | None = None,
+    first_year: int | None = None,
     skip: int | None = None,
     names: Sequence[str] | None = None,
     types: Mapping[str, str | type] | None = None,
@@ -74,6 +76,7 @@ def scan(
         encoding: The text encoding, by any name that Python knows.
         na: The marks that mean missing in any column. With `na=[]`, NA is an ordinary label.
         date_format: A `strptime` format, for dates that are not ISO.
+        first_year: The first of the hundred years in which two-digit years fall.
         skip: How many lines come before the header, or before the rows if `names` is given.
         names: Column names, for a file that has no header.
         types: For some columns: "number", "integer", "percent", "text", "boolean" or "date".
@@ -85,6 +88,8 @@ def scan(
         raise OptionError(f"skip must be a count of lines, not {skip!r}.")
     if not (date_format is None or (isinstance(date_format, str) and "%" in date_format)):
         raise OptionError(f"date_format must be like '%d/%m/%Y', not {date_format!r}.")
+    if not (first_year is None or (isinstance(first_year, int) and 1000 <= first_year <= 9900)):
+        raise OptionError(f"first_year must be a year such as 1930, not {first_year!r}.")
     options = CsvOptions(
         _delimiter(delimiter),
         decimal,
@@ -95,6 +100,7 @@ def scan(
         skip,
         _names(names),
         _types(types or {}),
+        first_year,
     )
     return Scan(locations_of(path), options, filesystem)
 

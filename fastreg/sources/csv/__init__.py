@@ -8,19 +8,29 @@ from functools import partial
 import pyarrow as pa
 
 from ...columns import Block
-from ...errors import DataError, SchemaError, nearest
+from ...errors import DataError, SchemaError, listing, nearest
 from ...machine import in_parallel
 from ..base import Hints, Partition, Request, Reread
 from ..scan import CsvOptions
 from ..storage import File, FileSource
-from .chunks import Chunk, Reader, chunk_bytes, cuts, in_order, open_text, ranges
+from .chunks import (
+    LONGEST_LINE,
+    Chunk,
+    Reader,
+    chunk_bytes,
+    cuts,
+    in_order,
+    open_text,
+    ranges,
+    too_long,
+)
 from .dialect import Dialect, find_dialect, newline_of
 from .parser import Parsed, Parser
 from .table import Table
 
 # A pipe gets no second look, so the first is longer.
 HEAD_BYTES, PIPE_HEAD_BYTES = 1 << 16, 4 << 20
-_MOST_HEAD_BYTES, _HEAD_LINES = 64 << 20, 50
+_MOST_HEAD_BYTES, _HEAD_LINES = 16 << 20, 50
 _USUAL_COMPRESSION = 3
 
 
@@ -98,11 +108,12 @@ class _Opener:
             owner = self._cleanup if file.size is None else opened
             read = owner.enter_context(open_text(file, self._options.encoding))
             head, lines = self._read_head(
-                read, PIPE_HEAD_BYTES if file.size is None else HEAD_BYTES
+                file, read, PIPE_HEAD_BYTES if file.size is None else HEAD_BYTES
             )
         dialect = find_dialect(lines, file.name, self._options, self._wanted, self._spellings)
         if dialect is None:
             return None
+        self._check_header(file, dialect)
         self._check_types(file, dialect)
         self._spellings.update(dict.fromkeys(dialect.positions))
         records, skip = dialect.records, len(dialect.preamble)
@@ -120,24 +131,50 @@ class _Opener:
         if delimiter not in self._tables:
             number = next(self._numbers)
             self._tables[delimiter] = Table(number, delimiter, self._options, self._hints)
+            self._cleanup.push(partial(_report, self._tables[delimiter]))
         return self._tables[delimiter]
 
-    def _read_head(self, read: Reader, size: int) -> tuple[bytes, bytes]:
+    def _read_head(self, file: File, read: Reader, size: int) -> tuple[bytes, bytes]:
         """The bytes taken from the file, and the whole lines among them."""
-        head, enough = b"", _HEAD_LINES + (self._options.skip or 0)
+        head, skip = bytearray(), self._options.skip or 0
+        newline, lines, end = b"\n", 0, 0
         while len(more := read(size)) == size:
-            head, size = head + more, 2 * size
-            newline = newline_of(head)
-            if head.count(newline) > enough or len(head) > _MOST_HEAD_BYTES:
-                return head, head[: head.rfind(newline) + 1]
-        head += more
-        return head, head if head.endswith((b"\n", b"\r")) else head + newline_of(head)
+            head += more
+            size = min(2 * size, _MOST_HEAD_BYTES // 2)
+            if b"\n" in more or b"\r" in more:
+                newline = newline_of(head)
+                lines, end = head.count(newline), head.rfind(newline) + 1
+            if len(head) - end > LONGEST_LINE:
+                raise too_long(lines + 1, file)
+            if lines > skip + _HEAD_LINES or (end > _MOST_HEAD_BYTES and lines > skip + 1):
+                return bytes(head), bytes(head[:end])
+        whole = bytes(head + more)
+        return whole, whole if whole.endswith((b"\n", b"\r")) else whole + newline_of(whole)
+
+    def _check_header(self, file: File, dialect: Dialect) -> None:
+        if not dialect.header_is_like_a_row or self._wanted.keys() & dialect.positions:
+            return
+        line, names = dialect.first_line - 1, [name for name in dialect.names if name is not None]
+        skip = f" and skip={line - 1}" if line > 1 else ""
+        message = (
+            f"There seems to be no header: line {line} of {file.name} holds {listing(names, 3)}. "
+            f"Pass names= with a name for each of its {len(names)} columns{skip}."
+        )
+        if self._hints.notes is not None:
+            self._hints.notes.setdefault("", message)
+        elif self._wanted:
+            raise SchemaError(f"The data has no column {next(iter(self._wanted))!r}. {message}")
 
     def _check_types(self, file: File, dialect: Dialect) -> None:
         for name in self._options.types:
             if name not in dialect.positions and not self._tables:
                 advice = nearest(name, dialect.positions)
                 raise SchemaError(f"types= names {name!r}, which {file.name} lacks. {advice}")
+
+
+def _report(table: Table, failure: type[BaseException] | None, *_: object) -> None:
+    if failure is None:
+        table.report_near_matches()
 
 
 def _rows_after(model: CsvFile, file: File) -> bool | None:

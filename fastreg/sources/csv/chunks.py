@@ -14,14 +14,14 @@ import numpy as np
 import pyarrow as pa
 
 from ...columns import Array
-from ...errors import DataError
+from ...errors import DataError, LimitError
 from ..storage import File, naming
 from .dialect import Dialect, unclosed_quote
 from .records import count
 
 CHUNK_BYTES = 4 << 20
 _REMOTE_FACTOR, _WIDEST_FACTOR = 2, 8
-_LONGEST_RECORD = 64 << 20
+LONGEST_LINE = 64 << 20
 _PEEK_BYTES = 4096
 
 Reader = Callable[[int], bytes]
@@ -29,6 +29,13 @@ Reader = Callable[[int], bytes]
 
 class CutInQuotes(Exception):
     """A range ends inside a quoted field, so the file has to be cut in order."""
+
+
+def too_long(line: int, file: File) -> LimitError:
+    return LimitError(
+        f"Line {line} of {file.name} is over {LONGEST_LINE >> 20} MB long, which is the limit. "
+        "Check that the file is CSV, and that its lines all end in the same way."
+    )
 
 
 class _Pipe(io.RawIOBase):
@@ -128,10 +135,7 @@ class Range:
 
     def first_line(self) -> int:
         with self.file.reading() as stream:
-            begin = self._line_start(stream, self.start)
-            starts = range(0, begin, CHUNK_BYTES)
-            pieces = (stream.read_at(min(CHUNK_BYTES, begin - at), at) for at in starts)
-            return 1 + sum(count(piece, self.dialect.records.newline) for piece in pieces)
+            return self._line_at(stream, self._line_start(stream, self.start))
 
     def place(self, rows: int) -> Callable[[int], str]:
         return partial(place_in, self)
@@ -139,12 +143,19 @@ class Range:
     def _line_start(self, stream: pa.NativeFile, position: int) -> int:
         if position == len(self.dialect.preamble):
             return position
-        size = self.file.size or 0
-        while position < size and (piece := stream.read_at(_PEEK_BYTES, position - 1)):
+        size, at, step = self.file.size or 0, position, _PEEK_BYTES
+        while at < size and (piece := stream.read_at(step, at - 1)):
             if (found := piece.find(self.dialect.records.newline)) >= 0:
-                return position + int(found)
-            position += len(piece)
+                return at + int(found)
+            at, step = at + len(piece), min(4 * step, CHUNK_BYTES)
+            if at - position > LONGEST_LINE:
+                raise too_long(self._line_at(stream, position), self.file)
         return size
+
+    def _line_at(self, stream: pa.NativeFile, position: int) -> int:
+        starts = range(0, position, CHUNK_BYTES)
+        pieces = (stream.read_at(min(CHUNK_BYTES, position - at), at) for at in starts)
+        return 1 + sum(count(piece, self.dialect.records.newline) for piece in pieces)
 
 
 Chunk = Cut | Range
@@ -202,14 +213,18 @@ def in_order(file: File, dialect: Dialect, step: int = 0) -> Iterator[Cut]:
 def cuts(file: File, dialect: Dialect, read: Reader, pending: bytes, step: int) -> Iterator[Cut]:
     """The chunks of `pending`, which follows the header, and then of the rest of the file."""
     records, line = dialect.records, dialect.first_line
-    while more := read(max(step, len(pending))):
-        pending += more
-        if end := records.last_end(pending):
-            yield Cut(file, dialect, data := pending[:end], line)
-            pending, line = pending[end:], line + count(data, records.newline)
-        elif len(pending) > _LONGEST_RECORD:
-            check_quotes(Cut(file, dialect, pending, line), pending)
-            raise DataError(f"Line {line} of {file.name} is over {_LONGEST_RECORD >> 20} MB long.")
-    if pending:
+    unbroken: list[bytes] = []  # Not joined until the line ends, as it may never do.
+    while more := read(max(step, min(len(pending), LONGEST_LINE - len(pending)))):
+        unbroken.append(more)
+        if records.newline in more or records.newline in pending:
+            pending, unbroken = b"".join([pending, *unbroken]), []
+            if end := records.last_end(pending):
+                yield Cut(file, dialect, data := pending[:end], line)
+                pending, line = pending[end:], line + count(data, records.newline)
+        if len(pending) + sum(map(len, unbroken)) > LONGEST_LINE:
+            if records.newline in pending:
+                check_quotes(Cut(file, dialect, pending, line), pending[:step])
+            raise too_long(line, file)
+    if pending := b"".join([pending, *unbroken]):
         check_quotes(last := Cut(file, dialect, pending, line), pending)
         yield last

@@ -37,18 +37,28 @@ class Classifier:
         reading = self._inferred(values)
         return self._as_labels(reading, values) if is_label else reading
 
+    def unread(self, values: Collection[str], reading: Reading) -> str | None:
+        """One of the values that cannot be read in this way, if any cannot."""
+        listed = sorted(values)
+        row = convert(text_array(listed), reading, self.options)[1] if listed else None
+        return None if row is None else listed[row]
+
     def _as_labels(self, reading: Reading, values: set[str]) -> Reading:
         """Labels stay text unless every one of them comes through as a number, date or truth."""
         if reading == TEXT or reading.doubt or not values:
             return TEXT
-        reading = replace(reading, is_label=True)
+        reading = replace(reading, is_label=True, is_whole=False)
         if reading.spelling:
-            is_whole = all(map(numbers.WHOLE.fullmatch, values))
+            zeros = rf"\{reading.spelling.decimal or '.'}0*$"
+            is_whole = any(map(numbers.WHOLE.fullmatch, values)) and all(
+                numbers.WHOLE.fullmatch(re.sub(zeros, "", value)) for value in values
+            )
             reading = replace(
                 reading, type=pa.int64() if is_whole else pa.float64(), is_plain=False
             )
-        _, unread = convert(text_array(list(values)), reading, self.options)
-        return reading if unread is None else TEXT
+        styles = numbers.styles(min(values)) if reading.spelling else []
+        choices = (replace(reading, style=style) for style in (*styles, None))
+        return next((each for each in choices if self.unread(values, each) is None), TEXT)
 
     def _declared(self, values: set[str], declared: str) -> Reading:
         if declared in ("text", "boolean"):
@@ -97,6 +107,7 @@ class Classifier:
             pa.int64() if is_long or is_wary else pa.float64(),
             spelling,
             is_plain=is_plain and not percent and (bool(values) or self.delimiter != ";"),
+            is_whole=is_whole,
             doubt=(unclear, _UNCLEAR_MARK) if unclear else None,
         )
 
@@ -127,9 +138,8 @@ class Classifier:
 
 
 def _date_doubt(values: set[str], forms: list[str]) -> tuple[str, str] | None:
-    for rival in forms[1:]:
-        for value in sorted(values):
-            if dates.parse(value, forms[0]) != dates.parse(value, rival):
-                options = f"date_format={forms[0]!r} or date_format={rival!r}"
-                return value, f"could be either of two dates. Pass {options}"
+    for value in sorted(values) if len(forms) > 1 else ():
+        if len({dates.parse(value, form) for form in forms}) > 1:
+            options = " or ".join(f"date_format={form!r}" for form in forms)
+            return value, f"could be more than one date. Pass {options}"
     return None

@@ -21,16 +21,20 @@ _FULL_DATE = re.compile(
     )(?![\d./-])""",
     re.VERBOSE,
 )
+_SHORT_DATE = r"(\d\d?)[/.]\d\d?[/.](\d\d)(?!\d)"
 _YEARS, _ORDERS = ("%Y", "%y"), ("%d_%m", "%m_%d")
 _DAYS = [
     *(f"%Y{s}%m{s}%d" for s in "-/."),
     *(f"{order}{s}{y}".replace("_", s) for s in "/.-" for y in _YEARS for order in _ORDERS),
-    "%y-%m-%d",
+    *(f"%y{s}%m{s}%d" for s in "-/."),
     *(f"%d{s}%b{s}{y}" for s in (" ", "-", "/", "") for y in _YEARS),
     *(f"{weekday}%b %d{comma} %Y" for weekday in ("", "%A, ") for comma in (",", "")),
 ]
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 _EPOCH = datetime(1970, 1, 1)
+# Where `strptime` puts the years 40 to 68, which are as likely to be births as maturities.
+_UNCLEAR_YEARS = range(2040, 2069)
+_LONG_ABBREVIATION = re.compile(r"(?i)(?<=sep)t(?![a-z])\.?|(?<=[a-z]{3})\.")
 
 
 def looks_like_date(value: str) -> bool:
@@ -39,6 +43,8 @@ def looks_like_date(value: str) -> bool:
 
 def parse(value: str, form: str) -> datetime | None:
     """In UTC. Spreadsheets leave out the time at midnight, so a time is always optional."""
+    if "%b" in form and "%b." not in form:  # Sept and Jan. are Sep and Jan.
+        value = _LONG_ABBREVIATION.sub("", value)
     for spelled in _spellings(value, form):
         try:
             if form != ISO:
@@ -61,10 +67,28 @@ def _spellings(value: str, form: str) -> list[str]:
     return [day + time for day in dict.fromkeys([form, form.replace("%b", "%B")]) for time in times]
 
 
-def ticks(value: str, forms: Sequence[str], kind: pa.DataType) -> int | None:
+def lacks_century(value: str, form: str) -> bool:
+    moment = parse(value, form) if "%y" in form else None
+    return moment is not None and moment.year in _UNCLEAR_YEARS
+
+
+def _in_century(moment: datetime, first_year: int | None) -> datetime | None:
+    if first_year is None:
+        return None if moment.year in _UNCLEAR_YEARS else moment
+    try:
+        return moment.replace(year=first_year + (moment.year - first_year) % 100)
+    except ValueError:  # 29 February 1900
+        return None
+
+
+def ticks(
+    value: str, forms: Sequence[str], kind: pa.DataType, first_year: int | None
+) -> int | None:
     """The date as `kind` stores it, if all the formats agree on it and it fits."""
     moment, *others = (parse(value, form) for form in forms)
     if moment is None or any(other != moment for other in others):
+        return None
+    if "%y" in forms[0] and (moment := _in_century(moment, first_year)) is None:
         return None
     if kind == pa.date32():
         days, rest = divmod(moment - _EPOCH, timedelta(days=1))
@@ -77,12 +101,21 @@ def best_forms(values: Collection[str]) -> list[str]:
     """The formats that read the most values. Each has its parts in another order."""
     some = sorted(values)[:: max(1, len(values) // 5)]
     forms = [ISO] if all(parse(value, ISO) for value in some) else [ISO, *_DAYS]
+    if _ends_in_year(values):
+        forms = [form for form in forms if form not in ("%y/%m/%d", "%y.%m.%d")]
     plausible = [form for form in forms if any(parse(value, form) for value in some)]
     counts = {form: sum(1 for value in values if parse(value, form)) for form in plausible}
     best = [form for form in plausible if counts[form] == max(counts.values())]
     # Formats with their parts in one order cannot disagree.
     orders = {_order(form): form for form in reversed(best)}
     return [form for form in best if form in orders.values()]
+
+
+def _ends_in_year(values: Collection[str]) -> bool:
+    """14/03/24 could start with the year, but not if that would vary more than the day does."""
+    parts = [match.groups() for value in values if (match := re.match(_SHORT_DATE, value))]
+    firsts, lasts = ({part[side] for part in parts} for side in (0, 1))
+    return len(firsts) > len(lasts) and max(map(int, firsts)) <= 31
 
 
 def _order(form: str) -> str:

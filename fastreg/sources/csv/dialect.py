@@ -12,13 +12,16 @@ from typing import NamedTuple
 
 from ...errors import DataError, FileError
 from ..scan import CsvOptions
-from .records import Records, records_for
+from .numbers import PLAIN
+from .records import Records, records_for, single_spaced
 
 _DELIMITERS = ",;\t|"
 _MOST_RECORDS, _MOST_CELLS = 150, 50_000
 _BOM = b"\xef\xbb\xbf"
 _DECLARATION = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
+_NOT_A_SEPARATOR = re.compile(r'"[^"]*"|(?<=\d),(?=\d)')
+_AS_NUMPY_WRITES = re.compile(r"-?\d\.\d{18}e[-+]\d+")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,9 @@ class Dialect:
     preamble: bytes
     """Everything before the first row."""
     pads_quotes: bool
+    is_aligned: bool
+    """Whether any run of spaces is one separator."""
+    header_is_like_a_row: bool
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -86,6 +92,8 @@ def _split(lines: list[str], delimiter: str, skip: int) -> Iterator[_Record]:
     reader = csv.reader(lines[skip:], delimiter=delimiter, skipinitialspace=delimiter != " ")
     try:
         for cells in reader:
+            if delimiter == " " and cells[:1] == ["#"]:  # NumPy's header is a comment.
+                del cells[0]
             if any(cells := [cell.strip() for cell in cells]):
                 yield _Record(cells, skip + reader.line_num)
     except csv.Error:  # A field too long for this reader. The lines so far must do.
@@ -152,6 +160,55 @@ def _choose(
     return max(choices, key=lambda choice: choice[0])[1:]
 
 
+def _may_be_spaced(lines: list[str]) -> bool:
+    """Whether the rows hold numbers between spaces, and no other separator."""
+    filled = [line for line in lines if line.strip()][:_MOST_RECORDS]
+    rows = filled[len(filled) // 2 :][:20]
+    if not rows or not set(filled[0].strip()) & set(' "'):
+        return False
+    for row in rows:
+        if " " not in row.strip() or set(_NOT_A_SEPARATOR.sub("", row)) & set(_DELIMITERS):
+            return False
+    return any(PLAIN.fullmatch(cell.replace(",", ".")) for row in rows for cell in row.split())
+
+
+def _uncommented(header: list[str], rows: list[_Record], wanted: set[str]) -> list[str]:
+    """NumPy puts "# " before its header, but a name such as "# of rooms" keeps it."""
+    first = header[0].removeprefix("# ")
+    is_comment = _fold(first) in wanted or (rows and _AS_NUMPY_WRITES.fullmatch(rows[0].cells[0]))
+    return [first, *header[1:]] if is_comment and _fold(header[0]) not in wanted else header
+
+
+def _lacks_a_name(header: list[str], rows: list[_Record]) -> bool:
+    longer = [row for row in rows if len(row.cells) == len(header) + 1]
+    return len(longer) == len(rows) > 1 and 2 * sum(bool(r.cells[-1]) for r in rows) > len(rows)
+
+
+def _has_row_names(rows: list[_Record], lines: list[str], delimiter: str) -> bool:
+    """R's `write.table` gives each row a name of its own, with nothing above it in the header."""
+    names = {row.cells[0] for row in rows}
+    are_quoted, are_counts = lines[rows[0].end_line - 1][0] == '"', all(map(str.isdigit, names))
+    if delimiter == ",":  # The extra field could be the end of a number with a decimal comma.
+        return len(names) == len(rows) and are_quoted and are_counts
+    return len(names) == len(rows) and (are_quoted or (are_counts and delimiter == " "))
+
+
+def _too_few_names(header: list[str], line: int, file: str) -> DataError:
+    names = repr(["", *header]) if len(header) < 20 else f"['', {header[0]!r}, ...]"
+    return DataError(
+        f"The rows have {len(header) + 1} fields, but the header at line {line} of {file} has "
+        f"{len(header)}. If the first is the row's name, pass names={names} and skip={line}. "
+        "If not, mend the header, or put quotes round values that hold the separator."
+    )
+
+
+def _is_like_a_row(header: list[str], rows: list[_Record]) -> bool:
+    """Whether it has a number or nothing wherever the next row has a number."""
+    below = rows[0].cells if rows else header
+    above = [a for a, b in zip(header, below, strict=False) if _NUMBER.fullmatch(b)]
+    return any(above) and all(_NUMBER.fullmatch(cell) for cell in above if cell)
+
+
 def _is_one_column_of_decimal_commas(records: list[_Record]) -> bool:
     header, *rows = records
     split = [row for row in rows if len(row.cells) > 1]
@@ -213,10 +270,13 @@ def find_dialect(
     lines = [line.decode(errors="replace") for line in raw]
     declared = _DECLARATION.fullmatch(lines[0]) if lines else None
     given, skip = options.delimiter or (declared and declared[1]), max(skip, bool(declared))
-    present = "".join(d for d in _DELIMITERS if any(d in line for line in lines[skip:]))
-    delimiter, records = _choose(
-        lines, skip, given or present or ",", options, set(map(_fold, wanted))
-    )
+    is_spaced = not given and _may_be_spaced(lines[skip:])
+    if is_spaced:
+        lines = [single_spaced(line).decode(errors="replace") for line in raw]
+    present = "".join(d for d in _DELIMITERS if any(d in line for line in lines[skip:])) or ","
+    folded = set(map(_fold, wanted))
+    candidates = given or (present + " " if is_spaced else present)
+    delimiter, records = _choose(lines, skip, candidates, options, folded)
     if not records:
         return None
     if options.names:
@@ -224,14 +284,23 @@ def find_dialect(
     if not given and delimiter == "," and _is_one_column_of_decimal_commas(records):
         delimiter, records = ";", records[:1]
     (header, end), *rows = records
+    header = _uncommented(header, rows, folded)
+    is_like_a_row = not options.names and _is_like_a_row(header, rows)
+    if not (options.names or is_like_a_row) and _lacks_a_name(header, rows):
+        if not _has_row_names(rows, lines, delimiter):
+            raise _too_few_names(header, end, file)
+        header = ["", *header]
     preamble, names = bom + b"".join(raw[:end]), _fields(_respelled(header, known), rows)
     splitter = records_for(delimiter, newline_of(head), len(names) == 1)
     _check_header(header, raw[skip:end], skip + 1, splitter, file)
     pads_quotes = splitter.pads_quotes(head[len(preamble) :][: 1 << 16])
-    return Dialect(splitter, options.encoding, tuple(names), len(header), preamble, pads_quotes)
+    habits = (pads_quotes, is_spaced and delimiter == " ", is_like_a_row)
+    return Dialect(splitter, options.encoding, tuple(names), len(header), preamble, *habits)
 
 
-def newline_of(head: bytes) -> bytes:
+def newline_of(head: bytes | bytearray) -> bytes:
     """A carriage return ends lines only where most of them come without a line feed."""
+    if b"\r" not in head:
+        return b"\n"
     returns = head.count(b"\r") - head.count(b"\r\n") - head.count(b"\r\r\n")
     return b"\r" if 2 * returns > head.count(b"\n") else b"\n"

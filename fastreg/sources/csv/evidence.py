@@ -9,6 +9,9 @@ from . import numbers
 from .fields import Fields, distinct
 from .reading import GAP_MARKS, is_mostly_numbers, without_gaps
 
+# Arrow takes only so many marks for gaps, which is how quotes are looked for.
+_ENOUGH_LABELS = 100
+
 
 class Evidence:
     def __init__(self, fields: Fields, options: CsvOptions, most_rows: int | None = None) -> None:
@@ -45,5 +48,5 @@ class Evidence:
             return None
         special = {dialect.records.delimiter, *'"\r\n'}
         labels = set(self.fields.text(name).to_pylist()).difference(GAP_MARKS)
-        needless = [label for label in labels if special.isdisjoint(label)]
+        needless = sorted(label for label in labels if special.isdisjoint(label))[:_ENOUGH_LABELS]
         return not self.fields.bare(name, needless).any() if needless else None

@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from ...columns import Array, nulls_in
+from ...columns import Array, nulls_in, numbers_of, text_array
 from ...errors import DataError
 from ...formula.nodes import name as name_node
 from .chunks import Chunk, check_quotes, place_in
 from .dialect import not_utf8
+from .records import single_spaced
 
 MOST_EVIDENCE = 5000
 _BYTES_IN_CACHE, _BYTES_FOR_A_COLUMN = 1 << 19, 1 << 13
@@ -26,7 +27,8 @@ class Fields:
 
     @classmethod
     def of(cls, chunk: Chunk) -> "Fields":
-        fields = cls(chunk, chunk.read())
+        data = chunk.read()
+        fields = cls(chunk, single_spaced(data) if chunk.dialect.is_aligned else data)
         return fields.tidied() if chunk.dialect.pads_quotes else fields
 
     def tidied(self) -> "Fields":
@@ -94,6 +96,16 @@ class Fields:
         found = nulls_in(column)
         return np.zeros(len(column), bool) if found is None else found
 
+    def quoted(self, name: str, values: Collection[str]) -> int | None:
+        """The first row whose field is one of `values`, in quotes."""
+        if b'"' not in self.data:
+            return None
+        if not (present := [value for value in values if f'"{value}"'.encode() in self.data]):
+            return None
+        fields, (texts,) = self.as_written([self.chunk.dialect.positions[name]], pa.string())
+        found = among(texts, present) & ~fields.bare(name, present)
+        return int(found.argmax()) if found.any() else None
+
     def error(self, name: str, row: int, value: str, advice: str) -> DataError:
         advice = advice.format(name=name, column=name_node(name))
         place = place_in(self.chunk, row)
@@ -139,6 +151,12 @@ def _whole(column: pa.ChunkedArray) -> pa.Array:
     if column.num_chunks == 1:
         return column.chunk(0)
     return column.combine_chunks() if column.num_chunks else pa.nulls(0, column.type)
+
+
+def among(texts: pa.Array, marks: Collection[str]) -> Array:
+    import pyarrow.compute as pc
+
+    return numbers_of(pc.is_in(texts, text_array(list(marks)))).values.astype(bool)
 
 
 def distinct(column: pa.Array) -> set[str]:

@@ -10,10 +10,11 @@ import pyarrow as pa
 _SPACES = " \u00a0\u202f\u2009"
 _CURRENCIES = "$€£¥₹₩₽"
 PLAIN = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[-+]?(?i:inf|infinity)")
-WHOLE = re.compile(r"[-+]?[0-9]{1,19}")
+WHOLE = re.compile(r"[-+]?[0-9]{1,76}")
 SHEET_ERROR = re.compile(r"#[A-Z/0 ]+[!?]|#{2,}|Err:\d+")
 # Spellings that a label would lose by becoming a number.
 FRAGILE = r"^(?:[-+]?0[0-9]|\+|[-+]?[0-9]{19}|[0-9]+[eE][0-9]|(?i:inf))"
+TOO_LONG_FOR_A_FLOAT = r"^-?[0-9]{16}"
 _WITH_UNIT = re.compile(
     r"""(?P<before>[^\w\s]{0,2}|[A-Z]{3}\ |[A-Z]{1,2}\$)\ ?
     (?P<number>\d[\d.,'’\ ]*(?:[dD][-+]\d+)?)\ ?
@@ -69,6 +70,17 @@ class Spelling:
 
 def are_plain(values: Iterable[str]) -> bool:
     return all(map(PLAIN.fullmatch, values))
+
+
+def styles(example: str) -> list[str]:
+    """Patterns for the ends of plain numbers, under each of which a value has one spelling.
+
+    They are 250 and 250.1; 250.0 and 250.1; and as many places as the example has.
+    """
+    places = re.search(r"[.,]([0-9]+)", example)
+    endings = [r"^[^.]*$|\.[0-9]*[1-9]$", r"\.(?:0|[0-9]*[1-9])$"]
+    endings += [rf"\.[0-9]{{{min(len(places[1]), 99)}}}$"] if places else []
+    return [f"{ending}|[eE]" for ending in endings]
 
 
 def currency_of(values: Iterable[str]) -> str:

@@ -1,15 +1,15 @@
 """Parsing one chunk: straight to the final types if pyarrow can, and by way of text if not."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from ...columns import Array, Block, either, nulls_in, numbers_of, text_array, to_arrow
+from ...codes import values_name
+from ...columns import Array, Block, either, nulls_in, numbers_of, to_arrow
 from ...errors import DataError
 from ..base import Reread
 from ..scan import CsvOptions
@@ -17,17 +17,33 @@ from .chunks import Chunk, CutInQuotes, check_quotes
 from .classify import Classifier
 from .dialect import Dialect
 from .evidence import Evidence
-from .fields import Fields, distinct
-from .reading import GAP_MARKS, TEXT, Reading, convert, without_marked_numbers
+from .fields import Fields, among, distinct
+from .labels import SeenLabels, normalised
+from .reading import (
+    GAP_MARKS,
+    TEXT,
+    Reading,
+    convert,
+    may_be_rounded,
+    unrounded,
+    without_marked_numbers,
+    worded_marks,
+)
 
 _CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
-# No-break spaces look like spaces, and those of no width like nothing.
-_INVISIBLE = str.maketrans("\u00a0\u202f", "  ", "\u200b\ufeff")
 _SMALL_BYTES = 1 << 20
 _AMBIGUOUS_NA = (
     "could be a label or a gap, and nothing else in the file shows which. "
     "Pass na=['NA'] if it is a gap, or na=[] if it is a label"
 )
+_QUOTED_MARK = (
+    "is in quotes, unlike a gap. Pass types={{{name!r}: 'text'}} if it is a label, "
+    "or pass it in na= if it is not"
+)
+
+
+class QuotedMark(Reread):
+    """A word such as "None" is among labels that were taken for numbers."""
 
 
 @dataclass(frozen=True)
@@ -35,11 +51,16 @@ class Parser:
     dialect: Dialect
     options: CsvOptions
     columns: dict[str, Reading]
+    values: dict[str, Reading]
+    """For the columns of text that are computed with as well."""
     copies: dict[str, Reading]
     """The columns that are on their way to an output."""
-    text_gaps: frozenset[str]
-    """The marks that, when not quoted, are gaps in text columns."""
+    text_gaps: dict[str, frozenset[str]]
+    """For each column of text, the marks that are gaps when not quoted."""
     table: int
+    seen: SeenLabels
+    notes: dict[str, str] | None
+    """As in `Hints`."""
     last_resort: Classifier | None = field(default=None, compare=False)
     """For data that cannot be read again, so that a chunk may settle a spelling for itself."""
 
@@ -92,6 +113,8 @@ class Parser:
         parsed = dict(zip((name for name, _ in self._readings.values()), arrays, strict=False))
         stored = {name: self._column(fields, name, parsed[name]) for name in self.columns}
         copies = {name: self._copy(fields, name, parsed[name], stored) for name in self.copies}
+        for name, reading in self.values.items():
+            stored[values_name(name)] = self._values(fields, name, parsed[name], reading)
         return Block(rows, stored, None, chunk.place(rows), copies)
 
     def _parse(self, fields: Fields) -> tuple[Fields, list[pa.Array]]:
@@ -124,28 +147,41 @@ class Parser:
     def _copy(
         self, fields: Fields, name: str, array: pa.Array, stored: dict[str, pa.Array]
     ) -> pa.Array:
-        reading, array = self.copies[name], fields.text(name) if name in stored else array
+        reading = self.copies[name]
+        if reading != TEXT and self.notes is not None:  # Only the ends of the data are shown.
+            return stored[name]
+        array = fields.text(name) if name in stored else array
         if reading != TEXT:
-            values = self._values(fields, name, array, reading)
-            return stored.get(name, values)
+            return stored.get(name, self._values(fields, name, array, reading))
         texts = _empty_as_null(array)
         # As codes, an id such as 007 is not cast to the type in which the model reads it.
         return texts if self.columns.get(name, TEXT) == TEXT else texts.dictionary_encode()
 
     def _values(self, fields: Fields, name: str, array: pa.Array, reading: Reading) -> pa.Array:
         values, bad = array, None
-        if array.type == pa.string():
+        if array.type in (pa.string(), _CODED_TEXT):
             values, bad = convert(array, reading, self.options)
         if bad is not None:
             values = self._surprise(fields, name, array, bad, reading)
-        return without_marked_numbers(values, reading, self.options)
+        if reading.is_label and values.null_count:
+            self._check_gaps_are_bare(fields, name)
+        values = without_marked_numbers(values, reading, self.options)
+        is_rounded = reading.is_whole and values.type == pa.float64() and may_be_rounded(values)
+        if is_rounded and reading.spelling:
+            return unrounded(values, fields.text(name), reading.spelling)
+        return values
+
+    def _check_gaps_are_bare(self, fields: Fields, name: str) -> None:
+        if (row := fields.quoted(name, worded_marks(self.options))) is not None:
+            error = fields.error(name, row, fields.text(name)[row].as_py(), _QUOTED_MARK)
+            raise QuotedMark(error, name, table=self.table)
 
     def _surprise(
         self, fields: Fields, name: str, texts: pa.Array, row: int, reading: Reading
     ) -> pa.Array:
         evidence = [value := texts[row].as_py().strip(), *distinct(texts)]
         if self.last_resort and not reading.is_label:
-            local = self.last_resort.classify(name, evidence, False)
+            local = replace(self.last_resort.classify(name, evidence, False), words=reading.words)
             if local.doubt and local.spelling:
                 reading = local
             elif local.refines(reading):
@@ -154,14 +190,18 @@ class Parser:
                     return values
                 row, value, reading = bad, texts[bad].as_py().strip(), local
         error = fields.error(name, row, value, reading.complaint(value))
-        raise Reread(error, name, evidence, self.table)
+        if self.notes is None or not self.last_resort:
+            raise Reread(error, name, evidence, self.table)
+        self.notes.setdefault(name, f"{error} Such values are counted as missing.")
+        return convert(texts, reading, self.options)[0]
 
     def _labels(self, fields: Fields, name: str, array: pa.Array) -> pa.Array:
         coded = array if array.type == _CODED_TEXT else array.dictionary_encode()
-        labels, codes = _normalised(coded.dictionary), numbers_of(coded.indices).values
+        labels, codes = normalised(coded.dictionary), numbers_of(coded.indices).values
+        self.seen.add(name, labels)
 
         def rows_of(marks: Collection[str], unquoted: bool) -> Array | None:
-            found = _among(labels, marks)
+            found = among(labels, marks)
             if not found.any():
                 return None
             written = coded.dictionary.filter(to_arrow(found)).to_pylist()
@@ -169,8 +209,9 @@ class Parser:
                 return fields.bare(name, written)
             return found[codes]
 
-        gaps = either(rows_of(["", *(self.options.na or ())], False), rows_of(self.text_gaps, True))
-        if self.options.na is None and "NA" not in self.text_gaps:
+        marks = self.text_gaps[name]
+        gaps = either(rows_of(["", *(self.options.na or ())], False), rows_of(marks, True))
+        if self.options.na is None and "NA" not in marks:
             unclear = rows_of(["NA"], True)
             if unclear is not None and unclear.any():
                 self._check_na_is_gap(fields, name, int(unclear.argmax()))
@@ -178,31 +219,21 @@ class Parser:
         return pa.DictionaryArray.from_arrays(to_arrow(codes, gaps), labels, safe=False)
 
     def _check_na_is_gap(self, fields: Fields, name: str, row: int) -> None:
-        if not (self.last_resort and "NA" in Evidence(fields, self.options).marks_among_numbers):
-            raise Reread(fields.error(name, row, "NA", _AMBIGUOUS_NA), name, ["NA"], self.table)
-
-
-def _normalised(labels: pa.Array) -> pa.Array:
-    import pyarrow.compute as pc
-
-    # Fixed-width exports pad with NULs as well as spaces.
-    labels = pc.utf8_trim_whitespace(pc.utf8_rtrim(labels, "\0 "))
-    if numbers_of(pc.string_is_ascii(labels)).values.all():
-        return labels
-    spaced = (label.translate(_INVISIBLE).strip() for label in labels.to_pylist())
-    return text_array([unicodedata.normalize("NFC", label) for label in spaced])
-
-
-def _among(labels: pa.Array, marks: Collection[str]) -> Array:
-    import pyarrow.compute as pc
-
-    return numbers_of(pc.is_in(labels, text_array(list(marks)))).values.astype(bool)
+        if self.notes is not None and name in self.notes:
+            return
+        is_final = self.last_resort is not None or self.notes is not None
+        if is_final and "NA" in Evidence(fields, self.options).marks_among_numbers:
+            return
+        error = fields.error(name, row, "NA", _AMBIGUOUS_NA)
+        if self.notes is None:
+            raise Reread(error, name, ["NA"], self.table)
+        self.notes[name] = f"{error} It is counted as missing."
 
 
 def _empty_as_null(texts: pa.Array) -> pa.Array:
     import pyarrow.compute as pc
 
-    return pc.if_else(to_arrow(_among(texts, [""])), pa.nulls(len(texts), texts.type), texts)
+    return pc.if_else(to_arrow(among(texts, [""])), pa.nulls(len(texts), texts.type), texts)
 
 
 def _check_empty(fields: Fields, position: int, texts: pa.Array) -> None:

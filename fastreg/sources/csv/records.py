@@ -7,12 +7,19 @@ from functools import cache
 import numpy as np
 
 _TAIL, _BYTES_IN_CACHE = 4096, 1 << 18
+_SPARE_SPACES = re.compile(rb'("[^"]*+")|(?<![^\r\n]) ++| (?![^ \r\n])')
 
 
 def count(data: bytes, byte: bytes) -> int:
     """As `bytes.count`, but faster, and without holding the GIL."""
     text, starts = np.frombuffer(data, np.uint8), range(0, len(data), _BYTES_IN_CACHE)
     return sum(int(np.count_nonzero(text[at : at + _BYTES_IN_CACHE] == byte[0])) for at in starts)
+
+
+def single_spaced(data: bytes) -> bytes:
+    """With one space between fields, and none at either end of a line."""
+    is_padded = data[:1] == b" " or any(pad in data for pad in (b"  ", b"\n ", b" \n", b" \r"))
+    return _SPARE_SPACES.sub(rb"\1", data) if is_padded else data
 
 
 class Records:

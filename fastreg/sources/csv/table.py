@@ -1,66 +1,54 @@
 """Files with one delimiter, and what has been learnt about reading their columns."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from itertools import groupby
 
 import pyarrow as pa
 
-from ...errors import DataError, SchemaError
+from ...codes import spelled
+from ...errors import warn
 from ...schema import Field, LazySchema, Schema, field_of, labelled
 from ..base import Hints, Request, Reread
 from ..scan import CsvOptions
 from ..storage import File
-from .chunks import Cut, in_order
+from . import dates, numbers
 from .classify import Classifier
 from .dialect import Dialect
-from .evidence import Evidence
-from .fields import MOST_EVIDENCE, Fields, distinct
-from .parser import Parser
-from .reading import AS_LABELS, NOTHING, TEXT, Reading, without_gaps
+from .fields import distinct
+from .labels import SeenLabels, near_matches, two_spellings
+from .parser import Parser, QuotedMark
+from .reading import (
+    AS_LABELS,
+    AS_NUMBERS,
+    GAP_MARKS,
+    NOTHING,
+    TEXT,
+    Reading,
+    is_mostly_numbers,
+    worded_marks,
+)
+from .samples import Samples
 
-# The first look at a file can be brief, since any surprise brings a second.
-_FIRST_VALUES, _FEWEST_FIRST_ROWS, _MOST_FIRST_ROWS = 20_000, 25, 300
-_ENOUGH_VALUES = 4 * MOST_EVIDENCE
-
-
-@dataclass
-class Head:
-    """The first rows of a file."""
-
-    cut: Cut
-    options: CsvOptions
-
-    @cached_property
-    def evidence(self) -> Evidence:
-        rows = _FIRST_VALUES // len(self.cut.dialect.names)
-        rows = min(max(rows, _FEWEST_FIRST_ROWS), _MOST_FIRST_ROWS)
-        is_pipe = self.cut.file.size is None
-        return Evidence(Fields.of(self.cut), self.options, None if is_pipe else rows)
+_KEEP_APART = ". Pass types={{{name!r}: 'text'}} to keep such codes apart" + AS_NUMBERS
 
 
 class Table:
     def __init__(self, number: int, delimiter: str, options: CsvOptions, hints: Hints) -> None:
         self.number, self._options, self._hints = number, options, hints
         self._classifier = Classifier(options, delimiter, self._decimal_elsewhere)
-        self._parts: list[tuple[File, Dialect]] = []
-        self._heads: dict[tuple[str | None, ...], Head] = {}
+        self._samples, self._seen = Samples(options), SeenLabels()
         self._is_repeatable, self._in_order = True, False
-        self._samples: dict[str, set[str]] = {}
-        self._surveyed: set[str] = set()
         self._learnt_decimal: str | None = None
         self._learnt_gaps: set[str] = set()
+        self._learnt_texts: set[str] = set()
         self._readings: dict[tuple[str, bool], Reading] = {}
         self._schemas: dict[tuple[str | None, ...], Schema] = {}
         self._last_parser: tuple[Request, Parser] | None = None
 
     def add(self, file: File, dialect: Dialect, sample: bytes = b"") -> None:
         """`sample` is the first rows, of which one set serves all files with the same columns."""
-        self._parts.append((file, dialect))
+        self._samples.add(file, dialect, sample)
         self._is_repeatable &= file.size is not None
-        if dialect.names not in self._heads:
-            cut = Cut(file, dialect, sample, dialect.first_line)
-            self._heads[dialect.names] = Head(cut, self._options)
 
     def schema(self, dialect: Dialect) -> Schema:
         if (schema := self._schemas.get(dialect.names)) is None:
@@ -85,153 +73,161 @@ class Table:
             return is_new
         name = lesson.column
         if list(lesson.values) == ["NA"]:
-            return self._find_na_evidence(name)
+            if is_new := "NA" not in self._learnt_gaps and self._samples.shows_na_is_gap(name):
+                self._learnt_gaps.add("NA")
+            return is_new
         before = {key: reading for key, reading in self._readings.items() if key[0] == name}
-        self._survey(name, lambda: len(self._samples[name]) >= _ENOUGH_VALUES)
-        self._samples[name].update(lesson.values)
+        if isinstance(lesson, QuotedMark):
+            self._learnt_texts.add(name)
+        else:
+            self._samples.survey(name)
+            self._samples.values(name).update(lesson.values)
         if spelling := self._classify(name, False).spelling:
             self._learnt_decimal = self._learnt_decimal or spelling.decimal
         self._readings, self._schemas = {}, {}
         return any(self._reading(*key) != reading for key, reading in before.items())
 
     def review(self, name: str, labels: pa.Array) -> None:
-        is_label = name in self._hints.labels
-        if is_label or name in self._hints.text or self._reading(name, False) != TEXT:
+        hints = self._hints
+        if self._forms(name) != (TEXT, None):
             return
-        words, values = without_gaps(self._samples[name], self._options), distinct(labels)
-        if self._classifier.classify(name, words | values, False) != TEXT:
+        self._seen.add(name, labels)  # Those that workers met.
+        if name in hints.labels or name in hints.text or name in (hints.notes or ()):
+            return
+        words, values = self._samples.present(name), distinct(labels)
+        if words and self._classifier.classify(name, words | values, False) != TEXT:
             advice = "is among what are mostly numbers or dates. Pass it in na= if it marks a gap"
-            error = self._locate(name, max(words), advice + AS_LABELS)
-            raise Reread(error, name, list(values), self.number)
+            error = self._samples.error(name, max(words), advice + AS_LABELS)
+            if hints.notes is None:
+                raise Reread(error, name, list(values), self.number)
+            hints.notes[name] = str(error)
+
+    def report_near_matches(self) -> None:
+        """Labels that are declared or known to be text are taken as they are."""
+        hints, gaps = self._hints, {*GAP_MARKS, *(self._options.na or ())}
+        for name, seen in self._seen.columns():
+            labels, is_lowered = set(seen) - gaps, name in hints.lowered
+            if name in self._options.types or (name in hints.text and not is_lowered):
+                continue
+            if message := near_matches(name, set(map(str.lower, labels)) if is_lowered else labels):
+                if hints.notes is None:
+                    warn(message)
+                else:
+                    hints.notes.setdefault(name, message)
 
     def _new_parser(self, request: Request, dialect: Dialect) -> Parser:
-        columns = {
-            name: self._reading(name, name in self._hints.labels) for name in request.columns
-        }
+        forms = {name: self._forms(name) for name in request.columns}
+        columns = {name: stored for name, (stored, _) in forms.items()}
+        values = {name: reading for name, (_, reading) in forms.items() if reading}
         copies = {name: self._reading(name, True) for name in request.verbatim}
-        for name, reading in (*columns.items(), *copies.items()):
+        for name, reading in (*columns.items(), *values.items(), *copies.items()):
             if reading.doubt:
-                raise self._locate(name, *reading.doubt)
+                raise self._samples.error(name, *reading.doubt)
         gaps = self._text_gaps([name for name, reading in columns.items() if reading == TEXT])
         last_resort = None
         if not self._is_repeatable:
             decimal = _Known(self._decimal_elsewhere())
             last_resort = Classifier(self._options, dialect.records.delimiter, decimal)
-        return Parser(dialect, self._options, columns, copies, gaps, self.number, last_resort)
+        shared = (self.number, self._seen, self._hints.notes)
+        return Parser(dialect, self._options, columns, values, copies, gaps, *shared, last_resort)
 
     def _field(self, name: str) -> Field:
-        field = field_of(self._reading(name, name in self._hints.labels).type)
-        is_spacer = name.startswith("Unnamed: ") and self._is_blank(name)
+        stored, values = self._forms(name)
+        field = spelled(field_of(values.type)) if values else field_of(stored.type)
+        is_spacer = name.startswith("Unnamed: ") and self._samples.is_blank(name)
         return replace(field, role="row label") if is_spacer else labelled(field, name)
+
+    def _forms(self, name: str) -> tuple[Reading, Reading | None]:
+        """How to read a column, and how to read its values too if that leaves them as text."""
+        stored = self._reading(name, self._is_told_apart(name))
+        if stored != TEXT or name not in self._hints.mixed:
+            return stored, None
+        values = self._reading(name, False)
+        return TEXT, None if values == TEXT else replace(values, words=self._words(name))
+
+    def _is_told_apart(self, name: str) -> bool:
+        hints = self._hints
+        return name in hints.labels or name in hints.mixed or name in hints.text
+
+    def _is_known_text(self, name: str) -> bool:
+        return name in self._hints.text or name in self._learnt_texts or bool(self._words(name))
+
+    def _words(self, name: str) -> tuple[str, ...]:
+        """The quoted text in conditions that shows a column to hold more than numbers or dates."""
+        if not (quoted := self._hints.words.get(name)):
+            return ()
+        words = set(quoted).difference(*numbers.readings(quoted))
+        return tuple(sorted(word for word in words if not dates.looks_like_date(word)))
 
     def _reading(self, name: str, is_label: bool) -> Reading:
         if (name, is_label) not in self._readings:
-            self._check_unique(name)
-            reading = self._classify(name, is_label)
-            if self._is_unsettled(name, reading):
-                self._survey(
-                    name, lambda: not self._is_unsettled(name, self._classify(name, False))
-                )
-                reading = self._classify(name, is_label)
-            self._readings[name, is_label] = reading
+            self._samples.check_unique(name)
+            is_text = is_label and self._is_known_text(name)
+            self._readings[name, is_label] = TEXT if is_text else self._settled(name, is_label)
         return self._readings[name, is_label]
 
+    def _settled(self, name: str, is_label: bool) -> Reading:
+        def is_open(reading: Reading) -> bool:
+            return bool(reading.doubt) or self._samples.is_blank(name)
+
+        if is_open(reading := self._classify(name, is_label)):
+            self._samples.survey(name, lambda: not is_open(self._classify(name, False)))
+            reading = self._classify(name, is_label)
+        if self._hints.notes is not None:
+            return self._forgiven(name, reading, self._hints.notes)
+        return self._kept_apart(name, reading) if reading.is_label else reading
+
     def _classify(self, name: str, is_label: bool) -> Reading:
-        if name in self._hints.text:
-            return TEXT
-        is_open = is_label or name in self._options.types or not self._is_repeatable
-        if not is_open and self._is_blank(name):
+        is_typed = is_label or name in self._options.types or not self._is_repeatable
+        if not is_typed and self._samples.is_blank(name):
             return NOTHING
-        return self._classifier.classify(name, self._sample(name), is_label)
+        return self._classifier.classify(name, self._samples.values(name), is_label)
 
-    def _sample(self, name: str) -> set[str]:
-        if name not in self._samples:
-            self._samples[name] = self._head_with(name).evidence.values(name)
-        return self._samples[name]
+    def _forgiven(self, name: str, reading: Reading, notes: dict[str, str]) -> Reading:
+        """Text, and a note, for a column that would be refused."""
+        if reading == TEXT or name in self._learnt_texts:
+            return TEXT
+        values = self._samples.values(name)
+        value = reading.doubt[0] if reading.doubt else self._classifier.unread(values, reading)
+        if value is None:
+            return reading
+        notes[name] = str(self._samples.error(name, value, reading.complaint(value)))
+        self._learnt_texts.add(name)
+        return TEXT
 
-    def _is_blank(self, name: str) -> bool:
-        return not any(without_gaps([value], self._options) for value in self._sample(name))
-
-    def _is_unsettled(self, name: str, reading: Reading) -> bool:
-        return name not in self._hints.text and (bool(reading.doubt) or self._is_blank(name))
-
-    def _head_with(self, name: str) -> Head:
-        return next(head for head in self._heads.values() if name in head.cut.dialect.positions)
-
-    def _check_unique(self, name: str) -> None:
-        for names, head in self._heads.items():
-            if len(head.cut.dialect.positions) < len(names) and names.count(name) > 1:
-                raise SchemaError(
-                    f"The header at line {head.cut.line - 1} of {head.cut.file.name} has "
-                    f"{names.count(name)} columns named {name!r}. "
-                    "Rename them, or pass names= and skip=."
-                )
+    def _kept_apart(self, name: str, reading: Reading) -> Reading:
+        """For labels that read as values: text or a doubt, if some would be lost that way."""
+        if not self._is_told_apart(name):  # A copy of what a model takes as numbers.
+            return replace(reading, style=None)
+        head = self._samples.head(name)
+        if head.fields.quoted(name, worded_marks(self._options)) is not None:
+            return TEXT
+        if reading.style or not reading.spelling:
+            return reading
+        is_quoted = head.quotes_labels(name)
+        if is_quoted and reading.type == pa.float64():
+            return TEXT
+        # Programs differ, so 1 in one file and 1.0 in another are the same label.
+        for _, chunks in groupby(self._samples.chunks(name), lambda fields: fields.chunk.file):
+            texts = (fields.text(name) for fields in chunks)
+            if pair := two_spellings(texts, reading, self._options):
+                doubt = (pair[1], f"is the same number as {pair[0]!r}{_KEEP_APART}")
+                return TEXT if is_quoted else replace(reading, doubt=doubt)
+        return reading
 
     def _decimal_elsewhere(self) -> str | None:
-        return next(iter(self._heads.values())).evidence.decimal or self._learnt_decimal
+        return self._samples.head().decimal or self._learnt_decimal
 
-    def _all_fields(self, name: str) -> Iterator[Fields]:
-        """Every chunk that has the column and can be looked at ahead of the pass."""
-        for file, dialect in self._parts:
-            if name in dialect.positions and file.size is not None:
-                yield from map(Fields.of, in_order(file, dialect))
-            elif name in dialect.positions:
-                yield self._heads[dialect.names].evidence.fields
-
-    def _survey(self, name: str, is_done: Callable[[], bool]) -> None:
-        """Gather more of a column's distinct values, from as far into the files as need be.
-
-        A sparse file may have many columns that start blank, so one read serves them all.
-        """
-        if name in self._surveyed:
-            return
-        names = self._head_with(name).cut.dialect.positions if self._is_blank(name) else {}
-        blank = [other for other in names if other != name and self._is_blank(other)]
-        for fields in self._all_fields(name):
-            known = len(self._sample(name))
-            self._gather(fields, [name, *blank])
-            blank = [other for other in blank if self._is_blank(other)]
-            if len(self._samples[name]) > known and is_done():
-                return
-            if len(self._samples[name]) > _ENOUGH_VALUES:  # They settle nothing, so a few will do.
-                self._samples[name] = set(sorted(self._samples[name])[::100])
-        self._surveyed.update([name, *blank] if len(self._heads) == 1 else [name])
-
-    def _gather(self, fields: Fields, names: list[str]) -> None:
-        positions = fields.chunk.dialect.positions
-        names = [name for name in names if name in positions]
-        _, columns = fields.as_written([positions[name] for name in names], pa.binary())
-        for name, column in zip(names, columns, strict=True):
-            self._samples[name].update(distinct(column))
-
-    def _locate(self, name: str, value: str, advice: str) -> DataError:
-        for fields in self._all_fields(name):
-            for row, cell in enumerate(fields.text(name).to_pylist()):
-                if cell.strip() == value:
-                    return fields.error(name, row, value, advice)
-        return self._head_with(name).evidence.fields.error(name, 0, value, advice)
-
-    def _text_gaps(self, texts: list[str]) -> frozenset[str]:
+    def _text_gaps(self, texts: list[str]) -> dict[str, frozenset[str]]:
         if not texts or self._options.na is not None:
-            return frozenset()
-        evidence = self._head_with(texts[0]).evidence
-        gaps = {"\\N", *self._learnt_gaps, *evidence.marks_among_numbers}
-        if "NA" not in gaps and any(map(evidence.quotes_labels, texts)):
+            return dict.fromkeys(texts, frozenset())
+        head = self._samples.head(texts[0])
+        gaps = {"\\N", *self._learnt_gaps, *head.marks_among_numbers}
+        if "NA" not in gaps and any(map(head.quotes_labels, texts)):
             gaps.add("NA")
-        return frozenset(gaps)
-
-    def _find_na_evidence(self, name: str) -> bool:
-        if "NA" in self._learnt_gaps:
-            return False
-        is_quoted = self._head_with(name).evidence.quotes_labels(name)
-        for fields in self._all_fields(name):
-            if is_quoted is None or b"NA" in fields.data:
-                evidence = Evidence(fields, self._options)
-                is_quoted = evidence.quotes_labels(name) if is_quoted is None else is_quoted
-                if is_quoted or "NA" in evidence.marks_among_numbers:
-                    self._learnt_gaps.add("NA")
-                    return True
-        return False
+        # Codes such as 007 have the gaps that they would have as numbers.
+        codes = [name for name in texts if is_mostly_numbers(self._samples.present(name))]
+        return dict.fromkeys(texts, frozenset(gaps)) | dict.fromkeys(codes, frozenset(GAP_MARKS))
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,77 @@
+"""How a call uses each column, for the sources that hold text and must decide what it means."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from ..formula.checking import choices
+from ..formula.nodes import Node
+from ..sources import Hints
+from .plan import column_names
+
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+def hints_for(
+    expressions: Sequence[Node],
+    names: Iterable[str] = (),
+    labels: Iterable[str] = (),
+    values: Iterable[str] = (),
+    text: Iterable[str] = (),
+) -> Hints:
+    """For formulas' sides and conditions, and for columns that are used outside them."""
+    nodes = [node for expression in expressions for node in expression.walk()]
+    factors, lowered = _arguments(nodes, "C", "factor"), _arguments(nodes, "lower")
+    removed = [arg for side in expressions for arg in _removed(side)]
+    unvalued = [*factors, *lowered, *removed, *_arguments(nodes, "is_null")]
+    words: dict[str, set[str]] = {}
+    for column, items in _equalities(nodes):
+        if quoted := [str(item.value) for item in items if _is_word(item)]:
+            words.setdefault(str(column.value), set()).update(quoted)
+        if len(quoted) == len(items):
+            unvalued.append(column)
+    exempt = set(map(id, unvalued))
+    valued = {str(node.value) for node in nodes if node.op == "name" and id(node) not in exempt}
+    valued.update(values)
+    told_apart = {*labels, *column_names([*factors, *lowered])}
+    unused = set(column_names(removed)) - valued - told_apart - set(words)
+    if any(node.op == "." for node in nodes):
+        valued.update(set(words) - told_apart - set(column_names(removed)))
+    told_apart.update(words, text)
+    return Hints(
+        [*column_names(expressions), *names],
+        labels=told_apart - valued,
+        text={*text, *column_names(lowered), *unused},
+        mixed=told_apart & valued,
+        words=words,
+        lowered=set(column_names(lowered)),
+    )
+
+
+def _arguments(nodes: Collection[Node], *functions: str) -> list[Node]:
+    """The bare columns that these functions are called on."""
+    inside = [_unwrapped(node.args[0]) for node in nodes if node.calls(*functions) and node.args]
+    return [node for node in inside if node.op == "name"]
+
+
+def _unwrapped(node: Node) -> Node:
+    return _unwrapped(node.args[0]) if node.calls("I") and node.args else node
+
+
+def _removed(side: Node) -> list[Node]:
+    """Without a dot, the minus may be arithmetic, as it is in a curve."""
+    if side.op != "-" or not any(node.op == "." for node in side.walk()):
+        return []
+    return [arg for arg in side.args[1:] if arg.op == "name"]
+
+
+def _equalities(nodes: Collection[Node]) -> Iterator[tuple[Node, Sequence[Node]]]:
+    """Each bare column that is tested for equality, with what it is tested against."""
+    for node in nodes:
+        if node.op in ("==", "!=", "in"):
+            for one, other in (node.args, node.args[::-1]):
+                if one.op == "name":
+                    yield one, choices(other)
+
+
+def _is_word(node: Node) -> bool:
+    return node.op == "text" and not _ISO_DATE.match(str(node.value))
