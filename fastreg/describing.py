@@ -2,25 +2,26 @@
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from .backends import Backend, Sample
-from .columns import Array, Block, Labels, Numbers, to_arrow
+from .columns import Array, Block, Labels, Numbers, text_array, to_arrow
 from .design.rows import Rows, Selection
 from .engine.job import Job, Resources, run
 from .engine.packing import packing
 from .errors import LimitError
 from .formula.nodes import Node, name
-from .results.tables import correlation_table, plain, table_of
+from .results.description import END_ROWS, MOST_DISTINCT, Description, python_values
+from .results.tables import correlation_table, table_of
 from .sources import Hints
-from .text import Cells, aligned, count_text, html_table, number_text, table_cells
 
-_END_ROWS, _MOST_DISTINCT, _MOST_NUMERIC, _MOST_SHOWN = 5, 10_000, 4000, 12
+__all__ = ["Description", "describe"]
+
+_MOST_NUMERIC = 4000
 
 
 @dataclass
@@ -119,15 +120,16 @@ class _Look:
         labelled = {n: c for n, c in block.columns.items() if isinstance(c, Labels)}
         nulls = {n: int(evaluator.gaps(c).sum()) for n, c in labelled.items()}
         nulls.update({n: a.null_count for n, a in block.verbatim.items() if n not in block.columns})
-        labels = {
-            n: set(block.stored[n].drop_null().unique()[: _MOST_DISTINCT + 1].to_pylist()) - {None}
-            for n in labelled
-        }
+        labels = {n: _distinct(block.stored[n]) for n in labelled}
         ends = (
-            _rows_at(block, backend, slice(_END_ROWS)),
-            _rows_at(block, backend, slice(-_END_ROWS, None)),
+            _rows_at(block, backend, slice(END_ROWS)),
+            _rows_at(block, backend, slice(-END_ROWS, None)),
         )
         return _Glance(block.rows, ends, nulls, labels, pairs, extremes)
+
+
+def _distinct(labels: pa.Array) -> set[Any]:
+    return set(python_values(labels.drop_null().unique()[: MOST_DISTINCT + 1])) - {None}
 
 
 def _rows_at(block: Block, backend: Backend, part: slice) -> pa.Table:
@@ -138,107 +140,6 @@ def _rows_at(block: Block, backend: Backend, part: slice) -> pa.Table:
     ]
     plain_arrays = [a.dictionary_decode() if pa.types.is_dictionary(a.type) else a for a in arrays]
     return pa.table(plain_arrays, list(block.verbatim))
-
-
-@dataclass(frozen=True, repr=False)
-class Description:
-    shape: tuple[int, int]
-    head: pa.Table
-    tail: pa.Table
-    columns: pa.Table
-    """A row for each: column, type, missing, infinite, distinct, mean, std, min and max.
-
-    Times count in days since 1970. `distinct` is for labels, and stops counting at 10,001.
-    """
-    correlations: pa.Table
-
-    @property
-    def n(self) -> int:
-        return self.shape[0]
-
-    def table(self) -> pa.Table:
-        return self.columns
-
-    def corr(self) -> pa.Table:
-        """Pearson's correlations, each over the rows in which both columns are finite."""
-        return self.correlations
-
-    def to_dict(self) -> dict[str, Any]:
-        tables = {
-            "columns": self.columns,
-            "head": self.head,
-            "tail": self.tail,
-            "corr": self.correlations,
-        }
-        return dict(plain({"n": self.n, "shape": self.shape, **tables}))
-
-    def _sections(self) -> list[tuple[str, Cells]]:
-        some = list(range(min(self.head.num_columns, _MOST_SHOWN)))
-        rows = table_cells(self.head.select(some), _END_ROWS)
-        later = min(_END_ROWS, self.n - self.head.num_rows)
-        rows += [["..."] * len(some)] * (self.n > 2 * _END_ROWS) + table_cells(
-            self.tail.select(some), _END_ROWS
-        )[1:][_END_ROWS - later :]
-        summary = [["column", "type", "missing", "distinct", "mean", "std", "min", "max"]]
-        summary += [_summary_row(row) for row in self.columns[:200].to_pylist()]
-        sections: list[tuple[str, Cells]] = [
-            (f"{self.shape[0]:,} rows, {self.shape[1]:,} columns", rows),
-            ("Columns", summary),
-        ]
-        shown = self.correlations.select(
-            range(min(self.correlations.num_columns, _MOST_SHOWN + 1))
-        )[:_MOST_SHOWN]
-        matrix = [
-            [v if isinstance(v, str) else f"{v:.3f}" for v in row]
-            for row in zip(*(c.to_pylist() for c in shown.columns), strict=True)
-        ]
-        title = "Correlations" + f" (the first {_MOST_SHOWN})" * (
-            self.correlations.num_rows > _MOST_SHOWN
-        )
-        if len(matrix) > 1:
-            sections.append((title, [["", *shown.column_names[1:]], *matrix]))
-        return sections
-
-    def __repr__(self) -> str:
-        return "\n\n".join(f"{title}\n{aligned(cells)}" for title, cells in self._sections())
-
-    def _repr_html_(self) -> str:
-        return "".join(
-            f"<p><b>{title}</b></p>{html_table(cells)}" for title, cells in self._sections()
-        )
-
-
-def _summary_row(row: dict[str, Any]) -> list[str]:
-    def shown(statistic: str) -> str:
-        value = row[statistic]
-        if np.isnan(value):
-            return ""
-        if (
-            row["type"].startswith(("date", "timestamp"))
-            and statistic != "std"
-            and -719_000 < value < 2_932_000
-        ):
-            moment = datetime(1970, 1, 1) + timedelta(seconds=round(value * 86_400))
-            return str(moment).removesuffix(" 00:00:00")
-        return number_text(value)
-
-    missing = count_text(row["missing"]) + f" (+{row['infinite']:,} infinite)" * bool(
-        row["infinite"]
-    )
-    distinct = (
-        ""
-        if row["distinct"] is None
-        else f">{_MOST_DISTINCT:,}"
-        if row["distinct"] > _MOST_DISTINCT
-        else count_text(row["distinct"])
-    )
-    return [
-        row["column"],
-        row["type"],
-        missing,
-        distinct,
-        *map(shown, ("mean", "std", "min", "max")),
-    ]
 
 
 def _numeric_columns(job: Job) -> list[Node]:
@@ -258,20 +159,23 @@ def _describe(job: Job) -> Description:
     numeric, schema = _numeric_columns(job), job.schema
     job.reads([column for column in schema if schema[column].kind != "other"], list(schema))
     empty = pa.table([pa.nulls(0, field.type) for field in schema.values()], list(schema))
-    total, heads, tails = None, list[pa.Table](), deque[pa.Table](maxlen=_END_ROWS)
+    total, heads, tails = None, list[pa.Table](), deque[pa.Table](maxlen=END_ROWS)
     for glance in job.map(_Look(numeric), "Describing"):
-        heads += [glance.ends[0]] * (len(heads) < _END_ROWS)
+        heads += [glance.ends[0]] * (len(heads) < END_ROWS)
         tails.append(glance.ends[1])
         total = glance if total is None else _combined(total, glance)
     head, tail = (
         pa.concat_tables(list(ends) or [empty], promote_options="permissive")
         for ends in (heads, tails)
     )
+    for column, labels in total.labels.items() if total else ():
+        if all(isinstance(label, str) for label in labels):
+            job.source.review(column, text_array(sorted(labels)))
     columns, correlations = _tables(total, numeric, job)
     return Description(
         (total.rows if total else 0, columns.num_rows),
-        head[:_END_ROWS],
-        tail[-_END_ROWS:],
+        head[:END_ROWS],
+        tail[-END_ROWS:],
         columns,
         correlations,
     )
@@ -282,7 +186,7 @@ def _combined(total: _Glance, glance: _Glance) -> _Glance:
     for column, count in glance.nulls.items():
         total.nulls[column] = total.nulls.get(column, 0) + count
     for column, labels in glance.labels.items():
-        if len(known := total.labels.setdefault(column, set())) <= _MOST_DISTINCT:
+        if len(known := total.labels.setdefault(column, set())) <= MOST_DISTINCT:
             known |= labels
     if total.pairs and glance.pairs and total.extremes is not None and glance.extremes is not None:
         with np.errstate(all="ignore"):
@@ -318,7 +222,7 @@ def _tables(total: _Glance | None, numeric: list[Node], job: Job) -> tuple[pa.Ta
     nulls = np.array([total.nulls.get(column, 0) if total else 0 for column, _ in owners], float)
     distinct = np.array(
         [
-            min(len(total.labels[c]), _MOST_DISTINCT + 1) if total and c in total.labels else -1
+            min(len(total.labels[c]), MOST_DISTINCT + 1) if total and c in total.labels else -1
             for c, _ in owners
         ],
         int,
@@ -345,5 +249,10 @@ def describe(
     progress: bool = False,
     client: Any = None,
 ) -> Description:
-    """The shape, first and last rows, types, gaps, means, spreads, ranges and correlations."""
-    return run(data, Hints(), Resources(backend, threads, progress, client), _describe)
+    """The shape, first and last rows, types, gaps, means, spreads, ranges and correlations.
+
+    No value is refused. A CSV column that a fit would refuse is shown as text, with a note.
+    """
+    notes: dict[str, str] = {}
+    found = run(data, Hints(notes=notes), Resources(backend, threads, progress, client), _describe)
+    return replace(found, notes=tuple(notes[column] for column in sorted(notes)))
