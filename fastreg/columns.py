@@ -217,6 +217,8 @@ def _from_dictionary(array: pa.Array, missing: Array | None) -> Labels:
         codes = codes * ~missing  # Arrow leaves the code of a null undefined.
     if (null_entries := nulls_in(dictionary)) is not None:
         missing = either(missing, null_entries[codes])
+    if pa.types.is_floating(dictionary.type):
+        missing = either(missing, np.isnan(numbers_of(dictionary).values)[codes])
     return Labels(codes, dictionary, missing)
 
 

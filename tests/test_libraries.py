@@ -93,6 +93,7 @@ def test_a_period_is_its_start_everywhere(tmp_path):
     for data in (MONTHS, parquet, ipc, table, table.to_batches(2), ds.dataset(parquet)):
         assert_allclose(fastreg.ols("y ~ p", data).coef, [-19723, 1])
         assert fastreg.ols("y ~ 1", data, where="p >= '2024-02-01'").n == 2
+    assert_allclose(fastreg.ols("y ~ p", parquet).predict({"p": MONTHS.p[1]}), [31])
     # Until pandas has told Arrow of its type, a period is read as an integer.
     code = f"import fastreg; print(fastreg.ols('y ~ p', {str(parquet)!r}).coef[1])"
     assert float(subprocess.check_output([sys.executable, "-c", code])) == pytest.approx(1)

@@ -83,6 +83,7 @@ def test_what_a_declared_order_cannot_decide():
         ([True, False, None, True], "k == 'true'", [0, 3]),
         ([datetime(2024, 1, day) for day in (1, 2, 3, 2)], "k == '2024-01-02'", [1, 3]),
         ([date(2024, 1, day) for day in (1, 2, 3, 2)], "k < '2024-01-02T12:00'", [0, 1, 3]),
+        ([0.5, np.nan, None, 2.0], "is_null(k)", [1, 2]),
         ([Decimal(LONG + i) for i in range(4)], f"k > {LONG + 1}", [2, 3]),
     ],
 )  # fmt: skip
@@ -253,6 +254,16 @@ def test_a_long_list_is_a_set(backend, kind):
     assert peak < 20e6
 
 
+def test_a_long_run_of_alternatives_keeps_none_of_them():
+    data = {"id": np.arange(20_000), "y": np.arange(20_000)}
+    fastreg.ols("y ~ 1", data, where="id == 1 or id == 2")
+    tracemalloc.start()
+    fit = fastreg.ols("y ~ 1", data, where=" or ".join(f"id == {k}" for k in range(500)))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (fit.n, peak < 20e6) == (500, True)
+
+
 def test_keys_as_users_type_them():
     ids = [uuid.UUID(int=n << 100) for n in (1, 2)]
     berlin = pd.date_range("2024-01-01", periods=2, tz="Europe/Berlin")
@@ -323,6 +334,16 @@ def test_an_estimator_refuses_nat(unit, wrap):
         LinearRegression().fit(bad, D["y"])
     with pytest.raises(fastreg.DataError, match="NaN"):
         LinearRegression().fit(good, D["y"]).predict(bad)
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, pd.DataFrame])
+def test_an_estimator_reads_times_in_the_unit_that_it_was_fitted_in(wrap):
+    from fastreg.sklearn import LinearRegression
+
+    seconds = np.arange(4).astype("M8[s]")[:, None]
+    fitted = LinearRegression().fit(wrap(seconds), D["y"])
+    assert_allclose(fitted.coef_, [1.4])
+    assert_allclose(fitted.predict(wrap(seconds.astype("M8[ns]"))), [0.9, 2.3, 3.7, 5.1])
 
 
 @pytest.mark.parametrize("fit", ["glm", "nls"])

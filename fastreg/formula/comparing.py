@@ -172,7 +172,7 @@ class Comparisons:
             return self.evaluator.blank(self.xp.zeros(len(values)), missing)
         xp = np if exact and exact.is_on_host else self.xp
         wanted = xp.asarray(wanted)
-        found = wanted[xp.searchsorted(wanted[:-1], values)] == values
+        found = wanted[xp.minimum(xp.searchsorted(wanted, values), len(wanted) - 1)] == values
         return self._answers(self.backend.to_device(found), missing)
 
 

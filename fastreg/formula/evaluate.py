@@ -181,14 +181,16 @@ class Evaluator:
             return exact.floats(self.backend)
         if op == "^":
             return self._power(*args)
+        if op == "or":  # Its parts are not kept, as a program may have written thousands.
+            return reduce(self.either, map(self._compute, args))
+        if op == "and":
+            return 1.0 - reduce(self.either, (1.0 - self._compute(arg) for arg in args))
         return self._combine(op, [self.value(arg) for arg in args])
 
     def _combine(self, op: str, values: list[Any]) -> Any:
         if op in ("negate", "not"):
             return -values[0] if op == "negate" else 1.0 - values[0]
-        if op == "and":
-            return 1.0 - reduce(self.either, [1.0 - value for value in values])
-        return reduce(self.either if op == "or" else _ARITHMETIC[op], values)
+        return reduce(_ARITHMETIC[op], values)
 
     def module(self, *values: Any) -> Any:
         return self.xp if any(np.ndim(value) for value in values) else np

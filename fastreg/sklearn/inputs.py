@@ -43,12 +43,26 @@ def _numbers(values: Any, name: str, dimensions: tuple[int, ...]) -> Array:
         )
         if values.ndim not in dimensions:
             raise DataError(f"{name} must be one column, but its shape is {values.shape}.")
-        if values.dtype.kind in "mM":  # As a float, NaT would be -9e18.
-            values = np.where(np.isnat(values), np.nan, values.astype(np.float64))
-        elif values.dtype.kind not in "fiub":
+        if values.dtype.kind not in "fiubmM":
             values = values.astype(np.float64)
+        elif values.dtype.kind in "mM" and name != "X":
+            values = _ticks(values, values.dtype)
     # To a formula, a column of booleans would be a category.
     return values.view(np.uint8) if values.dtype == bool and values.ndim == 1 else values
+
+
+def _ticks(times: Array, unit: np.dtype[Any]) -> Array:
+    """Counts of a unit, as in scikit-learn, but NaN for NaT, which it would take for -9e18."""
+    unit_name, count = np.datetime_data(unit)
+    return (times - np.zeros((), times.dtype)) / np.timedelta64(count, unit_name)  # type: ignore[call-overload]
+
+
+def _in_fitted_units(estimator: Any, columns: dict[str, Any], reset: bool) -> dict[str, Any]:
+    times = {name: column.dtype for name, column in columns.items() if column.dtype.kind in "mM"}
+    if reset:
+        estimator._time_units = times
+    units = {**times, **getattr(estimator, "_time_units", {})}
+    return {**columns, **{name: _ticks(columns[name], units[name]) for name in times}}
 
 
 def _frame_columns(X: Any) -> list[Array] | None:
@@ -78,6 +92,7 @@ class Features:
             columns = {f"X{j}": column for j, column in enumerate(frame)}
         else:
             columns = {"X": _numbers(X, "X", (2,))}
+        columns = _in_fitted_units(estimator, columns, reset)
         if reset and type(X) is np.ndarray:  # Asking it for names takes a tenth of a small fit.
             vars(estimator).pop("feature_names_in_", None)
             estimator.n_features_in_ = X.shape[1]

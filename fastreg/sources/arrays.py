@@ -166,4 +166,7 @@ def _from_objects(name: str, values: Foreign) -> Stored:
     except (pa.ArrowException, OverflowError) as error:
         if _are_integers(values):  # Past 63 bits.
             return exact_array([None if _is_gap(value) else int(value) for value in values])
+        if any(origin(value, "Period") == "pandas" for value in values):
+            starts = [getattr(value, "start_time", value) for value in values]
+            return _from_objects(name, starts)
         raise SchemaError(f"Column {name!r} mixes kinds of value: {error}") from None
