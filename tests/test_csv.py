@@ -437,6 +437,11 @@ def test_short_years_and_months(saved, cells, first):
     assert fit.coef[1] == pytest.approx(1.4)
 
 
+def test_the_last_day_of_each_year(saved):
+    text = text_of({"y": [1, 3, 2, 6], "t": [f"31-Dec-{year}" for year in range(20, 24)]})
+    assert fastreg.ols("y ~ t", saved(text)).coef[1] == pytest.approx(1.4 / 365)
+
+
 @file_routes
 def test_a_long_run_of_one_date_does_not_decide_where_the_year_is(saved):
     text, columns = dated("%d/%m/%y", start=datetime(2024, 3, 14), repeats=1000)
@@ -485,6 +490,7 @@ def test_predict_from_one_column(saved):
     fit = fastreg.ols("y ~ x", {"x": [0, 1, 2], "y": [1, 3, 5]})
     np.testing.assert_allclose(fit.predict(saved('x\n1\n""\nna\n\n3\n')), [3, np.nan, np.nan, 7])
     np.testing.assert_allclose(fit.predict(saved("x\n1,5\n2\n3,25\n")), [4, 5, 7.5])
+    np.testing.assert_allclose(fit.predict(saved('"x"\n"1" 0.5\n"2" NA\n"3" 1 ')), [2, np.nan, 3])
     assert fit.predict(saved("x\n")).shape == (0,)
 
 

@@ -53,6 +53,11 @@ CASES = {
         )
         for mark in "/.-"
     },
+    "year before a named month": (
+        table(*(f"24-Mar-{i}" for i in range(14, 18))),
+        {"date_format": "%y-%b-%d"},
+        day(2024, 3, 14),
+    ),
     "any of three": (
         table(*(f"11/03/0{i}" for i in range(1, 5))),
         {"date_format": "%y/%m/%d"},
@@ -114,6 +119,13 @@ def test_advice_to_name_a_gap(saved, form, word):
     assert_says(refusal("y ~ x", saved(text)), repr(word), "na=")
     fit = fastreg.ols("y ~ x", saved(text, na=word))
     assert (fit.n_dropped, fit.coef[1]) == (1, pytest.approx(1.4))
+
+
+@pytest.mark.parametrize("form", ["%Y年%m月%d日", "%a, %d %b %Y %H:%M:%S GMT", "%Y%m%dT%H%M"])
+def test_advice_to_give_the_form_of_dates(saved, form):
+    text = table(*(f'"{date(2024, 3, i):{form}}"' for i in range(1, 5)))
+    assert_says(refusal("y ~ x", saved(text)), "strptime", "date_format=")
+    assert fastreg.ols("y ~ x", saved(text, date_format=form)).coef[1] == pytest.approx(1.4)
 
 
 @every_route

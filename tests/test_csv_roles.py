@@ -215,6 +215,22 @@ def test_bare_codes_that_would_merge_are_refused(saved, tmp_path, pair, row):
     assert fastreg.ols("y ~ g", saved(text)).n == fastreg.ols("y ~ . - g", saved(text)).n == ROWS
 
 
+@every_route
+def test_quotes_make_text_unless_every_field_has_them(saved):
+    text = with_column(['"250.10"', '"41.20"'] * (ROWS // 2))
+    assert keys_of(fastreg.ols("y ~ 1", saved(text), by="g")) == ["250.10", "41.20"]
+    text = '"y","g"\n"1","250.10"\n"2","41.20"\n'
+    assert keys_of(fastreg.ols("y ~ 1", saved(text), by="g")) == [41.2, 250.1]
+
+
+@pytest.mark.parametrize(
+    ("cells", "value"), [(["True", "False"], "true"), (["2024-03-01", "2024-04-01"], "2024-03")]
+)
+def test_a_value_in_quotes_is_not_compared_with_the_spelling(saved, cells, value):
+    with pytest.raises(fastreg.FormulaError):
+        fastreg.ols("y ~ x", saved(with_column(cells * (ROWS // 2))), where=f"g != '{value}'")
+
+
 @file_routes
 def test_numbers_in_several_styles_are_labels_if_none_merge(saved):
     cells = [["2.5", "10", "3.10"][i % (2 if i < LATE else 3)] for i in range(ROWS)]

@@ -8,7 +8,7 @@ from ..formula.nodes import Node
 from ..sources import Hints
 from .plan import column_names
 
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_ISO_DATE = re.compile(r"\d{4}-\d\d")
 
 
 def hints_for(

@@ -14,10 +14,14 @@ from .reading import AS_LABELS, TEXT, Reading, convert, is_mostly_numbers, witho
 
 # Whole numbers this large may differ by less than float64's noise, so they stay integers.
 _LONG = 10**12
+_FEW = 100
 _UNCLEAR_MARK = "could be a decimal or a grouped number. Pass decimal='.' or decimal=','"
 _PERCENTAGE = "is a percentage. Pass types={{{name!r}: 'percent'}} to read it as a fraction"
 _QUANTITY = "looks like a number, but cannot be read as one. Save it as a plain number"
-_UNKNOWN_DATE = "looks like a date, in a form that is not known. Pass date_format="
+_UNKNOWN_DATE = (
+    "looks like a date, in a form that is not known. Pass its strptime format in date_format= "
+    "(names of months must be in English)"
+)
 
 
 def _most(values: Collection[str], chosen: Iterable[object]) -> bool:
@@ -47,7 +51,7 @@ class Classifier:
         """Labels stay text unless every one of them comes through as a number, date or truth."""
         if reading == TEXT or reading.doubt or not values:
             return TEXT
-        reading = replace(reading, is_label=True, is_whole=False)
+        reading = replace(reading, is_label=True, is_whole=False, repeats=len(values) < _FEW)
         if reading.spelling:
             zeros = rf"\{reading.spelling.decimal or '.'}0*$"
             is_whole = any(map(numbers.WHOLE.fullmatch, values)) and all(

@@ -21,12 +21,12 @@ _FULL_DATE = re.compile(
     )(?![\d./-])""",
     re.VERBOSE,
 )
-_SHORT_DATE = r"(\d\d?)[/.]\d\d?[/.](\d\d)(?!\d)"
+_SHORT_DATE = re.compile(r"(\d\d?)[-/. ]\w+[-/. ](\d\d)(?!\d)")
 _YEARS, _ORDERS = ("%Y", "%y"), ("%d_%m", "%m_%d")
 _DAYS = [
     *(f"%Y{s}%m{s}%d" for s in "-/."),
     *(f"{order}{s}{y}".replace("_", s) for s in "/.-" for y in _YEARS for order in _ORDERS),
-    *(f"%y{s}%m{s}%d" for s in "-/."),
+    "%y-%m-%d",
     *(f"%d{s}%b{s}{y}" for s in (" ", "-", "/", "") for y in _YEARS),
     *(f"{weekday}%b %d{comma} %Y" for weekday in ("", "%A, ") for comma in (",", "")),
 ]
@@ -34,7 +34,8 @@ _TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"
 _EPOCH = datetime(1970, 1, 1)
 # Where `strptime` puts the years 40 to 68, which are as likely to be births as maturities.
 _UNCLEAR_YEARS = range(2040, 2069)
-_LONG_ABBREVIATION = re.compile(r"(?i)(?<=sep)t(?![a-z])\.?|(?<=[a-z]{3})\.")
+_SEPT, _STOP_AFTER_A_MONTH = re.compile(r"(?i)sept(?![a-z])"), re.compile(r"(?i)(?<=[a-z]{3})\.")
+_DAYS_THAT_NAME_A_PERIOD = {1, 15, 28, 29, 30, 31}
 
 
 def looks_like_date(value: str) -> bool:
@@ -43,8 +44,8 @@ def looks_like_date(value: str) -> bool:
 
 def parse(value: str, form: str) -> datetime | None:
     """In UTC. Spreadsheets leave out the time at midnight, so a time is always optional."""
-    if "%b" in form and "%b." not in form:  # Sept and Jan. are Sep and Jan.
-        value = _LONG_ABBREVIATION.sub("", value)
+    if "%b" in form:
+        value = _SEPT.sub("Sep", value if "%b." in form else _STOP_AFTER_A_MONTH.sub("", value))
     for spelled in _spellings(value, form):
         try:
             if form != ISO:
@@ -100,9 +101,8 @@ def ticks(
 def best_forms(values: Collection[str]) -> list[str]:
     """The formats that read the most values. Each has its parts in another order."""
     some = sorted(values)[:: max(1, len(values) // 5)]
-    forms = [ISO] if all(parse(value, ISO) for value in some) else [ISO, *_DAYS]
-    if _ends_in_year(values):
-        forms = [form for form in forms if form not in ("%y/%m/%d", "%y.%m.%d")]
+    is_iso = all(parse(value, ISO) for value in some)
+    forms = [ISO] if is_iso else [ISO, *_DAYS, *_year_first_forms(values)]
     plausible = [form for form in forms if any(parse(value, form) for value in some)]
     counts = {form: sum(1 for value in values if parse(value, form)) for form in plausible}
     best = [form for form in plausible if counts[form] == max(counts.values())]
@@ -111,11 +111,16 @@ def best_forms(values: Collection[str]) -> list[str]:
     return [form for form in best if form in orders.values()]
 
 
-def _ends_in_year(values: Collection[str]) -> bool:
-    """14/03/24 could start with the year, but not if that would vary more than the day does."""
-    parts = [match.groups() for value in values if (match := re.match(_SHORT_DATE, value))]
-    firsts, lasts = ({part[side] for part in parts} for side in (0, 1))
-    return len(firsts) > len(lasts) and max(map(int, firsts)) <= 31
+def _year_first_forms(values: Collection[str]) -> list[str]:
+    """Rivals to the usual readings of 24/03/14 and 24-Mar-14, unless the day would barely vary."""
+    parts = list(filter(None, map(_SHORT_DATE.match, values)))
+    firsts, lasts = ({int(part[side]) for part in parts} for side in (1, 2))
+    is_no_day = max(firsts, default=0) > 31
+    forms = ["%y/%m/%d", "%y.%m.%d"] if is_no_day or len(firsts) <= len(lasts) else []
+    # Spreadsheets put the year last when they name the month, so this takes more evidence.
+    if is_no_day or (2 * len(firsts) < len(lasts) and not firsts <= _DAYS_THAT_NAME_A_PERIOD):
+        forms += [f"%y{s}%b{s}%d" for s in "-/ "]
+    return forms
 
 
 def _order(form: str) -> str:

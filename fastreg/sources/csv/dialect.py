@@ -20,6 +20,7 @@ _MOST_RECORDS, _MOST_CELLS = 150, 50_000
 _BOM = b"\xef\xbb\xbf"
 _DECLARATION = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
+_YEAR = re.compile(r"(19|20)\d\d")
 _NOT_A_SEPARATOR = re.compile(r'"[^"]*"|(?<=\d),(?=\d)')
 _AS_NUMPY_WRITES = re.compile(r"-?\d\.\d{18}e[-+]\d+")
 
@@ -166,10 +167,19 @@ def _may_be_spaced(lines: list[str]) -> bool:
     rows = filled[len(filled) // 2 :][:20]
     if not rows or not set(filled[0].strip()) & set(' "'):
         return False
-    for row in rows:
-        if " " not in row.strip() or set(_NOT_A_SEPARATOR.sub("", row)) & set(_DELIMITERS):
-            return False
-    return any(PLAIN.fullmatch(cell.replace(",", ".")) for row in rows for cell in row.split())
+    bare = [_NOT_A_SEPARATOR.sub("_", row).strip() for row in rows]
+    if any(" " not in row or set(row) & set(_DELIMITERS) for row in bare):
+        return False
+    return any(PLAIN.fullmatch(cell.replace("_", ".")) for row in bare for cell in row.split())
+
+
+def _candidates(lines: list[str], is_spaced: bool) -> str:
+    present = "".join(d for d in _DELIMITERS if any(d in line for line in lines))
+    if not is_spaced:
+        return present or ","
+    # Unless quotes show where its cells end, it could be one column whose cells hold spaces.
+    is_quoted = any(line.startswith('"') for line in lines[1:])
+    return (present if is_quoted else present or ",") + " "
 
 
 def _uncommented(header: list[str], rows: list[_Record], wanted: set[str]) -> list[str]:
@@ -181,7 +191,7 @@ def _uncommented(header: list[str], rows: list[_Record], wanted: set[str]) -> li
 
 def _lacks_a_name(header: list[str], rows: list[_Record]) -> bool:
     longer = [row for row in rows if len(row.cells) == len(header) + 1]
-    return len(longer) == len(rows) > 1 and 2 * sum(bool(r.cells[-1]) for r in rows) > len(rows)
+    return len(longer) == len(rows) and 2 * sum(bool(row.cells[-1]) for row in rows) > len(rows)
 
 
 def _has_row_names(rows: list[_Record], lines: list[str], delimiter: str) -> bool:
@@ -203,10 +213,11 @@ def _too_few_names(header: list[str], line: int, file: str) -> DataError:
 
 
 def _is_like_a_row(header: list[str], rows: list[_Record]) -> bool:
-    """Whether it has a number or nothing wherever the next row has a number."""
+    """Whether it has a number or nothing wherever the next row has a number. Years are names."""
     below = rows[0].cells if rows else header
     above = [a for a, b in zip(header, below, strict=False) if _NUMBER.fullmatch(b)]
-    return any(above) and all(_NUMBER.fullmatch(cell) for cell in above if cell)
+    are_years = all(_YEAR.fullmatch(cell) for cell in above if cell)
+    return not are_years and all(_NUMBER.fullmatch(cell) for cell in above if cell)
 
 
 def _is_one_column_of_decimal_commas(records: list[_Record]) -> bool:
@@ -273,9 +284,7 @@ def find_dialect(
     is_spaced = not given and _may_be_spaced(lines[skip:])
     if is_spaced:
         lines = [single_spaced(line).decode(errors="replace") for line in raw]
-    present = "".join(d for d in _DELIMITERS if any(d in line for line in lines[skip:])) or ","
-    folded = set(map(_fold, wanted))
-    candidates = given or (present + " " if is_spaced else present)
+    folded, candidates = set(map(_fold, wanted)), given or _candidates(lines[skip:], is_spaced)
     delimiter, records = _choose(lines, skip, candidates, options, folded)
     if not records:
         return None

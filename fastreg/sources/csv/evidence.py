@@ -41,6 +41,14 @@ class Evidence:
                     marks |= found
         return frozenset(marks.difference(("", ".")))
 
+    @cached_property
+    def has_bare_numbers(self) -> bool:
+        for name in self.fields.chunk.dialect.positions:
+            found = sorted(filter(numbers.PLAIN.fullmatch, self.values(name)))[:_ENOUGH_LABELS]
+            if found and self.fields.bare(name, found).any():
+                return True
+        return False
+
     def quotes_labels(self, name: str) -> bool | None:
         """Whether the labels that have no need of quotes all have them. None if there are none."""
         dialect = self.fields.chunk.dialect

@@ -88,7 +88,9 @@ class Parser:
             return _CODED_TEXT if name in self.columns else pa.string()
         has_mark = reading.spelling is not None and reading.type == pa.float64()
         mark = (reading.spelling.decimal or ".") if reading.spelling and has_mark else self._decimal
-        return reading.type if reading.is_plain and mark == self._decimal else pa.string()
+        if reading.is_plain and mark == self._decimal:
+            return reading.type
+        return _CODED_TEXT if reading.repeats else pa.string()
 
     @cached_property
     def _conversion(self) -> dict[str, object]:

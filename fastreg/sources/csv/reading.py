@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
@@ -41,6 +41,8 @@ class Reading:
     """Whether to refuse numbers, such as 007, that would not be the same label afterwards."""
     style: str | None = None
     """For labels, a pattern that keeps 250.10 from joining 250.1."""
+    repeats: bool = field(default=False, compare=False)
+    """Whether there are so few distinct values that it pays to convert each only once."""
     is_whole: bool = False
     """Whether the numbers so far are whole, so that long ones may be ids."""
     words: tuple[str, ...] = ()

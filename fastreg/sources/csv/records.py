@@ -18,7 +18,8 @@ def count(data: bytes, byte: bytes) -> int:
 
 def single_spaced(data: bytes) -> bytes:
     """With one space between fields, and none at either end of a line."""
-    is_padded = data[:1] == b" " or any(pad in data for pad in (b"  ", b"\n ", b" \n", b" \r"))
+    pads = (b"  ", b"\n ", b"\r ", b" \n", b" \r")
+    is_padded = b" " in (data[:1], data[-1:]) or any(pad in data for pad in pads)
     return _SPARE_SPACES.sub(rb"\1", data) if is_padded else data
 
 

@@ -153,10 +153,11 @@ class Table:
         return name in self._hints.text or name in self._learnt_texts or bool(self._words(name))
 
     def _words(self, name: str) -> tuple[str, ...]:
-        """The quoted text in conditions that shows a column to hold more than numbers or dates."""
+        """The quoted text in conditions that shows a column to hold labels as well as values."""
         if not (quoted := self._hints.words.get(name)):
             return ()
-        words = set(quoted).difference(*numbers.readings(quoted))
+        words = {word for word in quoted if word.lower() not in ("true", "false")}
+        words = words.difference(*numbers.readings(words))
         return tuple(sorted(word for word in words if not dates.looks_like_date(word)))
 
     def _reading(self, name: str, is_label: bool) -> Reading:
@@ -202,11 +203,15 @@ class Table:
         head = self._samples.head(name)
         if head.fields.quoted(name, worded_marks(self._options)) is not None:
             return TEXT
-        if reading.style or not reading.spelling:
+        if not reading.spelling:
             return reading
-        is_quoted = head.quotes_labels(name)
-        if is_quoted and reading.type == pa.float64():
+        is_quoted = b'"' in head.fields.data and head.quotes_labels(name)
+        # Quotes make text of decimals, unless they come from a program that quotes everything.
+        is_meant = is_quoted and (not reading.style or head.has_bare_numbers)
+        if is_meant and reading.type == pa.float64():
             return TEXT
+        if reading.style:
+            return reading
         # Programs differ, so 1 in one file and 1.0 in another are the same label.
         for _, chunks in groupby(self._samples.chunks(name), lambda fields: fields.chunk.file):
             texts = (fields.text(name) for fields in chunks)
