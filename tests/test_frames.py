@@ -343,3 +343,9 @@ def test_pieces_that_disagree():
     assert_says(refusal("y ~ x", [D, {"y": [1]}]), "Piece 2", "no column 'x'")
     assert_says(refusal("y ~ x", [D, {"y": [1], "x": [date(2024, 1, 1)]}]), "piece 2", "'x'")
     assert_says(refusal("y ~ x", [D, {"y": [1, 2], "x": [1, np.inf]}]), "row 6", "'x'")
+
+
+def test_a_kept_column_that_starts_with_gaps(tmp_path):
+    pieces = [{"x": [0], "g": [None]}, {"x": [1], "g": ["a"]}, {"x": [2], "g": [np.nan]}]
+    fastreg.ols("y ~ x", D).predict_to(iter(pieces), tmp_path / "out.parquet", keep=["g"])
+    assert pq.read_table(tmp_path / "out.parquet")["g"].to_pylist() == [None, "a", None]

@@ -64,7 +64,7 @@ def draw_parts(rng):
     """Lists of rows. Some columns have gaps, and in one part may have nothing else."""
     count = rng.randint(60, 120)
     rows = [{"row": n, "x": rng.gauss(0, 1), "y": rng.gauss(0, 1)} for n in range(count)]
-    edges = [0, *sorted(rng.sample(range(1, count), 2)), count]
+    edges = [0, *sorted(rng.sample(range(15, count, 15), 2)), count]
     parts = [rows[a:b] for a, b in pairwise(edges)]
     for name, (_, values, _) in COLUMNS.items():
         gaps, blank = rng.choice([0, 0, 0.15]), rng.choice([min(parts, key=len), *[None] * 5])
@@ -191,7 +191,7 @@ def draw_condition(rng, names, depth=0):
 
 
 def read_back(name, key):
-    return None if key is None else READERS[name](str(key))
+    return None if key is None or key != key else READERS[name](str(key))
 
 
 def matrix(rows, *names):

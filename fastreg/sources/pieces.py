@@ -37,6 +37,7 @@ class PieceSource(Source):
     def partitions(self, request: Request) -> Iterator[Ready]:
         if self._is_spent:
             raise DataError("This data can be read only once.")
+        fields = {name: self.schema[name] for name in request.stored}  # While it can look ahead.
         self._is_spent, start, one_thread = True, 0, replace(request, threads=1)
         for number, piece in enumerate(self._read(request.stored), 1):
             source = _as_source(piece)
@@ -46,17 +47,19 @@ class PieceSource(Source):
                 require_name(source.schema, name, f"Piece {number}")
             source.prepare(one_thread)
             blank = [name for name in request.columns if not self._agrees(source, name, number)]
+            empty = [name for name in request.verbatim if _is_stray(source, name, fields[name])]
             for partition in source.partitions(one_thread, start):
                 # A generator may refill its arrays while other threads are still reading them.
                 block = owned(partition.block)
-                block.stored.update({n: pa.nulls(block.rows, self.schema[n].type) for n in blank})
+                block.stored.update({n: pa.nulls(block.rows, fields[n].type) for n in blank})
+                block.verbatim.update({name: pa.nulls(block.rows) for name in empty})
                 yield Ready(block, partition.is_small)
             start += source.rows or 0
 
     def _agrees(self, source: MemorySource, name: str, number: int) -> bool:
         """False for a column of nothing but gaps, whose type may be any. Raises on a conflict."""
         known, found = self.schema[name], source.schema[name]
-        if known.kind != found.kind and _is_blank(source.column(name)):
+        if _is_stray(source, name, known):
             return False
         known = replace(known, type=pa.float64()) if pa.types.is_null(known.type) else known
         widened(name, known, found, ("an earlier piece", f"piece {number}"))
@@ -103,6 +106,11 @@ class IterableSource(PieceSource):
 
 def _is_void(source: MemorySource) -> bool:
     return source.rows == 0 or not source.schema
+
+
+def _is_stray(source: MemorySource, name: str, known: Field) -> bool:
+    """Whether a piece has only gaps in a column, and has guessed another kind for them."""
+    return known.kind != source.schema[name].kind and _is_blank(source.column(name))
 
 
 def _is_blank(stored: Stored) -> bool:
