@@ -6,13 +6,21 @@ import warnings
 from collections.abc import Iterable
 from types import FrameType
 
+from .text import printable, printable_lines
+
 
 class FastregError(Exception):
     """The base of every error whose cause lies in the request, the data or the installation."""
 
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
 
 class FormulaError(FastregError, ValueError):
     """A formula, condition or hypothesis cannot be read, or does not suit the columns."""
+
+    def __str__(self) -> str:
+        return printable_lines(ValueError.__str__(self))  # Later lines point at the mistake.
 
 
 class OptionError(FastregError, ValueError):
@@ -55,7 +63,7 @@ def warn(message: str, category: type[Warning] = FastregWarning) -> None:
         if frame.f_globals.get("__name__", "").partition(".")[0] == "fastreg":
             level = depth + 1
         frame, depth = frame.f_back, depth + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(printable(message), category, stacklevel=level)
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

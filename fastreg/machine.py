@@ -1,51 +1,154 @@
 """The cores and memory that this process may use."""
 
 import os
+import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
+from numbers import Real
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from .errors import LimitError
+from .errors import LimitError, OptionError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_SIZE = re.compile(r"\s*([0-9]{1,20}(?:\.[0-9]*)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
-def _container_limit(name: str) -> list[int]:
+
+def _control_groups(controller: str) -> Iterator[Path]:
+    """The folders of this process's groups and of all above them, whose limits bind it too."""
     try:
-        return [int(word) for word in Path("/sys/fs/cgroup", name).read_text().split()]
-    except (OSError, ValueError):  # No control group, or "max".
+        lines = _MEMBERSHIP.read_text(errors="surrogateescape").splitlines()
+    except OSError:
+        return
+    for line in lines:
+        _, controllers, group = line.split(":", 2)
+        # Version 2 names no controller. In a container, the top folder is often the only one.
+        if not controllers or controller in controllers.split(","):
+            own = Path(group.lstrip("/"))
+            yield from (_GROUPS / controllers / folder for folder in (own, *own.parents))
+
+
+def _limit_in(folder: Path, *names: str) -> list[int]:
+    """The numbers in these files, or none if they set no limit."""
+    try:
+        numbers = [int(word) for name in names for word in (folder / name).read_text().split()]
+    except (OSError, ValueError):  # The other version's file, or "max".
         return []
+    return numbers if all(number > 0 for number in numbers) else []
 
 
 @cache
 def _cpu_quota() -> int:
-    quota = _container_limit("cpu.max")
-    return -(-quota[0] // quota[1]) if quota else 1 << 20
+    quotas = [
+        _limit_in(folder, "cpu.max") or _limit_in(folder, "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        for folder in _control_groups("cpu")
+    ]
+    return min((-(-time // period) for time, period in filter(None, quotas)), default=1 << 20)
+
+
+def _scheduled_cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return allowed or 1
 
 
 def cores() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(allowed or 1, _cpu_quota())
+    """How many threads a call uses unless it is told."""
+    if asked := os.environ.get("FASTREG_THREADS", "").strip():
+        if not (asked.isdecimal() and int(asked)):
+            raise OptionError(f"FASTREG_THREADS must be a whole number above 0, not {asked!r}.")
+        return int(asked)
+    usable = min(_scheduled_cores(), _cpu_quota())
+    # This is how joblib, Dask and job schedulers give each worker its share.
+    share = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(usable, int(share)) if share.isdecimal() and int(share) else usable
 
 
 @cache
 def memory() -> int:
     if not hasattr(os, "sysconf"):
         return 16 << 30
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([physical, *_container_limit("memory.max")])
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for folder in _control_groups("memory"):
+        for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
+            limits += _limit_in(folder, name)
+    return min(limits)
+
+
+def memory_bound(given: object) -> int | None:
+    """The bytes that `memory=`, or else FASTREG_MEMORY, allows a call to keep."""
+    option = "memory"
+    if given is None:
+        option = "FASTREG_MEMORY"
+        if not (given := os.environ.get(option)):
+            return None
+    size = float(given) if isinstance(given, Real) else 0.0
+    if isinstance(given, str) and (match := _SIZE.fullmatch(given)):
+        number, prefix, binary = match.groups()
+        power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+        size = float(number) * (1024 if binary else 1000) ** power
+    # A small bare number was surely meant in another unit.
+    if not 1e5 <= size < 1e30:
+        raise OptionError(f"{option} must be a size of 100kB or more, like '4GB', not {given!r}.")
+    return int(size)
 
 
 def check_fits(size: float, available: int, what: str, advice: str) -> None:
     if size > 0.8 * available:
         raise LimitError(
-            f"{what} would need {size / 1e9:,.1f} GB, and there is {available / 1e9:,.1f} GB. "
-            + advice
+            f"{what} would need {_size_text(size)}, and there is {_size_text(available)}. {advice}"
         )
+
+
+def _size_text(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
+
+
+_blas_owner = threading.RLock()
+
+
+def _disown_blas() -> None:
+    global _blas_owner
+    _blas_owner = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):  # The thread that held it does not exist in a child.
+    os.register_at_fork(after_in_child=_disown_blas)
+
+
+@cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  It has a BLAS of its own, which numba would load later.
+    from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped, unused-ignore]
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def blas_limit(threads: int) -> Iterator[None]:
+    """Lower the threads of BLAS to this many.
+
+    The setting may be the whole process's, so one thread at a time changes and restores it. Others
+    neither wait nor touch it.
+    """
+    owner = _blas_owner
+    if threads >= _scheduled_cores() or not owner.acquire(blocking=False):
+        yield
+        return
+    try:
+        over = [lib.filepath for lib in _blas().lib_controllers if lib.num_threads > threads]
+        if not over:
+            yield
+            return
+        with _blas().select(filepath=over).limit(limits=threads):
+            yield
+    finally:
+        owner.release()
 
 
 def in_parallel(

@@ -2,6 +2,7 @@
 
 import html
 import math
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import Any
@@ -10,14 +11,17 @@ import pyarrow as pa
 
 Cells = Sequence[Sequence[str]]
 
+# Controls, line separators, marks that reverse the writing, and stand-ins for undecodable bytes.
+_ACTIVE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
 
 def printable(text: str) -> str:
     """With control characters spelled out, so that a label cannot act on the terminal."""
-    hidden = ("Cc", "Cs", "Zl", "Zp")
-    return "".join(
-        repr(c)[1:-1] if unicodedata.category(c) in hidden or "\u202a" <= c <= "\u202e" else c
-        for c in text
-    )
+    return _ACTIVE.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def number_text(value: float, digits: int = 6) -> str:

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import resource
 import signal
 import subprocess
 import sys
@@ -140,12 +141,73 @@ def test_describe_info_and_lists_of_formulas():
         (["nls", "y ~ a*t + b", "curve.csv", "--start", "a=1"], "start= is --start"),
         (["nls", "y ~ a*t", "curve.csv", "--start", "a=one"], "needs a number"),
         (["predict", "d.csv", "d.csv"], "not a model"),
+        (["lasso", "y ~ a", "d.csv", "--cv", "²"], "no column"),
+        (["ols", "y ~ a", "d.csv", "--types", "\udcff=text"], "UTF-8"),
     ],
 )
 def test_a_mendable_error_is_a_short_message(arguments, message):
     outcome = run(*arguments, code=1)
     assert (outcome.stdout, outcome.stderr[:7]) == ("", "error: ")
     assert message in outcome.stderr
+    error = json.loads(run(*arguments, "--json", code=1).stdout)["error"]
+    assert message in error["message"]
+    assert issubclass(getattr(fastreg, error["type"]), fastreg.FastregError)
+
+
+def test_a_mistake_in_the_options_is_json_too():
+    outcome = run("ols", "y ~ a", "d.csv", "--json", "--no\x1b[2J", code=2)
+    assert json.loads(outcome.stdout)["error"]["type"] == "OptionError"
+    assert "\x1b" not in outcome.stderr
+
+
+def test_memory_is_an_option_of_every_subcommand_that_reads():
+    run("ols", "y ~ a", "d.csv", "--memory", "1GB", "--save", "m.json")
+    for arguments in (["glm", "h ~ a"], ["predict", "m.json"], ["score", "m.json"]):
+        run(*arguments, "d.csv", "--memory", "1GB")
+        assert "'lots'" in run(*arguments, "d.csv", "--memory", "lots", code=1).stderr
+
+
+def test_an_output_is_refused_where_the_next_run_would_read_it():
+    assert "next read" in run("ols", "y ~ a", "d*.csv", "--out", "d2.csv", code=1).stderr
+    run("ols", "y ~ a", "d*.csv", "--out", "e.csv")
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a full device")
+@pytest.mark.parametrize(
+    "arguments", [["--help"], ["ols", "y ~ a", "d.csv", "--json"], ["predict", "m.json", "d.csv"]]
+)
+def test_a_full_disk_for_standard_output(arguments):
+    fastreg.ols("y ~ a", "d.csv").save("m.json")
+    with open("/dev/full", "w") as full:
+        done = subprocess.run([*COMMAND, *arguments], stdout=full, stderr=subprocess.PIPE)
+    assert done.returncode == 1
+    assert done.stderr == b"error: Cannot write to standard output: No space left on device.\n"
+
+
+@pytest.mark.parametrize(
+    "arguments", [["predict", "m.json", "d.csv"], ["ols", "y ~ a", "-", "--report", "r.html"]]
+)
+def test_no_room_for_temporary_files(arguments):
+    fastreg.ols("y ~ a", "d.csv").save("m.json")
+    fastreg.load("m.json").predict("d.csv")  # So that there is no kernel left to cache.
+    cramp = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (1000, 1000))
+    with open("d.csv") as rows:
+        done = subprocess.run(
+            [*COMMAND, *arguments], stdin=rows, capture_output=True, text=True, preexec_fn=cramp
+        )
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith("error: ")
+    assert "Set TMPDIR" in done.stderr
+
+
+def test_kept_text_is_exact_in_a_pipe_and_harmless_on_a_terminal():
+    fastreg.ols("y ~ a", "d.csv").save("m.json")
+    pd.DataFrame({"a": [1], "note": ["x\x1b]0;title\x07"]}).to_parquet("new.parquet")
+    arguments = ["predict", "m.json", "new.parquet", "--keep", "note"]
+    assert b"x\x1b]0;title\x07" in run(*arguments).stdout_bytes
+    main, terminal = pty.openpty()
+    subprocess.run([*COMMAND, *arguments], stdout=terminal, check=True)
+    assert rb"x\x1b]0;title\x07" in os.read(main, 1000)
 
 
 @pytest.mark.filterwarnings("default::fastreg.ConvergenceWarning")
@@ -155,6 +217,15 @@ def test_no_convergence_is_a_warning_and_a_failure():
     )
     assert json.loads(outcome.stdout)["converged"] is False
     assert outcome.stderr.startswith("warning: The fit did not converge")
+
+
+def test_two_digit_years_by_following_the_advice():
+    days = ["30-Dec-68", "31-Dec-68", "01-Jan-69", "02-Jan-69"]
+    pd.DataFrame({"t": days, "y": [1, 3, 2, 6]}).to_csv("old.csv", index=False)
+    assert "--first-year" in run("ols", "y ~ t", "old.csv", code=1).stderr
+    assert as_json("ols", "y ~ t", "old.csv", "--first-year", "1930")["coef"][1] == pytest.approx(
+        1.4
+    )
 
 
 def test_standard_input():

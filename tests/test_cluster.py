@@ -3,6 +3,7 @@ import pickle
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -100,6 +101,34 @@ def test_the_command_line_takes_a_scheduler(client, folder):
     )
 
 
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_workers_with_their_own_copies(client, tmp_path, suffix):
+    """A path through /proc/self/cwd leads each process to a folder of its own."""
+    if not os.path.exists("/proc/self/cwd"):
+        pytest.skip("needs /proc")
+    data, name = frame(30_000)[["y", "a"]].round(2), f"rows.{suffix}"
+    (theirs := tmp_path / "theirs").mkdir()
+    (data.to_csv if suffix == "csv" else data.to_parquet)(tmp_path / name, index=False)
+    contents, home = (tmp_path / name).read_bytes(), os.getcwd()
+    (theirs / name).write_bytes(contents)
+    path, expected = f"/proc/self/cwd/{name}", fastreg.ols("y ~ a", data, cov="hc1")
+    try:
+        os.chdir(tmp_path)
+        client.run(os.chdir, theirs)
+        assert_allclose(fastreg.ols("y ~ a", path, cov="hc1", client=client).se, expected.se)
+        assert_allclose(expected.predict(path, client=client), expected.predict(data))
+        middle = contents.index(b"7", len(contents) // 2) if suffix == "csv" else 1000
+        for stale in (contents[:middle] + b"8" + contents[middle + 1 :], contents + b"1,1\n"):
+            (theirs / name).unlink()
+            (theirs / name).write_bytes(stale)
+            for call in (partial(fastreg.ols, "y ~ a"), expected.predict):
+                with pytest.raises(fastreg.FileError, match=f"{name}.*worker's copy"):
+                    call(path, client=client)
+    finally:
+        os.chdir(home)
+        client.run(os.chdir, home)
+
+
 @dataclass
 class DiesOnce:
     """Kills the first worker that unpickles it, and is a partition for any later one."""
@@ -137,3 +166,18 @@ def test_a_worker_that_dies_in_mid_pass_changes_nothing(
     assert (tmp_path / "died").exists()
     assert (fit.n, fit.n_dropped) == (expected.n, expected.n_dropped)
     assert_allclose(fit.coef, expected.coef, rtol=1e-13)
+
+
+def test_a_shuffled_frame_is_loaded_once(client, tmp_path):
+    import dask.dataframe as dd
+
+    rows, log = frame(20)[["y", "a", "k"]], tmp_path / "loads"
+
+    def load(number):
+        with open(log, "a") as file:
+            print(number, file=file)
+        return rows
+
+    shuffled = dd.from_map(load, range(32), meta=rows[:0]).shuffle("k", shuffle_method="tasks")
+    assert fastreg.ols("y ~ a", shuffled, cov="hc1", client=client).n == 640
+    assert sorted(map(int, log.read_text().split())) == list(range(32))

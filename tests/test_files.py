@@ -137,6 +137,8 @@ def test_files_that_cannot_be_used(tmp_path):
     (tmp_path / "book.xlsx").write_bytes(b"PK")
     assert_says(refusal("y ~ x", tmp_path / "book.xlsx"), "book.xlsx", "CSV")
     (tmp_path / "more.csv.zip").write_bytes(b"PK")
+    assert_says(refusal("y ~ x", tmp_path), "book.xlsx")
+    (tmp_path / "book.xlsx").unlink()
     assert_says(refusal("y ~ x", tmp_path), "more.csv.zip")
     (tmp_path / "nothing").mkdir()
     assert_says(refusal("y ~ x", tmp_path / "nothing"), "no Parquet, CSV or Arrow files")
@@ -233,6 +235,14 @@ def test_several_passes_parse_once_spill_and_clean_up(saved, spilled, monkeypatc
     np.testing.assert_allclose(fit.se, fastreg.ols("y ~ .", CLEAN, cov="hc1").se)
     assert sum(block.rows for block in parsed) == ROWS
     assert [file.closed for file in spilled] == [True]
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a full device")
+def test_no_room_for_the_copy(saved, monkeypatch):
+    monkeypatch.setattr("fastreg.sources.spool.MEMORY_BUDGET", 0)
+    with open("/dev/full", "r+b", buffering=1 << 20) as full:
+        monkeypatch.setattr(tempfile, "TemporaryFile", lambda: full)
+        assert_says(refusal("y ~ .", saved(text_of(CLEAN)), cov="hc1"), "No space", "TMPDIR")
 
 
 @pytest.mark.parametrize("last", ["1,oops,east", "1,inf,east"])

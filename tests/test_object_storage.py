@@ -103,6 +103,15 @@ def test_objects_prefixes_and_globs(bucket, backend):
         assert_fits(fastreg.ols("y ~ .", bucket.url(key), cov="hc1"), CLEAN)
 
 
+def test_table_formats_and_odd_names(bucket):
+    bucket.put("delta/year=2024/0.parquet", TABLE)
+    bucket.put("delta/_delta_log/0.json", b"{}")
+    bucket.put("run[1].parquet", TABLE)
+    bucket.put("run1.parquet", TABLE.slice(0, 10))
+    assert_says(refusal("y ~ x", bucket.url("delta/year=2024")), "Delta")
+    assert_fits(fastreg.ols("y ~ .", bucket.url("run[1].parquet")), CLEAN)
+
+
 def test_csv_and_arrow_objects(bucket, blocks_of):
     blocks_of(150)
     text = text_of(CLEAN).replace(",", ";").replace(".", ",").encode()

@@ -5,12 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import D, frame
 
 import fastreg
+from fastreg.errors import warn
 
 FIXTURES = Path(__file__).parent / "saved"
 MODELS = {
@@ -84,11 +86,56 @@ def test_an_output_never_overwrites_an_input(tmp_path):
     assert path.read_bytes() == before
 
 
+def test_guarding_text_warns_once_and_parquet_keeps_it(tmp_path, blocks_of):
+    blocks_of(2)
+    fit = fastreg.ols("y ~ x", D)
+    data = {"x": range(6), "phone": ["+1 555", "a", "+44 20"] * 2, "code": ["-5", "+7", "'-1"] * 2}
+    with pytest.warns(fastreg.FastregWarning, match="in 'phone' was.*Parquet") as caught:
+        fit.predict_to(data, tmp_path / "out.csv", keep=["phone", "code"])
+    assert len(caught) == 1
+    assert pd.read_csv(tmp_path / "out.csv").code.tolist() == data["code"]
+    fit.predict_to(data, tmp_path / "out.parquet", keep="phone")
+    assert pq.read_table(tmp_path / "out.parquet")["phone"].to_pylist() == data["phone"]
+
+
+@pytest.mark.parametrize("path", [None, 3, "a\0.csv", "a" * 300 + ".csv"], ids=range(4))
+def test_an_output_that_cannot_be_named(path):
+    fit = fastreg.ols("y ~ x", D)
+    for write in (fit.save, fit.table_to, lambda out: fit.predict_to(D, out)):
+        with pytest.raises(fastreg.FastregError, match="needs a path|too long"):
+            write(path)
+
+
+def test_bytes_that_are_not_text_need_parquet(tmp_path):
+    data = pa.table({"x": [1], "id": [b"\xff"]})
+    with pytest.raises(fastreg.OptionError, match="Parquet"):
+        fastreg.ols("y ~ x", D).predict_to(data, tmp_path / "out.csv", keep="id")
+
+
+def test_control_characters_never_reach_a_terminal(tmp_path):
+    evil = "a\x1b[2J\x9b\u202e\u2066\x07"
+    data = {"y": [1, 3, 2, 6, 4, 9], "x": range(6), "g": [evil, "b"] * 3, evil: [5, 1, 2, 8, 3, 3]}
+    fits, fit = fastreg.ols("y ~ x", data, by="g"), fastreg.ols("y ~ . + I(2*x)", data)
+    shown = [fit, fits, fits[evil], fits.score(data), fastreg.describe(data)]
+    shown += [fastreg.moments(f"y ~ `{evil}`", data), fastreg.lasso("y ~ .", data, alpha=0.1)]
+    (tmp_path / f"{evil}\n.csv").write_text("x\n1\n")
+    for formula, given in [("y ~ x", tmp_path), (f"y ~ x {evil}", data), ("y ~ z", data)]:
+        with pytest.raises(fastreg.FastregError) as caught:
+            fastreg.ols(formula, given)
+        assert ("\n" in str(caught.value)) == (evil in formula)
+        shown.append(caught.value)
+    with pytest.warns(fastreg.FastregWarning) as warned:
+        warn(evil)
+    texts = [text(item) for item in [*shown, warned[0].message] for text in (str, repr)]
+    assert [text for text in texts if not text.replace("\n", "").isprintable()] == []
+
+
 def test_text_stays_text(tmp_path):
     labels = ["=1+1", "@cmd", "-5", "<b>$x$\x1b[31m"]
     data = {"+y": [1, 2, 3, 4] * 2, "=g": labels * 2}
     fit = fastreg.ols("`+y` ~ `=g`", data)
-    fit.predict_to(data, tmp_path / "out.csv", keep=["=g"])
+    with pytest.warns(fastreg.FastregWarning, match="'=g'.*Parquet"):
+        fit.predict_to(data, tmp_path / "out.csv", keep=["=g"])
     written = pd.read_csv(tmp_path / "out.csv")
     assert written["'=g"][:4].tolist() == ["'=1+1", "'@cmd", "-5", labels[3]]
     assert "\x1b" not in str(fit)

@@ -38,18 +38,20 @@ class Workload:
     passes: int = 1
     device: int | None = None
     """The GPU that holds the data, if one does."""
+    memory: int | None = None
+    """The bytes that the call may keep, if the user has said."""
 
 
-def host(threads: int = 1) -> Backend:
+def host(threads: int = 1, memory: int | None = None) -> Backend:
     from .cpu import Cpu
 
-    return Cpu(threads)
+    return Cpu(threads, memory)
 
 
-def _cuda(device: int | None, threads: int) -> Backend:
+def _cuda(work: Workload, threads: int) -> Backend:
     from .cuda import Cuda
 
-    return Cuda(device, threads)
+    return Cuda(work.device, threads, work.memory)
 
 
 @cache
@@ -112,14 +114,14 @@ def choose(name: str | None, work: Workload, threads: int) -> tuple[Backend, str
     if name == "cpu":
         if work.device is not None:
             raise BackendError("The data is on a GPU. Use backend='cuda', or copy it to the host.")
-        return host(threads), "it was asked for"
+        return host(threads, work.memory), "it was asked for"
     if name == "cuda" or work.device is not None:
         if reason := obstacle():
             raise BackendError(f"The cuda backend cannot run: {reason}.")
         reason = "it was asked for" if name == "cuda" else "the data is on a GPU"
-        return _cuda(work.device, threads), reason
+        return _cuda(work, threads), reason
     if reason := _why_not_worth_it(work, threads) or obstacle():
         if reason.startswith(_BROKEN):
             _warn_once(reason)
-        return host(threads), reason
-    return _cuda(None, threads), "a GPU is usable, and the job is large enough to repay it"
+        return host(threads, work.memory), reason
+    return _cuda(work, threads), "a GPU is usable, and the job is large enough to repay it"

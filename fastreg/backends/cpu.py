@@ -70,14 +70,14 @@ class Cpu:
     name = "cpu"
     xp: Any = np
 
-    def __init__(self, threads: int = 1) -> None:
-        self.threads = threads
+    def __init__(self, threads: int = 1, memory: int | None = None) -> None:
+        self.threads, self._bound = threads, memory
 
     def with_threads(self, threads: int) -> "Cpu":
-        return Cpu(threads)
+        return Cpu(threads, self._bound)
 
     def memory(self) -> int:
-        return machine.memory()
+        return min(machine.memory(), self._bound) if self._bound else machine.memory()
 
     def active(self) -> AbstractContextManager[object]:
         return nullcontext()

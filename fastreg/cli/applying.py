@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-import tempfile
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,12 +11,12 @@ from typer import Argument, Option
 import fastreg
 
 from ..columns import text_array
-from ..errors import OptionError, listing
+from ..errors import FileError, OptionError, listing
 from ..results.base import Result
 from ..schema import require_name
-from ..text import table_text
+from ..text import printable_lines, table_text
 from .fitting import check_outputs
-from .frame import command, show, tell
+from .frame import command, printing, show, tell, temporary_folder
 from .options import Data, Json, Machines, Reading, assignments
 
 Model = Annotated[str, Argument(help="A file written by --save.", show_default=False)]
@@ -86,27 +85,40 @@ def predict(
     rows: Any = reading.of(data) if data else _typed_rows(fit, at or [])
     if fit.scale_note:
         tell("", fit.scale_note)
-    with machines.keywords() as resources, tempfile.TemporaryDirectory() as folder:
-        path = out or Path(folder, "predictions.parquet" if at or json else "predictions.csv")
-        count = fit.predict_to(
-            rows,
-            path,
-            keep or (rows.column_names if at else ()),
-            interval,
-            level,
-            unseen,
-            **resources,
-        )
-        if out:
-            show({"n": count, "out": out} if json else f"Wrote {count:,} rows to {out}", json)
-        elif at or json:
-            from pyarrow.parquet import ParquetFile
+    kept = keep or (rows.column_names if at else ())
 
-            with ParquetFile(path) as file:
-                show(file.read() if json else table_text(file.read(), digits=12), json)
-        else:
-            with open(path, "rb") as text:
-                shutil.copyfileobj(text, sys.stdout.buffer)
+    def write(path: str | Path) -> int:
+        with machines.keywords() as resources:
+            return fit.predict_to(rows, path, kept, interval, level, unseen, **resources)
+
+    if out:
+        count = write(out)
+        show({"n": count, "out": out} if json else f"Wrote {count:,} rows to {out}", json)
+        return
+    # By way of a file, so that nothing is printed unless all goes well.
+    with temporary_folder() as folder:
+        path = Path(folder, "predictions.parquet" if at or json else "predictions.csv")
+        try:
+            write(path)
+        except FileError as error:
+            if str(path) not in str(error):
+                raise
+            raise FileError(f"{error} Set TMPDIR to another folder, or use --out.") from None
+        _print_table(path, json)
+
+
+def _print_table(path: Path, as_json: bool) -> None:
+    if path.suffix == ".parquet":
+        from pyarrow.parquet import ParquetFile
+
+        with ParquetFile(path) as file:
+            show(file.read() if as_json else table_text(file.read(), digits=12), as_json)
+    elif sys.stdout.isatty():
+        with printing(), path.open(encoding="utf-8", newline="\n") as lines:
+            sys.stdout.writelines(map(printable_lines, lines))
+    else:
+        with printing(), path.open("rb") as text:
+            shutil.copyfileobj(text, sys.stdout.buffer)
 
 
 @command

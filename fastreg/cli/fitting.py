@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -18,7 +17,8 @@ from ..errors import OptionError
 from ..output import check_destination, table_format
 from ..saving.container import is_saved
 from ..sources.files import find_files
-from .frame import NOT_CONVERGED, command, show
+from ..sources.spool import needing_room
+from .frame import NOT_CONVERGED, command, show, temporary_folder
 from .options import (
     Data,
     Errors,
@@ -89,13 +89,15 @@ class Penalty:
         return {
             **asdict(self),
             "alpha": alpha,
-            "cv": int(self.cv) if self.cv and self.cv.isdigit() else self.cv,
+            "cv": int(self.cv) if self.cv and self.cv.isdecimal() else self.cv,
         }
 
 
 def check_outputs(outputs: list[str | None], paths: list[str]) -> None:
     if wanted := [output for output in outputs if output]:
-        inputs = [file.path for path in paths if "://" not in path for file in find_files(path)]
+        inputs = find_files(
+            path for path in paths if "://" not in path or path.startswith("file:")
+        )[1]
         if len({check_destination(output, inputs) for output in wanted}) < len(wanted):
             raise OptionError("Two outputs have the same name.")
 
@@ -114,8 +116,8 @@ def _rereadable(paths: list[str], is_needed: bool) -> Iterator[list[str]]:
     if not (is_needed and "-" in paths):
         yield paths
         return
-    with tempfile.TemporaryDirectory() as folder:
-        with (copy := Path(folder, "standard-input.csv")).open("wb") as file:
+    with temporary_folder() as folder:
+        with needing_room(), (copy := Path(folder, "standard-input.csv")).open("wb") as file:
             shutil.copyfileobj(sys.stdin.buffer, file)
         yield [str(copy) if path == "-" else path for path in paths]
 

@@ -7,25 +7,57 @@ import os
 import re
 import signal
 import sys
+import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import is_dataclass
 from io import TextIOWrapper
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from .. import __version__
-from ..errors import FastregError
+from ..errors import FastregError, FileError, LimitError, OptionError
 from ..results.tables import plain
-from ..text import printable
+from ..sources.spool import needing_room
+from ..text import printable, printable_lines
 
-FAILED, NOT_CONVERGED, INTERRUPTED = 1, 3, 130
+FAILED, MISUSED, NOT_CONVERGED, INTERRUPTED = 1, 2, 3, 130
 _KEYWORD = re.compile(
-    r"(?<![\w/=-])(alpha|by|date_format|decimal|delimiter|encoding|missing|na|names|skip|start|types|unseen|where)="
+    r"(?<![\w/=-])(alpha|by|date_format|decimal|delimiter|encoding|first_year|memory|missing"
+    r"|na|names|skip|start|thousands|types|unseen|where)="
 )
 
+
+class _Commands(TyperGroup):
+    """For what goes wrong before a subcommand starts, such as printing its help."""
+
+    def main(self, *arguments: Any, **keywords: Any) -> Any:
+        try:
+            with printing():
+                return super().main(*arguments, **keywords)
+        except FileError as error:
+            tell("error: ", error)
+            sys.exit(FAILED)
+
+    def invoke(self, ctx: Any) -> Any:
+        as_json = "--json" in ctx.args
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            # Typer's class for a mistake in the options has no public name.
+            mistake: Any = error
+            if getattr(error, "exit_code", None) == MISUSED and hasattr(error, "message"):
+                mistake.message = printable(mistake.message)
+                if as_json:
+                    _show_error(OptionError(mistake.format_message()))
+            raise
+
+
 app = typer.Typer(
+    cls=_Commands,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -48,23 +80,69 @@ def _main(
     """Regression on Parquet and CSV files of any size."""
 
 
-def tell(prefix: str, message: object) -> None:
+def _in_options(message: object) -> str:
     text = str(message)
     if keywords := dict.fromkeys(_KEYWORD.findall(text)):
         options = ", ".join(f"{word}= is --{word.replace('_', '-')}" for word in keywords)
         text += f"\n(On the command line, {options}.)"
-    print(prefix + "\n".join(map(printable, text.split("\n"))), file=sys.stderr)
+    return printable_lines(text)
+
+
+def tell(prefix: str, message: object) -> None:
+    with suppress(OSError):  # There is nowhere left to say so.
+        print(prefix + _in_options(message), file=sys.stderr)
+
+
+@contextmanager
+def printing() -> Iterator[None]:
+    """Around writes to standard output, which may be a full disk."""
+    if sys.stdout is None:
+        raise FileError("Cannot write to standard output: it is closed.")
+    try:
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:  # The reader has seen enough, and Typer leaves quietly.
+        raise
+    except OSError as error:
+        if isinstance(error, FileError):
+            raise
+        # Or Python would try again as it exits, and print a traceback.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise FileError(f"Cannot write to standard output: {error.strerror}.") from None
+
+
+def temporary_folder() -> tempfile.TemporaryDirectory[str]:
+    with needing_room():
+        return tempfile.TemporaryDirectory()
 
 
 def show(result: Any, as_json: bool) -> None:
-    print(json.dumps(plain(result), allow_nan=False) if as_json else result)
+    text = json.dumps(plain(result), allow_nan=False) if as_json else printable_lines(str(result))
+    with printing():
+        print(text)
+
+
+def _show_error(error: FastregError) -> None:
+    show({"error": {"type": type(error).__name__, "message": _in_options(error)}}, True)
+
+
+def _mendable(error: Exception) -> FastregError:
+    if isinstance(error, FastregError):
+        return error
+    if isinstance(error, OSError):
+        return FileError(
+            ": ".join(map(str, filter(None, (error.filename, error.strerror or error))))
+        )
+    return LimitError(f"Ran out of memory. {error}".strip())
 
 
 def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt
 
 
-def _guarded(work: Callable[[], None]) -> None:
+def _guarded(work: Callable[[], None], as_json: bool) -> None:
     logger, handler = logging.getLogger("fastreg"), logging.StreamHandler()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
@@ -76,8 +154,12 @@ def _guarded(work: Callable[[], None]) -> None:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: tell("warning: ", message)
             work()
-    except FastregError as error:
-        tell("error: ", error)
+    except BrokenPipeError:
+        raise
+    except (FastregError, OSError, MemoryError) as error:
+        tell("error: ", _mendable(error))
+        if as_json:
+            _show_error(_mendable(error))
         raise typer.Exit(FAILED) from None
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr, flush=True)
@@ -98,9 +180,10 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     def invoke(**given: Any) -> None:
+        as_json = given.get("json", False)
         for name, group in groups.items():
             given[name] = group(**{option: given.pop(option) for option in members[name]})
-        _guarded(lambda: function(**given))
+        _guarded(lambda: function(**given), as_json)
 
     flat = [p for name, p in own.items() if name not in groups]
     flat += [p for group in members.values() for p in group.values()]

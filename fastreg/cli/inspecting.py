@@ -43,7 +43,8 @@ def info(json: Json = False) -> None:
         from ..backends.cuda import describe as describe_card
 
         card = describe_card()
-    facts = {"threads": threads, "vector_bits": 64 * LANES, "gpu": card}
+    memory = backends.host(threads, machine.memory_bound(None)).memory()
+    facts = {"threads": threads, "memory_bytes": memory, "vector_bits": 64 * LANES, "gpu": card}
     if json:
         chosen = {
             "backend": picks["large"][0],
@@ -60,4 +61,4 @@ def info(json: Json = False) -> None:
         [f"backend for a {size} job", f"{name}, because {why}"]
         for size, (name, why) in picks.items()
     ]
-    print(aligned(lines, left=2))
+    show(aligned(lines, left=2), False)

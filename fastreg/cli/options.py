@@ -22,6 +22,8 @@ def assignments(option: str, texts: list[str] | None) -> list[tuple[str, str]]:
     for text in texts or ():
         if "=" not in text:
             raise OptionError(f"{option} takes NAME=VALUE, not {text!r}.")
+        if text.encode(errors="ignore").decode() != text:
+            raise OptionError(f"{option} needs text in UTF-8, not {text!r}.")
     return [
         (name.strip(), value) for name, _, value in (text.partition("=") for text in texts or ())
     ]
@@ -44,9 +46,12 @@ class Reading:
         None
     )
     date_format: Annotated[str | None, Option(help="CSV: a strptime format.")] = None
+    first_year: Annotated[int | None, Option(help="CSV: the first that two digits can mean.")] = (
+        None
+    )
     skip: Annotated[int | None, Option(help="CSV: the count of lines before the header.")] = None
     names: Annotated[str | None, Option(help="CSV: column names, joined by commas.")] = None
-    types: Annotated[list[str] | None, Option(help="CSV: NAME=TYPE, such as zip=text.")] = None
+    types: Annotated[list[str] | None, Option(help="CSV and folders: such as zip=text.")] = None
 
     def of(self, paths: list[str]) -> Any:
         names = None if self.names is None else self.names.split(",")
@@ -87,6 +92,7 @@ class Errors:
 class Machines:
     backend: Annotated[str | None, Option(help="auto, cpu or cuda.")] = None
     threads: Annotated[int | None, Option(help="By default, all the cores.")] = None
+    memory: Annotated[str | None, Option(help="A bound on what is kept, such as 4GB.")] = None
     progress: Annotated[bool | None, Option(help="By default, a bar on a terminal.")] = None
     scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler.")] = None
 
@@ -94,6 +100,8 @@ class Machines:
     def keywords(self) -> Iterator[dict[str, Any]]:
         progress = sys.stderr.isatty() if self.progress is None else self.progress
         keywords = {"backend": self.backend, "threads": self.threads, "progress": progress}
+        if self.memory is not None:
+            keywords["memory"] = self.memory
         if self.scheduler is None:
             yield keywords
             return

@@ -4,22 +4,23 @@ Everything crosses as pickled bytes. So Dask never looks inside, and a task that
 a worker's death finds its inputs as they were, although merging works in place.
 """
 
+import io
 import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, chain, islice
-from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
-from .. import backends
+from .. import backends, machine
 from ..backends import Backend, Workload
 from ..columns import Block
-from ..errors import OptionError
+from ..errors import FileError, OptionError
 from ..sources import Partition, Request, Source
 from ..sources.partitioned import FramePart
+from ..sources.storage import File, checksum
 from .runner import Reducer, Runner, S
 
 Result = TypeVar("Result")
@@ -36,6 +37,52 @@ class Outcome(NamedTuple):
     value: Any
     rows: int
     backend: str
+    copies: Sequence[tuple[File, int]] = ()
+    """The files of which the worker has a copy of its own, each with that copy's checksum."""
+
+    def receipt(self) -> "Outcome":
+        return self._replace(value=None)
+
+    def checked(self) -> "Outcome":
+        for file, theirs in self.copies:
+            file.check_unchanged()
+            if checksum(file) != theirs:
+                raise _differs(file)
+        return self
+
+
+def _differs(file: File) -> FileError:
+    return FileError(
+        f"{file.name} changed while it was being read, or a worker's copy of it is not the same."
+    )
+
+
+class _Packer(pickle.Pickler):
+    """Marks each local file, for `_Unpacker`."""
+
+    def persistent_id(self, value: Any) -> bytes | None:
+        return pickle.dumps(value) if type(value) is File and not value.is_remote else None
+
+    @classmethod
+    def pack(cls, partitions: Sequence[Partition]) -> bytes:
+        cls(packed := io.BytesIO()).dump(partitions)
+        return packed.getvalue()
+
+
+class _Unpacker(pickle.Unpickler):
+    """Puts the worker's own copy, which has another time and number, in the place of a file."""
+
+    def __init__(self, packed: bytes) -> None:
+        super().__init__(io.BytesIO(packed))
+        self.copies: dict[File, int] = {}
+
+    def persistent_load(self, marked: bytes) -> File:
+        file: File = pickle.loads(marked)
+        if (copy := file.here()).size != file.size:
+            raise _differs(file)
+        if copy.version != file.version:
+            self.copies[file] = checksum(copy)
+        return copy
 
 
 def _frame_parts(partitions: Sequence[Partition]) -> list[FramePart]:
@@ -43,26 +90,32 @@ def _frame_parts(partitions: Sequence[Partition]) -> list[FramePart]:
     return [part for part in inner if isinstance(part, FramePart)]
 
 
-def _unpacked(
-    shared: bytes, packed: bytes, frames: Sequence[Any], advance: Advance
-) -> tuple[Any, list[Partition], Runner]:
-    (work, name, workload), partitions = pickle.loads(shared), pickle.loads(packed)
-    for part, frame in zip(_frame_parts(partitions), frames, strict=True):
-        part.frame = frame
-    # One thread, because Dask already runs a task on each of the worker's.
-    return work, partitions, Runner(backends.choose(name, workload, 1)[0], advance)
+class _Task:
+    def __init__(self, shared: bytes, packed: bytes, frames: Sequence[Any]) -> None:
+        self.work, name, workload = pickle.loads(shared)
+        self._unpacker, self._rows = _Unpacker(packed), list[int]()
+        self.partitions: list[Partition] = self._unpacker.load()
+        for part, frame in zip(_frame_parts(self.partitions), frames, strict=True):
+            part.frame = frame
+        # One thread, because Dask already runs a task on each of the worker's.
+        self.runner = Runner(backends.choose(name, workload, 1)[0], self._rows.append)
+
+    def outcome(self, value: Any) -> Outcome:
+        copies = list(self._unpacker.copies.items())
+        return Outcome(value, sum(self._rows), self.runner.backend.name, copies)
 
 
 def _reduce_task(shared: bytes, packed: bytes, *frames: Any) -> Outcome:
-    rows: list[int] = []
-    reducer, partitions, runner = _unpacked(shared, packed, frames, rows.append)
-    with runner.backend.active():
-        state = reducer.start(runner.backend)
-    for partition in partitions:
-        runner.fold(reducer, state, partition, 1)
-    with runner.backend.active():
-        state.move(runner.backend.to_host)
-    return Outcome(pickle.dumps(state), sum(rows), runner.backend.name)
+    task = _Task(shared, packed, frames)
+    backend = task.runner.backend
+    with backend.active():
+        state = task.work.start(backend)
+    with machine.blas_limit(1):
+        for partition in task.partitions:
+            task.runner.fold(task.work, state, partition, 1)
+    with backend.active():
+        state.move(backend.to_host)
+    return task.outcome(pickle.dumps(state))
 
 
 def _merge_task(first: Outcome, *others: Outcome) -> Outcome:
@@ -73,9 +126,9 @@ def _merge_task(first: Outcome, *others: Outcome) -> Outcome:
 
 
 def _map_task(shared: bytes, packed: bytes, *frames: Any) -> Outcome:
-    rows: list[int] = []
-    work, partitions, runner = _unpacked(shared, packed, frames, rows.append)
-    return Outcome(list(runner.map(work, partitions)), sum(rows), runner.backend.name)
+    task = _Task(shared, packed, frames)
+    with machine.blas_limit(1):
+        return task.outcome(list(task.runner.map(task.work, task.partitions)))
 
 
 def _rows_in(block: Block, _: Backend) -> int:
@@ -95,10 +148,10 @@ class Cluster:
     ) -> S:
         tasks = self._tasks(_reduce_task, reducer, self._groups(partitions), work)
         # Waiting for the count, and not the task, leaves the state on its worker.
-        counted = ((task, self._submit(itemgetter(1), task, priority=1)) for task in tasks)
+        counted = ((task, self._submit(Outcome.receipt, task, priority=1)) for task in tasks)
         tree: list[list[Future]] = []
-        for task, rows in self._ahead(counted):
-            advance(rows.result())
+        for task, receipt in self._ahead(counted):
+            advance(receipt.result().checked().rows)
             self._graft(tree, task)
         if not tree:
             return reducer.start(backends.host())
@@ -141,7 +194,7 @@ class Cluster:
         self, work: Any, partitions: Iterable[Partition], workload: Workload
     ) -> Iterator[Outcome]:
         tasks = self._tasks(_map_task, work, ([part] for part in partitions), workload)
-        return (task.result() for task in self._ahead(tasks))
+        return (task.result().checked() for task in self._ahead(tasks))
 
     def _groups(self, partitions: Iterable[Partition]) -> Iterator[list[Partition]]:
         """Runs of partitions: long enough to repay a task's overhead, and enough to share out."""
@@ -158,8 +211,8 @@ class Cluster:
     ) -> Iterator[Future]:
         shared = self._submit(bytes, pickle.dumps((work, self._requested, workload)))
         for group in groups:
-            frames = [self._client.compute(part.frame) for part in _frame_parts(group)]
-            yield self._submit(function, shared, pickle.dumps(group), *frames)
+            frames = [p.parts.computed(p.number, self._client) for p in _frame_parts(group)]
+            yield self._submit(function, shared, _Packer.pack(group), *frames)
 
     def _ahead(self, tasks: Iterator[Result]) -> Iterator[Result]:
         """In the data's order, so that errors are too, with a bounded number already started."""

@@ -1,7 +1,7 @@
 """A source, a backend and threads, bound together for the passes of one call."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Callable, Collection, Generator, Iterable
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from .. import backends, machine
 from ..backends import Backend, Workload
-from ..columns import Block
+from ..columns import Block, Labels
 from ..errors import FastregError, LimitError, OptionError
 from ..schema import require, require_name
 from ..sources import Dataset, Hints, Partition, Request, Reread, Source, open_source
@@ -32,6 +32,9 @@ _BLOCK_VALUES, _FEWEST_ROWS, _MOST_ROWS = 1 << 21, 1 << 13, 1 << 16
 # wait for the GIL are left out. Blocks that stay there for many passes are longer still.
 _GPU_BLOCK_VALUES, _GPU_KEPT_VALUES = 1 << 24, 1 << 26
 _THREADS_TO_COPY, _THREADS_TO_LAUNCH = 8, 2
+# Of a call's memory, a quarter is for columns that are kept, and half for the blocks in hand.
+# Each thread has pages or text to decode besides a few copies of its block's columns.
+_COPIES_OF_A_BLOCK, _BYTES_TO_DECODE, _BYTES_TO_FETCH = 4, 32 << 20, 64 << 20
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,12 @@ class Resources:
             isinstance(self.threads, Integral) and self.threads > 0
         ):
             raise OptionError(f"threads must be a whole number above 0, not {self.threads!r}.")
+        machine.memory_bound(self.memory)
+
+    def backend_for(self, work: Workload) -> Backend:
+        """The backend for work that reads no rows."""
+        bounded = replace(work, memory=machine.memory_bound(self.memory))
+        return backends.choose(self.backend, bounded, int(self.threads or machine.cores()))[0]
 
 
 def block_rows(columns: int, values: int = _BLOCK_VALUES, most: int = _MOST_ROWS) -> int:
@@ -60,9 +69,12 @@ class Job:
     ) -> None:
         self.source, self.resources, self.cleanup = source, resources, cleanup
         self.schema, self.began = source.schema, began
-        files = source.files if isinstance(source, Dataset) else []
-        self.inputs = [f.path for f in files if f.filesystem is None and f.path != "-"]
+        self.inputs = source.inputs if isinstance(source, Dataset) else []
         self.threads = int(resources.threads or machine.cores())
+        self._bound = machine.memory_bound(resources.memory)
+        self.memory = self._host.memory()
+        """The bytes that the call may keep on the host."""
+        self._limit_blas()
         self.request, self.passes, self.width = Request(), 1, 0
         self._cluster: Cluster | None = None
         if resources.client is not None:
@@ -83,9 +95,12 @@ class Job:
         for name in verbatim:
             require_name(self.schema, name)
         self.width, self.passes = width + len(verbatim), passes
-        self.request = Request(
-            names, tuple(verbatim), block_rows(self.width), self.threads, passes > 2
-        )
+        rows = self._affordable(block_rows(self.width))
+        self.request = Request(names, tuple(verbatim), rows, self.threads, passes > 2)
+        if not self.source.in_memory:  # Every thread that decodes has buffers of its own.
+            self.request = replace(
+                self.request, threads=min(self.threads, self._in_hand(self.threads))
+            )
         self.source.prepare(self.request)
         source, uncounted = self.source, positions and not self.source.is_counted
         if self._cluster and source.is_repeatable:
@@ -116,7 +131,7 @@ class Job:
     def backend(self) -> Backend:
         """Where states are merged and solved. A cluster's workers choose their own for blocks."""
         if self._cluster:
-            return backends.host(self.threads)
+            return self._host
         return backends.choose(self.resources.backend, self._workload, self.threads)[0]
 
     @property
@@ -128,9 +143,11 @@ class Job:
             if self._cluster:
                 partitions = self.source.partitions(replace(self.request, whole_files=True))
                 return self._cluster.reduce(reducer, partitions, self._workload, advance)
-            return self._runner(self.backend, advance).reduce(reducer, self._partitions())
+            state = self._runner(self.backend, advance).reduce(reducer, self._partitions())
+        self._limit_blas()  # For the solve, since a call on another thread may have lifted it.
+        return state
 
-    def map(self, work: Callable[[Block, Backend], Result], title: str) -> Iterator[Result]:
+    def map(self, work: Callable[[Block, Backend], Result], title: str) -> Generator[Result]:
         with self._progress(title) as advance:
             if self._cluster:
                 yield from self._cluster.map(work, self._partitions(), self._workload, advance)
@@ -140,7 +157,26 @@ class Job:
     @property
     def _workload(self) -> Workload:
         source = self.source
-        return Workload(source.rows, self.width, self.passes, source.device)
+        return Workload(source.rows, self.width, self.passes, source.device, self._bound)
+
+    @property
+    def _host(self) -> Backend:
+        return backends.host(self.threads, self._bound)
+
+    def _limit_blas(self) -> None:
+        self.cleanup.enter_context(machine.blas_limit(self.threads))
+
+    def _affordable(self, rows: int) -> int:
+        """A block's rows, cut down if even one such block would crowd the memory."""
+        most = self.memory // (4 * _COPIES_OF_A_BLOCK * 8 * max(self.width, 1))
+        return min(rows, max(most, _FEWEST_ROWS // 8))
+
+    def _in_hand(self, threads: int) -> int:
+        """How many partitions to work on at once: more if they are remote, and no more than fit."""
+        waiting = self.source.concurrency
+        each = _COPIES_OF_A_BLOCK * 8 * self.request.block_rows * self.width
+        each += _BYTES_TO_FETCH if waiting else _BYTES_TO_DECODE
+        return max(1, min(max(threads, waiting), self.memory // (2 * each)))
 
     def _partitions(self) -> Iterable[Partition]:
         return self.source.partitions(self.request)
@@ -150,7 +186,8 @@ class Job:
             is_there = self.source.device is not None or isinstance(self.source, Loaded)
             most = _THREADS_TO_LAUNCH if is_there else self.request.threads
             backend = backend.with_threads(min(backend.threads, most))
-        return Runner(backend, advance, self.source.concurrency)
+        rows_ahead = self.memory // (32 * max(self.width, 1))
+        return Runner(backend, advance, self._in_hand(backend.threads), rows_ahead)
 
     def _lengthen_blocks(self) -> None:
         rows, threads = block_rows(self.width, _GPU_BLOCK_VALUES), self.threads
@@ -158,15 +195,17 @@ class Job:
             values = _GPU_KEPT_VALUES if self.request.is_iterated else _GPU_BLOCK_VALUES
             rows = block_rows(self.width, values, values // 8)
             threads = min(threads, _THREADS_TO_COPY)
+        if self._bound or not self.source.in_memory:  # Arrays take no more room on the host.
+            rows = self._affordable(rows)
         self.request = replace(self.request, block_rows=rows, threads=threads)
 
     def _spool(self) -> None:
         """Read the data once, and serve later passes from a copy."""
         from ..sources.spool import Spool
 
-        spool = self.cleanup.enter_context(Spool(self.source))
+        spool = self.cleanup.enter_context(Spool(self.source, self.memory // 8))
         with self._progress("Reading") as advance:
-            runner = self._runner(backends.host(self.threads), advance)
+            runner = self._runner(self._host, advance)
             spool.fill(runner.map(_unloaded, self._partitions()))
         self.source = spool
 
@@ -174,9 +213,18 @@ class Job:
         """For many passes, hold the columns where the backend works, if they fit with ease."""
         source, backend = self.source, self.backend
         is_there = source.device is not None or (source.in_memory and backend.name == "cpu")
-        fits = source.rows is not None and 8 * source.rows * self.width < backend.memory() / 4
-        if fits and source.is_counted and not is_there:
-            self.source = Loaded(source, list(self.map(_only_loaded, "Reading")))
+        room = backend.memory() // 4
+        fits = source.rows is not None and 8 * source.rows * self.width < room
+        if is_there or not (fits and source.is_counted):
+            return
+        blocks = []
+        with closing(self.map(_only_loaded, "Reading")) as loaded:
+            for block in loaded:
+                # Text may be far longer than the numbers that the estimate supposes.
+                if (room := room - _bytes_in(block)) < 0:
+                    return
+                blocks.append(block)
+        self.source = Loaded(source, blocks)
 
     def _progress(self, title: str) -> AbstractContextManager[Callable[[int], None]]:
         if self.resources.progress:
@@ -192,6 +240,18 @@ def _only_loaded(block: Block, _: Backend) -> Block:
     """Of the stored arrays, only the types are still needed."""
     types = {n: pa.nulls(0, a.type) for n, a in block.stored.items() if isinstance(a, pa.Array)}
     return Block(block.rows, types, block.start, block.place, {}, block.columns)
+
+
+def _bytes_in(block: Block) -> int:
+    size = 0
+    for column in block.columns.values():
+        if isinstance(column, Labels):
+            size += column.dictionary.nbytes + (0 if column.codes is None else column.codes.nbytes)
+        else:
+            size += column.values.nbytes + (
+                0 if column.decimals is None else column.decimals.nbytes
+            )
+    return size
 
 
 class Loaded(Source):

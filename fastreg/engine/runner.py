@@ -80,11 +80,17 @@ class _Started:
 
 class Runner:
     def __init__(
-        self, backend: Backend, advance: Callable[[int], None], concurrency: int = 0
+        self,
+        backend: Backend,
+        advance: Callable[[int], None],
+        in_hand: int = 1,
+        rows_ahead: int = 1 << 40,
     ) -> None:
         self.backend, self.threads, self.advance = backend, backend.threads, advance
-        self._in_hand = max(self.threads, concurrency)
-        """More partitions than threads, where reading them is mostly waiting."""
+        self._in_hand = in_hand
+        """How many partitions are worked on at once. Spare threads help within each."""
+        self._rows_in_a_step = min(_ROWS_IN_A_STEP, rows_ahead // (self._in_hand + 2))
+        """What a thread may map before its results are taken."""
         self._stop = threading.Event()
 
     def reduce(self, reducer: Reducer[S], partitions: Iterable[Partition]) -> S:
@@ -114,7 +120,7 @@ class Runner:
                 elif position:
                     with self.backend.active():
                         state = reducer.start(self.backend)
-                spare = max(1, self.threads // min(room, len(first)))
+                spare = max(1, self.threads // min(room, len(first), self._in_hand))
                 queue.append(pool.submit(self.fold, reducer, state, partition, spare))
             state = queue.popleft().result()
             while queue:
@@ -133,7 +139,7 @@ class Runner:
     ) -> Iterator[Result]:
         """The result for each block, in order, with a bounded number of them in memory."""
         first, partitions = _peek(partitions, self.threads)
-        spare = max(1, self.threads // max(1, len(first)))
+        spare = max(1, self.threads // max(1, min(len(first), self._in_hand)))
         backend = self.backend.with_threads(spare)
 
         def step(blocks: Iterator[Block]) -> tuple[list[Result], Iterator[Block] | None]:
@@ -141,7 +147,7 @@ class Runner:
             for block in blocks:
                 with backend.loaded(block) as loaded:
                     results.append(work(loaded, backend))
-                if (rows := rows + block.rows) > _ROWS_IN_A_STEP:
+                if (rows := rows + block.rows) > self._rows_in_a_step:
                     return results, blocks
             return results, None
 

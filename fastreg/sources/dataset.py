@@ -15,17 +15,21 @@ from .base import Hints, Partition, Request, Reread, Source
 from .files import find_files
 from .hive import FolderColumn, WithConstants, folder_values
 from .joining import joined
-from .scan import Scan
-from .storage import File, FileSource
-
-_REQUESTS_IN_FLIGHT = 16
+from .scan import CsvOptions, Scan
+from .storage import REQUESTS_IN_FLIGHT, File, FileSource
 
 
 class Dataset(Source):
     def __init__(self, scans: Sequence[Scan], hints: Hints, cleanup: ExitStack) -> None:
-        numbers = count()
-        members = [member for scan in scans for member in _open(scan, hints, cleanup, numbers)]
+        numbers, members = count(), list[FileSource]()
+        self.inputs: list[str] = []
+        """The local files, folders and globs that an output must keep clear of."""
+        for scan in scans:
+            files, inputs = find_files(scan.locations, scan.filesystem)
+            members += _open_scan(files, scan.options, hints, cleanup, numbers)
+            self.inputs += inputs
         self.files = [member.file for member in members]
+        self._options = {name: scan.options for scan in scans for name in scan.options.types}
         # A part with no rows cannot lose any, whatever columns it has.
         self._members = [member for member in members if member.rows != 0] or members[:1]
         self._folders = [folder_values(member.file) for member in self._members]
@@ -68,7 +72,8 @@ class Dataset(Source):
     def _folder_column(self, name: str) -> FolderColumn:
         if name not in self._folder_columns:
             values = [values[name] for values in self._folders]
-            self._folder_columns[name] = FolderColumn(values, name in self._hints.text)
+            options = self._options.get(name) or CsvOptions()
+            self._folder_columns[name] = FolderColumn(name, values, options, self._hints)
         return self._folder_columns[name]
 
     def _require(self, name: str) -> None:
@@ -107,12 +112,13 @@ class Dataset(Source):
             start += member.rows or 0
 
     def _constants(
-        self, values: dict[str, str | None], names: Sequence[str], verbatim: bool
+        self, values: dict[str, str], names: Sequence[str], verbatim: bool
     ) -> dict[str, pa.Array]:
         return {
-            name: self._folder_column(name).constant(values[name], verbatim)
+            form: array
             for name in self._in_folders
             if name in names
+            for form, array in self._folder_column(name).constants(values[name], verbatim).items()
         }
 
     def learn(self, lesson: Reread) -> bool:
@@ -131,18 +137,46 @@ class Dataset(Source):
 
 
 def _in_flight(files: Sequence[File]) -> int:
-    return _REQUESTS_IN_FLIGHT if any(file.is_remote for file in files) else 0
+    return REQUESTS_IN_FLIGHT if any(file.is_remote for file in files) else 0
 
 
-def _open(scan: Scan, hints: Hints, cleanup: ExitStack, numbers: Iterator[int]) -> list[FileSource]:
+def _open_scan(
+    files: list[File], options: CsvOptions, hints: Hints, cleanup: ExitStack, numbers: Iterator[int]
+) -> list[FileSource]:
     """The files of a scan, in order. `numbers` tells the tables of CSV files apart."""
-    files = [file for place in scan.locations for file in find_files(place, scan.filesystem)]
     if not files:
         raise FileError("The list of files is empty.")
+    files = [file for file in files if file.size != 0] or files[:1]
+    files = in_parallel(File.pinned, files, _in_flight(files))
+    in_folders = {name for file in files for name in folder_values(file)} if options.types else ()
+    if not (typed := options.types.keys() & in_folders):
+        return _open(files, options, hints, cleanup, numbers)
+    members = _open(files, _for_files(options, typed, files[0]), hints, cleanup, numbers)
+    # Some writers store a folder's column in the files as well, and then theirs is the one used.
+    if stored := typed.intersection(members[0].schema):
+        return _open(files, _for_files(options, typed - stored, files[0]), hints, cleanup, numbers)
+    return members
+
+
+def _for_files(options: CsvOptions, in_folders: set[str], first: File) -> CsvOptions:
+    """Without what is meant for the columns in folder names."""
+    types = {name: kind for name, kind in options.types.items() if name not in in_folders}
+    if first.format() != "csv":
+        options = replace(options, date_format=None, first_year=None)
+    return replace(options, types=types)
+
+
+def _open(
+    files: list[File],
+    options: CsvOptions,
+    hints: Hints,
+    cleanup: ExitStack,
+    numbers: Iterator[int],
+) -> list[FileSource]:
     each = partial(in_parallel, threads=_in_flight(files))
-    files = each(File.pinned, [file for file in files if file.size != 0] or files[:1])
-    formats = each(File.format, files)
-    if "csv" not in formats and (given := scan.options.given()):
+    # A later file that belies its name will not match the first, and so gets an error too.
+    formats = [files[0].format(is_trusted=False), *each(File.format, files[1:])]
+    if "csv" not in formats and (given := options.given()):
         raise OptionError(f"Only CSV files take {listing(given)}, and {files[0].name} is not one.")
     opened: dict[int, FileSource | None] = {}
     for kind in dict.fromkeys(formats):
@@ -153,7 +187,7 @@ def _open(scan: Scan, hints: Hints, cleanup: ExitStack, numbers: Iterator[int]) 
         if kind == "csv":
             from .csv import open_csv
 
-            members = open_csv(alike, scan.options, hints, cleanup, numbers, _in_flight(files))
+            members = open_csv(alike, options, hints, cleanup, numbers, _in_flight(files))
         elif kind == "parquet":
             from .parquet import open_parquet
 
@@ -164,6 +198,6 @@ def _open(scan: Scan, hints: Hints, cleanup: ExitStack, numbers: Iterator[int]) 
             members = each(IpcFile, alike)
         opened.update(zip(positions, members, strict=True))
     if not any(opened.values()):
-        skipped = " after the lines skipped" if scan.options.skip else ""
+        skipped = " after the lines skipped" if options.skip else ""
         raise FileError(f"{files[0].name} is empty{skipped}.")
     return [member for _, member in sorted(opened.items()) if member]

@@ -1,96 +1,108 @@
-"""Finding the files that a path, glob, folder or URL stands for."""
+"""Finding the files that paths, globs, folders or URLs stand for."""
 
 import glob
 import os
 import re
-from collections.abc import Callable
-from fnmatch import fnmatchcase
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
 from urllib.parse import quote
 
 import pyarrow as pa
 
 from ..errors import FileError, listing, nearest
+from ..machine import in_parallel
+from .folders import Local, Remote, Store, list_files
+from .formats import FORMATS, Format, binary_format, is_not_data, suffix_of
+from .hive import folder_values
 from .scan import FileSystem, Location
-from .storage import ARCHIVES, FORMATS, File, naming
-
-__all__ = ["File", "find_files"]
+from .storage import File, naming
+from .versioned import refuse_versioned_table
 
 # A secret may hold any character, so after `user:` everything up to the last @ is taken for it.
 _URL = re.compile(
     r"(?P<scheme>[a-z][a-z0-9+]+://)(?:[^/?:]*:.*@|[^/?]*@)?(?P<path>[^?]*).*",
     re.IGNORECASE | re.DOTALL,
 )
+_TEXT_SUFFIXES = ("", ".txt", ".dat")
 
 
-def find_files(location: Location, filesystem: FileSystem = None) -> list[File]:
-    text = os.fsdecode(location)
+class Pattern(str):
+    """A local folder or glob among a call's inputs, which would take in new files as well."""
+
+    def reaches(self, target: Path) -> bool:
+        """Whether it would take in a file at `target`, which has no links in it."""
+        with suppress(OSError):
+            matches, folders = list_files(_Foreseeing(target), self)
+            alike = (p for p in chain(matches, *folders.values()) if p.endswith(target.name))
+            return any(Path(path).resolve() == target for path in alike)
+        return False
+
+
+class _Foreseeing(Local):
+    def __init__(self, target: Path) -> None:
+        super().__init__()
+        self._target = target
+
+    def entries(self, folder: str) -> dict[str, bool]:
+        is_home = self._target.parent.samefile(folder)
+        return super().entries(folder) | ({self._target.name: False} if is_home else {})
+
+
+def find_files(
+    locations: Iterable[Location], filesystem: FileSystem = None
+) -> tuple[list[File], list[str]]:
+    """The files in order, and the local files and patterns that an output must keep clear of."""
+    texts, patterns = [os.fsdecode(location) for location in locations], list[str]()
+    found = {text: _find(text, filesystem, patterns) for text in dict.fromkeys(texts)}
+    files = _once([file for text in texts for file in found[text]])
+    local = [file.path for file in files if not file.is_remote and file.path != "-"]
+    return files, local + patterns
+
+
+def _find(text: str, filesystem: FileSystem, patterns: list[str]) -> list[File]:
     if text == "-":
+        if sys.stdin is None:
+            raise FileError("Cannot read standard input: it is closed.")
         return [File("-", "standard input", None)]
     url = _URL.fullmatch(text)
+    name = url["scheme"] + url["path"] if url else text
+    with naming(name):
+        store, path = _locate(text, url, filesystem)
+        is_folder = store.is_folder(path)
+        if is_folder is False:
+            return [store.file(path)]
+        if is_folder is None and not glob.has_magic(path):
+            advice = _suggestion(path) if isinstance(store, Local) else ""
+            raise FileError(f"There is no file {name!r}.{advice}")
+        if isinstance(store, Local):
+            patterns.append(
+                Pattern(path if os.path.isabs(path) else os.path.join(os.getcwd(), path))
+            )
+        if files := _data_files(store, path, name):
+            return files
+    if is_folder:
+        raise FileError(f"There are no Parquet, CSV or Arrow files in {name}.")
+    raise FileError(f"No file matches {name!r}.")
+
+
+def _locate(text: str, url: re.Match[str] | None, filesystem: FileSystem) -> tuple[Store, str]:
     scheme, path = (url["scheme"], url["path"]) if url else ("", text)
-    with naming(scheme + path):
-        if filesystem is None and not url:
-            return _find_local(os.path.expanduser(path))
-        from pyarrow import fs
-
-        if filesystem is None:
-            filesystem, path = _from_url(text, scheme + path)
-        if isinstance(filesystem, fs.LocalFileSystem):
-            return _find_local(path)
-        return _find_remote(_as_arrow(filesystem), scheme, path)
-
-
-def _find_local(path: str) -> list[File]:
-    if os.path.isdir(path):
-        return _some(_in_local_folder(path), path)
-    if os.path.exists(path):
-        return [File.local(path)]
-    if not glob.has_magic(path):
-        raise FileError(f"There is no file {path!r}.{_suggestion(path)}")
-    root, files = _fixed_part(path), []
-    for match in glob.glob(path, recursive=True):
-        if not _is_skipped_by_glob(match, root):
-            files += _in_local_folder(match) if os.path.isdir(match) else [File.local(match)]
-    _refuse_versioned_table(os.listdir(root or ".") if files else [], path)
-    if not files:
-        raise FileError(f"No file matches {path!r}.")
-    return sorted(set(files), key=lambda file: file.path)
-
-
-def _in_local_folder(folder: str) -> list[File]:
-    def fail(error: OSError) -> None:
-        raise error
-
-    walk = os.walk(folder, onerror=fail, followlinks=True)
-    paths = [os.path.join(parent, name) for parent, _, names in walk for name in names]
-    return _data_files(paths, folder, folder, File.local)
-
-
-def _suggestion(path: str) -> str:
-    folder, name = os.path.split(path)
-    advice = nearest(name, os.listdir(folder or ".")) if os.path.isdir(folder or ".") else ""
-    return f" {advice}" if advice.startswith("Did you mean") else ""
-
-
-def _find_remote(filesystem: FileSystem, scheme: str, path: str) -> list[File]:
+    if filesystem is None and not url:
+        return Local(), os.path.expanduser(path).replace(os.sep, "/")
     from pyarrow import fs
 
-    name, root = scheme + path, _fixed_part(path).rstrip("/")
-    if not glob.has_magic(path):
-        info = filesystem.get_file_info(root)
-        if info.type == fs.FileType.NotFound:
-            raise FileError(f"There is no file {name!r}.")
-        if info.is_file:
-            return [File(info.path, scheme + info.path, info.size, None, filesystem)]
-    found = filesystem.get_file_info(fs.FileSelector(root, allow_not_found=True, recursive=True))
-    sizes = {info.path: info.size for info in found if info.is_file}
-    _refuse_versioned_table([found[len(root) :] for found in sizes], name)
-
-    def describe(found: str) -> File:
-        return File(found, scheme + found, sizes[found], None, filesystem)
-
-    paths = [found for found in sizes if _matches(found, path)] if root != path else list(sizes)
-    return _some(_data_files(paths, root, name, describe), name)
+    if filesystem is None:
+        filesystem, path = _from_url(text, scheme + path)
+    if type(filesystem).__name__ == "LocalFileSystem":  # pyarrow's or fsspec's.
+        return Local(), path
+    if not isinstance(filesystem, fs.FileSystem):
+        if not any(kind.__name__ == "AbstractFileSystem" for kind in type(filesystem).__mro__):
+            raise FileError(f"A {type(filesystem).__name__} is not a pyarrow or fsspec filesystem.")
+        filesystem = fs.PyFileSystem(fs.FSSpecHandler(filesystem))
+    return Remote(filesystem, scheme), path
 
 
 def _from_url(url: str, name: str) -> tuple[FileSystem, str]:
@@ -105,73 +117,90 @@ def _from_url(url: str, name: str) -> tuple[FileSystem, str]:
     return filesystem, path
 
 
-def _as_arrow(filesystem: FileSystem) -> FileSystem:
-    from pyarrow import fs
-
-    if isinstance(filesystem, fs.FileSystem):
-        return filesystem
-    if not any(kind.__name__ == "AbstractFileSystem" for kind in type(filesystem).__mro__):
-        raise FileError(f"A {type(filesystem).__name__} is not a pyarrow or fsspec filesystem.")
-    return fs.PyFileSystem(fs.FSSpecHandler(filesystem))
+def _suggestion(path: str) -> str:
+    folder, name = os.path.split(path)
+    advice = nearest(name, os.listdir(folder or ".")) if os.path.isdir(folder or ".") else ""
+    return f" {advice}" if advice.startswith("Did you mean") else ""
 
 
-def _matches(path: str, pattern: str) -> bool:
-    """Whether the pattern matches the path or one of its folders."""
-    if "**" in pattern:
-        return fnmatchcase(path, pattern.replace("**/", "*"))
-    parts, patterns = path.strip("/").split("/"), pattern.strip("/").split("/")
-    return len(parts) >= len(patterns) and all(map(fnmatchcase, parts, patterns))
+def _data_files(store: Store, pattern: str, name: str) -> list[File]:
+    matches, folders = list_files(store, pattern)
+    binary = (p for p in chain(matches, *folders.values()) if FORMATS.get(suffix_of(p)) != "csv")
+    refuse_versioned_table(store, (path for path in binary if not is_not_data(path)), name)
+    files = [file for file, _ in _possible_data(store, matches)]
+    for folder, paths in folders.items():
+        files += _in_folder(_possible_data(store, paths), name if folder == pattern else folder)
+    # A glob such as `*.log` means what it says.
+    return sorted(files or map(store.file, matches), key=lambda file: file.path)
 
 
-def _fixed_part(pattern: str) -> str:
-    while glob.has_magic(pattern):
-        pattern = os.path.dirname(pattern)
-    return pattern
+def _possible_data(store: Store, paths: Sequence[str]) -> list[tuple[File, Format | None]]:
+    """The files that may hold rows, each with its format if that is plain."""
+    files = [store.file(path) for path in paths if not is_not_data(path)]
+    unknown = [file for file in files if file.size and file.suffix not in FORMATS]
+    found = in_parallel(File.head, unknown, store.threads)
+    heads = {file.path: head for file, head in zip(unknown, found, strict=True)}
+    return [
+        (file, binary_format(heads[file.path]) if file.path in heads else FORMATS.get(file.suffix))
+        for file in files
+        if file.size != 0 and not (file.path in heads and is_not_data(file.path, heads[file.path]))
+    ]
 
 
-def _is_hidden(path: str, root: str) -> bool:
-    """Writers mark their own bookkeeping with a leading dot or underscore."""
-    parts = path[len(root) :].replace(os.sep, "/").split("/")
-    return any(part[:1] == "." or (part[:1] == "_" and "=" not in part) for part in parts)
-
-
-def _is_skipped_by_glob(path: str, root: str) -> bool:
-    """As in a shell, `*.csv` takes in `_old.csv`."""
-    is_data = File(path, path, 0).suffix in FORMATS
-    return _is_hidden(os.path.dirname(path) if is_data else path, root)
-
-
-def _refuse_versioned_table(paths: list[str], name: str) -> None:
-    if any("_delta_log" in path or path.endswith(".metadata.json") for path in paths):
+def _in_folder(found: Sequence[tuple[File, Format | None]], folder: str) -> list[File]:
+    """All of them, if they are all of one format."""
+    if len(examples := {kind: file.name for file, kind in reversed(found) if kind}) > 1:
         raise FileError(
-            f"{name} is in a Delta or Iceberg table, whose files include deleted rows. "
-            "Open it with its own library, and pass the result."
+            f"{folder} holds {listing(sorted(examples))} files, such as "
+            f"{listing(sorted(examples.values()))}. Choose some with a glob."
         )
+    doubtful = [
+        file
+        for file, kind in found
+        # Hive writes text with no suffix.
+        if file.size is None or not (kind or (file.suffix in _TEXT_SUFFIXES and not examples))
+    ]
+    if not doubtful:
+        return [file for file, _ in found]
+    everything = f"{folder.rstrip('/')}/**/*"
+    plain = [file for file, kind in found if kind and file.suffix in FORMATS]
+    ending = os.path.splitext(plain[0].path)[1] if plain else ""
+    chosen = f"a glob such as {everything + ending!r}" if plain else "a glob"
+    try:
+        doubtful[0].format()
+    except FileError as error:
+        raise FileError(f"{error} To leave it out, choose files with {chosen}.") from None
+    raise FileError(
+        f"{folder} holds {listing((file.name for file in doubtful), 3)}, which may or may not be "
+        f"data. Choose files with {chosen}, or read them all with {everything!r}."
+    )
 
 
-def _data_files(
-    paths: list[str], root: str, name: str, describe: Callable[[str], File]
-) -> list[File]:
-    """Those of a folder's files that hold its rows."""
-    _refuse_versioned_table([path[len(root) :] for path in paths], name)
-    files = [describe(path) for path in paths if not _is_hidden(path, root)]
-    files = [file for file in files if file.size]
-    data = [file for file in files if file.suffix in FORMATS or _is_archived_data(file)]
-    if len(formats := {file.format() for file in data}) > 1:
-        raise FileError(f"{name} holds {listing(sorted(formats))} files. Choose some with a glob.")
-    # Hive writes parts with no suffix, and so may anything that sits beside them.
-    data += [file for file in files if not file.suffix and file.format() != "csv"]
-    data = data or [file for file in files if file.suffix in ("", ".txt", ".dat")]
-    return sorted(data, key=lambda file: file.path)
+def _once(files: list[File]) -> list[File]:
+    """A file that several paths lead to is read by one. A location that is repeated repeats."""
+    routes: dict[object, list[File]] = {}
+    for file in files:
+        routes.setdefault(file.identity, []).append(file)
+    if len(routes) == len(files):
+        return files
+    chosen = {identity: _best_route(alike) for identity, alike in routes.items()}
+    return [file for file in files if file is chosen[file.identity]]
 
 
-def _is_archived_data(file: File) -> bool:
-    """It cannot be read, but to pass over it would lose rows in silence."""
-    inner = os.path.splitext(os.path.splitext(file.path)[0])[1]
-    return file.suffix in ARCHIVES and inner in FORMATS
+def _best_route(routes: list[File]) -> File:
+    if len({file.path for file in routes}) == 1:
+        return routes[0]
+    links = [_links_in(file.path) for file in routes]
+    direct = [file for file, count in zip(routes, links, strict=True) if count == min(links)]
+    best = max(direct, key=lambda file: len(folder_values(file)))
+    for other in direct:
+        if not folder_values(other).items() <= folder_values(best).items():
+            raise FileError(
+                f"{best.name} and {other.name} are one file, in folders that give it different "
+                "values. Remove one of them or, if both count, make it a copy."
+            )
+    return best
 
 
-def _some(files: list[File], name: str) -> list[File]:
-    if not files:
-        raise FileError(f"There are no Parquet, CSV or Arrow files in {name}.")
-    return files
+def _links_in(path: str) -> int:
+    return sum(place.is_symlink() for place in (Path(path), *Path(path).parents))

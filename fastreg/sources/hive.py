@@ -2,60 +2,135 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 
+from ..codes import spelled, values_name
 from ..columns import Block, text_array, to_arrow
+from ..errors import DataError
 from ..schema import Field, field_of
-from .base import Partition
+from .base import Hints, Partition
+from .scan import CsvOptions
 from .storage import File
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
-_TYPES = (pa.int64(), pa.float64(), pa.date32(), pa.timestamp("us"), pa.bool_())
-_PADDED = re.compile(r"[-+]?0[0-9]+")
+_GAPS = ("null", "none", "na", "<na>", "nan", "nat")
+_WHOLE = re.compile(r"-?[0-9]+")
+_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|-?(inf|Infinity)")
+# As writers spell a number. Any other spelling, such as 007 or 1.10, may be a code.
+_PLAIN = re.compile(r"-?(0|[1-9][0-9]*)(\.0|\.[0-9]*[1-9])?(e[-+][0-9]+)?")
+_INTEGERS = (pa.int64(), pa.uint64(), pa.decimal128(38, 0))
+_TIMES = (pa.date32(), *(pa.timestamp(u, zone) for zone in (None, "UTC") for u in ("us", "ns")))
 
 
-def folder_values(file: File) -> dict[str, str | None]:
+def folder_values(file: File) -> dict[str, str]:
     folders = [part.partition("=") for part in re.split(r"[/\\]", file.name)[:-1]]
-    return {
-        unquote(key): None if value in (_NULL, "") else unquote(value)
-        for key, sign, value in folders
-        if key and sign
-    }
+    return {_unquoted(key): _unquoted(value) for key, sign, value in folders if key and sign}
+
+
+def _unquoted(text: str) -> str:
+    """Bytes that are not UTF-8 are spelled out, so that they stay distinct."""
+    raw = unquote(text, errors="surrogateescape").encode(errors="surrogateescape")
+    return raw.decode(errors="backslashreplace")
+
+
+class _Values:
+    """An array, with the text in the folders that each of its entries stands for."""
+
+    def __init__(self, texts: Sequence[str], array: pa.Array) -> None:
+        self._positions, self.array = {text: i for i, text in enumerate(texts)}, array
+
+    def of(self, text: str) -> pa.Array:
+        position = self._positions.get(text)
+        return pa.nulls(1, self.array.type) if position is None else self.array.slice(position, 1)
 
 
 class FolderColumn:
-    """One value for each file."""
+    """One value for each file. A label, or a copy, keeps a spelling that a number would lose."""
 
-    def __init__(self, values: Sequence[str | None], is_text: bool) -> None:
-        present = sorted({value for value in values if value is not None})
-        self._texts = text_array(present)
-        self._typed = self._texts if is_text else _typed(self._texts)
-        self._positions = {value: position for position, value in enumerate(present)}
-        self._is_padded = any(map(_PADDED.fullmatch, present))
-        field = field_of(self._typed.type)
+    def __init__(self, name: str, values: Sequence[str], options: CsvOptions, hints: Hints) -> None:
+        distinct, wanted = set(values), options.types.get(name)
+        present = sorted(distinct - {_NULL, ""})
+        # Some writers mark a gap with NULL, but none that does also uses Hive's mark.
+        labels = [v for v in present if v != "NULL" or wanted == "text" or _NULL in distinct]
+        # A condition such as k != 'other' shows that the column is not all numbers.
+        quoted = {word for word in hints.words.get(name, ()) if _infer([word]) is None}
+        words = [value for value in present if value.lower() not in _GAPS and value not in quoted]
+        typed = None
+        if wanted != "text":
+            typed = _as_told(name, words, wanted, options) if wanted else _infer(words)
+        texts = _Values(labels, text_array(labels))
+        valued = texts if typed is None else _Values(words, typed)
+        is_text = name in hints.text or quoted or (not wanted and any(map(_is_code, words)))
+        self._copies = texts if is_text else valued
+        is_label = any(name in role for role in (hints.labels, hints.mixed, hints.text))
+        self._name, self._forms = name, {name: self._copies if is_label else valued}
+        field = field_of(self._forms[name].array.type)
+        if name in hints.mixed and self._copies is not valued:
+            self._forms[values_name(name)], field = valued, spelled(field_of(valued.array.type))
         # A folder that every file is in says nothing about the rows.
-        self.field: Field = field if len(set(values)) > 1 else replace(field, role="path")
+        self.field: Field = field if len(distinct) > 1 else replace(field, role="path")
 
-    def constant(self, value: str | None, verbatim: bool) -> pa.Array:
-        """An array of that one value. A copy of `007` keeps its zeros."""
-        values = self._texts if verbatim and self._is_padded else self._typed
-        return (
-            pa.nulls(1, values.type) if value is None else values.slice(self._positions[value], 1)
-        )
+    def constants(self, value: str, verbatim: bool) -> dict[str, pa.Array]:
+        """What a block holds for a file, as arrays of one value."""
+        forms = {self._name: self._copies} if verbatim else self._forms
+        return {name: form.of(value) for name, form in forms.items()}
 
 
-def _typed(texts: pa.Array) -> pa.Array:
-    for kind in _TYPES:
-        try:
-            values = texts.cast(kind)
-        except pa.ArrowInvalid:
-            continue
-        return values if len(values.unique()) == len(texts) else texts
-    return texts
+def _is_code(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(text) and not _PLAIN.fullmatch(text))
+
+
+def _first_cast(texts: Sequence[str], kinds: Sequence[pa.DataType]) -> pa.Array | None:
+    for kind in kinds:
+        with suppress(pa.ArrowInvalid):
+            return text_array(texts).cast(kind)
+    return None
+
+
+def _infer(words: Sequence[str]) -> pa.Array | None:
+    """None for text, and for spellings that would become one value."""
+    if not words:
+        return None
+    if all(map(_WHOLE.fullmatch, words)):
+        values = _first_cast(words, _INTEGERS)
+    elif all(map(_NUMBER.fullmatch, words)):
+        values = _first_cast(words, [pa.float64()])
+    else:
+        return _first_cast(words, (*_TIMES, pa.bool_()))
+    if values is None or not any(_is_code(word) or len(word) > 15 for word in words):
+        return values  # One writer's 1 is another's 1.0.
+    return values if len(set(values.to_pylist())) == len(words) else None
+
+
+def _as_told(name: str, words: Sequence[str], wanted: str, options: CsvOptions) -> pa.Array:
+    def converted(texts: Sequence[str]) -> pa.Array | None:
+        with suppress(ValueError):
+            if wanted == "date" and options.date_format:
+                texts = [_iso(text, options.date_format, options.first_year) for text in texts]
+            if wanted == "percent":
+                texts = [text.replace("%", "e-2") for text in texts]
+            kinds = {"integer": _INTEGERS, "date": _TIMES, "boolean": [pa.bool_()]}
+            return _first_cast(texts, kinds.get(wanted, [pa.float64()]))
+        return None
+
+    if (values := converted(words)) is None:
+        blamed = next((word for word in words if converted([word]) is None), words[-1])
+        advice = " Pass date_format=, and first_year= for two digits." if wanted == "date" else ""
+        raise DataError(f"The folder {name}={blamed} cannot be read as {wanted!r}.{advice}")
+    return values
+
+
+def _iso(text: str, form: str, first_year: int | None) -> str:
+    from .csv.dates import ticks
+
+    if (microseconds := ticks(text, [form], pa.timestamp("us"), first_year)) is None:
+        raise ValueError(text)
+    return str(np.datetime64(microseconds, "us")).removesuffix("T00:00:00.000000")
 
 
 @dataclass(frozen=True)

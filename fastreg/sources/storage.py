@@ -2,29 +2,20 @@
 
 import os
 import stat
+import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Literal
+from functools import cached_property, lru_cache
 
 import pyarrow as pa
 
 from ..errors import FastregError, FileError
 from .base import Partition, Request, Source
+from .formats import FORMATS, HEAD_BYTES, Format, binary_format, codec_of, obstacle, suffix_of
 from .scan import FileSystem
 
-Format = Literal["parquet", "arrow", "csv"]
-
-FORMATS: dict[str, Format] = {
-    **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
-    **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "arrow"),
-    **dict.fromkeys((".csv", ".tsv", ".tab", ".psv"), "csv"),
-}
-ARCHIVES = (".zip", ".xz", ".7z", ".tar")
-_FOREIGN = (*ARCHIVES, ".xlsx", ".xls", ".ods", ".json", ".jsonl", ".orc", ".avro")
-_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4"}
-_MAGIC: dict[bytes, Format] = {b"PAR1": "parquet", b"ARRO": "arrow", b"\xff" * 4: "arrow"}
+REQUESTS_IN_FLIGHT = 16
 
 
 @dataclass(frozen=True)
@@ -37,6 +28,7 @@ class File:
     version: object = None
     """Differs once the file has been written again."""
     filesystem: FileSystem = field(default=None, repr=False)
+    device: int = 0
 
     @classmethod
     def local(cls, name: str) -> "File":
@@ -44,24 +36,32 @@ class File:
         size = info.st_size if stat.S_ISREG(info.st_mode) else None
         # Absolute, because a worker may have another working folder.
         path = name if os.path.isabs(name) else os.path.join(os.getcwd(), name)
-        return cls(path, name, size, (info.st_size, info.st_mtime_ns, info.st_ino))
+        return cls(
+            path, name, size, (info.st_size, info.st_mtime_ns, info.st_ino), None, info.st_dev
+        )
 
     @property
     def is_remote(self) -> bool:
         return self.filesystem is not None
 
+    @property
+    def identity(self) -> object:
+        """Equal for two paths to one file. Some filesystems number every file 0."""
+        is_numbered = isinstance(self.version, tuple) and self.version[-1]
+        return (self.device, self.version) if is_numbered else self.name
+
     @cached_property
     def codec(self) -> str | None:
-        return _CODECS.get(_suffix(self.path))
+        return codec_of(self.path)
 
     @cached_property
     def suffix(self) -> str:
-        return _suffix(os.path.splitext(self.path)[0] if self.codec else self.path)
+        return suffix_of(self.path)
 
     def open(self) -> pa.NativeFile:
-        return (
-            self.filesystem.open_input_file(self.path) if self.is_remote else pa.OSFile(self.path)
-        )
+        if self.is_remote:
+            return self.filesystem.open_input_file(self.path)
+        return pa.OSFile(os.fsencode(self.path))  # A name need not be UTF-8.
 
     def pinned(self) -> "File":
         """With the version that it has now. A listing of remote files does not give one."""
@@ -91,13 +91,40 @@ class File:
                 raise
             self.check_unchanged()
 
-    def format(self) -> Format:
-        if self.suffix in _FOREIGN:
-            raise FileError(f"Cannot read {self.name}. Save it as CSV, Parquet or Arrow.")
-        if self.suffix in FORMATS or self.size is None or self.codec:
-            return FORMATS.get(self.suffix, "csv")
+    def head(self) -> bytes:
+        """The first bytes, of anything but a pipe."""
+        if not self.size:
+            return b""
         with naming(self.name), self.open() as stream:
-            return _MAGIC.get(stream.read(4), "csv")
+            return bytes(stream.read(HEAD_BYTES))
+
+    def format(self, is_trusted: bool = True) -> Format:
+        """A suffix that names a format `is_trusted`, unless something else ends the name."""
+        named = FORMATS.get(self.suffix)
+        if named and is_trusted and (named == "csv" or not self.codec):
+            return named
+        if found := binary_format(head := self.head()):
+            return found
+        if reason := obstacle(self.path, head):
+            raise FileError(f"Cannot read {self.name}: {reason}")
+        return named or "csv"
+
+    def here(self) -> "File":
+        """This machine's copy of a file that another machine listed. Compare their checksums."""
+        if self.size is not None and not self.is_remote:
+            with suppress(OSError):  # Whatever reads it will say so.
+                found = File.local(self.path)
+                return replace(self, size=found.size, version=found.version)
+        return self
+
+
+@lru_cache(maxsize=1 << 16)
+def checksum(file: File) -> int:
+    total = 0
+    with file.reading() as stream:
+        while piece := stream.read(1 << 20):
+            total = zlib.crc32(piece, total)
+    return total
 
 
 class FileSource(Source):
@@ -128,7 +155,3 @@ def naming(name: str) -> Iterator[None]:
         if "magic bytes not found" in cause or "Parquet file size" in cause:
             cause = "it is truncated, or is not a Parquet file"
         raise FileError(f"Cannot read {name}: {cause.rstrip('.')}.") from None
-
-
-def _suffix(path: str) -> str:
-    return os.path.splitext(path)[1].lower()

@@ -78,9 +78,9 @@ class Cuda:
     name = "cuda"
     xp = cupy
 
-    def __init__(self, device: int | None, threads: int = 1) -> None:
+    def __init__(self, device: int | None, threads: int = 1, memory: int | None = None) -> None:
         self._gpu = gpu(cupy.cuda.runtime.getDevice() if device is None else device)
-        self.threads = threads
+        self.threads, self._bound = threads, memory
         self._gpu.measure()
 
     def with_threads(self, threads: int) -> "Cuda":
@@ -89,7 +89,7 @@ class Cuda:
         return other
 
     def memory(self) -> int:
-        return self._gpu.total_bytes
+        return min(self._gpu.total_bytes, self._bound) if self._bound else self._gpu.total_bytes
 
     def active(self) -> AbstractContextManager[object]:
         return self._gpu.active()
