@@ -124,10 +124,11 @@ class Comparisons:
     def _is_time(self, node: Node) -> bool:
         return not is_column(node) or self.evaluator.numbers(node).time is not None
 
-    def _float_type(self, *nodes: Node) -> type:
+    def _float_type(self, node: Node) -> type:
         """The 0.1 that is typed should match the 0.1 that was stored as float32."""
-        columns = (self.evaluator.numbers(n) for n in nodes if is_column(n) or n.op == "index")
-        return np.float32 if any(c.values.dtype == np.float32 for c in columns) else np.float64
+        is_stored = is_column(node) or node.op == "index"
+        is_narrow = is_stored and self.evaluator.numbers(node).values.dtype == np.float32
+        return np.float32 if is_narrow else np.float64
 
     def _compare_numbers(self, op: str, left: Node, right: Node) -> Any:
         evaluator, test = self.evaluator, _TESTS[op][0]
@@ -146,6 +147,8 @@ class Comparisons:
         b = second.floats(self.backend) if second else evaluator.value(right)
         if not np.ndim(b):
             b = np.float64(self._float_type(left)(b))
+            if error := _rounding_error(exact_literal(right), b):
+                a, b = a - b, np.float64(error)
         elif np.ndim(a):
             a, b = self._without_ties(first, a, b)
             b, a = self._without_ties(None if first else evaluator.exact(right), b, a)
@@ -179,6 +182,11 @@ class Comparisons:
 def _as_bytes(texts: pa.Array) -> pa.Array:
     """UTF-8 sorts as its characters do."""
     return texts.cast(pa.large_binary())
+
+
+def _rounding_error(typed: Number | None, nearest: float) -> int:
+    """A typed id means itself, and not the float that its neighbours round to as well."""
+    return typed - int(nearest) if isinstance(typed, int) and abs(typed) < 2**64 else 0
 
 
 def _number_quoted(text: Node, is_time: bool) -> Number | None:
@@ -215,5 +223,5 @@ def _counts(items: Node, is_time: bool, scale: int, dtype: np.dtype[Any]) -> Arr
 
 @lru_cache(maxsize=16)
 def _floats(items: Node, is_time: bool, kind: type) -> Array:
-    nearest: Array = np.array([nearest_float(number) for number in _numbers(items, is_time)], kind)
-    return np.sort(nearest).astype(np.float64)
+    pairs = ((typed, kind(nearest_float(typed))) for typed in _numbers(items, is_time))
+    return np.sort([float(near) for typed, near in pairs if not _rounding_error(typed, near)])
