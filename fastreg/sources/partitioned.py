@@ -67,16 +67,15 @@ class FramePart:
     parts: Parts
     number: int
     request: Request
-    frame: Foreign
-    """Delayed. A cluster takes it out, and puts the computed frame back on the worker."""
+    frame: Foreign = None
+    """On a worker, the computed frame."""
     is_small = False
 
     def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "parts": None, "frame": None}
 
     def blocks(self, threads: int) -> Iterator[Block]:
-        is_computed = origin(self.frame, "DataFrame") == "pandas"
-        source = from_pandas(self.frame if is_computed else self.parts.computed(self.number))
+        source = from_pandas(self.parts.computed(self.number) if self.frame is None else self.frame)
         for part in source.partitions(replace(self.request, threads=1)):
             place = RowPlace(part.block.start or 0, f"partition {self.number}")
             yield replace(part.block, start=None, place=place)
@@ -115,7 +114,7 @@ class DaskFrame(Source):
             used = [label for label in self._frame.columns if str(label) in wanted]
             self._parts[wanted] = Parts(self._frame[used].to_delayed())
         parts = self._parts[wanted]
-        return [FramePart(parts, n, request, frame) for n, frame in enumerate(parts.delayed)]
+        return [FramePart(parts, number, request) for number in range(len(parts.delayed))]
 
 
 def from_dask(data: Foreign) -> DaskFrame | None:
