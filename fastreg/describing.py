@@ -246,6 +246,7 @@ def describe(
     *,
     backend: str | None = None,
     threads: int | None = None,
+    memory: int | str | None = None,
     progress: bool = False,
     client: Any = None,
 ) -> Description:
@@ -254,5 +255,6 @@ def describe(
     No value is refused. A CSV column that a fit would refuse is shown as text, with a note.
     """
     notes: dict[str, str] = {}
-    found = run(data, Hints(notes=notes), Resources(backend, threads, progress, client), _describe)
+    resources = Resources(backend, threads, progress, client, memory)
+    found = run(data, Hints(notes=notes), resources, _describe)
     return replace(found, notes=tuple(notes[column] for column in sorted(notes)))

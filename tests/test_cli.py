@@ -112,6 +112,12 @@ def test_fit_save_predict_and_score():
     assert as_json("score", "m.json", "d.csv") == fit.score("d.csv").to_dict()
 
 
+def test_score_takes_a_condition():
+    run("ols", "y ~ a", "d.csv", "--save", "m.json")
+    expected = fastreg.load("m.json").score(pd.read_csv("d.csv").query("b > 0")).to_dict()
+    assert as_json("score", "m.json", "d.csv", "--where", "b > 0") == pytest.approx(expected)
+
+
 def test_moments_are_built_merged_and_fitted():
     run("moments", "y ~ a + g", "d.csv", "--where", "b > 0", "--out", "early")
     assert (
@@ -162,7 +168,7 @@ def test_a_mistake_in_the_options_is_json_too():
 
 def test_memory_is_an_option_of_every_subcommand_that_reads():
     run("ols", "y ~ a", "d.csv", "--memory", "1GB", "--save", "m.json")
-    for arguments in (["glm", "h ~ a"], ["predict", "m.json"], ["score", "m.json"]):
+    for arguments in (["glm", "h ~ a"], ["describe"], ["predict", "m.json"], ["score", "m.json"]):
         run(*arguments, "d.csv", "--memory", "1GB")
         assert "'lots'" in run(*arguments, "d.csv", "--memory", "lots", code=1).stderr
 
@@ -217,6 +223,10 @@ def test_no_convergence_is_a_warning_and_a_failure():
     )
     assert json.loads(outcome.stdout)["converged"] is False
     assert outcome.stderr.startswith("warning: The fit did not converge")
+    run("glm", "I(t > 3) ~ t", "curve.csv", "--save", "m.json", code=3)
+    for arguments in (["predict"], ["predict", "--out", "p.csv"], ["score"]):
+        outcome = run(*arguments, "m.json", "curve.csv", code=3)
+        assert outcome.stdout and "The saved model did not converge" in outcome.stderr
 
 
 def test_two_digit_years_by_following_the_advice():

@@ -234,3 +234,35 @@ def test_dates_can_be_typed_as_text():
     assert_allclose(fit.predict({"t": ["1970-01-02T12:00", "1970-01-02T12:00+12:00"]}), [4, 3])
     with pytest.raises(fastreg.FastregError, match="date like"):
         fit.predict({"t": "soon"})
+
+
+@pytest.mark.parametrize("by", [None, "g"])
+@pytest.mark.parametrize(
+    "formula", ["y ~ log(income)", "log(income) ~ y", "y ~ C(floor(log(income)))"]
+)
+def test_a_model_scores_its_own_file(backend, either_path, tmp_path, formula, by):
+    data = pd.DataFrame({"income": [1, 0, 2, 8, -3, 9, 0], "y": [1, 5, 2, 4, 4, 3, 0], "g": 1})
+    data.to_parquet(path := tmp_path / "d.parquet")
+    fit, good = fastreg.ols(formula, path, where="income > 0", by=by), data.income > 0
+    assert_array_equal(np.isnan(fit.residuals(path)), ~good)
+    assert_array_equal(np.isnan(fit.predict(path)), ~good & formula.startswith("y"))
+    whole, chosen = fit.score(path), fit.score(path, where="income > 0")
+    assert np.ravel([whole.n, whole.n_skipped, chosen.n, chosen.n_skipped]).tolist() == [4, 3, 4, 0]
+    assert_allclose([whole.mse, chosen.mse], [fit.rss / 4] * 2)
+    with pytest.raises(fastreg.DataError, match="'income' is infinite at row 1"):
+        fit.score({"income": [np.inf], "y": 1, "g": 1})
+
+
+def test_an_unknown_keyword_is_named():
+    fit = fastreg.ols("y ~ x", D)
+    for method in (fit.predict, fit.score, fit.predict_interval, fit.residuals):
+        with pytest.raises(fastreg.OptionError, match="no keyword 'thread' .* mean 'threads'"):
+            method(D, thread=1)
+
+
+def test_an_unseen_held_out_level_is_not_a_gap(backend):
+    data = {"g": list("aabbc"), "y": [1.0, 2, 3, 4, 5], "late": [0, 0, 0, 1, 1]}
+    assert fastreg.ols("y ~ g", data, test="late == 1", missing="raise").test.n_skipped == 1
+    data["y"][3] = np.nan
+    with pytest.raises(fastreg.DataError, match="'y' has no value at row 4"):
+        fastreg.ols("y ~ g", data, test="late == 1", missing="raise")

@@ -160,3 +160,12 @@ def test_row_order_does_not_decide_cross_validation(backend):
     for order in (slice(None), random.permutation(200_000)):
         fit = fastreg.ridge("y ~ x + C(g)", {"x": x[order], "g": level[order], "y": y[order]})
         assert_allclose([fit.coef[1], min(fit.path["mse"].to_pylist())], 1, atol=0.01)
+
+
+@pytest.mark.parametrize("by", [None, "g"])
+def test_a_column_of_too_many_folds_is_refused_at_the_first_block(monkeypatch, by):
+    rows = np.arange(10**6)
+    data = {"x": rows % 7, "y": rows % 5, "id": rows, "g": rows % 2}
+    monkeypatch.setattr("fastreg.engine.sums.Sums.add_products", None)
+    with pytest.raises(fastreg.LimitError, match="'id' makes over 10,000 folds"):
+        fastreg.lasso("y ~ x", data, cv="id", by=by)

@@ -162,6 +162,24 @@ def test_groups_that_do_not_fit_are_refused(backend):
         fastreg.ols("y ~ x", data, by="g", memory="1MB")
 
 
+def test_terms_that_do_not_fit_are_refused_before_the_pass():
+    data = {"X": np.eye(200), "y": np.arange(200)}
+    with pytest.raises(fastreg.LimitError, match="^201 terms would need"):
+        fastreg.ols("y ~ X", data, memory="1MB")
+    with pytest.raises(fastreg.LimitError, match="1.0 MB"):
+        fastreg.ols("y ~ X", fastreg.moments("y ~ X", data), memory="1MB")
+
+
+def test_the_sample_for_a_warm_start_keeps_to_the_bound(monkeypatch):
+    from fastreg.engine.job import Job
+
+    sizes, on = [], Job.on
+    monkeypatch.setattr(Job, "on", lambda job, table: sizes.append(table.nbytes) or on(job, table))
+    values = np.random.default_rng(0).normal(size=(200_000, 6))
+    fastreg.glm("y ~ X", {"X": values[:, 1:], "y": values[:, 0] > 0}, memory="2MB")
+    assert 0 < max(sizes) < 2e6 / 8
+
+
 def test_long_text_is_not_kept_past_the_bound(tmp_path):
     labels = [f"{row:01000}" for row in range(5000)]
     pq.write_table(pa.table({"id": labels}), path := tmp_path / "a.parquet")

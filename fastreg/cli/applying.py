@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,7 +16,7 @@ from ..errors import FileError, OptionError, listing
 from ..results.base import Result
 from ..schema import require_name
 from ..text import printable_lines, table_text
-from .fitting import check_outputs
+from .fitting import check_outputs, exit_if_failed
 from .frame import command, printing, show, tell, temporary_folder
 from .options import Data, Json, Machines, Reading, assignments
 
@@ -94,10 +95,15 @@ def predict(
     if out:
         count = write(out)
         show({"n": count, "out": out} if json else f"Wrote {count:,} rows to {out}", json)
-        return
-    # By way of a file, so that nothing is printed unless all goes well.
+    else:
+        _print_through_file(write, "parquet" if at or json else "csv", json)
+    exit_if_failed([fit])
+
+
+def _print_through_file(write: Callable[[Path], int], suffix: str, json: bool) -> None:
+    """So that nothing is printed unless all goes well."""
     with temporary_folder() as folder:
-        path = Path(folder, "predictions.parquet" if at or json else "predictions.csv")
+        path = Path(folder, f"predictions.{suffix}")
         try:
             write(path)
         except FileError as error:
@@ -123,13 +129,15 @@ def _print_table(path: Path, as_json: bool) -> None:
 
 @command
 def score(
-    model: Model, data: Data, machines: Machines, reading: Reading, json: Json = False
-) -> None:
+    model: Model, data: Data, machines: Machines, reading: Reading, json: Json = False,
+    where: Annotated[str | None, Option(help="A condition that selects the rows.")] = None,
+) -> None:  # fmt: skip
     """Measure a saved model's errors on some data."""
     fit = _load(model)
     with machines.keywords() as resources:
-        metrics = fit.score(reading.of(data), **resources)
+        metrics = fit.score(reading.of(data), where=where, **resources)
     if fit.scale_note:
         tell("", fit.scale_note)
     keys = {} if metrics.keys is None else {"keys": metrics.keys}
     show({**keys, **metrics.to_dict()} if json else metrics, json)
+    exit_if_failed([fit])

@@ -8,7 +8,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 from typer import Argument, Exit, Option
 
 import fastreg
@@ -153,7 +152,11 @@ def _fit(
             fits = [function(formulas[0], data, **keywords, **resources)]
             outputs.write(fits[0], data, resources)
             show(fits[0], outputs.json)
-    if any(np.any((fit.n > 0) > fit.converged) for fit in fits):
+    exit_if_failed(fits)
+
+
+def exit_if_failed(fits: list[Any]) -> None:
+    if any(fit._failures().any() for fit in fits):
         raise Exit(NOT_CONVERGED)
 
 

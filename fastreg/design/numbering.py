@@ -328,6 +328,11 @@ class Keys:
     def __len__(self) -> int:
         return len((self._pairs or self._columns)[-1])
 
+    @property
+    def prefixes(self) -> int:
+        """The count of distinct combinations without the last column."""
+        return len([self._columns[0], *self._pairs][-2]) if self._pairs else 1
+
     def encode(
         self,
         columns: Sequence[tuple[Column, pa.DataType]],

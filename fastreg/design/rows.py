@@ -35,8 +35,6 @@ class Selection:
     seed: int = 0
     folds: int | str | None = None
     """For cross-validation: a count, or a column of labels."""
-    total_rows: int = 0
-    """Of the input, for dealing it into folds."""
     testing: bool = False
     """Whether to take the rows that `test` holds out, instead of the others."""
 
@@ -182,12 +180,14 @@ class Rows:
         if not bool(lost.any()):
             return None
         if self.selection.missing == "raise":
-            row = int(lost.argmax())
-            column = next(column for column, gaps in self.gaps() if bool(gaps[row]))
-            raise DataError(
-                f"Column {column!r} has no value at {self.block.place(row)}. "
-                "Use missing='drop' to leave such rows out."
-            )
+            # A held-out row may be lost with no gap, to a level that the fit has not seen.
+            found = [(column, gaps & lost) for column, gaps in self.gaps()]
+            if firsts := {c: int(gaps.argmax()) for c, gaps in found if bool(gaps.any())}:
+                column = min(firsts, key=firsts.__getitem__)
+                raise DataError(
+                    f"Column {column!r} has no value at {self.block.place(firsts[column])}. "
+                    "Use missing='drop' to leave such rows out."
+                )
         return lost
 
     def gaps(self, terms: Sequence[Term] | None = None) -> Iterator[tuple[str, Array]]:
@@ -262,7 +262,7 @@ class Rows:
 
 def _with_folds(block: Block, folds: int, selection: Selection, backend: Backend) -> Block:
     assert block.start is not None
-    dealt = folds_of(folds, selection.seed, selection.total_rows, block.start, block.rows)
+    dealt = folds_of(folds, selection.seed, block.start, block.rows)
     column = Labels(backend.to_device(dealt), to_arrow(np.arange(folds)))
     return block.with_columns({**block.columns, DEALT_FOLD: column})
 

@@ -16,7 +16,7 @@ def uniform(seed: int, counters: Array) -> Array:
     return ((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
 
 
-def folds_of(folds: int, seed: int, total: int, start: int, rows: int) -> Array:
+def folds_of(folds: int, seed: int, start: int, rows: int) -> Array:
     """Deal the rows to the folds like cards, in a new random order for each round."""
     first, last = start // folds, (start + rows - 1) // folds
     cards = np.arange(first * folds, (last + 1) * folds)

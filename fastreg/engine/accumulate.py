@@ -11,6 +11,7 @@ from ..backends import Backend
 from ..columns import Array, Block
 from ..design.plan import Design, plan
 from ..design.rows import Rows, Selection
+from ..errors import LimitError
 from ..formula.nodes import Node, name
 from ..formula.terms import Formula, Term
 from .index import Codes, Index
@@ -20,12 +21,22 @@ from .sums import Sums
 # Dense columns beside categories are often nearly explained by them. Up to this many, exact sums
 # cost less than the risk of a second read.
 _EXACT_BESIDE_CATEGORIES = 34
+_MOST_FOLDS = 10_000
 
 
 def new_sums(design: Design, index: Index, exact: bool, backend: Backend) -> Sums:
     exact = exact or (bool(design.factors) and len(design.dense) <= _EXACT_BESIDE_CATEGORIES)
     shape = packing(len(design.features), len(design.formula.targets))
     return Sums(shape, index, design, exact, backend.xp)
+
+
+def check_folds(index: Index, selection: Selection) -> None:
+    keys = index.keys
+    if selection.folds and keys is not None and len(keys) > _MOST_FOLDS * keys.prefixes:
+        raise LimitError(
+            f"Column {selection.folds!r} makes over {_MOST_FOLDS:,} folds. If it is an identifier, "
+            "pass a count of folds, or a column with fewer labels."
+        )
 
 
 def for_targets(design: Design, targets: Sequence[Node]) -> Design:
@@ -109,6 +120,7 @@ class Accumulate:
         rows, common = Rows(block, self.selection, backend), state.common
         sample = rows.sample(self.design.dense[1:])
         codes = common.index.encode(rows)
+        check_folds(common.index, self.selection)
         common.probes &= block.rows != self.rows  # There is no other block to spare a second read.
         common.add_products(sample, codes, backend)
         dropped = rows.dropped()

@@ -1,8 +1,8 @@
 """A source, a backend and threads, bound together for the passes of one call."""
 
-from collections.abc import Callable, Collection, Generator, Iterable
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from numbers import Integral
 from time import perf_counter
@@ -14,7 +14,7 @@ import pyarrow as pa
 from .. import backends, machine
 from ..backends import Backend, Workload
 from ..columns import Block, Labels
-from ..errors import FastregError, LimitError, OptionError
+from ..errors import FastregError, LimitError, OptionError, nearest
 from ..schema import require, require_name
 from ..sources import Dataset, Hints, Partition, Request, Reread, Source, open_source
 from ..sources.base import Ready
@@ -52,6 +52,15 @@ class Resources:
         ):
             raise OptionError(f"threads must be a whole number above 0, not {self.threads!r}.")
         machine.memory_bound(self.memory)
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> "Resources":
+        known = [field.name for field in fields(cls)]
+        if unknown := sorted(keywords.keys() - known):
+            raise OptionError(
+                f"There is no keyword {unknown[0]!r} here. {nearest(unknown[0], known)}"
+            )
+        return cls(**keywords)
 
     def backend_for(self, work: Workload) -> Backend:
         """The backend for work that reads no rows."""

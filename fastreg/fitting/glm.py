@@ -137,7 +137,7 @@ def _fit(
     design = planned(expanded, job, text_targets=classes is not None)
     if offset is not None:
         check_numeric(offset, job.schema)
-    selection = prepare(job, selection, [*design.fields, *offset_fields], USUAL_PASSES)
+    prepare(job, selection, [*design.fields, *offset_fields], USUAL_PASSES)
 
     def first_pass(exact: bool) -> tuple[Findings, Estimates, Yardstick]:
         found = _survey(job, design, family, classes, offset, selection, exact)

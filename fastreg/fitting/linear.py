@@ -2,10 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
-from .. import machine
 from ..design.plan import Design, plan
 from ..design.rows import Selection
 from ..engine.accumulate import Accumulate, Gathered
@@ -60,7 +58,7 @@ def plan_for(formula: str, job: Job, reserved: Sequence[str]) -> Design:
 def planned(formula: Formula, job: Job, text_targets: bool = False) -> Design:
     design = plan(formula, job.schema, text_targets)
     terms = len(design.features)
-    check_fits(56 * terms**2, machine.memory(), f"{terms:,} terms", "Use fewer of them.")
+    check_fits(56 * terms**2, job.memory, f"{terms:,} terms", "Use fewer of them.")
     return design
 
 
@@ -95,11 +93,10 @@ def gather(
     return [places[id(design)] for design in designs]
 
 
-def prepare(job: Job, selection: Selection, columns: Iterable[str], passes: int) -> Selection:
-    """Tell the job what it will read, and return the selection as it applies to this data."""
+def prepare(job: Job, selection: Selection, columns: Iterable[str], passes: int) -> None:
+    """Tell the job what it will read."""
     key_schema(selection.labels, job.schema)
     job.reads([*columns, *selection.columns], passes=passes, positions=selection.needs_positions)
-    return replace(selection, total_rows=job.source.rows or 0) if selection.folds else selection
 
 
 def fit_linear(
@@ -116,7 +113,7 @@ def fit_linear(
         chosen = bind(selection, job.schema)
         designs = [plan_for(formula, job, chosen.reserved) for formula in listed]
         columns = (column for design in designs for column in design.fields)
-        chosen = prepare(job, chosen, columns, 1 + needs_second_pass(cov, chosen))
+        prepare(job, chosen, columns, 1 + needs_second_pass(cov, chosen))
 
         def attempt(exact: bool) -> tuple[list[list[Estimates]], bool, int]:
             found = gather(job, designs, chosen, exact, is_judged=estimator is least_squares)

@@ -173,10 +173,9 @@ class Moments(InPlaceOfData):
             )
         except SchemaError as error:
             raise FormulaError(str(error).replace("The data has", "The moments have")) from None
-        threads = resources.threads or machine.cores()
-        backend = backends.choose(resources.backend, Workload(0, 0), threads)[0]
+        backend = resources.backend_for(Workload(0, 0))
         chosen = replace(held, by=held.by[: len(held.by) - bool(folds)], folds=folds)
-        with backend.active():
+        with machine.blas_limit(backend.threads), backend.active():
             sums = (
                 self._sums
                 if backend.name == "cpu"
@@ -230,7 +229,7 @@ def moments(
     def work(job: Job) -> Moments:
         chosen = bind(selection, job.schema)
         design = plan_for(formula, job, chosen.reserved)
-        chosen = prepare(job, chosen, design.fields, 1)
+        prepare(job, chosen, design.fields, 1)
         # Always exact: there is no telling what they will be added to, and no second read.
         sums = gather(job, [design], chosen, exact=True, complete_rows=True)[0][0].common
         with job.backend.active():

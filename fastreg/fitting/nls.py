@@ -88,7 +88,7 @@ def nls(
 
     def work(job: Job) -> Any:
         curve, chosen = _curve(formula, names, job.schema), bind(selection, job.schema)
-        chosen = prepare(job, chosen, curve.fields, 2 * USUAL_PASSES)
+        prepare(job, chosen, curve.fields, 2 * USUAL_PASSES)
         fit, rows, exact = _fit(job, curve, chosen, given, limits, kind)
         second_pass(job, [fit], kind, exact)
         stamp([fit], job.backend_name, job.began, cov=kind, rows_read=rows)

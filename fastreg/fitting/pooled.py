@@ -13,7 +13,7 @@ from ..columns import Array, numbers_of, to_arrow
 from ..design.coding import Coding
 from ..design.plan import Design
 from ..design.rows import Selection
-from ..engine.accumulate import Gathered, for_targets
+from ..engine.accumulate import Gathered, check_folds, for_targets
 from ..engine.arrange import Arrangement, check_range, find_factor, level_use, settle_levels
 from ..engine.equations import Equations
 from ..engine.index import Index
@@ -102,6 +102,7 @@ def check_sums(
 ) -> None:
     """Raise if the rows cannot give a fit, and warn if most of them were lost."""
     first = states[0]
+    check_folds(first.index, selection)
     for sums in states:
         sums.make_room(backend)
     used = max(float(sums.tally(COUNT, backend).sum()) for sums in states)

@@ -120,6 +120,8 @@ def survey(
         if sample_rows is None
         else sample_rows
     )
+    # The sample may be twice as long as wanted, and joining its pieces copies it.
+    wanted = min(wanted, max(job.memory // (128 * max(job.width, 1)), 1000))
     # An odd stride is less likely to fall in step with the data's own order.
     stride = (job.source.rows or 1 << 26) // wanted | 1 if wanted else 0
     keys = key_schema(selection.by, job.schema)

@@ -124,7 +124,9 @@ def _with_times(values: dict[str, Any], fields: dict[str, Field]) -> dict[str, A
         is_time = column in fields and fields[column].kind == "time"
         if not (is_time and isinstance(texts, list) and all(isinstance(t, str) for t in texts)):
             return value
-        microseconds = [int(days(Node("text", value=t)) * TICKS_PER_DAY["us"]) for t in texts]
+        tz = getattr(fields[column].type, "tz", None)
+        zone = (Node("text", value=tz),) if tz else ()
+        microseconds = [int(days(Node("text", zone, t)) * TICKS_PER_DAY["us"]) for t in texts]
         times = np.array(microseconds, "datetime64[us]")
         return times[0] if isinstance(value, str) else times
 
@@ -138,8 +140,12 @@ def apply(
     work: Callable[[Job], Result],
     with_targets: bool = False,
     kept: tuple[str, ...] = (),
+    conditions: Sequence[Node | float | None] = (),
 ) -> Result:
-    """Open data for these predictors, check that it suits them, and do `work`."""
+    """Open data for these predictors, check that it suits them, and do `work`.
+
+    A text file must be told of the `conditions` that `work` will apply.
+    """
     names = [column for predictor in predictors for column in predictor.columns(with_targets)]
 
     def checked(job: Job) -> Result:
@@ -149,7 +155,8 @@ def apply(
         return work(job)
 
     data = _with_times(data, predictors[0].form.fields) if isinstance(data, dict) else data
-    return run(data, predictors[0].hints(with_targets, kept), resources, checked)
+    trees = [condition for condition in conditions if isinstance(condition, Node)]
+    return run(data, predictors[0].hints(with_targets, kept, trees), resources, checked)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Applying estimates to blocks of rows."""
 
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -14,6 +15,7 @@ from ..design.coding import labels_of
 from ..design.numbering import Keys
 from ..design.plan import column_names
 from ..design.rows import Rows, Selection, inputs_of
+from ..design.uses import hints_for
 from ..engine.index import Codes, Index
 from ..errors import DataError, SchemaError, listing
 from ..formula.nodes import Node, name
@@ -67,15 +69,16 @@ class Predictor:
         targets = column_names(self.form.targets) if with_targets else []
         return list(dict.fromkeys([*self.form.inputs, *targets, *self.selection.columns]))
 
-    def hints(self, with_targets: bool, kept: tuple[str, ...] = ()) -> Hints:
+    def hints(self, with_targets: bool, kept: Sequence[str], conditions: Sequence[Node]) -> Hints:
         names = self.columns(with_targets)
         keys = self.estimates.keys
         fields = {column: field.type for column, field in self.form.fields.items()}
         fields.update(zip(keys.column_names, keys.schema.types, strict=True) if keys else ())
         text = [column for column, kind in fields.items() if "string" in str(kind)]
         labels = [str(f.values.value) for f in self.index.factors if f.values.op == "name"]
-        labels = [c for c in (*labels, *self.selection.by) if c not in self._numeric_columns()]
-        return Hints([*names, *kept], [*labels, *(c for c in kept if c not in names)], text)
+        labels += [*self.selection.by, *(c for c in kept if c not in names)]
+        values = self._numeric_columns().intersection(names)
+        return hints_for(conditions, [*names, *kept], labels, values, text)
 
     def check(self, schema: Schema, with_targets: bool) -> None:
         numeric = self._numeric_columns()

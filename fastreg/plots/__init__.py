@@ -40,7 +40,7 @@ def plot(fit: "Fit", kind: str = "fit", data: Any = None, **resources: Any) -> A
     check_request(None, kind)
     from .drawing import draw
 
-    estimates, evidence, means = _estimates(fit), None, Resources(**resources)
+    estimates, evidence, means = _estimates(fit), None, Resources.of(resources)
     _check_suits(kind, objection(estimates, kind))
     if kind not in WITHOUT_DATA and data is not None:
         evidence = gather(estimates, data, means, lambda _: None)
@@ -69,7 +69,7 @@ def write_report(fit: "Fit", path: Location, data: Any = None, **resources: Any)
     from .drawing import draw
     from .page import page
 
-    estimates, evidence, means = _estimates(fit), None, Resources(**resources)
+    estimates, evidence, means = _estimates(fit), None, Resources.of(resources)
     check_destination(path, fit._inputs)
     if data is not None:
         evidence = gather(estimates, data, means, lambda inputs: check_destination(path, inputs))

@@ -233,4 +233,5 @@ def gather(
         digests = job.map(Digester(predictor, selection, variables), "Plotting")
         return _evidence(digests, variables, job.inputs)
 
-    return apply([predictor], data, resources, work, with_targets=True)
+    conditions = (fit.selection.where, fit.selection.test)
+    return apply([predictor], data, resources, work, with_targets=True, conditions=conditions)

@@ -20,6 +20,7 @@ from ..models.estimates import NOT_CONVERGED, SEPARATION, Estimates
 from ..models.predictions import Values, apply, collect, interval_values, stream
 from ..models.predictor import Predictor, for_new_rows, scored_weights
 from ..output import check_destination, table_format, write_tables
+from ..values import cast_unchanged
 from .tables import coefficient_table
 
 _COUNTS = ("n", "n_dropped", "df_resid", "df_model")
@@ -152,12 +153,12 @@ class Result:
         determine. Like every method that reads data, this takes `backend=`, `threads=`, `memory=`,
         `progress=` and `client=`.
         """
-        return _by_row(collect(Values(self._predictors(unseen)), data, Resources(**resources)))
+        return _by_row(collect(Values(self._predictors(unseen)), data, Resources.of(resources)))
 
     def residuals(self, data: Any, unseen: str = "raise", **resources: Any) -> Array:
         """The target less the prediction, for each row."""
         values = Values(self._predictors(unseen), "residual")
-        return _by_row(collect(values, data, Resources(**resources)))
+        return _by_row(collect(values, data, Resources.of(resources)))
 
     def predict_interval(
         self,
@@ -169,7 +170,7 @@ class Result:
     ) -> pa.Table:
         """prediction, lower and upper: for a new row of weight 1, or the mean ("confidence")."""
         values = interval_values(self._predictors(unseen), kind, level)
-        columns = collect(values, data, Resources(**resources), on_host=True)
+        columns = collect(values, data, Resources.of(resources), on_host=True)
         return pa.table([to_arrow(column) for column in columns], self._output_names(True))
 
     def predict_to(
@@ -201,7 +202,7 @@ class Result:
             check_destination(path, inputs)
             return write_tables(_output_tables(job, values, kept, names), path, inputs)
 
-        return apply(predictors, data, Resources(**resources), write, kept=kept)
+        return apply(predictors, data, Resources.of(resources), write, kept=kept)
 
     def score(self, data: Any, where: str | None = None, **resources: Any) -> Metrics:
         """Metrics on any rows, or those `where` selects. Rows with no prediction are counted."""
@@ -232,7 +233,14 @@ class Result:
                 raise DataError(f"There are no rows to score: each {causes}.")
             return Metrics(scores, self._model_keys())
 
-        return apply(predictors, data, Resources(**resources), measure, with_targets=True)
+        return apply(
+            predictors,
+            data,
+            Resources.of(resources),
+            measure,
+            with_targets=True,
+            conditions=[condition],
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a JSON file from which `fastreg.load` restores this exactly."""
@@ -267,12 +275,13 @@ class Result:
         self._warn_if_failed()
         return [for_new_rows(part, unseen, self._is_batch) for part in self._parts]
 
+    def _failures(self) -> Array:
+        statuses = self._flat([part.status() for part in self._parts])
+        return np.isin(statuses, (NOT_CONVERGED, SEPARATION))
+
     def _warn_if_failed(self) -> None:
         """Whoever uses a saved model may never have seen the warning of its fit."""
-        if not self._is_loaded:
-            return
-        failed = np.isin(self._flat([p.status() for p in self._parts]), (NOT_CONVERGED, SEPARATION))
-        if failed.any():
+        if self._is_loaded and (failed := self._failures()).any():
             what = f"{failed.sum():,} of the saved models" if self._is_batch else "The saved model"
             cause = "The predictions come from wherever the iterations stopped."
             warn(f"{what} did not converge. {cause}", ConvergenceWarning)
@@ -306,7 +315,9 @@ def _output_tables(
             arrays.append(to_arrow(column, gaps if gaps.any() else None))
         table = pa.table(arrays, schema.names)
         try:
-            yield table if table.schema == schema else table.cast(schema)
+            if table.schema != schema:
+                table = pa.table(list(map(cast_unchanged, arrays, schema.types)), schema=schema)
+            yield table
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             raise DataError(f"A kept column changes its type partway through: {error}") from None
     if schema is None:

@@ -96,7 +96,9 @@ class Fits(Result):
     def _at(self, position: int) -> Fit:
         key, target = divmod(position, len(self._targets))
         _, part, number = self._targets[target]
-        return Fit([self._parts[part].part(slice(key, key + 1), number)], self._inputs)
+        return Fit(
+            [self._parts[part].part(slice(key, key + 1), number)], self._inputs, self._is_loaded
+        )
 
     def _status_column(self, repeats: int) -> pa.Array:
         codes = self._flat([part.status() for part in self._parts]).repeat(repeats)

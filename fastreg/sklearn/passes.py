@@ -82,7 +82,8 @@ def summarise(
         return sums, found
 
     def work(job: Job) -> tuple[Sums, Result | None]:
-        selection = prepare(job, training.selection, design.fields, 1)
+        selection = training.selection
+        prepare(job, selection, design.fields, 1)
 
         def attempt(exact: bool) -> tuple[Sums, Result | None]:
             sums = gather(job, [design], selection, exact, complete_rows=True)[0][0].common
