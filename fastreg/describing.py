@@ -15,9 +15,10 @@ from .engine.job import Job, Resources, run
 from .engine.packing import packing
 from .errors import LimitError
 from .formula.nodes import Node, name
-from .results.description import END_ROWS, MOST_DISTINCT, Description, python_values
+from .results.description import END_ROWS, MOST_DISTINCT, Description
 from .results.tables import correlation_table, table_of
 from .sources import Hints
+from .text import python_values
 
 __all__ = ["Description", "describe"]
 

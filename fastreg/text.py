@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 Cells = Sequence[Sequence[str]]
@@ -62,7 +63,7 @@ def aligned(rows: Cells, left: int = 1) -> str:
 
 def table_cells(table: pa.Table, most: int, digits: int = 6) -> list[list[str]]:
     columns = [
-        [cell_text(value, digits) for value in column[:most].to_pylist()]
+        [cell_text(value, digits) for value in python_values(column[:most])]
         for column in table.columns
     ]
     rows = [table.column_names, *map(list, zip(*columns, strict=True))]
@@ -91,3 +92,26 @@ def html_table(rows: Cells) -> str:
 def escape(text: str) -> str:
     """Notebooks would typeset what lies between two dollar signs, unless each stands alone."""
     return html.escape(printable(text)).replace("$", "<span>$</span>")
+
+
+def time_text(ticks: int, unit: Any) -> str:
+    return str(np.datetime64(ticks, unit)).replace("T", " ").removesuffix(" 00:00:00")
+
+
+def python_values(array: pa.Array | pa.ChunkedArray) -> list[Any]:
+    """As Python objects, or as text if a time is past what those can hold."""
+    try:
+        return list(array.to_pylist())
+    except (OverflowError, ValueError):
+        return [_value_text(value) if value.is_valid else None for value in array]
+
+
+def _value_text(value: pa.Scalar) -> str:
+    value = value.value if pa.types.is_dictionary(value.type) else value
+    try:
+        return str(value.as_py())
+    except (OverflowError, ValueError):
+        if not (pa.types.is_timestamp(value.type) or pa.types.is_date(value.type)):
+            return "(out of range)"
+    unit = getattr(value.type, "unit", "D" if value.type == pa.date32() else "ms")
+    return time_text(value.value, unit)

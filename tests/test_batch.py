@@ -283,3 +283,10 @@ def test_a_null_key_is_not_a_zero_that_comes_later(backend, blocks_of):
     fits = fastreg.ols("y ~ 1", {"g": keys, "y": number * 1.0}, by="g", threads=1)
     assert fits.keys.column(0).to_pylist() == [0, 1, 2, 3, None]
     assert fits.coef[:, 0].tolist() == [0, 1, 2, 3, 4]
+
+
+def test_a_key_past_the_year_9999_is_shown_as_text():
+    days = np.array(["2020-01-01", "12000-01-01"] * 2, "datetime64[D]")
+    fits = fastreg.ols("y ~ 1", {"t": days, "y": D["y"]}, by="t")
+    assert list(fits) == fits.to_dict()["keys"]["t"] == ["2020-01-01", "12000-01-01"]
+    assert "12000-01-01" in str(fits)

@@ -58,3 +58,14 @@ def test_the_rows_that_are_plotted(saved, tmp_path, formula, where):
 def test_the_rows_that_are_scored(saved, tmp_path, formula, where):
     fit = reloaded(fastreg.ols(formula, saved(TEXT)), tmp_path)
     assert fit.score(saved(TEXT), where=where).n == CONDITIONS[where].sum()
+
+
+@pytest.mark.parametrize(
+    ("formula", "roles"),
+    [("y ~ month:x", {"by": ["g", "month"]}), ("y ~ C(month) + I(month <= 6):x", {})],
+)
+def test_codes_that_were_also_numbers_may_come_as_numbers(backend, saved, tmp_path, formula, roles):
+    fit = reloaded(fastreg.ols(formula, saved(TEXT), **roles), tmp_path)
+    expected = fastreg.ols(formula, ARRAYS, **roles).predict_interval(ARRAYS).to_pandas()
+    np.testing.assert_allclose(fit.predict(ARRAYS), expected.prediction)
+    np.testing.assert_allclose(fit.predict_interval(ARRAYS).to_pandas(), expected)

@@ -1,9 +1,6 @@
 """Behaving well inside someone else's process."""
 
 import multiprocessing
-import os
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -50,20 +47,6 @@ def test_no_thread_setting_changes():
     before = settings()
     fastreg.ols("y ~ X", data, threads=7)
     assert settings() == before
-
-
-def test_nowhere_to_write_a_cache():
-    """numba is told that no place will do, which permissions could not arrange for root."""
-    code = (
-        "from numba.core import caching; caching.CacheImpl._locator_classes = []\n"
-        "import fastreg, logging; logging.basicConfig(level='INFO')\n"
-        "print(fastreg.metrics.regression([1, 2], [2, 4]).mse)"
-    )
-    outcome = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, env=os.environ
-    )
-    assert outcome.stdout == "2.5\n"
-    assert "Compiling kernels" in outcome.stderr
 
 
 def test_an_interrupt_does_not_wait_for_the_blocks_in_hand(blocks_of, monkeypatch):

@@ -83,7 +83,8 @@ def _variance_problems(fit: Estimates, was_negative: bool) -> Iterator[str]:
             "The covariance's negative eigenvalues were set to 0."
         )
     is_finite = np.isfinite(fit.meat).all(axis=(2, 3))[..., None]
-    lost = fit.named(np.isnan(fit.se) & is_finite) == 1
+    is_exact = fit.is_rounding(fit.statistic("rss"))[..., None]  # The summary says so.
+    lost = fit.named(np.isnan(fit.se) & is_finite & ~is_exact) == 1
     if lost.any():
         names = listing(np.array(fit.form.names, object)[lost.any(axis=(0, 1))])
         where = f" in {lost.any(axis=2).sum():,} of the models" if fit.level.size > 1 else ""

@@ -6,13 +6,15 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from fastreg_kernels.layout import INFINITE, MISSING
 
 from ..backends import Backend
+from ..codes import is_spelled
 from ..columns import Array, Block, Labels, Numbers, to_arrow
 from ..design.coding import labels_of
-from ..design.numbering import Keys
+from ..design.numbering import Keys, Numbering
 from ..design.plan import column_names
 from ..design.rows import Rows, Selection, inputs_of
 from ..design.uses import hints_for
@@ -21,6 +23,7 @@ from ..errors import DataError, SchemaError, listing
 from ..formula.nodes import Node, name
 from ..schema import Schema, require
 from ..sources import Hints
+from ..values import convert
 from . import estimability
 from .estimates import Estimates
 from .forms import Basis, Parameters
@@ -99,9 +102,38 @@ class Predictor:
                 and is_odd
                 and not (known.kind == "time" and found.kind == "number")
             ):
+                held = f"{known.kind}s" if is_spelled(known) else known.type
                 raise SchemaError(
-                    f"Column {column!r} holds {found.type}, but held {known.type} in the fit."
+                    f"Column {column!r} holds {found.type}, but held {held} in the fit."
                 )
+            if is_spelled(known) and not is_spelled(found):
+                self._look_up_by_value(column, found.type)
+
+    def _look_up_by_value(self, column: str, kind: pa.DataType) -> None:
+        """Codes such as 01, which the fit also used as numbers, now come as numbers."""
+
+        def as_values(labels: pa.Array) -> pa.Array:
+            values = convert(labels, kind)
+            if len(values.unique()) < len(labels):
+                raise SchemaError(
+                    f"The model's labels of {column!r} cannot be told apart as {kind}. "
+                    "Give the data as the fit had it, with those labels."
+                )
+            return values
+
+        index = self.index
+        levels = [
+            Numbering.of(as_values(known.values())) if factor.values == name(column) else known
+            for factor, known in zip(index.factors, index.levels, strict=True)
+        ]
+        self.index = replace(index, levels=levels)
+        if index.keys is not None and column in index.keys.names:
+            keys = index.keys.values()
+            labels = keys[column].combine_chunks().dictionary_encode(null_encoding="encode")
+            values = as_values(labels.dictionary).take(labels.indices)
+            self.index.keys = Keys.of(
+                keys.set_column(keys.column_names.index(column), column, values)
+            )
 
     def _numeric_columns(self) -> set[str]:
         coding = self.form.coding

@@ -202,7 +202,7 @@ class Result:
             check_destination(path, inputs)
             return write_tables(_output_tables(job, values, kept, names), path, inputs)
 
-        return apply(predictors, data, Resources.of(resources), write, kept=kept)
+        return apply(values.predictors, data, Resources.of(resources), write, kept=kept)
 
     def score(self, data: Any, where: str | None = None, **resources: Any) -> Metrics:
         """Metrics on any rows, or those `where` selects. Rows with no prediction are counted."""

@@ -14,7 +14,9 @@ from ..text import (
     html_table,
     number_text,
     printable,
+    python_values,
     table_cells,
+    time_text,
 )
 from .tables import plain
 
@@ -98,7 +100,7 @@ def _summary_row(row: dict[str, Any]) -> list[str]:
     def shown(statistic: str) -> str:
         value, is_time = row[statistic], row["type"].startswith(("date", "timestamp"))
         if is_time and statistic != "std" and abs(value) < _MOST_DAYS:
-            return _time_text(round(value * 86_400), "s")
+            return time_text(round(value * 86_400), "s")
         return "" if np.isnan(value) else number_text(value)
 
     missing, distinct = count_text(row["missing"]), ""
@@ -108,29 +110,6 @@ def _summary_row(row: dict[str, Any]) -> list[str]:
         distinct = f">{MOST_DISTINCT:,}" if count > MOST_DISTINCT else count_text(count)
     statistics = map(shown, ("mean", "std", "min", "max"))
     return [row["column"], row["type"], missing, distinct, *statistics]
-
-
-def _time_text(ticks: int, unit: Any) -> str:
-    return str(np.datetime64(ticks, unit)).replace("T", " ").removesuffix(" 00:00:00")
-
-
-def python_values(array: pa.Array | pa.ChunkedArray) -> list[Any]:
-    """As Python objects, or as text if a time is past what those can hold."""
-    try:
-        return list(array.to_pylist())
-    except (OverflowError, ValueError):
-        return [_value_text(value) if value.is_valid else None for value in array]
-
-
-def _value_text(value: pa.Scalar) -> str:
-    value = value.value if pa.types.is_dictionary(value.type) else value
-    try:
-        return str(value.as_py())
-    except (OverflowError, ValueError):
-        if not (pa.types.is_timestamp(value.type) or pa.types.is_date(value.type)):
-            return "(out of range)"
-    unit = getattr(value.type, "unit", "D" if value.type == pa.date32() else "ms")
-    return _time_text(value.value, unit)
 
 
 def _readable(table: pa.Table) -> pa.Table:

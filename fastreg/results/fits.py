@@ -11,6 +11,7 @@ from ..columns import Array, text_array, to_arrow
 from ..design.numbering import ABSENT, Keys
 from ..metrics import Metrics
 from ..models.estimates import STATUSES
+from ..text import python_values
 from . import summary
 from .base import Result
 from .fit import Fit
@@ -71,7 +72,7 @@ class Fits(Result):
 
     def __iter__(self) -> Iterator[Any]:
         """The keys, as a mapping would give them."""
-        columns = [column.to_pylist() for column in self.keys.columns]
+        columns = [python_values(column) for column in self.keys.columns]
         return iter(columns[0]) if len(columns) == 1 else zip(*columns, strict=True)
 
     def items(self) -> Iterator[tuple[Any, Fit]]:

@@ -185,7 +185,7 @@ def _notes(fit: "Fit") -> Iterator[str]:
     if estimates.root is not None and fit.df_resid <= 0:
         yield "There are too few rows to estimate errors."
     elif estimates.root is not None and estimates.is_rounding(estimates.statistic("rss")).all():
-        yield "The fit is exact, so a term that adds nothing to it has no test."
+        yield "The fit is exact: it has no robust errors, and no test of a term that adds nothing."
     if not fit.converged:
         yield "NOT CONVERGED: the estimates are only where the iterations stopped."
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from ..columns import Array, text_array, to_arrow
 from ..models.predictions import check_level
+from ..text import python_values
 
 if TYPE_CHECKING:
     from .base import Result
@@ -56,7 +57,7 @@ def coefficient_table(result: "Result", level: float) -> pa.Table:
 def plain(value: Any) -> Any:
     """Values that strict JSON can hold. NaN and infinity become None."""
     if isinstance(value, pa.Table):
-        value = value.to_pydict()
+        value = dict(zip(value.column_names, map(python_values, value.columns), strict=True))
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, Mapping):
