@@ -225,6 +225,7 @@ def test_a_key_does_not_depend_on_its_neighbours(tmp_path, backend, code):
         assert dict(zip(fits.keys["store"].to_pylist(), fits.n, strict=True)) == {code: 8, "A1": 4}
 
 
+@pytest.mark.filterwarnings("ignore:.*the clusters show none of their variance")  # All are alike.
 def test_padded_numbers_are_still_numbers_in_terms_and_conditions(tmp_path, backend):
     put(tmp_path, *(f"month={month:02}/a.parquet" for month in range(1, 13)))
     assert fastreg.ols("y ~ x + month", tmp_path).names == ["Intercept", "x", "month"]
