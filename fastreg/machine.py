@@ -129,6 +129,10 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+def has_spare_cores(threads: int) -> bool:
+    return threads < _scheduled_cores()
+
+
 @contextmanager
 def blas_limit(threads: int) -> Iterator[None]:
     """Lower the threads of BLAS to this many.
@@ -137,7 +141,7 @@ def blas_limit(threads: int) -> Iterator[None]:
     neither wait nor touch it.
     """
     owner = _blas_owner
-    if threads >= _scheduled_cores() or not owner.acquire(blocking=False):
+    if not has_spare_cores(threads) or not owner.acquire(blocking=False):
         yield
         return
     try:

@@ -20,9 +20,10 @@ def hints_for(
 ) -> Hints:
     """For formulas' sides and conditions, and for columns that are used outside them."""
     nodes = [node for expression in expressions for node in expression.walk()]
-    factors, lowered = _arguments(nodes, "C", "factor"), _arguments(nodes, "lower")
+    calls = [node for node in nodes if node.op == "call"]
+    factors, lowered = _arguments(calls, "C", "factor"), _arguments(calls, "lower")
     removed = [arg for side in expressions for arg in _removed(side)]
-    unvalued = [*factors, *lowered, *removed, *_arguments(nodes, "is_null")]
+    unvalued = [*factors, *lowered, *removed, *_arguments(calls, "is_null")]
     words: dict[str, set[str]] = {}
     for column, items in _equalities(nodes):
         if quoted := [str(item.value) for item in items if _is_word(item)]:

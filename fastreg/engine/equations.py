@@ -6,6 +6,9 @@ from ..backends import Backend
 from ..columns import Array
 from .packing import Packing
 
+# Of a column's squares about the origin. Beyond it, taking the mean out would cost a digit.
+_MOST_SHARE_OF_MEAN = 0.9
+
 
 @dataclass
 class Equations:
@@ -71,7 +74,14 @@ class Equations:
         return means
 
     def centred(self, backend: Backend) -> "Equations":
-        """About the means, so that no scatter is lost when the sums are rounded to float64."""
+        """About a point near the means, so that no scatter is lost in rounding to float64."""
+        packed, packing = self.gram[:, 0], self.packing
+        sums, squares = (
+            packed.take(backend.to_device(p), 1) for p in (packing.starts, packing.diagonal)
+        )
+        shares = sums * (sums / backend.xp.maximum(sums[:, :1], 1e-300))
+        if bool((shares <= _MOST_SHARE_OF_MEAN * squares)[:, 1:].all()):
+            return self
         return replace(self.about(self.means(backend), backend), rough=self.rough)
 
     def without(self, terms: Array | None, backend: Backend) -> "Equations":

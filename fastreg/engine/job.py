@@ -83,6 +83,7 @@ class Job:
         self._bound = machine.memory_bound(resources.memory)
         self.memory = self._host.memory()
         """The bytes that the call may keep on the host."""
+        self._has_spare_cores = machine.has_spare_cores(self.threads)
         self._limit_blas()
         self.request, self.passes, self.width = Request(), 1, 0
         self._cluster: Cluster | None = None
@@ -168,12 +169,13 @@ class Job:
         source = self.source
         return Workload(source.rows, self.width, self.passes, source.device, self._bound)
 
-    @property
+    @cached_property
     def _host(self) -> Backend:
         return backends.host(self.threads, self._bound)
 
     def _limit_blas(self) -> None:
-        self.cleanup.enter_context(machine.blas_limit(self.threads))
+        if self._has_spare_cores:
+            self.cleanup.enter_context(machine.blas_limit(self.threads))
 
     def _affordable(self, rows: int) -> int:
         """A block's rows, cut down if even one such block would crowd the memory."""

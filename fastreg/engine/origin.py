@@ -23,7 +23,8 @@ def _first_usable(sample: Sample, width: int, backend: Backend) -> Array:
         status = backend.to_host(sample.status[window])
         columns = rows_of(sample.columns, window) if start else sample.columns
         values = backend.to_host(backend.widen(columns, len(status), zeros))
-        values = values[:, np.isfinite(values).all(axis=0) & (status == 0)]
+        if np.count_nonzero(status) or not np.isfinite(values).all():
+            values = values[:, np.isfinite(values).all(axis=0) & (status == 0)]
         start, count = start + count, max(_ROWS, min(16 * count, _MOST_VALUES // width))
         if values.size or start >= len(sample.status):
             return values[:, :_ROWS]

@@ -10,6 +10,8 @@ from fastreg_kernels.layout import row_start
 from ..columns import Array
 from ..design.plan import padded_length, padded_pairs
 
+_MOST_TERMS_KEPT = 128
+
 
 @dataclass(frozen=True)
 class Packing:
@@ -46,6 +48,11 @@ class Packing:
         columns = np.arange(len(rows)) - self.starts[rows]
         return padded_pairs(np.stack([rows, np.where(columns < self.terms, columns, rows)], axis=1))
 
+    @property
+    def square(self) -> Array:
+        """Of the products among the terms, as a symmetric matrix. Only a small one is kept."""
+        return (_square if self.terms <= _MOST_TERMS_KEPT else _square.__wrapped__)(self)
+
     def position(self, a: Array, b: Array) -> Array:
         """Where the product of columns a and b is. Of two targets, only a square is kept."""
         return self.starts[np.maximum(a, b)] + np.minimum(np.minimum(a, b), self.terms)
@@ -64,6 +71,12 @@ class Packing:
         """For each target, its products with the terms and then its square."""
         rows = packed[..., row_start(self.terms, self.terms) : row_start(self.width, self.terms)]
         return rows.reshape((*packed.shape[:-1], self.targets, self.terms + 1))
+
+
+@lru_cache(maxsize=64)
+def _square(shape: Packing) -> Array:
+    steps = np.arange(shape.terms)
+    return shape.position(steps[:, None], steps)
 
 
 packing = lru_cache(maxsize=64)(Packing)

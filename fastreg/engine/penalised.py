@@ -40,13 +40,12 @@ class Problem:
         centred = equations.centred(host)
         spread, varies = spreads(equations, centred, host)
         self.penalty, self.equations = penalty, centred if intercept else equations.about_zero(host)
-        products = Products.of(self.equations, host)
+        self.sums = products = Products.of(self.equations, host)
         self.weight, self.total = products.weight, products.total(intercept)
         self.usable = varies if intercept else np.einsum("kii->ki", products.xx) > 0
         self.usable[:, 0] = False
         self.scale = spread if penalty.standardize else np.ones(spread.shape)
         sums, factors = products.xx[:, 0, 1:], (self.usable / self.scale)[:, 1:]
-        # What is left of the means is only the rounding of the origin.
         self.means = intercept * sums / self.weight
         self.target_means = intercept * products.xy[..., 0] / self.weight
         gram = products.xx[:, 1:, 1:] - self.means[:, :, None] * sums[:, None, :]
@@ -76,7 +75,8 @@ class Problem:
         slopes /= self.scale[:, None, None, 1:]
         level = self.target_means[..., None] - (slopes @ self.means[:, None, :, None])[..., 0]
         coef = np.concatenate([level[..., None], slopes], axis=3)
-        converged, places = np.ones(l1.shape, bool), np.argwhere(doubtful)
+        converged = ~doubtful
+        places = np.empty((0, 3), int) if converged.all() else np.argwhere(doubtful)
         size = max(1, _VALUES_IN_A_BATCH // coef.shape[3] ** 2)
         for start in range(0, len(places), size):
             at = tuple(places[start : start + size].T)

@@ -22,10 +22,8 @@ class Products:
     @classmethod
     def of(cls, equations: Equations, backend: Backend, part: int = 0) -> "Products":
         packing, packed = equations.packing, backend.to_host(equations.gram[:, part])
-        rows, steps = packing.target_rows(packed), np.arange(packing.terms)
-        return cls(
-            packed[:, packing.position(steps[:, None], steps)], rows[..., :-1], rows[..., -1]
-        )
+        rows = packing.target_rows(packed)
+        return cls(packed.take(packing.square, axis=1), rows[..., :-1], rows[..., -1])
 
     def parts(self) -> tuple[Array, Array, Array]:
         return self.xx, self.xy, self.yy
@@ -43,24 +41,25 @@ def spreads(equations: Equations, centred: Equations, backend: Backend) -> tuple
 
     A constant has no spread. Where no intercept takes its place its size will do, so it gets that.
     """
-    packing, terms = equations.packing, equations.packing.terms
-    edges = backend.to_device(packing.edges)
-    raw, found = (backend.to_host(e.gram[:, 0].take(edges, axis=1)) for e in (equations, centred))
-    weight, means = np.maximum(found[:, :1], 1e-300), backend.to_host(centred.origin)[:, :terms]
-    scatter = np.maximum(found[:, :terms] - found[:, -terms:] * (found[:, -terms:] / weight), 0)
+    terms, edges = equations.packing.terms, backend.to_device(equations.packing.edges)
+    raw = found = backend.to_host(centred.gram[:, 0].take(edges, axis=1))
+    if centred is not equations:
+        raw = backend.to_host(equations.gram[:, 0].take(edges, axis=1))
+    weight, sums = np.maximum(found[:, :1], 1e-300), found[:, -terms:]
+    scatter = np.maximum(found[:, :terms] - sums * (shifts := sums / weight), 0)
+    sizes = abs(backend.to_host(centred.origin)[:, :terms] + shifts)
     if equations.rough is not None:
         rough = backend.to_host(equations.rough)[:, :terms]
         if (rough[:, 1:] > MOST_INFLATION * scatter[:, 1:]).any():
             raise Imprecise
     spread = np.sqrt(scatter / weight)
-    varies = spread > equations.noise * abs(means) + SUM_NOISE * np.sqrt(raw[:, :terms] / weight)
-    return np.where(varies, spread, np.where(means != 0, abs(means), 1.0)), varies
+    varies = spread > equations.noise * sizes + SUM_NOISE * np.sqrt(raw[:, :terms] / weight)
+    return np.where(varies, spread, sizes + (sizes == 0)), varies
 
 
-def squared_errors(equations: Equations, coef: Array) -> Array:
+def squared_errors(equations: Equations, coef: Array, high: Products | None = None) -> Array:
     """For coefficients by key, target, step and term, about the origin of the host `equations`."""
-    host, terms = backends.host(), equations.packing.terms
-    high = Products.of(equations, host)
+    terms, high = equations.packing.terms, high or Products.of(equations, backends.host())
     errors = high.yy[..., None] + ((coef @ high.xx[:, None] - 2 * high.xy[:, :, None]) * coef).sum(
         3
     )
@@ -73,8 +72,8 @@ def squared_errors(equations: Equations, coef: Array) -> Array:
 
     if equations.rough is not None and (cancels(equations.rough) & equations.rough.any(1)).any():
         raise Imprecise
-    if len(keys := np.flatnonzero(cancels(equations.gram[:, 0, equations.packing.diagonal]))):
-        errors[keys] = _exact_errors(equations[keys], coef[keys], host)
+    if (keys := cancels(equations.gram[:, 0].take(equations.packing.diagonal, axis=1))).any():
+        errors[keys] = _exact_errors(equations[keys], coef[keys], backends.host())
     return np.maximum(errors, 0.0)
 
 

@@ -165,7 +165,8 @@ def _fit(
     }
     null = fit.null
     if null is not None:  # Its noise, like the root, must go with the working weights.
-        null = replace(null, vectors=null.vectors / np.sqrt(irls.variance[null.keys, None]))
+        variance = np.where(irls.variance > 0, irls.variance, 1.0)
+        null = replace(null, vectors=null.vectors / np.sqrt(variance[null.keys, None]))
     fit = replace(
         fit,
         coef=coef,

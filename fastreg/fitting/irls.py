@@ -76,7 +76,7 @@ class Irls:
         self.unbounded: Directions | None = None
         self.separated, self._has_stopped = np.zeros((2, keys), bool)
         self.objective, self.loss, self._gain = np.full((3, keys), np.inf)
-        self.variance = np.full(keys, np.nan)
+        self.variance = np.zeros(keys)
         """Of a typical row, at the first pass."""
         self.converged, self.is_one_valued, self._is_bold, self._is_suspect = np.zeros(
             (4, keys), bool
@@ -86,7 +86,7 @@ class Irls:
 
     @property
     def _mass(self) -> Array:
-        return np.nan_to_num(self.variance) * self.yardstick.xx[:, 0, 0]
+        return self.variance * self.yardstick.xx[:, 0, 0]
 
     def run(self, start: Array | None = None, examines: bool = True) -> None:
         if start is not None:
@@ -149,13 +149,15 @@ class Irls:
             solution, gain = self._solve(keys, sums, trial)
             self.theta[keys], self.loss[keys] = trial[keys], loss[keys]
             self.objective[keys] = objective[keys]
-            weight = backend.to_host(sums.gram[:, 0, 0].copy()) / self.yardstick.xx[:, 0, 0]
-            self.variance = np.where(good & np.isnan(self.variance), weight, self.variance)
+            if len(first := keys[self.variance[keys] == 0]):
+                weight = backend.to_host(sums.gram[:, 0, 0].copy())
+                self.variance[first] = weight[first] / self.yardstick.xx[first, 0, 0]
             self.step[keys], self.root[keys] = _step_of(solution), solution.root
             self._retreats[keys], self._is_bold[keys] = 0, False
             if not is_first:
                 self._judge(keys, gain)
-        self._retreat(self.active & ~good)
+        if (rejected := self.active & ~good).any():
+            self._retreat(rejected)
 
     def _is_no_worse(self, objective: Array, sums: Sums) -> Array:
         backend = self.job.backend
@@ -165,8 +167,6 @@ class Irls:
         return self.active & is_whole & is_finite & np.isfinite(objective) & (objective <= limit)
 
     def _retreat(self, rejected: Array) -> None:
-        if not rejected.any():
-            return
         leapt, keys = rejected & self._is_bold, np.flatnonzero(rejected & ~self._is_bold)
         self._failed_leaps += leapt
         self.step[leapt], self._wait[leapt] = (
@@ -189,7 +189,8 @@ class Irls:
         unit, variance = weight / self.fit.stats["n"][keys, 0], self.variance[keys]
         moves = self._moves(keys, step, xx)
         is_long = length > _LONG_STEP_IN_ETA**2 * unit
-        is_long |= (moves[:, self._dummies] > _LONG_STEP_IN_ETA).any(axis=1)
+        if len(self._dummies):
+            is_long |= (moves[:, self._dummies] > _LONG_STEP_IN_ETA).any(axis=1)
         is_stalled = (gain > 0.9 * self._gain[keys]) & (length <= 1e-12 * weight)
         # Nearly redundant terms take steps that cancel in eta, and that never get short.
         is_idle = gain <= _SQUARED_STEP_IN_ERRORS * unit * variance
@@ -199,13 +200,13 @@ class Irls:
         is_suspect = lost_rank | (is_long & (gain < _VANISHED_WEIGHT * variance * length))
         is_suspect &= ~converged & (self._wait[keys] <= 0)
         # One long step can leave a term with no weight at all, and so with no further step.
-        if self.yardstick.pivots is not None:
+        self._has_stopped[keys] = False
+        if self.yardstick.pivots is not None and converged.any():
             is_vague = np.einsum("kii->ki", self.root)[keys] > self._unbounded_pivots(keys)
             self._has_stopped[keys] = has_stopped = converged & is_vague.any(axis=1)
             converged, is_suspect = converged & ~has_stopped, is_suspect | has_stopped
         self._wait[keys] -= 1
         self._gain[keys], self.converged[keys], self._is_suspect[keys] = gain, converged, is_suspect
-        self.is_one_valued[keys] = moves[:, 1:].max(axis=1, initial=0) < 1e-6 * moves[:, 0]
         self.active[keys] = ~(converged | is_suspect)
 
     def _unbounded_pivots(self, keys: Array) -> Array:
@@ -220,18 +221,17 @@ class Irls:
 
     def _examine(self, keys: Array) -> None:
         """Without the rows that are fitted perfectly: are all terms determined, and where?"""
-        backend, limits = self.job.backend, _SATURATED * np.nan_to_num(self.variance)
+        backend, limits = self.job.backend, _SATURATED * self.variance
         ways = [Reweight(None, limits, is_plain) for is_plain in (True, False)]
         plain, weighted = self._reduce(self.theta, ways, self._is_suspect, True)
         with backend.active(), np.errstate(all="ignore"):
             design = self._solve(keys, plain, self.theta)[0]
             leap = _step_of(solution := self._solve(keys, weighted, self.theta)[0])
-            equations = Arrangement(plain, self._coding, backend).equations(keys)
-            xx = Products.of(
-                equations.about(backend.to_device(self.fit.origin[keys]), backend), backend
-            ).xx
+            xx = Products.of(Arrangement(plain, self._coding, backend).equations(keys), backend).xx
             distance = np.nan_to_num(self._moves(keys, leap, xx)).max(axis=1)
-        self.is_one_valued[keys] &= xx[:, 0, 0] == 0
+            moves = self._moves(keys, self.step[keys], self.yardstick.xx[keys])
+        is_level = moves[:, 1:].max(axis=1, initial=0) < 1e-6 * moves[:, 0]
+        self.is_one_valued[keys] = is_level & (xx[:, 0, 0] == 0)
         null = self._null_space(keys, design)
         is_short_of_rank = (self._wanted[keys] & ~_kept(solution.root)).any(axis=1)
         is_free = np.isin(np.arange(len(keys)), null.keys if null else ())
@@ -277,8 +277,7 @@ class Irls:
         arrangement = Arrangement(sums, self._coding, backend)
 
         def equations(chosen: Array) -> Equations:
-            origin = backend.to_device(self.fit.origin[chosen])
-            found = arrangement.equations(chosen).about(origin, backend)
+            found = arrangement.equations(chosen)
             if penalty is not None:
                 found = found.penalised(penalty[chosen], backend, -penalty[chosen] * theta[chosen])
             return found if excluded is None else found.without(excluded[chosen], backend)
@@ -286,9 +285,7 @@ class Irls:
         solution = solve_keys(equations, keys, theta.shape[1] + 1, backend)
         if not solution.is_precise:
             raise Imprecise
-        totals = backend.to_host(
-            sums.gram[:, 0, sums.packing.starts[-1]] + sums.gram[:, 0, 0] * sums.origin[:, -1]
-        )
+        totals = backend.to_host(sums.gram[:, 0, sums.packing.starts[-1]].copy())
         return solution, solution.explained[:, 0] + (solution.root[:, 0, 0] * totals[keys]) ** 2
 
 

@@ -168,9 +168,8 @@ class Marquardt:
         """At the trial: the Grams about zero, their rough squares, and whether all is finite."""
         backend = self.job.backend
         found = sums.equations(keys, backend)
-        found = found.about(backend.xp.zeros(found.origin.shape), backend)
         gram, counts = self._here(found.gram), self._here(sums.tally(COUNT, backend))[keys]
-        rough = found.origin if found.rough is None else found.rough
+        rough = 0 * found.origin if found.rough is None else found.rough
         is_whole = counts >= self._counts[keys] * (1 - 1e-12)
         return gram, self._here(rough), is_whole & (abs(gram[:, 0]).max(axis=1) < 1e290)
 
@@ -268,8 +267,7 @@ class Marquardt:
 
     def _gain(self, keys: Array, step: Array) -> Array:
         """The fall in RSS that the linear model promises."""
-        terms = np.arange(self.packing.terms)
-        xx = self._gram[keys, 0][:, self._here(self.packing.position(terms[:, None], terms))]
+        xx = self._gram[keys, 0][:, self._here(self.packing.square)]
         return ((2 * self._gradient(keys) - np.einsum("kij,kj->ki", xx, step)) * step).sum(axis=1)
 
     def _solve(self, keys: Array, held: Array | None, damping: Array | None) -> Solution:

@@ -40,7 +40,13 @@ class Step:
         fit, coding = self.predictor.estimates, self.predictor.form.coding
         shape = packing(len(coding.design.features) if coding else fit.coef.shape[2], 1)
         design = coding.design if coding else None
-        return Sums(shape, self.predictor.index, design, self.exact, backend.xp, probes=False)
+        sums = Sums(shape, self.predictor.index, design, self.exact, backend.xp, probes=False)
+        # The solve wants the sums about the fit's own origin, which for a curve is zero.
+        if coding:
+            terms, features = map(backend.to_device, coding.dense)
+            sums.origin[:, features] = self.predictor.parameters(backend).origin[:, terms]
+        sums.origin[:, 0] = 1.0
+        return sums
 
     def update(self, state: Sums, block: Block, backend: Backend) -> None:
         predictor = self.predictor

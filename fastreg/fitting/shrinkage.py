@@ -111,7 +111,7 @@ class Shrinkage:
         equations = equations.on_host(backend)
         problem = Problem(equations, self.penalty)
         coef, converged = problem.path(alphas)
-        fitted = _summary(problem, coef, equations.origin * equations.intercept)
+        fitted = _summary(problem, coef, equations)
         return {**fitted, "alpha": alphas[..., 0], "converged": converged * 1.0}
 
     def _ridge(self, equations: Equations, backend: Backend) -> Arrays:
@@ -150,7 +150,7 @@ class Shrinkage:
         mse, mse_se = _across_folds(errors, weight > 0, starts, owner)
         best = np.argmin(np.nan_to_num(mse, nan=np.inf), axis=2)[..., None]
         chosen = np.take_along_axis(coef, best[..., None], axis=2)
-        fitted = _summary(problem, chosen, whole.origin * whole.intercept)
+        fitted = _summary(problem, chosen, whole)
         reported = moved(coef, problem.equations.origin, 0.0)
         fitted["coef"] = np.take_along_axis(reported, best[..., None], axis=2)[:, :, 0]
         path = {"alpha": alphas, "mse": mse, "mse_se": mse_se, "coef": reported}
@@ -173,6 +173,8 @@ def _in_batches(
         with pooled.backend.active():
             return work(slice(start, start + size))
 
+    if len(edges) - 1 <= size:
+        return work(slice(0, size))
     pooled.backend.finish()
     parts = in_parallel(run, range(0, len(edges) - 1, size), pooled.backend.threads)
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
@@ -206,12 +208,16 @@ def _across_folds(mse: Array, has_rows: Array, starts: Array, owner: Array) -> t
         return mean, mean * np.sqrt(scatter / (count * (count - 1)))
 
 
-def _summary(problem: Problem, coef: Array, origin: Array) -> Arrays:
+def _summary(problem: Problem, coef: Array, equations: Equations) -> Arrays:
     """Of a path of one step. Predictions need it about the sums' origin, and not their means."""
-    rss, centre = squared_errors(problem.equations, coef)[..., 0], problem.equations.origin
+    rss, centre = (
+        squared_errors(problem.equations, coef, problem.sums)[..., 0],
+        problem.equations.origin,
+    )
+    origin = equations.origin if equations.intercept else centre
     return {
         "coef": moved(coef, centre, 0.0)[:, :, 0],
-        "level": moved(coef, centre, origin)[:, :, 0, 0],
+        "level": (coef if centre is origin else moved(coef, centre, origin))[:, :, 0, 0],
         "origin": origin,
         "rss": rss,
         "explained": problem.total - rss,

@@ -156,8 +156,7 @@ class Clustered:
                 white = scores @ root[0].T
                 lower = (white.T @ white)[xp.tri(terms, dtype=bool)]
                 sums[0, 0, : len(lower)] += lower
-        steps = np.arange(terms)
-        meat = backend.to_host(sums[:, 0])[:, shape.position(steps[:, None], steps)]
+        meat = backend.to_host(sums[:, 0])[:, shape.square]
         return meat, np.bincount(owners, minlength=keys)
 
 

@@ -124,7 +124,9 @@ class Estimates:
 
     def named(self, values: Array) -> Array:
         """Values by term, for the terms that have a name, and NaN for those with no estimate."""
-        return np.where((self.kept & ~self.undetermined)[:, None], values, np.nan)[..., self.shown]
+        is_plain = self.null is None and self.unbounded is None and not self.seen
+        known = self.kept if is_plain else self.kept & ~self.undetermined
+        return np.where(known[:, None], values, np.nan)[..., self.shown]
 
     @property
     def reported(self) -> Array:

@@ -153,8 +153,7 @@ def _whitened(equations: Equations, fit: Estimates, keys: Array, backend: Backen
     if terms > _EXACT_WHITENING_TERMS:
         square = xp.stack([equations.packing.symmetric(packed[0], xp) for packed in gram])
         return backend.to_host(root @ square @ root.swapaxes(1, 2))
-    steps = np.arange(terms)
-    square = gram[:, :, backend.to_device(equations.packing.position(steps[:, None], steps))]
+    square = gram[:, :, backend.to_device(equations.packing.square)]
     left = xp.stack([root, xp.zeros(root.shape)], axis=1)
     half, whole = xp.zeros(left.shape), xp.zeros(left.shape)
     backend.multiply_add(half, left, square)
