@@ -23,6 +23,8 @@ class Field:
     """The declared levels of an ordered categorical."""
     role: Literal["data", "row label", "path"] = "data"
     """Only data is part of `.` in a formula."""
+    lacks_zone: bool = False
+    """Whether its times came with offsets alone, so that a quoted time needs one too."""
 
 
 Schema = Mapping[str, Field]
@@ -107,7 +109,8 @@ def widened(name: str, first: Field, second: Field, places: tuple[str, str]) -> 
             f"Column {name!r} holds {first.type} in {places[0]} but {second.type} in {places[1]}."
         )
     order = merged_order([first.order or (), second.order or ()]) or None
-    return Field(common_type(first.type, second.type), first.kind, first.width, order, first.role)
+    kind, lacks_zone = common_type(first.type, second.type), first.lacks_zone or second.lacks_zone
+    return replace(first, type=kind, order=order, lacks_zone=lacks_zone)
 
 
 def merged_order(orders: Iterable[Sequence[object]]) -> tuple[object, ...]:

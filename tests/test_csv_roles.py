@@ -286,3 +286,39 @@ def test_signs_and_inner_stops_make_other_labels(saved):
 def test_an_empty_option_is_refused_by_name(option):
     with pytest.raises(fastreg.OptionError, match=option):
         fastreg.ols("y ~ x", CLEAN, **{option: ""})
+
+
+IDS = [str(10**17 + i) for i in range(8)]
+
+
+@pytest.mark.parametrize(
+    ("cells", "more"),
+    [
+        ([*IDS, "other"], "g != 'other' and "),
+        ([f"{i}.00" for i in IDS], ""),
+        ([*IDS, "1.5"], ""),
+        (["1.0", "2.0", *IDS], ""),
+    ],
+)
+def test_long_ids_stay_exact_beside_other_values(backend, tmp_path, cells, more):
+    (path := tmp_path / "d.csv").write_text("g,y\n" + "".join(f"{c},1\n" for c in cells))
+    assert fastreg.ols("y ~ 1", path, where=f"{more}g % 4 == 0").n == 2
+    assert fastreg.ols("y ~ 1", path, where=f"{more}g == {IDS[0]}").n == 1
+
+
+def test_labels_that_differ_beyond_a_floats_digits_do_not_merge(tmp_path):
+    (path := tmp_path / "d.csv").write_text(
+        "g,y\n12345678.123456789012,1\n12345678.123456789013,2\n"
+    )
+    with pytest.raises(fastreg.DataError, match="types={'g': 'text'}"):
+        fastreg.ols("y ~ 1", path, by="g")
+    assert len(fastreg.ols("y ~ 1", fastreg.scan(path, types={"g": "text"}), by="g")) == 2
+
+
+def test_a_quoted_time_beside_offsets_needs_one(tmp_path):
+    rows = "".join(f"2024-01-0{day} 00:00:00+01:00,1\n" for day in range(1, 5))
+    for name in "ab":
+        (tmp_path / f"{name}.csv").write_text("t,y\n" + rows)
+    with pytest.raises(fastreg.FormulaError, match="Write its offset"):
+        fastreg.ols("y ~ 1", tmp_path, where="t >= '2024-01-02'")
+    assert fastreg.ols("y ~ 1", tmp_path, where="t >= '2024-01-02T00:00+01:00'").n == 6

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import uuid
+from decimal import Decimal
 
 import dask.dataframe as dd
 import duckdb
@@ -209,3 +210,11 @@ def test_a_dask_frame_joined_to_a_small_table_still_streams():
     with pytest.raises(fastreg.DataError, match="infinite"):
         fastreg.ols("y ~ x + z", lazy_frame().merge(small, on="k"), threads=1)
     assert len(LOADS) < 8
+
+
+def test_a_dask_frame_with_a_decimal_that_has_no_whole_digits(tmp_path):
+    shares = [Decimal(f"0.{k}0") for k in (1, 3, 2, 6)]
+    pd.DataFrame({"p": shares, "x": range(4), "y": [1, 3, 2, 6]}).to_parquet(tmp_path / "d.parquet")
+    frame = dd.read_parquet(tmp_path / "d.parquet", dtype_backend="pyarrow")
+    assert fastreg.ols("y ~ x", frame).coef == pytest.approx([0.9, 1.4])
+    assert fastreg.ols("y ~ p - 1", frame).coef == pytest.approx([10])

@@ -59,6 +59,12 @@ def _on_clock(text: Node, enclosing: tuple[Node, ...], schema: Schema) -> Node:
     if (plain := days_in(str(text.value))) is None:
         return text
     nearby = next(filter(None, (node.names() for node in enclosing)), [])
+    unzoned = [name for name in nearby if name in schema and schema[name].lacks_zone]
+    if unzoned and days_in(str(text.value), "+01:00") != plain:
+        raise text.error(
+            f"The times in {unzoned[0]!r} have offsets but no zone, so {text} could be several "
+            "moments. Write its offset, as in '2024-03-31T00:00+01:00' or '2024-03-31T00:00Z'."
+        )
     zones = [getattr(schema[name].type, "tz", None) for name in nearby if name in schema]
     readings = {days_in(str(text.value), zone): zone for zone in zones if zone}
     if len(readings) > 1:

@@ -85,10 +85,8 @@ class DaskFrame(Source):
     is_counted = is_cheap = False
 
     def __init__(self, frame: Foreign) -> None:
-        from dask.dataframe.utils import meta_nonempty
-
         self._frame, self._labels = frame, {str(label): label for label in frame.columns}
-        self._declared = from_pandas(meta_nonempty(frame._meta)).schema
+        self._declared = from_pandas(_example(frame._meta)).schema
         self._parts: dict[frozenset[str], Parts] = {}
         self.schema = LazySchema(self._declared, self._field)
 
@@ -115,6 +113,17 @@ class DaskFrame(Source):
             self._parts[wanted] = Parts(self._frame[used].to_delayed())
         parts = self._parts[wanted]
         return [FramePart(parts, number, request) for number in range(len(parts.delayed))]
+
+
+def _example(empty: Foreign) -> Foreign:
+    """Some rows of these types. Dask's own do not fit a decimal with no whole digits."""
+    from dask.dataframe.utils import meta_nonempty
+
+    decimals = [label for label, kind in empty.dtypes.items() if "decimal" in str(kind)]
+    example = meta_nonempty(empty.drop(columns=decimals))
+    for label in decimals:
+        example[label] = empty[label].array.take([-1] * len(example), allow_fill=True)
+    return example[list(empty.columns)] if decimals else example
 
 
 def from_dask(data: Foreign) -> DaskFrame | None:

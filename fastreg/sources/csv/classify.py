@@ -22,6 +22,7 @@ _UNKNOWN_DATE = (
     "looks like a date, in a form that is not known. Pass its strptime format in date_format= "
     "(names of months must be in English)"
 )
+_EXPONENT = re.compile(r"[0-9.][eE][-+]?[0-9]")
 
 
 def _most(values: Collection[str], chosen: Iterable[object]) -> bool:
@@ -51,7 +52,7 @@ class Classifier:
         """Labels stay text unless every one of them comes through as a number, date or truth."""
         if reading == TEXT or reading.doubt or not values:
             return TEXT
-        reading = replace(reading, is_label=True, is_whole=False, repeats=len(values) < _FEW)
+        reading = replace(reading, is_label=True, is_in_full=False, repeats=len(values) < _FEW)
         if reading.spelling:
             zeros = rf"\{reading.spelling.decimal or '.'}0*$"
             is_whole = any(map(numbers.WHOLE.fullmatch, values)) and all(
@@ -111,7 +112,7 @@ class Classifier:
             pa.int64() if is_long or is_wary else pa.float64(),
             spelling,
             is_plain=is_plain and not percent and (bool(values) or self.delimiter != ";"),
-            is_whole=is_whole,
+            is_in_full=not percent and not _EXPONENT.search(" ".join(values)),
             doubt=(unclear, _UNCLEAR_MARK) if unclear else None,
         )
 
@@ -138,7 +139,8 @@ class Classifier:
         if not forms:
             return Reading(pa.date32(), doubt=(min(values), _UNKNOWN_DATE + AS_LABELS))
         kind, is_plain = dates.arrow_type(values, forms[0]), forms[0] == dates.ISO
-        return Reading(kind, None, tuple(forms), is_plain, doubt=_date_doubt(values, forms))
+        doubt, has_offsets = _date_doubt(values, forms), is_plain and dates.has_offsets(values)
+        return Reading(kind, None, tuple(forms), is_plain, has_offsets=has_offsets, doubt=doubt)
 
 
 def _date_doubt(values: set[str], forms: list[str]) -> tuple[str, str] | None:

@@ -127,6 +127,11 @@ def _order(form: str) -> str:
     return "ymd" if form == ISO else re.sub("[^ymd]", "", form.lower().replace("b", "m"))
 
 
+def has_offsets(values: Collection[str]) -> bool:
+    """Whether any time is written in a zone other than UTC."""
+    return any(re.search("[1-9]", match[2] or "") for match in map(_ISO.fullmatch, values) if match)
+
+
 def arrow_type(values: Collection[str], form: str) -> pa.DataType:
     """The type to read as. For ISO text it is one that Arrow can parse by itself."""
     matches = list(filter(None, map(_ISO.fullmatch, values))) if form == ISO else []

@@ -88,7 +88,7 @@ def near_matches(name: str, labels: Iterable[str]) -> str | None:
         shown += f"; and {len(groups) - _MOST_SHOWN:,} more sets"
     advice = "mend them in the file"
     if any(len({label.lower() for label in group}) < len(group) for group in groups):
-        advice += f", or use lower({name_node(name)}) to join those that differ in case"
+        advice += f", or in a formula use lower({name_node(name)}) to ignore case"
     return (
         f"Column {name!r} has labels that nearly match, and are kept apart: {shown}. If they mean "
         f"the same, {advice}. If not, pass types={{{name!r}: 'text'}} to say so."

@@ -15,6 +15,7 @@ SHEET_ERROR = re.compile(r"#[A-Z/0 ]+[!?]|#{2,}|Err:\d+")
 # Spellings that a label would lose by becoming a number.
 FRAGILE = r"^(?:[-+]?0[0-9]|\+|[-+]?[0-9]{19}|[0-9]+[eE][0-9]|(?i:inf))"
 TOO_LONG_FOR_A_FLOAT = r"^-?[0-9]{16}"
+TOO_FINE_FOR_A_FLOAT = r"[1-9](?:\.?[0-9]){14,}\.?[1-9]"
 _WITH_UNIT = re.compile(
     r"""(?P<before>[^\w\s]{0,2}|[A-Z]{3}\ |[A-Z]{1,2}\$)\ ?
     (?P<number>\d[\d.,'’\ ]*(?:[dD][-+]\d+)?)\ ?

@@ -168,7 +168,7 @@ class Parser:
         if reading.is_label and values.null_count:
             self._check_gaps_are_bare(fields, name)
         values = without_marked_numbers(values, reading, self.options)
-        is_rounded = reading.is_whole and values.type == pa.float64() and may_be_rounded(values)
+        is_rounded = reading.is_in_full and values.type == pa.float64() and may_be_rounded(values)
         if is_rounded and reading.spelling:
             return unrounded(values, fields.text(name), reading.spelling)
         return values

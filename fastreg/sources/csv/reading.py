@@ -43,8 +43,10 @@ class Reading:
     """For labels, a pattern that keeps 250.10 from joining 250.1."""
     repeats: bool = field(default=False, compare=False)
     """Whether there are so few distinct values that it pays to convert each only once."""
-    is_whole: bool = False
-    """Whether the numbers so far are whole, so that long ones may be ids."""
+    is_in_full: bool = False
+    """Whether the numbers so far have no exponent, so that long ones may be ids."""
+    has_offsets: bool = False
+    """Whether times have offsets from UTC, which do not say what zone they are in."""
     words: tuple[str, ...] = ()
     """Words that conditions test for. They have no value, and are no surprise."""
     doubt: tuple[str, str] | None = None
@@ -149,6 +151,8 @@ def _numbers(texts: pa.Array, reading: Reading, spelling: Spelling) -> pa.Array:
         return pc.if_else(fits, texts, nulls).cast(pa.int64())
     if reading.is_label:
         is_long = pc.match_substring_regex(texts, numbers.TOO_LONG_FOR_A_FLOAT)
+        if reading.style:
+            is_long = pc.or_(is_long, pc.match_substring_regex(texts, numbers.TOO_FINE_FOR_A_FLOAT))
         texts = pc.if_else(is_long, nulls, texts)
     values = texts.cast(pa.float64())
     return pc.divide(values, to_arrow(np.full(len(values), 100.0))) if spelling.percent else values
@@ -161,7 +165,7 @@ def may_be_rounded(values: pa.Array) -> bool:
 
 
 def unrounded(floats: pa.Array, texts: pa.Array, spelling: Spelling) -> pa.Array:
-    """The numbers in a type that holds every digit, if they are all whole."""
+    """The numbers in a type that holds every digit, unless some have an exponent."""
     import pyarrow.compute as pc
 
     nulls = pa.nulls(len(texts), texts.type)
@@ -172,6 +176,10 @@ def unrounded(floats: pa.Array, texts: pa.Array, spelling: Spelling) -> pa.Array
         for kind in _LONG_TYPES:
             with suppress(pa.ArrowInvalid):
                 return texts.cast(kind)
+    places = pc.max(pc.utf8_length(pc.replace_substring_regex(texts, r"^[^.]*\.?", ""))).as_py()
+    if not pc.any(pc.match_substring_regex(texts, "[a-zA-Z]")).as_py():
+        with suppress(ValueError):  # More digits than any decimal has.
+            return texts.cast(pa.decimal256(76, places))
     return floats
 
 

@@ -134,6 +134,7 @@ class Table:
     def _field(self, name: str) -> Field:
         stored, values = self._forms(name)
         field = spelled(field_of(values.type)) if values else field_of(stored.type)
+        field = replace(field, lacks_zone=(values or stored).has_offsets)
         is_spacer = name.startswith("Unnamed: ") and self._samples.is_blank(name)
         return replace(field, role="row label") if is_spacer else labelled(field, name)
 
