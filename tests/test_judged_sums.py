@@ -185,3 +185,17 @@ def test_one_group_out_of_range_is_refused():
     }
     with pytest.raises(fastreg.DataError, match="'x' are too small"):
         fastreg.ols("y ~ x", data, by="g")
+
+
+@pytest.mark.parametrize("function", [fastreg.ridge, fastreg.lasso])
+@pytest.mark.parametrize("options", [{"alpha": 0.1}, {"alpha": [1, 0.1], "cv": "fold"}])
+def test_a_wild_origin_costs_a_penalised_group_no_scatter(either_path, function, options):
+    """A group's sums are taken about its first row, which here has no weight to speak of."""
+    x, noise = np.random.default_rng(0).normal(size=(2, 24))
+    rows = np.arange(24)
+    data = {"x": x, "y": 2 * x + noise, "g": rows % 2, "fold": rows // 8, "w": np.ones(24)}
+    x[0], data["w"][0] = 1e9, 1e-40
+    rest = {name: values[1:] for name, values in data.items()}
+    fits, alone = (function("y ~ x", d, by="g", weights="w", **options) for d in (data, rest))
+    assert_allclose(fits.coef, alone.coef, rtol=1e-9)
+    assert_allclose(fits.rss, alone.rss, rtol=1e-9)

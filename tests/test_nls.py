@@ -261,3 +261,9 @@ def test_a_finite_curve_may_have_an_infinite_part(backend, start, by):
     data["x"] = np.where(np.arange(28) == 0, 0, x + 1)
     with pytest.raises(fastreg.DataError, match=r"log\(x\) is -inf at row 1"):
         fastreg.nls("y ~ a + b*log(x)", data, start={"a": 1, "b": 1}, by=by)
+
+
+def test_rounding_in_the_rss_does_not_steer_the_last_steps():
+    data = {"x": range(-3, 4), "y": [7, 4, 2, -2, -2, -6, -5]}
+    starts = ({"a": a, "b": 0.5} for a in np.linspace(0.5, 1.5, 21))
+    assert max(fastreg.nls("y ~ a*exp(b*x)", data, start=s).iterations for s in starts) < 47
