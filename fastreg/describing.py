@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .backends import Backend, Sample
+from .backends import Backend, WeightedColumns
 from .columns import Array, Block, Labels, Numbers, text_array, to_arrow
-from .design.rows import Rows, Selection
-from .engine.job import Job, Resources, run
-from .engine.packing import packing
+from .design.frame import ModelFrame, Selection
 from .errors import LimitError
 from .formula.nodes import Node, name
+from .passes.job import Job, Resources, run
 from .results.description import END_ROWS, MOST_DISTINCT, Description
 from .results.tables import correlation_table, table_of
 from .sources import Hints
+from .statistics.packing import packing
 from .text import python_values
 
 __all__ = ["Description", "describe"]
@@ -86,7 +86,7 @@ def _gram(values: Array, backend: Backend) -> Array:
     xp, shape, steps = backend.xp, packing(len(values) + 1, 0), np.arange(len(values) + 1)
     total, sample = (
         xp.zeros((2, shape.length)),
-        Sample([Numbers(values.T)], xp.zeros(values.shape[1], np.uint8)),
+        WeightedColumns([Numbers(values.T)], xp.zeros(values.shape[1], np.uint8)),
     )
     backend.gram(sample, xp.zeros(shape.width), shape.terms, False, total)
     return backend.to_host(total[0])[shape.position(steps[:, None], steps)]
@@ -109,7 +109,7 @@ class _Look:
     numeric: Sequence[Node]
 
     def __call__(self, block: Block, backend: Backend) -> _Glance:
-        evaluator, pairs, extremes = Rows(block, Selection(), backend).evaluator, None, None
+        evaluator, pairs, extremes = ModelFrame(block, Selection(), backend).evaluator, None, None
         if self.numeric:
             columns = [evaluator.column(node) for node in self.numeric]
             numbers = [

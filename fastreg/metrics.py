@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from .backends import Backend
 from .columns import Array, Block, to_arrow
-from .design.rows import Rows, Selection
-from .engine.job import Job, Resources, run
+from .design.frame import ModelFrame, Selection
 from .errors import DataError, SchemaError
+from .fitted.scoring import Errors
 from .formula.nodes import name
-from .models.scoring import Errors
+from .passes.job import Job, Resources, run
 from .sources import Hints
 from .text import count_text, number_text, table_text
 
@@ -83,7 +83,7 @@ class _Compare:
         return Errors()
 
     def update(self, state: Errors, block: Block, backend: Backend) -> None:
-        rows = Rows(block, self.selection, backend)
+        rows = ModelFrame(block, self.selection, backend)
         state.add(rows, *rows.numbers([(name("y_true"),), (name("y_pred"),)]))
 
 

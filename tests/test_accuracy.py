@@ -206,7 +206,7 @@ def test_many_aliased_dummies_are_found_without_the_slow_elimination(backend, mo
     _, _, rank, _ = solution = np.linalg.lstsq(
         X := np.column_stack([data["x"], *dummies]), data["y"], 1e-9
     )
-    monkeypatch.setattr("fastreg.engine.wide._MANY_TERMS", 1000)
+    monkeypatch.setattr("fastreg.solvers.wide._MANY_TERMS", 1000)
     monkeypatch.setattr("fastreg.backends.cpu.Cpu.solve", None)
     fit = fastreg.ols("y ~ x + C(g) + C(h)", data)
     assert len(fit.aliased) == len(fit.names) - rank > 200

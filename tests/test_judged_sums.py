@@ -8,7 +8,7 @@ from reference import D, exact_least_squares
 from scipy.special import expit
 
 import fastreg
-from fastreg.engine.sums import Sums
+from fastreg.statistics.cross_products import CrossProducts
 
 WILD = 99999999.0
 
@@ -19,19 +19,19 @@ pytestmark = pytest.mark.usefixtures("backend")
 def unprobed(blocks_of, monkeypatch):
     """Float64 sums, with no warning of trouble from the first block."""
     blocks_of(200)
-    monkeypatch.setattr("fastreg.engine.sums._WIDEST_PROBE", 0)
+    monkeypatch.setattr("fastreg.statistics.cross_products._WIDEST_PROBE", 0)
 
 
 @pytest.fixture
 def precisions(monkeypatch):
     """For each pass, or run of passes of one kind, whether its sums were exact."""
-    found, add = [], Sums.add_products
+    found, add = [], CrossProducts.add_products
 
     def watched(sums, *arguments):
         found.extend([sums.exact] if found[-1:] != [sums.exact] else [])
         add(sums, *arguments)
 
-    monkeypatch.setattr(Sums, "add_products", watched)
+    monkeypatch.setattr(CrossProducts, "add_products", watched)
     return found
 
 

@@ -166,6 +166,6 @@ def test_row_order_does_not_decide_cross_validation(backend):
 def test_a_column_of_too_many_folds_is_refused_at_the_first_block(monkeypatch, by):
     rows = np.arange(10**6)
     data = {"x": rows % 7, "y": rows % 5, "id": rows, "g": rows % 2}
-    monkeypatch.setattr("fastreg.engine.sums.Sums.add_products", None)
+    monkeypatch.setattr("fastreg.statistics.cross_products.CrossProducts.add_products", None)
     with pytest.raises(fastreg.LimitError, match="'id' makes over 10,000 folds"):
         fastreg.lasso("y ~ x", data, cv="id", by=by)

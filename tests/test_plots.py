@@ -13,7 +13,7 @@ import pyarrow as pa
 import pytest
 
 import fastreg
-from fastreg.engine.job import Job, Resources
+from fastreg.passes.job import Job, Resources
 from fastreg.plots import KINDS, check_request, save_figure
 from fastreg.plots.gather import gather
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fastreg import backends
-from fastreg.backends import Sample, Workload
+from fastreg.backends import WeightedColumns, Workload
 from fastreg.columns import Block, Numbers
 from fastreg_kernels.layout import INFINITE, MISSING, SKIPPED, STORED_TYPES
 
@@ -54,7 +54,7 @@ def laid_out(on, values, layout="separate"):
 
 def sample_of(on, columns, status, weights=None):
     weights = None if weights is None else on.to_device(weights)
-    return Sample(columns, on.to_device(np.array(status, np.uint8)), weights)
+    return WeightedColumns(columns, on.to_device(np.array(status, np.uint8)), weights)
 
 
 def shifted(values, origin):

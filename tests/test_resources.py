@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import fastreg
 from fastreg import machine
 from fastreg.backends.cpu import Cpu
-from fastreg.engine.job import Loaded, Resources, run
+from fastreg.passes.job import Loaded, Resources, run
 from fastreg.sources import Hints
 
 NO_LIMIT = "9223372036854771712"
@@ -171,7 +171,7 @@ def test_terms_that_do_not_fit_are_refused_before_the_pass():
 
 
 def test_the_sample_for_a_warm_start_keeps_to_the_bound(monkeypatch):
-    from fastreg.engine.job import Job
+    from fastreg.passes.job import Job
 
     sizes, on = [], Job.on
     monkeypatch.setattr(Job, "on", lambda job, table: sizes.append(table.nbytes) or on(job, table))

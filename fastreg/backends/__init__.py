@@ -8,12 +8,12 @@ from typing import Any
 
 from ..columns import Array
 from ..errors import BackendError, check_choice, warn
-from .base import Backend, Sample, Solved, bookkeeping
+from .base import Backend, Solved, WeightedColumns, bookkeeping
 
 __all__ = [
     "Backend",
-    "Sample",
     "Solved",
+    "WeightedColumns",
     "Workload",
     "adopt",
     "bookkeeping",

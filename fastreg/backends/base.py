@@ -22,7 +22,7 @@ _KINDS[np.dtype(bool)] = _KINDS[np.dtype("u1")]
 _FEW_VALUES = 1 << 13
 
 
-class Sample(NamedTuple):
+class WeightedColumns(NamedTuple):
     columns: Sequence[Numbers]
     status: Array
     weights: Array | None = None
@@ -31,7 +31,7 @@ class Sample(NamedTuple):
 class Solved(NamedTuple):
     coef: Array
     """By key, part (high or low), target and term."""
-    root: Array
+    inverse_cholesky: Array
     """By key, a lower triangle R with R'R = the inverse Gram. A dropped term's row is zero."""
     squares: Array
     """By key: the residual, and then the explained, sum of squares of each target."""
@@ -71,11 +71,18 @@ class Backend(Protocol):
     def widen(self, columns: Sequence[Numbers], rows: int, origin: Array) -> Array:
         """z_r - origin in float64, by column and row."""
 
-    def gram(self, sample: Sample, origin: Array, terms: int, exact: bool, total: Array) -> None:
+    def gram(
+        self, sample: WeightedColumns, origin: Array, terms: int, exact: bool, total: Array
+    ) -> None:
         """total += sum_r w_r (z_r - origin)(z_r - origin)', packed, in double-double if exact."""
 
     def cell_sums(
-        self, sample: Sample, cells: Array, pairs: Array, sums: Array, origins: Array | None = None
+        self,
+        sample: WeightedColumns,
+        cells: Array,
+        pairs: Array,
+        sums: Array,
+        origins: Array | None = None,
     ) -> None:
         """sums[cell_r, :, k] += w_r z_ra z_rb in double-double, for each host pair k = (a, b).
 
@@ -107,7 +114,7 @@ class Backend(Protocol):
     ) -> Array:
         """out[q, r] = coef[key_r, q] . (z_r - origins[key_r]), with the constant unshifted."""
 
-    def error_sums(self, sample: Sample, centre: float) -> Array:
+    def error_sums(self, sample: WeightedColumns, centre: float) -> Array:
         """On the host, the sums of w (1, |e|, e^2, d, d^2), e = z_1 - z_2, d = z_1 - centre."""
 
 

@@ -14,7 +14,7 @@ from fastreg_kernels.cpu.simd import LANES
 
 from .. import machine
 from ..columns import Array, Block, Numbers, as_column
-from .base import Sample, Solved, column_table
+from .base import Solved, WeightedColumns, column_table
 
 _NO_WEIGHTS = np.empty(0)
 _NO_ORIGINS = np.empty((0, 0))
@@ -60,7 +60,7 @@ def _patches(width: int, terms: int) -> Array:
     return np.concatenate(pieces)
 
 
-def _weights(sample: Sample) -> Array:
+def _weights(sample: WeightedColumns) -> Array:
     if sample.weights is None:
         return _NO_WEIGHTS
     return np.require(sample.weights, np.float64, ["C", "A", "W"])
@@ -101,7 +101,9 @@ class Cpu:
         tile.widen(table, rows, origin, out, pitch)
         return out.reshape(-1, pitch)[:, :rows]
 
-    def gram(self, sample: Sample, origin: Array, terms: int, exact: bool, total: Array) -> None:
+    def gram(
+        self, sample: WeightedColumns, origin: Array, terms: int, exact: bool, total: Array
+    ) -> None:
         table, weights = column_table(sample.columns, _address), _weights(sample)
         width, pitch = len(table), _pitch(len(sample.status), _tile_rows(len(table), terms))
         size = -(-width // SIDE) * SIDE * pitch
@@ -123,7 +125,12 @@ class Cpu:
         )
 
     def cell_sums(
-        self, sample: Sample, cells: Array, pairs: Array, sums: Array, origins: Array | None = None
+        self,
+        sample: WeightedColumns,
+        cells: Array,
+        pairs: Array,
+        sums: Array,
+        origins: Array | None = None,
     ) -> None:
         table, weights = column_table(sample.columns, _address), _weights(sample)
         rows = len(sample.status)
@@ -192,7 +199,7 @@ class Cpu:
             predict.keyed_predictor(table, keys, origins, coef, work, pitch, zeros, out)
         return out[:, :rows]
 
-    def error_sums(self, sample: Sample, centre: float) -> Array:
+    def error_sums(self, sample: WeightedColumns, centre: float) -> Array:
         table, pitch = column_table(sample.columns, _address), _pitch(len(sample.status), 512)
         tiles, sums = _aligned(6 * pitch), np.zeros(5)
         weights = _weights(sample)

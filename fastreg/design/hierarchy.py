@@ -6,7 +6,7 @@ import numpy as np
 
 from ..columns import Array
 from ..formula.nodes import Node
-from .coding import Coding
+from .contrasts import Contrasts
 
 
 class WholeTerm(NamedTuple):
@@ -20,9 +20,9 @@ class WholeTerm(NamedTuple):
         return {part for part in self.parts if isinstance(part, int)}
 
 
-def whole_terms(coding: Coding) -> list[WholeTerm]:
-    design, parts = coding.design, dict[int, frozenset[Node | int]]()
-    for piece, span in zip(design.pieces, coding.spans, strict=True):
+def whole_terms(contrasts: Contrasts) -> list[WholeTerm]:
+    design, parts = contrasts.design, dict[int, frozenset[Node | int]]()
+    for piece, span in zip(design.pieces, contrasts.spans, strict=True):
         parts.update(
             dict.fromkeys(span[:1], frozenset(design.features[piece.feature]).union(piece.factors))
         )
@@ -32,5 +32,5 @@ def whole_terms(coding: Coding) -> list[WholeTerm]:
             np.array(columns, int),
             frozenset().union(*(parts.get(column, ()) for column in columns)),
         )
-        for label, columns in coding.terms.items()
+        for label, columns in contrasts.terms.items()
     ]

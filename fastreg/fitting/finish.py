@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from ..design.rows import Selection
-from ..engine.job import Job
-from ..engine.runner import Together
-from ..engine.solve import precisely
+from ..covariance.cluster import ClusterRobust
+from ..covariance.heteroscedastic import Heteroscedastic, Meat
+from ..design.frame import Selection
 from ..errors import listing, warn
-from ..models.classification import scorer
-from ..models.clustered import ClusterRobust
-from ..models.estimates import Estimates
-from ..models.predictor import Predictor, for_test_rows
-from ..models.robust import Heteroscedastic, Meat
-from ..models.scoring import Scores
+from ..fitted.classification import scorer
+from ..fitted.estimates import Estimates
+from ..fitted.predictor import Predictor, for_test_rows
+from ..fitted.scoring import Scores
+from ..passes.job import Job
+from ..passes.runner import Together
 from ..results.fit import Fit
 from ..results.fits import Fits
+from ..solvers.least_squares import precisely
 from .options import key_schema
 
 

@@ -8,36 +8,36 @@ import pyarrow as pa
 
 from ..backends import Backend
 from ..columns import Array, is_text
-from ..design.coding import Coding, labels_of, sorted_levels, take
-from ..design.numbering import Numbering
+from ..covariance.heteroscedastic import WITH_LEVERAGE
+from ..design.contrasts import Contrasts, labels_of, sorted_levels, take
+from ..design.encoders import Encoder
+from ..design.frame import Selection
 from ..design.plan import Design, plan
 from ..design.references import absent_terms
-from ..design.rows import Selection
-from ..engine.arrange import solve_keys
-from ..engine.equations import Equations
-from ..engine.job import Job, Resources, run
-from ..engine.products import Products
-from ..engine.solve import Imprecise, precisely
-from ..engine.sums import LEAST_LOSS, LEFT_OUT
 from ..errors import ConvergenceWarning, FormulaError, OptionError, check_choice, listing, warn
+from ..fitted.estimability import unbounded_terms
+from ..fitted.estimates import Estimates
 from ..formula.checking import check_numeric, kind_of, with_constants
 from ..formula.nodes import Node, call, name
 from ..formula.parser import parse
 from ..formula.terms import Formula, expand
-from ..models.estimability import unbounded_terms
-from ..models.estimates import Estimates
 from ..models.families import FAMILIES, Binomial, Family
 from ..models.forms import Linear
-from ..models.robust import WITH_LEVERAGE
+from ..passes.job import Job, Resources, run
 from ..schema import Schema, require
+from ..solvers.irls import Irls, UnweightedGram
+from ..solvers.least_squares import Imprecise, precisely
+from ..solvers.products import Products
+from ..statistics.arrange import solve_keys
+from ..statistics.cross_products import LEAST_LOSS, LEFT_OUT
+from ..statistics.equations import GramBatch
+from ..statistics.normal_equations import NormalEquations
 from .finish import result, second_pass, stamp
-from .irls import Irls, Yardstick
+from .first_pass import FirstPass, check_two_labels, evaluated, for_sample, survey
 from .linear import planned, prepare, starts_exact
 from .options import Names, bind, covariance, hints, select
 from .penalised import checked_alpha
-from .pooled import Pooled
 from .shrinkage import ridge_weights
-from .survey import Findings, check_two_labels, evaluated, for_sample, survey
 
 # About how many passes a fit takes, for judging whether to keep the data or to use a GPU.
 USUAL_PASSES = 8
@@ -139,17 +139,19 @@ def _fit(
         check_numeric(offset, job.schema)
     prepare(job, selection, [*design.fields, *offset_fields], USUAL_PASSES)
 
-    def first_pass(exact: bool) -> tuple[Findings, Estimates, Yardstick]:
+    def first_pass(exact: bool) -> tuple[FirstPass, Estimates, UnweightedGram]:
         found = _survey(job, design, family, classes, offset, selection, exact)
         chosen = family if classes is None else Binomial(_ordered(classes, found.labels))
-        form = Linear(Coding(design, found.pooled.coding.levels), chosen, offset, offset_fields)
+        form = Linear(
+            Contrasts(design, found.normal.contrasts.levels), chosen, offset, offset_fields
+        )
         with job.backend.active():
-            return found, *_blank_fit(found.pooled, form, selection, alpha, standardize)
+            return found, *_blank_fit(found.normal, form, selection, alpha, standardize)
 
-    found, fit, yardstick = precisely(first_pass, starts_exact(job))
+    found, fit, unweighted = precisely(first_pass, starts_exact(job))
     with job.backend.active():
-        least, left_out = found.pooled.tally(LEAST_LOSS), found.pooled.tally(LEFT_OUT)
-    irls = Irls(job, fit, yardstick, starts_exact(job))
+        least, left_out = found.normal.tally(LEAST_LOSS), found.normal.tally(LEFT_OUT)
+    irls = Irls(job, fit, unweighted, starts_exact(job))
     irls.run(_warm_start(job, fit, found, irls))
     if cov in WITH_LEVERAGE:
         irls.refactor()
@@ -171,13 +173,13 @@ def _fit(
         fit,
         coef=coef,
         level=irls.theta[:, :1].copy(),
-        root=None if alpha else irls.root,
+        inverse_cholesky=None if alpha else irls.inverse_cholesky,
         stats=stats,
         null=null,
         unbounded=irls.unbounded,
     )
     fit.details.update(iterations=irls.passes, notes=_notes(fit, irls))
-    return fit, found.pooled.states[0].rows_read, irls.exact
+    return fit, found.normal.states[0].rows_read, irls.exact
 
 
 def _classes(formula: Formula, schema: Schema) -> Design | None:
@@ -188,14 +190,14 @@ def _classes(formula: Formula, schema: Schema) -> Design | None:
     return plan(replace(formula, targets=(), terms=((target,),)), schema)
 
 
-def _ordered(classes: Design, found: Numbering | None) -> pa.Array:
+def _ordered(classes: Design, found: Encoder | None) -> pa.Array:
     """The other level, and then the event."""
     assert found is not None
     (factor,) = classes.factors
     check_two_labels(factor.values, found, enough=2)
     levels = take(found.values(), sorted_levels(factor, found.values()))
     if factor.reference is not None:
-        is_reversed = Coding(classes, (levels,)).references[0] == 1
+        is_reversed = Contrasts(classes, (levels,)).references[0] == 1
     else:  # By the alphabet, whatever the case: "Yes" follows "no".
         first, second = (label.casefold() for label in labels_of(levels))
         is_reversed = is_text(levels.type) and not factor.field.order and first > second
@@ -210,7 +212,7 @@ def _survey(
     offset: Node | None,
     selection: Selection,
     exact: bool,
-) -> Findings:
+) -> FirstPass:
     (target,) = design.formula.targets
     # A number that is missing just where the label is.
     present = Node("%", (Node("number", value=1), Node("not", (call("is_null", target),))))
@@ -221,25 +223,25 @@ def _survey(
 
 
 def _blank_fit(
-    pooled: Pooled, form: Linear, selection: Selection, alpha: float, standardize: bool
-) -> tuple[Estimates, Yardstick]:
+    normal: NormalEquations, form: Linear, selection: Selection, alpha: float, standardize: bool
+) -> tuple[Estimates, UnweightedGram]:
     """The rank is settled here, since in a weighted pass a lost term may mean separation."""
-    backend, terms, seen = pooled.backend, form.coding.size, pooled.seen()
-    equations = _well_placed(pooled.equations(pooled.codes), backend)
+    backend, terms, seen = normal.backend, form.contrasts.size, normal.seen()
+    equations = _well_placed(normal.equations(normal.codes), backend)
     penalty = null = pivots = None
     if alpha:
-        excluded = absent_terms(form.coding, seen)
+        excluded = absent_terms(form.contrasts, seen)
         penalty = alpha * ridge_weights(equations, standardize, backend)
     else:
         design = solve_keys(
             lambda keys: equations[backend.to_device(keys)].of_terms(),
-            np.arange(len(pooled.codes)),
+            np.arange(len(normal.codes)),
             terms + 1,
             backend,
         )
         if not design.is_precise:
             raise Imprecise
-        null, pivots = design.null, np.einsum("kii->ki", design.root).copy()
+        null, pivots = design.null, np.einsum("kii->ki", design.inverse_cholesky).copy()
         excluded = pivots == 0 if null else None
     equations = equations if form.intercept else equations.about_zero(backend)
     products, origin = Products.of(equations, backend), backend.to_host(equations.origin)
@@ -247,32 +249,32 @@ def _blank_fit(
     assert form.family is not None
     levels = form.intercept * (form.family.first_guess(centres, centres, np) - sum(offsets))
     origin, zeros = np.pad(origin[:, :terms], ((0, 0), (0, 1))), np.zeros((len(origin), 1, terms))
-    fitted = (zeros, zeros[..., 0], origin, None, pooled.counts(selection), seen)
-    fit = Estimates(form, "glm", selection, pooled.keys, *fitted, null=null)
-    return fit, Yardstick(products.xx, centres, levels, penalty, excluded, pivots)
+    fitted = (zeros, zeros[..., 0], origin, None, normal.counts(selection), seen)
+    fit = Estimates(form, "glm", selection, normal.keys, *fitted, null=null)
+    return fit, UnweightedGram(products.xx, centres, levels, penalty, excluded, pivots)
 
 
-def _well_placed(equations: Equations, backend: Backend) -> Equations:
+def _well_placed(equations: GramBatch, backend: Backend) -> GramBatch:
     """A group's origin is its first row. If that is wild, eta would lose its digits in the rest."""
-    origin, rough = equations.origin, equations.rough
+    origin, float64_squares = equations.origin, equations.float64_squares
     means = equations.means(backend)
     moved = equations.about(origin * (abs(means - origin) <= abs(means)), backend)
-    return replace(moved, rough=rough)
+    return replace(moved, float64_squares=float64_squares)
 
 
-def _warm_start(job: Job, fit: Estimates, found: Findings, whole: Irls) -> Array | None:
+def _warm_start(job: Job, fit: Estimates, found: FirstPass, whole: Irls) -> Array | None:
     """The fit to the sample, if that settles every term."""
     if found.sample is None or found.is_whole:
         return None
-    share, yardstick = (
-        found.sample.num_rows / max(found.pooled.states[0].rows_read, 1),
-        whole.yardstick,
+    share, unweighted = (
+        found.sample.num_rows / max(found.normal.states[0].rows_read, 1),
+        whole.unweighted,
     )
-    penalty = None if yardstick.penalty is None else yardstick.penalty * share
+    penalty = None if unweighted.penalty is None else unweighted.penalty * share
     count = evaluated(found.sample, [], selection := for_sample(fit.selection))[1].total_count()
     small = replace(fit, selection=selection, stats={"n": np.full((1, 1), count)})
-    yardstick = replace(yardstick, xx=yardstick.xx * share, penalty=penalty, pivots=None)
-    irls = Irls(job.on(found.sample), small, yardstick, whole.exact)
+    unweighted = replace(unweighted, xx=unweighted.xx * share, penalty=penalty, pivots=None)
+    irls = Irls(job.on(found.sample), small, unweighted, whole.exact)
     irls.run(examines=False)
     if not irls.converged.all():
         return None

@@ -4,26 +4,26 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from ..design.frame import Selection
 from ..design.plan import Design, plan
-from ..design.rows import Selection
-from ..engine.accumulate import Accumulate, Gathered
-from ..engine.arrange import solve_keys
-from ..engine.job import Job, Resources, run
-from ..engine.runner import Together
-from ..engine.solve import Imprecise, precisely
+from ..fitted.estimates import Estimates
 from ..formula.terms import Formula, expand
 from ..machine import check_fits
-from ..models.estimates import Estimates
 from ..models.forms import Linear
+from ..passes.job import Job, Resources, run
+from ..passes.runner import Together
+from ..solvers.least_squares import Imprecise, precisely
+from ..statistics.accumulate import Accumulate, Gathered
+from ..statistics.arrange import solve_keys
+from ..statistics.normal_equations import NormalEquations, check_sums, pool
 from .finish import needs_second_pass, result, second_pass, stamp
 from .options import bind, formula_list, hints, key_schema
-from .pooled import Pooled, check_sums, pool
 
 # Below this many products, exact sums take no time that anyone would notice.
 _ALWAYS_EXACT = 1 << 24
 
 
-Estimator = Callable[[Pooled, Selection], Estimates]
+Estimator = Callable[[NormalEquations, Selection], Estimates]
 
 
 class InPlaceOfData(ABC):
@@ -40,15 +40,15 @@ class InPlaceOfData(ABC):
     ) -> Any: ...
 
 
-def least_squares(pooled: Pooled, selection: Selection) -> Estimates:
-    width = pooled.coding.size + 1
-    solution = solve_keys(pooled.equations, pooled.codes, width, pooled.backend)
+def least_squares(normal: NormalEquations, selection: Selection) -> Estimates:
+    width = normal.contrasts.size + 1
+    solution = solve_keys(normal.equations, normal.codes, width, normal.backend)
     if not solution.is_precise:
         raise Imprecise
-    stats = {**pooled.counts(selection), "rss": solution.rss, "explained": solution.explained}
-    arrays = (solution.coef, solution.level, solution.origin, solution.root)
-    form, seen = Linear(pooled.coding), pooled.seen()
-    return Estimates(form, "ols", selection, pooled.keys, *arrays, stats, seen, null=solution.null)
+    stats = {**normal.counts(selection), "rss": solution.rss, "explained": solution.explained}
+    arrays = (solution.coef, solution.level, solution.origin, solution.inverse_cholesky)
+    form, seen = Linear(normal.contrasts), normal.seen()
+    return Estimates(form, "ols", selection, normal.keys, *arrays, stats, seen, null=solution.null)
 
 
 def plan_for(formula: str, job: Job, reserved: Sequence[str]) -> Design:
@@ -119,7 +119,7 @@ def fit_linear(
             found = gather(job, designs, chosen, exact, is_judged=estimator is least_squares)
             with job.backend.active():
                 parts = [
-                    [estimator(pooled, chosen) for pooled in pool(*place, design, job.backend)]
+                    [estimator(normal, chosen) for normal in pool(*place, design, job.backend)]
                     for place, design in zip(found, designs, strict=True)
                 ]
             sums = found[0][0].common

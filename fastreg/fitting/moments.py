@@ -11,29 +11,31 @@ import pyarrow as pa
 
 from .. import backends, machine
 from ..backends import Backend, Workload
+from ..design.frame import Selection, term_label
+from ..design.index import Index
 from ..design.plan import Design, plan
-from ..design.rows import Selection, term_label
-from ..engine.accumulate import Gathered, new_sums
-from ..engine.index import Index
-from ..engine.job import Job, Resources, run
-from ..engine.products import Products
-from ..engine.sums import COUNT, DROPPED, Sums
 from ..errors import FormulaError, OptionError, SchemaError, listing
 from ..formula.terms import expand
 from ..metrics import as_counts
+from ..passes.job import Job, Resources, run
 from ..results.tables import correlation_table
 from ..schema import common_type, widened
+from ..solvers.products import Products
+from ..statistics.accumulate import Gathered, new_sums
+from ..statistics.cross_products import COUNT, DROPPED, CrossProducts
+from ..statistics.normal_equations import pool
 from ..text import count_text, printable
 from .finish import needs_second_pass, result, stamp
 from .linear import Estimator, InPlaceOfData, gather, least_squares, plan_for, prepare
 from .options import Names, bind, hints, select
-from .pooled import pool
 
 
 class Moments(InPlaceOfData):
     """Everything that a linear fit needs from some rows, summed in double-double."""
 
-    def __init__(self, sums: Sums, selection: Selection, inputs: Sequence[str] = ()) -> None:
+    def __init__(
+        self, sums: CrossProducts, selection: Selection, inputs: Sequence[str] = ()
+    ) -> None:
         assert sums.design is not None
         self._sums, self._design, self._selection, self._inputs = (
             sums,
@@ -66,16 +68,16 @@ class Moments(InPlaceOfData):
         """The weighted correlations of the terms and the target, with a row for each."""
         if self._selection.by or len(self._design.formula.targets) > 1:
             raise OptionError("corr() needs moments of one target, with no groups.")
-        (pooled,) = pool(Gathered(self._sums), 0, self._design, backends.host())
-        centred = pooled.equations(pooled.codes).centred(pooled.backend)
-        xx, xy, yy = (part[0] for part in Products.of(centred, pooled.backend).parts())
+        (normal,) = pool(Gathered(self._sums), 0, self._design, backends.host())
+        centred = normal.equations(normal.codes).centred(normal.backend)
+        xx, xy, yy = (part[0] for part in Products.of(centred, normal.backend).parts())
         gram = np.block([[xx, xy.T], [xy, yy[:, None]]])
         scatter = gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:] / gram[0, 0])
         spread = np.sqrt(
             np.where(np.diag(scatter) > 1e-14 * np.diag(gram)[1:], np.diag(scatter), np.nan)
         )
         names = [
-            *pooled.coding.names[self._design.formula.intercept :],
+            *normal.contrasts.names[self._design.formula.intercept :],
             self._design.formula.targets[0].label,
         ]
         return correlation_table(names, scatter / np.outer(spread, spread))
@@ -183,13 +185,13 @@ class Moments(InPlaceOfData):
             )
             sums.move(backend.to_device)
             parts = [
-                estimator(pooled, chosen) for pooled in pool(Gathered(sums), 0, design, backend)
+                estimator(normal, chosen) for normal in pool(Gathered(sums), 0, design, backend)
             ]
         stamp(parts, backend.name, began, cov=cov, rows_read=0)
         return result(parts, self._inputs)
 
 
-def _copied(states: Sequence[Sums], design: Design, backend: Backend) -> Sums:
+def _copied(states: Sequence[CrossProducts], design: Design, backend: Backend) -> CrossProducts:
     """The total of the states, which stay as they are."""
     keys = [sums.index.keys.values().schema for sums in states if sums.index.keys is not None]
     schema = (

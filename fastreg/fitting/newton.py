@@ -6,19 +6,19 @@ from typing import Protocol
 
 import numpy as np
 
-from ..backends import Backend, Sample
+from ..backends import Backend, WeightedColumns
 from ..columns import Array, Block
-from ..design.rows import Rows
-from ..engine.index import Codes
-from ..engine.packing import packing
-from ..engine.sums import LOSS, Sums
-from ..models.predictor import Predictor
+from ..design.frame import ModelFrame
+from ..design.index import Codes
+from ..fitted.predictor import Predictor
+from ..statistics.cross_products import LOSS, CrossProducts
+from ..statistics.packing import packing
 
 
 class Linearise(Protocol):
     def __call__(
-        self, predictor: Predictor, rows: Rows, codes: Codes
-    ) -> tuple[Sample, Array | None]:
+        self, predictor: Predictor, rows: ModelFrame, codes: Codes
+    ) -> tuple[WeightedColumns, Array | None]:
         """The terms and the working residual, with their weights; and each row's weighted loss."""
 
 
@@ -36,19 +36,21 @@ class Step:
     def _many_are_done(self) -> bool:
         return bool(4 * np.count_nonzero(self.active) < 3 * len(self.active))
 
-    def start(self, backend: Backend) -> Sums:
-        fit, coding = self.predictor.estimates, self.predictor.form.coding
-        shape = packing(len(coding.design.features) if coding else fit.coef.shape[2], 1)
-        design = coding.design if coding else None
-        sums = Sums(shape, self.predictor.index, design, self.exact, backend.xp, probes=False)
+    def start(self, backend: Backend) -> CrossProducts:
+        fit, contrasts = self.predictor.estimates, self.predictor.form.contrasts
+        shape = packing(len(contrasts.design.features) if contrasts else fit.coef.shape[2], 1)
+        design = contrasts.design if contrasts else None
+        sums = CrossProducts(
+            shape, self.predictor.index, design, self.exact, backend.xp, probes=False
+        )
         # The solve wants the sums about the fit's own origin, which for a curve is zero.
-        if coding:
-            terms, features = map(backend.to_device, coding.dense)
+        if contrasts:
+            terms, features = map(backend.to_device, contrasts.dense)
             sums.origin[:, features] = self.predictor.parameters(backend).origin[:, terms]
         sums.origin[:, 0] = 1.0
         return sums
 
-    def update(self, state: Sums, block: Block, backend: Backend) -> None:
+    def update(self, state: CrossProducts, block: Block, backend: Backend) -> None:
         predictor = self.predictor
         rows, codes = predictor.rows(block, backend)
         if codes.keys is not None and self._many_are_done:

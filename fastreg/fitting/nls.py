@@ -10,12 +10,10 @@ import numpy as np
 
 from ..backends import Backend
 from ..columns import Array, to_arrow
-from ..design.numbering import Keys
+from ..covariance.heteroscedastic import WITH_LEVERAGE
+from ..design.encoders import KeyEncoder
+from ..design.frame import Selection
 from ..design.plan import plan
-from ..design.rows import Selection
-from ..engine.equations import Equations
-from ..engine.job import Job, Resources, run
-from ..engine.solve import MOST_CANCELLATION, Imprecise, precisely
 from ..errors import (
     ConvergenceWarning,
     DataError,
@@ -26,21 +24,23 @@ from ..errors import (
     nearest,
     warn,
 )
+from ..fitted.estimates import RESIDUAL_NOISE, Estimates
 from ..formula.checking import check_numeric, with_constants
 from ..formula.nodes import Node, call
 from ..formula.parser import parse_formula
 from ..formula.terms import Formula, Term
 from ..models.curve import Curve
-from ..models.estimates import RESIDUAL_NOISE, Estimates
-from ..models.robust import WITH_LEVERAGE
+from ..passes.job import Job, Resources, run
 from ..schema import Schema, require
+from ..solvers.least_squares import MOST_CANCELLATION, Imprecise, precisely
+from ..solvers.marquardt import FIRST_DAMPING, Marquardt
+from ..statistics.equations import GramBatch
 from .finish import result, second_pass, stamp
+from .first_pass import FirstPass, for_sample, survey
 from .glm import USUAL_PASSES
 from .linear import prepare, starts_exact
-from .marquardt import FIRST_DAMPING, Marquardt
 from .options import Names, bind, covariance, hints, select
 from .starts import Search, blank_fit, linear_terms
-from .survey import Findings, for_sample, survey
 
 Start = Mapping[str, float | None] | Sequence[str]
 Bounds = Mapping[str, tuple[float | None, float | None]]
@@ -170,17 +170,17 @@ def _fit(
     is_open = bool(np.isnan(given).any())
     sample_rows = _GROUP_SAMPLE_ROWS * is_open if selection.by else None
 
-    def first_pass(terms: list[Term], exact: bool) -> tuple[Findings, Array, Array]:
+    def first_pass(terms: list[Term], exact: bool) -> tuple[FirstPass, Array, Array]:
         checked = plan(Formula(curve.text, (curve.target,), tuple(terms), True, ()), job.schema)
         found = survey(job, checked, selection, curve.target, exact, sample_rows=sample_rows)
         with job.backend.active():
-            return found, *_target_squares(found.pooled.equations(found.pooled.codes), job.backend)
+            return found, *_target_squares(found.normal.equations(found.normal.codes), job.backend)
 
-    def attempt(terms: list[Term]) -> tuple[Findings, Array, Marquardt]:
+    def attempt(terms: list[Term]) -> tuple[FirstPass, Array, Marquardt]:
         found, total, squares = precisely(partial(first_pass, terms), starts_exact(job))
         with job.backend.active():
-            counts = found.pooled.counts(selection)
-        fit = blank_fit(curve, selection, found.pooled.keys, counts["n"], squares)
+            counts = found.normal.counts(selection)
+        fit = blank_fit(curve, selection, found.normal.keys, counts["n"], squares)
         solver = Marquardt(job, fit, limits, starts_exact(job))
         _solve(
             solver, Search(job, curve, replace(for_sample(selection), by=()), limits, given), found
@@ -202,36 +202,42 @@ def _fit(
             raise fault from None
         if not np.isfinite(solver.rss[solver.counts > 0]).all():
             raise
-    root, null = solver.factors()
+    inverse_cholesky, null = solver.factors()
     if cov in WITH_LEVERAGE or null is not None:
         solver.refactor()
-        root, null = solver.factors()
+        inverse_cholesky, null = solver.factors()
     rss = np.where(np.isfinite(rss := solver.rss), rss, np.nan)[:, None]
     with job.backend.active():
-        stats = found.pooled.counts(selection)
+        stats = found.normal.counts(selection)
     stats.update(rss=rss, explained=total - rss, converged=solver.converged[:, None] * 1.0)
     stats["rounding"] = RESIDUAL_NOISE**2 * solver.fit.stats["squares"]
-    fit = replace(solver.fit, coef=solver.theta[:, None], root=root, stats=stats, null=null)
+    fit = replace(
+        solver.fit,
+        coef=solver.theta[:, None],
+        inverse_cholesky=inverse_cholesky,
+        stats=stats,
+        null=null,
+    )
     fit.details.update(iterations=solver.passes, notes=_notes(fit, solver))
-    return fit, found.pooled.states[0].rows_read, solver.exact
+    return fit, found.normal.states[0].rows_read, solver.exact
 
 
-def _target_squares(equations: Equations, backend: Backend) -> tuple[Array, Array]:
+def _target_squares(equations: GramBatch, backend: Backend) -> tuple[Array, Array]:
     """By key, on the host: about the mean, and about zero."""
     equations = equations.centred(backend)
     xp, packed, packing = backend.xp, equations.gram[:, 0], equations.packing
     weight, sums = xp.maximum(packed[:, 0], 1e-300), packed[:, packing.starts[-1]]
     total = xp.maximum(packed[:, packing.diagonal[-1]] - sums**2 / weight, 0.0)
-    if equations.rough is not None and bool(
-        (equations.rough[:, -1] > MOST_CANCELLATION * total).any()
+    if equations.float64_squares is not None and bool(
+        (equations.float64_squares[:, -1] > MOST_CANCELLATION * total).any()
     ):
         raise Imprecise
     squares = total + weight * (equations.origin[:, -1] + sums / weight) ** 2
     return backend.to_host(total)[:, None], backend.to_host(squares)[:, None]
 
 
-def _solve(solver: Marquardt, search: Search, found: Findings) -> None:
-    is_grouped, theta, damping = found.pooled.keys is not None, search.given[None], FIRST_DAMPING
+def _solve(solver: Marquardt, search: Search, found: FirstPass) -> None:
+    is_grouped, theta, damping = found.normal.keys is not None, search.given[None], FIRST_DAMPING
     if np.isnan(theta).any():
         theta = _searched(solver, search, found)
     if not is_grouped and found.sample is not None and not found.is_whole:
@@ -241,7 +247,7 @@ def _solve(solver: Marquardt, search: Search, found: Findings) -> None:
         if small.converged.all():
             theta, damping = small.theta, 0.0
     solver.start(theta, damping)
-    affordable = _MOST_ROWS_IN_ALL_PASSES // found.pooled.states[0].rows_read
+    affordable = _MOST_ROWS_IN_ALL_PASSES // found.normal.states[0].rows_read
     solver.run(min(_MOST_PASSES, max(_FEWEST_PASSES, affordable)))
     if not np.isfinite(solver.rss).any():
         values = ", ".join(
@@ -252,14 +258,14 @@ def _solve(solver: Marquardt, search: Search, found: Findings) -> None:
         )
 
 
-def _searched(solver: Marquardt, search: Search, found: Findings) -> Array:
+def _searched(solver: Marquardt, search: Search, found: FirstPass) -> Array:
     """Start values by key. Groups each take the best of what suits a few of them."""
     if found.sample is None:
         raise DataError("Too few rows are usable to search for start values. Give them in start=.")
     tables, by = [found.sample], list(solver.fit.selection.by)
     if by:
         groups = found.sample.select(by)
-        codes = Keys(by, groups.schema.types).codes_of(groups, grow=True)
+        codes = KeyEncoder(by, groups.schema.types).codes_of(groups, grow=True)
         some = np.unique(np.linspace(0, codes.max(), _GROUPS_SEARCHED).astype(int))
         tables = [found.sample.take(to_arrow(np.flatnonzero(codes == code))) for code in some]
     candidates = [theta for theta in map(search.best, tables) if theta is not None]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..engine.job import Resources
+from ..passes.job import Resources
 from .linear import fit_linear, least_squares
 from .options import Names, covariance, select
 

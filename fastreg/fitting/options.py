@@ -7,13 +7,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..design.rows import DEALT_FOLD, Selection
+from ..covariance.heteroscedastic import COVARIANCES
+from ..design.frame import DEALT_FOLD, Selection
 from ..design.uses import hints_for
 from ..errors import OptionError, SchemaError, check_choice
 from ..formula.checking import check_condition, with_constants
 from ..formula.nodes import Node
 from ..formula.parser import parse, parse_formula
-from ..models.robust import COVARIANCES
 from ..schema import Schema, require
 from ..sources import Hints
 

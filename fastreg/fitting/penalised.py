@@ -7,9 +7,9 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
-from ..engine.job import Resources
-from ..engine.penalised import Penalty
 from ..errors import OptionError
+from ..passes.job import Resources
+from ..solvers.penalised import Penalty
 from .linear import fit_linear
 from .options import Names, select
 from .shrinkage import Shrinkage

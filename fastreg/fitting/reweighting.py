@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from fastreg_kernels.layout import SKIPPED
 
-from ..backends import Sample
+from ..backends import WeightedColumns
 from ..columns import Array, Numbers
-from ..design.rows import Rows
-from ..engine.index import Codes
+from ..design.frame import ModelFrame
+from ..design.index import Codes
+from ..fitted.predictor import Predictor
 from ..models.forms import Linear
-from ..models.predictor import Predictor
 
 _LEAST_VARIANCE = 1e-100
 
@@ -25,7 +25,9 @@ class Reweight:
     is_plain: bool = False
     """Whether the rows keep their own weights."""
 
-    def __call__(self, predictor: Predictor, rows: Rows, codes: Codes) -> tuple[Sample, Array]:
+    def __call__(
+        self, predictor: Predictor, rows: ModelFrame, codes: Codes
+    ) -> tuple[WeightedColumns, Array]:
         form, xp = predictor.form, rows.xp
         assert isinstance(form, Linear) and form.family is not None
 
@@ -54,5 +56,5 @@ class Reweight:
         if rows.weights is not None:
             weights *= rows.weights
             loss *= rows.weights
-        columns = [*rows.numbers(form.coding.design.features[1:]), Numbers(response)]
-        return Sample(columns, rows.status, weights), loss
+        columns = [*rows.numbers(form.contrasts.design.features[1:]), Numbers(response)]
+        return WeightedColumns(columns, rows.status, weights), loss

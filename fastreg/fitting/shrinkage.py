@@ -9,19 +9,19 @@ import pyarrow as pa
 from .. import backends
 from ..backends import Backend
 from ..columns import Array, to_arrow
-from ..design.numbering import Keys
+from ..design.encoders import KeyEncoder
+from ..design.frame import Selection
 from ..design.references import absent_terms
-from ..design.rows import Selection
-from ..engine.equations import Equations
-from ..engine.penalised import Penalty, Problem
-from ..engine.products import moved, spreads, squared_errors
-from ..engine.solve import MOST_CANCELLATION, Imprecise, solve
 from ..errors import ConvergenceWarning, DataError, warn
+from ..fitted.estimates import Estimates
 from ..machine import check_fits, in_parallel
-from ..models.estimates import Estimates
 from ..models.forms import Linear
+from ..solvers.least_squares import MOST_CANCELLATION, Imprecise, solve
+from ..solvers.penalised import Penalty, Problem
+from ..solvers.products import moved, spreads, squared_errors
+from ..statistics.equations import GramBatch
+from ..statistics.normal_equations import NormalEquations
 from .linear import least_squares
-from .pooled import Pooled
 
 _PATH_LENGTH = 100
 _VALUES_IN_A_BATCH = 1 << 21
@@ -29,7 +29,7 @@ _VALUES_IN_A_BATCH = 1 << 21
 Arrays = dict[str, Array]
 
 
-def ridge_weights(equations: Equations, standardize: bool, backend: Backend) -> Array:
+def ridge_weights(equations: GramBatch, standardize: bool, backend: Backend) -> Array:
     """By key and term, what alpha is multiplied by: 0 for the constant."""
     weights = np.ones((len(equations.gram), equations.packing.terms))
     if standardize:
@@ -45,17 +45,17 @@ class Shrinkage:
     alpha: float | Array | None
     """One value; or, to choose by cross-validation, a grid or None."""
 
-    def __call__(self, pooled: Pooled, selection: Selection) -> Estimates:
+    def __call__(self, normal: NormalEquations, selection: Selection) -> Estimates:
         details = {"l1_ratio": self.penalty.l1_ratio, "standardize": self.penalty.standardize}
         is_given = isinstance(self.alpha, float)
         if is_given and not self.alpha and not self.penalty.positive:
-            fit = least_squares(pooled, selection)  # With no penalty to settle redundant terms.
+            fit = least_squares(normal, selection)  # With no penalty to settle redundant terms.
             stats = {**fit.stats, "alpha": np.zeros(fit.level.shape)}
             return replace(fit, method=self.method, stats=stats, details=details)
-        keys, counts, seen = pooled.keys, pooled.counts(selection), pooled.seen()
-        edges = np.arange(len(pooled.codes) + 1)
+        keys, counts, seen = normal.keys, normal.counts(selection), normal.seen()
+        edges = np.arange(len(normal.codes) + 1)
         if not is_given:
-            keys, edges = _groups(pooled.keys, selection.by)
+            keys, edges = _groups(normal.keys, selection.by)
             folds = np.add.reduceat(counts["n"][:, 0] > 0, edges[:-1], dtype=int)
             if keys is None and folds[0] < 2:
                 raise DataError(
@@ -64,21 +64,21 @@ class Shrinkage:
             counts = {name: np.add.reduceat(values, edges[:-1]) for name, values in counts.items()}
             seen = [np.logical_or.reduceat(used, edges[:-1]) for used in seen]
             details["folds"] = int(folds.max())
-        absent = absent_terms(pooled.coding, seen)
+        absent = absent_terms(normal.contrasts, seen)
 
         def work(models: slice) -> Arrays:
             bounds = edges[models.start : models.stop + 1]
             equations, sizes = (
-                pooled.equations(pooled.codes[bounds[0] : bounds[-1]]),
+                normal.equations(normal.codes[bounds[0] : bounds[-1]]),
                 np.diff(bounds),
             )
             if absent is not None:
-                equations = equations.without(absent[models].repeat(sizes, axis=0), pooled.backend)
+                equations = equations.without(absent[models].repeat(sizes, axis=0), normal.backend)
             if is_given:
-                return self._given(equations, pooled.backend)
-            return self._chosen(equations.on_host(pooled.backend), sizes)
+                return self._given(equations, normal.backend)
+            return self._chosen(equations.on_host(normal.backend), sizes)
 
-        arrays = _in_batches(work, edges, pooled, 1 if is_given else _PATH_LENGTH)
+        arrays = _in_batches(work, edges, normal, 1 if is_given else _PATH_LENGTH)
         if not is_given:
             for name in ("alpha", "rss", "explained"):
                 arrays[name][folds < 2] = np.nan
@@ -92,7 +92,7 @@ class Shrinkage:
         fitted = (arrays["coef"], arrays["level"], arrays["origin"], None, stats, seen)
         selection = replace(selection, folds=None)
         fit = Estimates(
-            Linear(pooled.coding),
+            Linear(normal.contrasts),
             self.method,
             selection,
             keys,
@@ -104,7 +104,7 @@ class Shrinkage:
             np.copyto(paths["coef"], np.nan, where=(~fit.kept | fit.undetermined)[:, None, None])
         return fit
 
-    def _given(self, equations: Equations, backend: Backend) -> Arrays:
+    def _given(self, equations: GramBatch, backend: Backend) -> Arrays:
         alphas = np.full((len(equations.gram), equations.packing.targets, 1), self.alpha)
         if self.penalty.l1_ratio is None and not self.penalty.positive:
             return {**self._ridge(equations, backend), "alpha": alphas[..., 0]}
@@ -114,7 +114,7 @@ class Shrinkage:
         fitted = _summary(problem, coef, equations)
         return {**fitted, "alpha": alphas[..., 0], "converged": converged * 1.0}
 
-    def _ridge(self, equations: Equations, backend: Backend) -> Arrays:
+    def _ridge(self, equations: GramBatch, backend: Backend) -> Arrays:
         strength = self.alpha * ridge_weights(equations, self.penalty.standardize, backend)
         equations = equations if equations.intercept else equations.about_zero(backend)
         solution = solve(equations.penalised(strength, backend), backend)
@@ -129,7 +129,7 @@ class Shrinkage:
         fitted = {"coef": solution.coef, "level": solution.level, "origin": solution.origin}
         return {**fitted, **sums, "converged": np.ones(cost.shape)}
 
-    def _chosen(self, folds: Equations, sizes: Array) -> Arrays:
+    def _chosen(self, folds: GramBatch, sizes: Array) -> Arrays:
         """Each fold is judged by a path fitted to the other folds of its model."""
         host, starts = backends.host(), np.cumsum(sizes) - sizes
         owner = np.arange(len(sizes)).repeat(sizes)
@@ -159,41 +159,43 @@ class Shrinkage:
 
 
 def _in_batches(
-    work: Callable[[slice], Arrays], edges: Array, pooled: Pooled, steps: int
+    work: Callable[[slice], Arrays], edges: Array, normal: NormalEquations, steps: int
 ) -> Arrays:
     """`edges` bound each model's rows of the pooled keys."""
-    terms, targets = pooled.coding.size, len(pooled.coding.design.formula.targets)
+    terms, targets = normal.contrasts.size, len(normal.contrasts.design.formula.targets)
     each = terms * (terms + steps * targets) * -(-edges[-1] // (len(edges) - 1))
     kept = (len(edges) - 1) * terms * steps * targets
     advice = "Use fewer terms or groups."
-    check_fits(8 * (10 * each + 2 * kept), pooled.backend.memory(), "The penalised fit", advice)
+    check_fits(8 * (10 * each + 2 * kept), normal.backend.memory(), "The penalised fit", advice)
     size = max(1, _VALUES_IN_A_BATCH // each)
 
     def run(start: int) -> Arrays:
-        with pooled.backend.active():
+        with normal.backend.active():
             return work(slice(start, start + size))
 
     if len(edges) - 1 <= size:
         return work(slice(0, size))
-    pooled.backend.finish()
-    parts = in_parallel(run, range(0, len(edges) - 1, size), pooled.backend.threads)
+    normal.backend.finish()
+    parts = in_parallel(run, range(0, len(edges) - 1, size), normal.backend.threads)
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def _earlier(folds: Equations, firsts: Array, sizes: Array, stride: int) -> Equations:
+def _earlier(folds: GramBatch, firsts: Array, sizes: Array, stride: int) -> GramBatch:
     """For each fold, the total of those before it in its model, counting from `firsts`.
 
     The total less the fold would be quicker, but a wild row would leave its rounding behind.
     """
-    rough = None if folds.rough is None else np.zeros(folds.rough.shape)
+    float64_squares = (
+        None if folds.float64_squares is None else np.zeros(folds.float64_squares.shape)
+    )
     gram, origin = np.zeros(folds.gram.shape), np.zeros(folds.origin.shape)
-    totals = replace(folds, gram=gram, origin=origin, rough=rough)
+    totals = replace(folds, gram=gram, origin=origin, float64_squares=float64_squares)
     for place in range(1, sizes.max()):
         rows = firsts[sizes > place] + stride * place
         total = totals[rows - stride].plus(folds[rows - stride], backends.host())
         gram[rows], origin[rows] = total.gram, total.origin
-        if rough is not None:
-            rough[rows] = total.rough
+        if float64_squares is not None:
+            float64_squares[rows] = total.float64_squares
     return totals
 
 
@@ -208,7 +210,7 @@ def _across_folds(mse: Array, has_rows: Array, starts: Array, owner: Array) -> t
         return mean, mean * np.sqrt(scatter / (count * (count - 1)))
 
 
-def _summary(problem: Problem, coef: Array, equations: Equations) -> Arrays:
+def _summary(problem: Problem, coef: Array, equations: GramBatch) -> Arrays:
     """Of a path of one step. Predictions need it about the sums' origin, and not their means."""
     rss, centre = (
         squared_errors(problem.equations, coef, problem.sums)[..., 0],
@@ -230,6 +232,6 @@ def _groups(keys: pa.Table | None, by: tuple[str, ...]) -> tuple[pa.Table | None
     if not by:
         return None, np.array([0, keys.num_rows])
     groups = keys.select(list(by))
-    codes = Keys(by, groups.schema.types).codes_of(groups, grow=True)
+    codes = KeyEncoder(by, groups.schema.types).codes_of(groups, grow=True)
     starts = np.flatnonzero(np.diff(codes, prepend=-1))
     return groups.take(to_arrow(starts)), np.append(starts, len(codes))

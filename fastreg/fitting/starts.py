@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import Array, to_arrow
-from ..design.rows import Selection
-from ..engine.job import Job
+from ..design.frame import Selection
+from ..fitted.estimates import Estimates
 from ..formula.derivative import depends_on
 from ..models.curve import Curve
-from ..models.estimates import Estimates
-from .marquardt import Marquardt
-from .survey import evaluated
+from ..passes.job import Job
+from ..solvers.marquardt import Marquardt
+from .first_pass import evaluated
 
 _ROWS, _GUESSES, _FINALISTS, _PASSES = 128, 600, 40, 60
 _GUESS = "\0guess"

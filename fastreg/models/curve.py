@@ -7,15 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from ..columns import Array, Numbers
+from ..design.frame import ModelFrame
+from ..design.index import Codes
 from ..design.plan import column_names
-from ..design.rows import Rows
-from ..engine.index import Codes
 from ..formula.checking import kind_of
 from ..formula.derivative import depends_on, derivative
 from ..formula.nodes import Node, number
 from ..formula.terms import Term
 from ..schema import Field
-from .forms import Basis, Parameters
+from .forms import Jacobian, Parameters
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class Curve:
     names: list[str]
     fields: dict[str, Field]
     intercept = False
-    coding = None
+    contrasts = None
     family = None
 
     @property
@@ -56,7 +56,7 @@ class Curve:
                 terms[node if is_number else Node("*", (number(1), node)),] = None
         return list(terms)
 
-    def values(self, rows: Rows, codes: Codes, parameters: Parameters) -> Array:
+    def values(self, rows: ModelFrame, codes: Codes, parameters: Parameters) -> Array:
         """The curve at each row, which may overflow. Flags nothing."""
         coef = parameters.coef.ravel()
         starts = None if codes.keys is None else codes.keys * parameters.coef.shape[2]
@@ -66,12 +66,12 @@ class Curve:
             rows.evaluator.known[Node("parameter", value=name)] = value
         return rows.evaluator.array(self.expression)
 
-    def linear(self, rows: Rows, codes: Codes, parameters: Parameters) -> Array:
+    def linear(self, rows: ModelFrame, codes: Codes, parameters: Parameters) -> Array:
         values = self.values(rows, codes, parameters)
         rows.screen(rows.numbers(self.data_terms), values)
         return values[None]
 
-    def basis(self, rows: Rows, codes: Codes, parameters: Parameters) -> Basis:
+    def jacobian(self, rows: ModelFrame, codes: Codes, parameters: Parameters) -> Jacobian:
         """`values` must have been called on these rows."""
         columns = []
         for slope in self.slopes:
@@ -81,4 +81,4 @@ class Curve:
                 if bool(rows.xp.isnan(values.sum())):
                     values = rows.xp.where(rows.xp.isnan(values), 0.0, values)
             columns.append(Numbers(values))
-        return Basis(rows.backend, rows.count, codes.keys, columns, parameters.origin)
+        return Jacobian(rows.backend, rows.count, codes.keys, columns, parameters.origin)

@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from ..backends import Backend
 from ..columns import Array
-from ..design.coding import labels_of
-from ..design.numbering import Numbering
-from ..design.rows import Rows
+from ..design.contrasts import labels_of
+from ..design.encoders import Encoder
+from ..design.frame import ModelFrame
 from ..errors import DataError
 from ..formula.nodes import Node
 
@@ -25,7 +25,7 @@ class Working(NamedTuple):
     """Minus the log-likelihood, but for a part that depends only on the target."""
 
 
-def _checked(rows: Rows, target: Node, highest: float, wanted: str) -> Array:
+def _checked(rows: ModelFrame, target: Node, highest: float, wanted: str) -> Array:
     rows.screen(rows.numbers([(target,)]), values := rows.evaluator.array(target))
     if float(values.min()) >= 0 and float(values.max()) <= highest:
         return values
@@ -42,11 +42,11 @@ class Binomial:
     """For a target of labels: the other level, and then the event."""
     name = "binomial"
 
-    def observed(self, rows: Rows, target: Node) -> Array:
+    def observed(self, rows: ModelFrame, target: Node) -> Array:
         if self.levels is None:
             return _checked(rows, target, 1, "a binomial target is from 0 to 1")
         column, kind = rows.labels(target)
-        codes = Numbering.of(self.levels).encode(column, kind, None, rows.backend, False)
+        codes = Encoder.of(self.levels).encode(column, kind, None, rows.backend, False)
         if bool((bad := (codes < 0) & rows.usable()).any()):
             known, place = (
                 " or ".join(map(repr, labels_of(self.levels))),
@@ -99,7 +99,7 @@ class Binomial:
 class Poisson:
     name = "poisson"
 
-    def observed(self, rows: Rows, target: Node) -> Array:
+    def observed(self, rows: ModelFrame, target: Node) -> Array:
         return _checked(rows, target, np.inf, "a Poisson target cannot be negative")
 
     def mean(self, eta: Array, xp: Any) -> Array:

@@ -7,13 +7,13 @@ from typing import NamedTuple, Protocol
 
 from ..backends import Backend
 from ..columns import Array, Numbers
-from ..design.coding import Coding
-from ..design.rows import Rows
-from ..engine.accumulate import for_targets
-from ..engine.index import Codes
-from ..engine.origin import rows_of
+from ..design.contrasts import Contrasts
+from ..design.frame import ModelFrame
+from ..design.index import Codes
 from ..formula.nodes import Node
 from ..schema import Field
+from ..statistics.accumulate import for_targets
+from ..statistics.origin import rows_of
 from .families import Family
 
 
@@ -26,7 +26,7 @@ class Parameters(NamedTuple):
 
 
 @dataclass
-class Basis:
+class Jacobian:
     """A block's rows of the design matrix or the Jacobian, about the model's origin."""
 
     backend: Backend
@@ -39,13 +39,13 @@ class Basis:
     entries: list[tuple[Array, Array | None]] = field(default_factory=list)
     """For each piece with categories: each row's term (-1 for none), and its value unless 1."""
 
-    def at(self, rows: Array) -> "Basis":
+    def at(self, rows: Array) -> "Jacobian":
         """Just these rows."""
         entries = [(terms[rows], v if v is None else v[rows]) for terms, v in self.entries]
         keys, columns = None if self.keys is None else self.keys[rows], rows_of(self.columns, rows)
         return replace(self, rows=len(rows), keys=keys, columns=columns, entries=entries)
 
-    def magnitudes(self) -> "Basis":
+    def magnitudes(self) -> "Jacobian":
         """The absolute values, about zero."""
         xp, width = self.backend.xp, 1 + sum(column.width for column in self.columns)
         values = abs(self.backend.widen(self.columns, self.rows, xp.zeros(width)))
@@ -88,77 +88,77 @@ class Form(Protocol):
     def fields(self) -> dict[str, Field]: ...
 
     @property
-    def coding(self) -> Coding | None: ...
+    def contrasts(self) -> Contrasts | None: ...
 
     @property
     def family(self) -> Family | None: ...
 
-    def linear(self, rows: Rows, codes: Codes, parameters: Parameters) -> Array:
+    def linear(self, rows: ModelFrame, codes: Codes, parameters: Parameters) -> Array:
         """By target and row, the linear predictor less the target's origin. Flags bad rows."""
 
-    def basis(self, rows: Rows, codes: Codes, parameters: Parameters) -> Basis:
+    def jacobian(self, rows: ModelFrame, codes: Codes, parameters: Parameters) -> Jacobian:
         """The derivatives of `linear` by the coefficients."""
 
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    coding: Coding
+    contrasts: Contrasts
     family: Family | None = None
     offset: Node | None = None
     offset_fields: dict[str, Field] = field(default_factory=dict)
 
     @property
     def text(self) -> str:
-        return self.coding.design.formula.text
+        return self.contrasts.design.formula.text
 
     @property
     def names(self) -> list[str]:
-        return self.coding.names
+        return self.contrasts.names
 
     @property
     def intercept(self) -> bool:
-        return self.coding.design.formula.intercept
+        return self.contrasts.design.formula.intercept
 
     @property
     def targets(self) -> Sequence[Node]:
-        return self.coding.design.formula.targets
+        return self.contrasts.design.formula.targets
 
     @cached_property
     def inputs(self) -> list[str]:
-        return list(dict.fromkeys([*self.coding.design.predictors, *self.offset_fields]))
+        return list(dict.fromkeys([*self.contrasts.design.predictors, *self.offset_fields]))
 
     @cached_property
     def fields(self) -> dict[str, Field]:
-        return {**self.coding.design.fields, **self.offset_fields}
+        return {**self.contrasts.design.fields, **self.offset_fields}
 
     def for_target(self, target: int) -> "Linear":
-        design = for_targets(self.coding.design, [self.targets[target]])
-        return replace(self, coding=Coding(design, self.coding.levels))
+        design = for_targets(self.contrasts.design, [self.targets[target]])
+        return replace(self, contrasts=Contrasts(design, self.contrasts.levels))
 
-    def linear(self, rows: Rows, codes: Codes, parameters: Parameters) -> Array:
-        basis = self.basis(rows, codes, parameters)
-        read = basis.columns + [
-            Numbers(values) for _, values in basis.entries if values is not None
+    def linear(self, rows: ModelFrame, codes: Codes, parameters: Parameters) -> Array:
+        jacobian = self.jacobian(rows, codes, parameters)
+        read = jacobian.columns + [
+            Numbers(values) for _, values in jacobian.entries if values is not None
         ]
-        eta = basis.times(parameters.coef)
+        eta = jacobian.times(parameters.coef)
         if self.offset is not None:
             read += rows.numbers([(self.offset,)])
             eta += rows.evaluator.array(self.offset)
         rows.screen(read, eta[0])
         return eta
 
-    def basis(self, rows: Rows, codes: Codes, parameters: Parameters) -> Basis:
-        coding, backend = self.coding, rows.backend
-        features, (positions, numbers) = coding.design.features, coding.dense
+    def jacobian(self, rows: ModelFrame, codes: Codes, parameters: Parameters) -> Jacobian:
+        contrasts, backend = self.contrasts, rows.backend
+        features, (positions, numbers) = contrasts.design.features, contrasts.dense
         columns = rows.numbers([features[number] for number in numbers[1:]])
-        basis = Basis(backend, rows.count, codes.keys, columns, parameters.origin)
-        if coding.design.factors:
-            basis.positions = backend.to_device(positions)
-        for piece, span in coding.sparse:
-            terms = coding.columns_of(piece, span, dict(enumerate(codes.levels)), backend.xp)
+        jacobian = Jacobian(backend, rows.count, codes.keys, columns, parameters.origin)
+        if contrasts.design.factors:
+            jacobian.positions = backend.to_device(positions)
+        for piece, span in contrasts.sparse:
+            terms = contrasts.columns_of(piece, span, dict(enumerate(codes.levels)), backend.xp)
             values = None
             if piece.feature:
                 factor = rows.numbers([features[piece.feature]])
                 values = backend.widen(factor, rows.count, backend.xp.zeros(2))[1]
-            basis.entries.append((terms, values))
-        return basis
+            jacobian.entries.append((terms, values))
+        return jacobian

@@ -5,10 +5,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..engine.job import Resources
 from ..errors import DataError, FastregError, OptionError, check_choice
-from ..models.estimates import Estimates
+from ..fitted.estimates import Estimates
 from ..output import check_destination, replacing
+from ..passes.job import Resources
 from .gather import gather
 from .kinds import KINDS, WITHOUT_DATA, main_kind, objection, report_kinds
 

@@ -10,8 +10,8 @@ from matplotlib import dates, figure
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from ..columns import Array
-from ..design.coding import labels_of
-from ..models.estimates import Estimates
+from ..design.contrasts import labels_of
+from ..fitted.estimates import Estimates
 from ..text import printable
 from .gather import Evidence, Part
 from .sample import Points

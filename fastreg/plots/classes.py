@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..columns import Array
-from ..models.classification import Ranking
-from ..models.estimates import Estimates
+from ..fitted.classification import RocHistogram
+from ..fitted.estimates import Estimates
 from ..models.families import Binomial
 from . import canvas
 from .canvas import GREY, Axes, Figure
@@ -15,7 +15,7 @@ from .gather import Evidence, Part
 _MOST_SLICES, _FEWEST_ROWS_IN_A_SLICE = 20, 20
 
 
-def _ranked(ranking: Ranking) -> tuple[Array, Array, Array]:
+def _ranked(ranking: RocHistogram) -> tuple[Array, Array, Array]:
     """Rising values of the linear predictor, and the weight of events and of others at each."""
     if ranking.bins is None:
         _, linear, events, others = np.concatenate(ranking.rows, axis=1)

@@ -4,10 +4,10 @@ import numpy as np
 
 from .. import backends
 from ..columns import Array, Block
-from ..design.coding import take
-from ..models.estimates import Estimates
-from ..models.predictions import Values
-from ..models.predictor import for_new_rows
+from ..design.contrasts import take
+from ..fitted.estimates import Estimates
+from ..fitted.predictions import Values
+from ..fitted.predictor import for_new_rows
 from .variables import Category, Number
 
 _EVEN_STEPS, _QUANTILES = 160, 40
@@ -28,7 +28,7 @@ def fitted_band(fit: Estimates, at: list[tuple[Number | Category, Array]]) -> Ar
         rows, codes = predictor.rows(block, backend)
         predictor.linear(rows, codes)
         if (defined := rows.usable()).any():
-            values = Values([predictor], "mean" if fit.root is None else "confidence")
+            values = Values([predictor], "mean" if fit.inverse_cholesky is None else "confidence")
             found = values(rows.only(defined), backend)
             band[: len(found), defined] = found
     return np.where(np.isfinite(band), band, np.nan)

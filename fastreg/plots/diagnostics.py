@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..columns import Array
-from ..models.estimates import Estimates
+from ..fitted.estimates import Estimates
 from ..text import number_text
 from . import canvas
 from .canvas import BLUE, GREY, INK, RED, Axes, Figure

@@ -1,6 +1,6 @@
 """From the name of a kind to its figure. Importing this imports matplotlib."""
 
-from ..models.estimates import Estimates
+from ..fitted.estimates import Estimates
 from . import classes, diagnostics, parameters, relations
 from .canvas import Figure
 from .gather import Evidence

@@ -8,17 +8,17 @@ import numpy as np
 
 from fastreg_kernels.layout import SKIPPED
 
-from ..backends import Backend, Sample
+from ..backends import Backend, WeightedColumns
 from ..columns import Array, Block, Numbers
-from ..design.rows import Rows, Selection
-from ..engine.index import Codes
-from ..engine.job import Job, Resources
+from ..design.frame import ModelFrame, Selection
+from ..design.index import Codes
 from ..errors import DataError
+from ..fitted.classification import RocHistogram
+from ..fitted.estimates import Estimates
+from ..fitted.predictions import apply
+from ..fitted.predictor import Predictor, for_new_rows
 from ..fitting.options import bind
-from ..models.classification import Ranking
-from ..models.estimates import Estimates
-from ..models.predictions import apply
-from ..models.predictor import Predictor, for_new_rows
+from ..passes.job import Job, Resources
 from ..schema import Schema
 from .sample import Pile, Points, lottery, lowest, misfit
 from .trends import Levels, Lines
@@ -36,7 +36,7 @@ class Part:
     """With each row counted as often as `freq` says."""
     sample: Points
     outliers: Points
-    ranking: Ranking
+    ranking: RocHistogram
 
 
 @dataclass
@@ -66,9 +66,11 @@ class Digester:
     variables: Variables
 
     def __call__(self, block: Block, backend: Backend) -> Digest:
-        sides = {False: Rows(block, self.selection, backend)}
+        sides = {False: ModelFrame(block, self.selection, backend)}
         if self.selection.test is not None:
-            sides[True] = Rows(block, replace(self.selection.for_test(), weights=None), backend)
+            sides[True] = ModelFrame(
+                block, replace(self.selection.for_test(), weights=None), backend
+            )
         rows, codes = self.predictor.rows(block, backend)
         for side in sides.values():
             side.dropped()
@@ -99,7 +101,7 @@ class Digester:
 class _View:
     """The usable rows of a block, on one side of the split."""
 
-    rows: Rows
+    rows: ModelFrame
     codes: Codes
     places: Array
     variables: Variables
@@ -116,7 +118,7 @@ class _View:
         )
 
     def part(self, most: int, ranks: bool) -> Part:
-        start, size, ranking = self.rows.block.start, len(self.places), Ranking(1)
+        start, size, ranking = self.rows.block.start, len(self.places), RocHistogram(1)
         # A stream's rows learn their positions, and so their tickets, only once they are in order.
         drawn = np.arange(size) if start is None else lowest(lottery(self.places + start), most)
         worst = lowest(-misfit(self.observed, self.fitted, self.precision), MOST_OUTLIERS)
@@ -129,7 +131,7 @@ class _View:
     def lines(self, observed: Array) -> Lines:
         rows = self.rows
         columns = [rows.numbers([(number.node,)])[0] for number in self.variables.numbers]
-        sample = Sample([Numbers(observed), *columns], rows.status, rows.weights)
+        sample = WeightedColumns([Numbers(observed), *columns], rows.status, rows.weights)
         return Lines.of(sample, rows.backend)
 
     def levels(self, centre: float) -> list[Levels]:
@@ -176,7 +178,7 @@ class _Total:
     """The parts of many blocks, which come in order."""
 
     def __init__(self, most: int) -> None:
-        self.rows, self.n, self.ranking = 0, 0.0, Ranking(1)
+        self.rows, self.n, self.ranking = 0, 0.0, RocHistogram(1)
         self.sample, self.outliers = Pile(Points.at_random, most), Pile(Points.worst, MOST_OUTLIERS)
 
     def add(self, part: Part, start: int) -> None:

@@ -1,6 +1,6 @@
 """The kinds of plot, and which of them suit a model."""
 
-from ..models.estimates import Estimates
+from ..fitted.estimates import Estimates
 from .variables import Variables, is_binomial
 
 KINDS = {

@@ -66,7 +66,7 @@ def _line(line: str) -> str:
 
 def _importance(fit: "Fit") -> list[str]:
     estimates = fit._first
-    if estimates.root is None or estimates.form.coding is None or not fit.df_model:
+    if estimates.inverse_cholesky is None or estimates.form.contrasts is None or not fit.df_model:
         return []
     rows = fit.importance().to_pylist()
     cells = [["term", "std coef", "partial R²", "VIF", "df", "F", "p"]]

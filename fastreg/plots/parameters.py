@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..columns import Array
-from ..models.estimates import Estimates
+from ..fitted.estimates import Estimates
 from ..text import number_text
 from . import canvas
 from .canvas import BLUE, COLOURS, GREY, INK, RED, Axes, Figure
@@ -34,7 +34,7 @@ def draw_coefficients(fit: Estimates) -> Figure:
     scale = {"binomial": " (log odds)", "poisson": " (log rate)"}[family.name] if family else ""
     canvas.label(axes, f"coefficient{scale}", "")
     canvas.footnote(
-        figure, [*notes, "A penalised fit has no valid intervals." * (fit.root is None)]
+        figure, [*notes, "A penalised fit has no valid intervals." * (fit.inverse_cholesky is None)]
     )
     return figure
 
@@ -43,7 +43,7 @@ def _terms_to_show(fit: Estimates, coef: Array, se: Array) -> tuple[Array, list[
     first = int(fit.form.intercept and len(coef) > 1)
     notes = [f"The intercept, {number_text(coef[0], 4)}, is not drawn."] * first
     notes = [] if np.isnan(coef[0]) else notes
-    if fit.root is None and len(coef) > 1:
+    if fit.inverse_cholesky is None and len(coef) > 1:
         order, measure = _by_merit(fit)
     else:
         with np.errstate(all="ignore"):

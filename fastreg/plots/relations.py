@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..columns import Array
-from ..models.estimates import Estimates
+from ..fitted.estimates import Estimates
 from . import canvas
 from .canvas import BLUE, COLOURS, GREY, INK, RED, Axes, Figure
 from .curves import fitted_band, grid_over
@@ -36,7 +36,7 @@ def draw_fit(fit: Estimates, evidence: Evidence) -> Figure:
     assert driver is not None
     canvas.label(axes, driver.label, target_label(fit, variables.target))
     canvas.tidy_dates(axes)
-    penalised = "A penalised fit has no valid band." * (fit.root is None)
+    penalised = "A penalised fit has no valid band." * (fit.inverse_cholesky is None)
     canvas.footnote(figure, [*notes, canvas.weighting(fitted.sample), penalised])
     return figure
 
@@ -96,7 +96,7 @@ def _line_for_each_level(
         entries.append((_band(axes, number.shown(grid), band, target, colour), names[code]))
     canvas.legend(axes, [*entries, *rest], category.label or " ")
     return [
-        "Bands are 95% intervals for the mean." * (fit.root is not None),
+        "Bands are 95% intervals for the mean." * (fit.inverse_cholesky is not None),
         "Hollow dots were held out." * bool(is_held.any()),
         _few_levels(len(chosen), len(levels)),
     ]

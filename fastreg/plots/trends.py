@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..backends import Backend, Sample
+from ..backends import Backend, WeightedColumns
 from ..columns import Array
-from ..engine.origin import choose_origin
-from ..engine.packing import packing
+from ..statistics.origin import choose_origin
+from ..statistics.packing import packing
 
 Band = tuple[Array, Array, Array]
 
@@ -23,7 +23,7 @@ class Lines:
     """With the target."""
 
     @classmethod
-    def of(cls, sample: Sample, backend: Backend) -> "Lines":
+    def of(cls, sample: WeightedColumns, backend: Backend) -> "Lines":
         """The first column is the target, and some row is usable."""
         # With the target as the only term, the Gram omits the products among the predictors.
         layout, origin = packing(2, len(sample.columns) - 1), choose_origin(sample, False, backend)

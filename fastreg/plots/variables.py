@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import TICKS_PER_DAY, Array
-from ..design.coding import labels_of
+from ..design.contrasts import labels_of
+from ..design.frame import inputs_of
 from ..design.plan import column_names
-from ..design.rows import inputs_of
+from ..fitted.estimates import Estimates
 from ..formula.nodes import Node, name
 from ..models.curve import Curve
-from ..models.estimates import Estimates
 from ..models.families import Binomial
 from ..schema import Field, Schema
 
@@ -111,13 +111,15 @@ def target_label(fit: Estimates, target: Number) -> str:
 def _expressions(fit: Estimates) -> list[Node]:
     if isinstance(fit.form, Curve):
         return [fit.form.expression]
-    assert fit.form.coding is not None
-    return [node for term in fit.form.coding.design.formula.terms for node in term]
+    assert fit.form.contrasts is not None
+    return [node for term in fit.form.contrasts.design.formula.terms for node in term]
 
 
 def _predictors(fit: Estimates) -> dict[Node, Number | Category]:
-    coding, expressions = fit.form.coding, _expressions(fit)
-    factors = enumerate(zip(coding.design.factors, coding.levels, strict=True)) if coding else ()
+    contrasts, expressions = fit.form.contrasts, _expressions(fit)
+    factors = (
+        enumerate(zip(contrasts.design.factors, contrasts.levels, strict=True)) if contrasts else ()
+    )
     categories = {f.values: Category(f.values, i, levels) for i, (f, levels) in factors}
     # A column that is tested for gaps may have them in rows that the model uses.
     tests = [part for node in expressions for part in node.walk() if part.calls("is_null")]
@@ -141,14 +143,14 @@ def _parts(expression: Node, categories: Iterable[Node]) -> list[Node]:
 
 def _strengths(fit: Estimates) -> dict[Node, float]:
     """For each predictor, the largest |t| among its terms; with a penalty, whether any is kept."""
-    coding = fit.form.coding
-    if coding is None:
+    contrasts = fit.form.contrasts
+    if contrasts is None:
         return dict.fromkeys(inputs_of([tuple(_expressions(fit))]), 0.0)
-    sizes = fit.coef[0, 0] != 0 if fit.root is None else np.nan_to_num(abs(fit.t[0, 0]))
-    factors, strengths = [factor.values for factor in coding.design.factors], dict[Node, float]()
+    sizes = fit.coef[0, 0] != 0 if fit.inverse_cholesky is None else np.nan_to_num(abs(fit.t[0, 0]))
+    factors, strengths = [factor.values for factor in contrasts.design.factors], dict[Node, float]()
     for node in _expressions(fit):
         strengths.update(dict.fromkeys(_parts(node, factors), 0.0))
-    for piece, span in zip(coding.design.pieces, coding.spans, strict=True):
+    for piece, span in zip(contrasts.design.pieces, contrasts.spans, strict=True):
         size = float(sizes[span.start : span.stop].max(initial=0))
         for node in (part for factor in piece.term for part in _parts(factor, factors)):
             strengths[node] = max(strengths[node], size)

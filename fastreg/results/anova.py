@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import Array, to_arrow
-from ..design.coding import Coding
+from ..design.contrasts import Contrasts
 from ..design.hierarchy import WholeTerm, whole_terms
 from ..design.references import cells_of, reduced_factors
-from ..models.estimability import determined_combinations, reported_vectors, unbounded_terms
-from ..models.estimates import Estimates
+from ..fitted.estimability import determined_combinations, reported_vectors, unbounded_terms
+from ..fitted.estimates import Estimates
 from .inference import Restrictions, Test, joint_test, require_errors, whitened
 from .tables import table_of
 
@@ -27,20 +27,20 @@ class _Dropping(NamedTuple):
 
 
 def _terms(fit: Estimates) -> list[WholeTerm]:
-    if fit.form.coding:
-        return whole_terms(fit.form.coding)
+    if fit.form.contrasts:
+        return whole_terms(fit.form.contrasts)
     return [WholeTerm(n, np.array([j]), frozenset()) for j, n in enumerate(fit.form.names, 1)]
 
 
 def _droppings(fit: Estimates) -> Iterator[_Dropping]:
     """Each term leaves a model that already lacks the interactions that contain it."""
-    root, terms = require_errors(fit), _terms(fit)
+    inverse_cholesky, terms = require_errors(fit), _terms(fit)
     unbounded = unbounded_terms(fit)[0]
     interactions = [term for term in terms if len(term.parts) > 1]
     for term in terms:
         above = [other for other in interactions if term.parts and term.parts < other.parts]
-        (axes, gaps), given = _restrictions(fit, root, [term, *above], terms), 0
-        if above and len(inner := _restrictions(fit, root, above, terms).axes.T):
+        (axes, gaps), given = _restrictions(fit, inverse_cholesky, [term, *above], terms), 0
+        if above and len(inner := _restrictions(fit, inverse_cholesky, above, terms).axes.T):
             turn, given = np.linalg.qr(axes.T @ inner.T, "complete")[0], len(inner)
             axes, gaps = axes @ turn, gaps @ turn
         if unbounded[_columns([term, *above])].any():
@@ -54,42 +54,51 @@ def _columns(terms: Sequence[WholeTerm]) -> Array:
 
 
 def _restrictions(
-    fit: Estimates, root: Array, dropped: Sequence[WholeTerm], terms: Sequence[WholeTerm]
+    fit: Estimates,
+    inverse_cholesky: Array,
+    dropped: Sequence[WholeTerm],
+    terms: Sequence[WholeTerm],
 ) -> Restrictions:
     """What it means for the fit to need none of these terms, as far as the data determines it."""
     columns = _columns(dropped)
-    kept, lines = columns[fit.kept[0, columns]], [np.empty((0, len(root)))]
+    kept, lines = columns[fit.kept[0, columns]], [np.empty((0, len(inverse_cholesky)))]
     null = lines[0] if fit.null is None else reported_vectors(fit, fit.null)
     pivots = np.arange(0) if fit.null is None else fit.null.terms
     is_own = np.isin(pivots, columns)
     lines.append(null[~is_own])
-    if fit.form.coding and any(term.factors for term in dropped):
+    if fit.form.contrasts and any(term.factors for term in dropped):
         labels = {term.label for term in dropped}
         staying = [term for term in terms if term.factors and term.label not in labels]
-        for margins in _shared_margins(fit.form.coding, columns, staying):
+        for margins in _shared_margins(fit.form.contrasts, columns, staying):
             # In terms of the kept columns alone.
             margins -= (margins[:, pivots[is_own]] / null[is_own, pivots[is_own]]) @ null[is_own]
             lines.append(margins * _CERTAIN * fit.lengths[0, kept].max(initial=0))
-    mapped, gaps, along = root[:, kept], fit.coef[0, 0, kept], np.concatenate(lines)[:, kept]
+    mapped, gaps, along = (
+        inverse_cholesky[:, kept],
+        fit.coef[0, 0, kept],
+        np.concatenate(lines)[:, kept],
+    )
     if along.size:
         mixtures = determined_combinations(mapped, along)
         mapped, gaps = mapped @ mixtures, gaps @ mixtures
     return whitened(mapped, gaps)
 
 
-def _shared_margins(coding: Coding, columns: Array, staying: list[WholeTerm]) -> Iterator[Array]:
+def _shared_margins(
+    contrasts: Contrasts, columns: Array, staying: list[WholeTerm]
+) -> Iterator[Array]:
     """Sums of these columns that another term would take over, as h would the mean in 0 + g + h."""
-    for piece, span in coding.sparse:
+    for piece, span in contrasts.sparse:
         if span.start not in columns:
             continue
-        feature, cells = frozenset(coding.design.features[piece.feature]), None
+        feature, cells = frozenset(contrasts.design.features[piece.feature]), None
         reduced = reduced_factors(piece)
         for term in staying:
             if term.parts - term.factors == feature and reduced <= term.factors:
-                cells = cells or cells_of(coding, piece, span)
+                cells = cells or cells_of(contrasts, piece, span)
                 shared = [np.zeros(len(span)), *(cells[f] for f in cells if f in term.factors)]
                 margin = np.unique(shared, axis=1, return_inverse=True)[1].ravel()
-                sums = np.zeros((margin.max() + 1, coding.size))
+                sums = np.zeros((margin.max() + 1, contrasts.size))
                 sums[margin, span] = 1.0
                 yield sums
 
@@ -107,17 +116,17 @@ def inflation(fit: Estimates) -> tuple[Array, Array]:
     """For each term, its variance inflation; and the factor L of the Gram L L' about the mean."""
     from scipy.linalg import solve_triangular
 
-    assert fit.root is not None
-    root = fit.root[0, 1:, 1:]
-    factor = np.eye(len(root))
-    if len(root):  # Older SciPy refuses an empty system.
-        factor = solve_triangular(root + np.diag(~fit.kept[0, 1:]), factor, lower=True)
-    values = (factor**2).sum(axis=1) * (root**2).sum(axis=0)
+    assert fit.inverse_cholesky is not None
+    inverse_cholesky = fit.inverse_cholesky[0, 1:, 1:]
+    factor = np.eye(len(inverse_cholesky))
+    if len(inverse_cholesky):  # Older SciPy refuses an empty system.
+        factor = solve_triangular(inverse_cholesky + np.diag(~fit.kept[0, 1:]), factor, lower=True)
+    values = (factor**2).sum(axis=1) * (inverse_cholesky**2).sum(axis=0)
     return np.concatenate([[np.nan], values]), np.pad(factor, ((1, 0), (1, 0)))
 
 
 def importance(fit: Estimates) -> pa.Table:
-    root, coef, droppings = require_errors(fit), fit.coef[0, 0], list(_droppings(fit))
+    inverse_cholesky, coef, droppings = require_errors(fit), fit.coef[0, 0], list(_droppings(fit))
     factor, values = inflation(fit)[1], np.full((3, len(droppings)), np.nan)
     unexplained = fit.statistic("deviance")[0, 0]
     total = np.nan if fit.form.family else unexplained + fit.statistic("explained").item()
@@ -131,7 +140,7 @@ def importance(fit: Estimates) -> pa.Table:
             row[0] = sign * np.linalg.norm(coef[columns] @ factor[columns]) / np.sqrt(total)
             volume = sum(
                 np.log(np.linalg.svd(m, compute_uv=False)).sum()
-                for m in (factor[columns], root[:, columns])
+                for m in (factor[columns], inverse_cholesky[:, columns])
             )
             row[2] = np.exp(2 * volume / len(columns))
     table = _table(droppings)

@@ -9,17 +9,17 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import Array, to_arrow
-from ..engine.job import Job, Resources
-from ..engine.runner import Together
 from ..errors import ConvergenceWarning, DataError, OptionError, check_choice, warn
+from ..fitted.classification import scorer
+from ..fitted.estimates import NOT_CONVERGED, SEPARATION, Estimates
+from ..fitted.predictions import Values, apply, collect, interval_values, stream
+from ..fitted.predictor import Predictor, for_new_rows, scored_weights
 from ..fitting.options import bind
 from ..formula.parser import parse
 from ..metrics import Metrics, as_counts
-from ..models.classification import scorer
-from ..models.estimates import NOT_CONVERGED, SEPARATION, Estimates
-from ..models.predictions import Values, apply, collect, interval_values, stream
-from ..models.predictor import Predictor, for_new_rows, scored_weights
 from ..output import check_destination, table_format, write_tables
+from ..passes.job import Job, Resources
+from ..passes.runner import Together
 from ..values import cast_unchanged
 from .tables import coefficient_table
 

@@ -17,7 +17,7 @@ class Fit(Result):
     def aliased(self) -> list[str]:
         """The terms that were dropped because earlier ones explain them."""
         fit = self._first
-        return self._marked(~fit.kept & (fit.undetermined | (fit.form.coding is not None)))
+        return self._marked(~fit.kept & (fit.undetermined | (fit.form.contrasts is not None)))
 
     @property
     def undetermined(self) -> list[str]:
@@ -28,7 +28,7 @@ class Fit(Result):
     def vcov(self) -> Array:
         """The covariance of `coef`, of the kind that was asked for."""
         fit, size = self._first, len(self.names)
-        if fit.root is None:
+        if fit.inverse_cholesky is None:
             return np.full((size, size), np.nan)
         is_known = ~np.isnan(self.se)
         return np.where(

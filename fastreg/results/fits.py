@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import Array, text_array, to_arrow
-from ..design.numbering import ABSENT, Keys
+from ..design.encoders import ABSENT, KeyEncoder
+from ..fitted.estimates import STATUSES
 from ..metrics import Metrics
-from ..models.estimates import STATUSES
 from ..text import python_values
 from . import summary
 from .base import Result
@@ -66,7 +66,7 @@ class Fits(Result):
     def __getitem__(self, key: Any) -> Fit:
         """The model with this key: a value, or a tuple with one for each column of `keys`."""
         values = key if isinstance(key, tuple) else (key,)
-        if (position := self._numbering.code_of(values)) == ABSENT:
+        if (position := self._encoder.code_of(values)) == ABSENT:
             raise KeyError(f"There is no model with the key {key!r}.")
         return self._at(position)
 
@@ -91,8 +91,8 @@ class Fits(Result):
         return [(t.label, i, j) for i, part in parts for j, t in enumerate(part.form.targets)]
 
     @cached_property
-    def _numbering(self) -> Keys:
-        return Keys.of(self.keys)
+    def _encoder(self) -> KeyEncoder:
+        return KeyEncoder.of(self.keys)
 
     def _at(self, position: int) -> Fit:
         key, target = divmod(position, len(self._targets))

@@ -9,10 +9,10 @@ import numpy as np
 
 from ..columns import Array
 from ..errors import FormulaError, OptionError, listing, nearest
+from ..fitted.estimability import has_variance, untestable
+from ..fitted.estimates import Estimates
 from ..formula.nodes import Node
 from ..formula.parser import parse
-from ..models.estimability import has_variance, untestable
-from ..models.estimates import Estimates
 from ..text import count_text, number_text, p_text
 
 
@@ -40,9 +40,9 @@ class Test:
 
 
 def require_errors(fit: Estimates) -> Array:
-    if fit.root is None:
+    if fit.inverse_cholesky is None:
         raise OptionError("A penalised fit has no valid standard errors, so it has no tests.")
-    return fit.reported_root()[0]
+    return fit.reported_inverse_cholesky()[0]
 
 
 class Restrictions(NamedTuple):
@@ -91,7 +91,7 @@ def _standardised(fit: Estimates, restrictions: Restrictions, given: int) -> Arr
 
 
 def wald(fit: Estimates, hypotheses: Sequence[str]) -> Test:
-    root, first = require_errors(fit), fit.shown.start
+    inverse_cholesky, first = require_errors(fit), fit.shown.start
     if not hypotheses:
         raise OptionError("Give at least one hypothesis, as in wald('a = b', 'c = 0').")
     rows = np.array([_restriction(text, fit.form.names) for text in hypotheses])
@@ -101,7 +101,9 @@ def wald(fit: Estimates, hypotheses: Sequence[str]) -> Test:
             raise FormulaError(
                 f"{text!r} cannot be tested, because {listing(blamed)} has no estimate of its own."
             )
-    return joint_test(fit, whitened(root @ matrix.T, matrix @ fit.coef[0, 0] + constants))
+    return joint_test(
+        fit, whitened(inverse_cholesky @ matrix.T, matrix @ fit.coef[0, 0] + constants)
+    )
 
 
 def _restriction(text: str, names: list[str]) -> Array:

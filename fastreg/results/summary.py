@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..design.coding import labels_of
+from ..design.contrasts import labels_of
 from ..design.references import without_reference
 from ..errors import listing
-from ..models.estimability import dependencies
-from ..models.estimates import EMPTY, Estimates
+from ..fitted.estimability import dependencies
+from ..fitted.estimates import EMPTY, Estimates
 from ..text import (
     Cells,
     aligned,
@@ -83,7 +83,7 @@ def of_fit(fit: "Fit") -> Summary:
 def _coefficients(fit: "Fit") -> Cells:
     family = fit._first.form.family
     columns = {"term": fit.names, "coef": [number_text(value) for value in fit.coef]}
-    if fit._first.root is not None:
+    if fit._first.inverse_cholesky is not None:
         lower, upper = bounds(fit, 0.95)
         columns["std err"] = [number_text(value) for value in fit.se]
         columns["z" if family else "t"] = [number_text(value, 4) for value in fit.t]
@@ -120,7 +120,7 @@ def _statistics(fit: "Fit") -> Iterator[str]:
     used = f"n {count_text(fit.n)}" + f" ({fit.n_dropped:,} dropped for gaps)" * bool(fit.n_dropped)
     r2 = (
         "R²"
-        + " (uncentred)" * (not form.intercept and form.coding is not None)
+        + " (uncentred)" * (not form.intercept and form.contrasts is not None)
         + f" {number_text(fit.r2)}"
     )
     criteria = _labelled(
@@ -129,8 +129,8 @@ def _statistics(fit: "Fit") -> Iterator[str]:
     freedom = f"{used}   residual df {count_text(fit.df_resid)}"
     if form.family:
         yield f"{freedom}   deviance {number_text(fit.deviance, _digits(fit.deviance))}"
-        yield from [criteria] * (estimates.root is not None)
-    elif estimates.root is None:
+        yield from [criteria] * (estimates.inverse_cholesky is not None)
+    elif estimates.inverse_cholesky is None:
         yield f"{used}   {r2}   non-zero slopes {np.count_nonzero(estimates.coef[0, 0, 1:])}"
     else:
         yield f"{freedom}   sigma {number_text(fit.sigma)}"
@@ -163,39 +163,52 @@ def _method(result: "Fit | Fits") -> Iterator[str]:
         how += " (the smallest tried)" * bool(is_last)
         yield f"Penalty: alpha {number_text(fit.stats['alpha'].item())}{how}"
     yield from filter(None, [result.scale_note])
-    yield from fit.form.coding.notes if fit.form.coding else ()
+    yield from fit.form.contrasts.notes if fit.form.contrasts else ()
     yield from details.get("notes", ())
 
 
 def _notes(fit: "Fit") -> Iterator[str]:
     estimates = fit._first
-    if fit.aliased and estimates.form.coding:
+    if fit.aliased and estimates.form.contrasts:
         yield f"Aliased (redundant, so dropped): {listing(fit.aliased)}"
     yield from _lacking_references(estimates)
     yield from islice(dependencies(estimates), _MOST_DEPENDENCIES) if fit.n else ()
     if fit.undetermined:
         yield f"Undetermined (the data cannot give them): {listing(fit.undetermined)}"
-    if estimates.root is not None and estimates.form.coding and len(fit.names) <= 1000:
+    if (
+        estimates.inverse_cholesky is not None
+        and estimates.form.contrasts
+        and len(fit.names) <= 1000
+    ):
         close = (
             np.flatnonzero(inflation(estimates)[0] > _NEARLY_REDUNDANT**-2) - estimates.shown.start
         )
         if len(close):
             names = listing(fit.names[j] for j in close)
             yield f"Nearly redundant, so sensitive to rounding in the data: {names}"
-    if estimates.root is not None and fit.df_resid <= 0:
+    if estimates.inverse_cholesky is not None and fit.df_resid <= 0:
         yield "There are too few rows to estimate errors."
-    elif estimates.root is not None and estimates.is_rounding(estimates.statistic("rss")).all():
+    elif (
+        estimates.inverse_cholesky is not None
+        and estimates.is_rounding(estimates.statistic("rss")).all()
+    ):
         yield "The fit is exact: it has no robust errors, and no test of a term that adds nothing."
     if not fit.converged:
         yield "NOT CONVERGED: the estimates are only where the iterations stopped."
 
 
 def _lacking_references(fit: Estimates) -> Iterator[str]:
-    coding = fit.form.coding
-    if coding and fit.status().item() != EMPTY and without_reference(coding, fit.seen) is not None:
-        for number, (factor, seen) in enumerate(zip(coding.design.factors, fit.seen, strict=True)):
-            if not seen[0, reference := coding.references[number]]:
-                level = labels_of(coding.levels[number])[reference]
+    contrasts = fit.form.contrasts
+    if (
+        contrasts
+        and fit.status().item() != EMPTY
+        and without_reference(contrasts, fit.seen) is not None
+    ):
+        for number, (factor, seen) in enumerate(
+            zip(contrasts.design.factors, fit.seen, strict=True)
+        ):
+            if not seen[0, reference := contrasts.references[number]]:
+                level = labels_of(contrasts.levels[number])[reference]
                 yield f"No rows have {level!r}, the reference level of {factor.label!r}."
 
 

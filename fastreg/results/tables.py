@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import Array, text_array, to_arrow
-from ..models.predictions import check_level
+from ..fitted.predictions import check_level
 from ..text import python_values
 
 if TYPE_CHECKING:

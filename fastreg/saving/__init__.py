@@ -9,18 +9,18 @@ import numpy as np
 import pyarrow as pa
 
 from .. import backends
-from ..design.numbering import Keys, Numbering
-from ..design.rows import Selection
-from ..engine.accumulate import new_sums
-from ..engine.directions import Directions
-from ..engine.index import Index
-from ..engine.sums import COUNT, DROPPED, LOG_WEIGHT, Sums
+from ..design.encoders import Encoder, KeyEncoder
+from ..design.frame import Selection
+from ..design.index import Index
 from ..errors import FileError
+from ..fitted.estimates import Estimates
 from ..fitting.moments import Moments
-from ..models.estimates import Estimates
 from ..results.fit import Fit
 from ..results.fits import Fits
 from ..results.tables import plain
+from ..solvers.directions import Directions
+from ..statistics.accumulate import new_sums
+from ..statistics.cross_products import COUNT, DROPPED, LOG_WEIGHT, CrossProducts
 from . import container
 from .container import (
     pack_array,
@@ -68,7 +68,9 @@ def _pack(fit: Estimates) -> Plain:
         "form": pack_form(fit.form),
         "selection": pack_selection(fit.selection),
         **{name: pack_array(getattr(fit, name)) for name in ("coef", "level", "origin")},
-        "root": None if fit.root is None else pack_array(fit.root[:, lower]),
+        "root": None
+        if fit.inverse_cholesky is None
+        else pack_array(fit.inverse_cholesky[:, lower]),
         "meat": None if fit.meat is None else pack_array(fit.meat),
         "stats": {name: pack_array(values) for name, values in fit.stats.items()},
         "paths": {name: pack_array(values) for name, values in fit.paths.items()},
@@ -95,13 +97,13 @@ def _unpack_directions(packed: Plain | None, count: int, terms: int) -> Directio
 def _unpack(packed: Plain, keys: pa.Table | None) -> Estimates:
     form = unpack_form(packed["form"])
     count, targets = 1 if keys is None else keys.num_rows, len(form.targets)
-    terms, root = len(form.names) + (not form.intercept), None
+    terms, inverse_cholesky = len(form.names) + (not form.intercept), None
     if packed["root"] is not None:
-        root = np.zeros((count, terms, terms))
-        root[:, np.tri(terms, dtype=bool)] = unpack_array(
+        inverse_cholesky = np.zeros((count, terms, terms))
+        inverse_cholesky[:, np.tri(terms, dtype=bool)] = unpack_array(
             packed["root"], count, terms * (terms + 1) // 2
         )
-    levels = form.coding.levels if form.coding and packed["seen"] else ()
+    levels = form.contrasts.levels if form.contrasts and packed["seen"] else ()
     return Estimates(
         form,
         packed["method"],
@@ -110,7 +112,7 @@ def _unpack(packed: Plain, keys: pa.Table | None) -> Estimates:
         unpack_array(packed["coef"], count, targets, terms),
         unpack_array(packed["level"], count, targets),
         unpack_array(packed["origin"], count, terms + targets),
-        root,
+        inverse_cholesky,
         {name: unpack_array(values, count, None) for name, values in packed["stats"].items()},
         [
             unpack_array(seen, count, len(known))
@@ -125,11 +127,13 @@ def _unpack(packed: Plain, keys: pa.Table | None) -> Estimates:
     )
 
 
-def _used(sums: Sums, factors: tuple[int, ...]) -> tuple[slice, ...]:
+def _used(sums: CrossProducts, factors: tuple[int, ...]) -> tuple[slice, ...]:
     return slice(sums.index.key_count), *(slice(len(sums.index.levels[f])) for f in factors)
 
 
-def save_moments(sums: Sums, selection: Selection, path: Any, inputs: Collection[str]) -> None:
+def save_moments(
+    sums: CrossProducts, selection: Selection, path: Any, inputs: Collection[str]
+) -> None:
     assert sums.design is not None
     keys, index = _used(sums, ()), sums.index
     content = {
@@ -138,7 +142,7 @@ def save_moments(sums: Sums, selection: Selection, path: Any, inputs: Collection
         "design": pack_design(sums.design),
         "selection": pack_selection(selection),
         "keys": None if index.keys is None else pack_table(index.keys.values()),
-        "levels": [pack_values(numbering.values()) for numbering in index.levels],
+        "levels": [pack_values(encoder.values()) for encoder in index.levels],
         "origin": pack_array(sums.origin[keys]),
         "gram": pack_array(sums.gram[keys][..., : sums.packing.diagonal[-1] + 1]),
         "tallies": {
@@ -162,8 +166,8 @@ def save_moments(sums: Sums, selection: Selection, path: Any, inputs: Collection
 
 def _unpack_moments(packed: Plain) -> Moments:
     design, backend = unpack_design(packed["design"]), backends.host()
-    levels = [Numbering.of(unpack_values(text)) for text in packed["levels"]]
-    keys = None if packed["keys"] is None else Keys.of(unpack_table(packed["keys"]))
+    levels = [Encoder.of(unpack_values(text)) for text in packed["levels"]]
+    keys = None if packed["keys"] is None else KeyEncoder.of(unpack_table(packed["keys"]))
     sums = new_sums(design, Index(design.factors, levels, keys, grows=True), True, backend)
     sums.make_room(backend)
     count, length = sums.index.key_count, sums.packing.diagonal[-1] + 1

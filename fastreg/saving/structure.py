@@ -4,9 +4,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..design.coding import Coding
+from ..design.contrasts import Contrasts
+from ..design.frame import Selection
 from ..design.plan import Design, plan
-from ..design.rows import Selection
 from ..formula.checking import check_numeric
 from ..formula.nodes import Node
 from ..formula.terms import Formula
@@ -85,8 +85,8 @@ def pack_form(form: Form) -> Plain:
     events = form.family.levels if isinstance(form.family, Binomial) else None
     return {
         "kind": "linear",
-        "design": pack_design(form.coding.design),
-        "levels": [pack_values(levels) for levels in form.coding.levels],
+        "design": pack_design(form.contrasts.design),
+        "levels": [pack_values(levels) for levels in form.contrasts.levels],
         "family": form.family and form.family.name,
         "target_levels": None if events is None else pack_values(events),
         "offset": form.offset and pack_node(form.offset),
@@ -102,7 +102,9 @@ def unpack_form(packed: Plain) -> Form:
         )
         check_numeric(Node("+", (target, expression)), curve.fields)
         return curve
-    coding = Coding(unpack_design(packed["design"]), tuple(map(unpack_values, packed["levels"])))
+    contrasts = Contrasts(
+        unpack_design(packed["design"]), tuple(map(unpack_values, packed["levels"]))
+    )
     family = packed["family"] and FAMILIES[packed["family"]]()
     family = Binomial(unpack_values(packed["target_levels"])) if packed["target_levels"] else family
     offset, fields = (
@@ -111,7 +113,7 @@ def unpack_form(packed: Plain) -> Form:
     )
     if offset:
         check_numeric(offset, fields)
-    return Linear(coding, family, offset, fields)
+    return Linear(contrasts, family, offset, fields)
 
 
 def pack_selection(selection: Selection) -> Plain:

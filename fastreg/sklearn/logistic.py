@@ -12,8 +12,8 @@ from sklearn.utils.validation import column_or_1d
 
 from ..columns import Array
 from ..errors import DataError, OptionError
+from ..fitted.estimates import Estimates
 from ..fitting.glm import glm
-from ..models.estimates import Estimates
 from ..models.families import Binomial
 from .base import Estimator
 from .inputs import Features, Training, check_finite, formula, on_host, require_target

@@ -4,17 +4,17 @@ import numpy as np
 
 from ..backends import Backend
 from ..columns import Array
-from ..engine.directions import Directions
-from ..engine.equations import Equations
-from ..engine.solve import Imprecise, solve
+from ..solvers.directions import Directions
+from ..solvers.least_squares import Imprecise, solve
+from ..statistics.equations import GramBatch
 
 
-def shortest_solution(equations: Equations, backend: Backend) -> tuple[Array, int]:
+def shortest_solution(equations: GramBatch, backend: Backend) -> tuple[Array, int]:
     """Coefficients by target and term, and the rank of the terms other than the constant."""
     solution = solve(equations, backend)
     if not solution.is_precise:
         raise Imprecise
-    rank = int(np.count_nonzero(solution.root[0].diagonal()[1:]))
+    rank = int(np.count_nonzero(solution.inverse_cholesky[0].diagonal()[1:]))
     return shortened(solution.coef[0], solution.null, solution.origin[0]), rank
 
 
@@ -29,15 +29,15 @@ def shortened(coef: Array, null: Directions | None, origin: Array) -> Array:
     return coef - shares.T @ lines
 
 
-def singular_values(equations: Equations, backend: Backend) -> Array:
+def singular_values(equations: GramBatch, backend: Backend) -> Array:
     """Of the weighted terms, centred if there is an intercept, without the zeros.
 
     They come from the factor, because the Gram's eigenvalues would lose the small ones.
     """
     solution = solve(equations, backend)
-    slopes = np.flatnonzero(solution.root[0].diagonal()[1:]) + 1
+    slopes = np.flatnonzero(solution.inverse_cholesky[0].diagonal()[1:]) + 1
     makeup = np.eye(equations.packing.terms)[slopes]
     if solution.null is not None:
         makeup[:, solution.null.terms] = -solution.null.with_unit_pivots()[:, slopes].T
-    factor = np.linalg.solve(solution.root[0][np.ix_(slopes, slopes)].T, makeup)
+    factor = np.linalg.solve(solution.inverse_cholesky[0][np.ix_(slopes, slopes)].T, makeup)
     return np.linalg.svd(factor, compute_uv=False)

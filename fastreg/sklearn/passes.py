@@ -10,15 +10,15 @@ from scipy import sparse
 from .. import backends
 from ..backends import Backend, Workload
 from ..columns import Array, Block, RowPlace, numbers_of
+from ..design.index import Index
 from ..design.plan import Design
-from ..engine.accumulate import Accumulate, Gathered, new_sums
-from ..engine.index import Index
-from ..engine.job import Job, Resources, run
-from ..engine.solve import precisely
-from ..engine.sums import Sums
 from ..fitting.linear import gather, plan_for, prepare, starts_exact
-from ..fitting.pooled import Pooled, check_sums, pool
+from ..passes.job import Job, Resources, run
+from ..solvers.least_squares import precisely
 from ..sources import Hints
+from ..statistics.accumulate import Accumulate, Gathered, new_sums
+from ..statistics.cross_products import CrossProducts
+from ..statistics.normal_equations import NormalEquations, check_sums, pool
 from .inputs import Features, Training, check_finite, formula, is_on_device
 
 Result = TypeVar("Result")
@@ -47,7 +47,7 @@ def _is_tiny(training: Training, design: Design) -> bool:
     )
 
 
-def _gather_block(training: Training, design: Design, backend: Backend) -> Sums:
+def _gather_block(training: Training, design: Design, backend: Backend) -> CrossProducts:
     """Exact sums of the rows as one block."""
     accumulate = Accumulate([design], training.selection, None, True, complete_rows=True)
     state = accumulate.start(backend)
@@ -57,7 +57,7 @@ def _gather_block(training: Training, design: Design, backend: Backend) -> Sums:
     return state.common
 
 
-def pooled(sums: Sums, backend: Backend) -> Pooled:
+def normal(sums: CrossProducts, backend: Backend) -> NormalEquations:
     assert sums.design is not None
     return pool(Gathered(sums), 0, sums.design, backend)[0]
 
@@ -66,8 +66,8 @@ def summarise(
     training: Training,
     intercept: bool,
     threads: int,
-    estimate: Callable[[Pooled], Result] | None = None,
-) -> tuple[Sums, Result | None]:
+    estimate: Callable[[NormalEquations], Result] | None = None,
+) -> tuple[CrossProducts, Result | None]:
     """The sums, on the host, and the estimate from them.
 
     They are as precise as `estimate` needs. Without one, they are exact.
@@ -75,17 +75,17 @@ def summarise(
 
     design = _design(training, intercept)
 
-    def finish(sums: Sums, backend: Backend) -> tuple[Sums, Result | None]:
+    def finish(sums: CrossProducts, backend: Backend) -> tuple[CrossProducts, Result | None]:
         with backend.active():
-            found = estimate(pooled(sums, backend)) if estimate else None
+            found = estimate(normal(sums, backend)) if estimate else None
             sums.move(backend.to_host)
         return sums, found
 
-    def work(job: Job) -> tuple[Sums, Result | None]:
+    def work(job: Job) -> tuple[CrossProducts, Result | None]:
         selection = training.selection
         prepare(job, selection, design.fields, 1)
 
-        def attempt(exact: bool) -> tuple[Sums, Result | None]:
+        def attempt(exact: bool) -> tuple[CrossProducts, Result | None]:
             sums = gather(job, [design], selection, exact, complete_rows=True)[0][0].common
             return finish(sums, job.backend)
 
@@ -97,7 +97,7 @@ def summarise(
         return run(training.data(), Hints(), Resources(threads=threads), work)
 
 
-def added(earlier: Sums, later: Sums) -> Sums:
+def added(earlier: CrossProducts, later: CrossProducts) -> CrossProducts:
     """Both stay as they are, so a batch that cannot be solved leaves no trace."""
     assert later.design is not None
     total = new_sums(later.design, Index.empty((), None), True, backends.host())

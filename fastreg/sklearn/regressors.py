@@ -8,25 +8,25 @@ from sklearn.metrics import r2_score
 
 from .. import backends
 from ..columns import Array
-from ..design.rows import Selection
-from ..engine.equations import Equations
-from ..engine.penalised import Penalty, Problem
-from ..engine.solve import Imprecise
-from ..engine.sums import Sums
+from ..design.frame import Selection
 from ..errors import DataError, OptionError
 from ..fitting.penalised import checked_alpha
-from ..fitting.pooled import Pooled
 from ..fitting.shrinkage import Shrinkage
+from ..solvers.least_squares import Imprecise
+from ..solvers.penalised import Penalty, Problem
+from ..statistics.cross_products import CrossProducts
+from ..statistics.equations import GramBatch
+from ..statistics.normal_equations import NormalEquations
 from .base import Estimator
 from .inputs import Features, Training, require_target
 from .minimum_norm import shortest_solution, singular_values
-from .passes import added, pooled, summarise
+from .passes import added, normal, summarise
 
 _ALL_ROWS = Selection()
 _DEFAULT_TOL = 1e-6
 
 
-def _descend(pool: Pooled, l1_ratio: float | None, alpha: float, positive: bool) -> Array:
+def _descend(pool: NormalEquations, l1_ratio: float | None, alpha: float, positive: bool) -> Array:
     method = "ridge" if l1_ratio is None else "elastic_net"
     shrinkage = Shrinkage(method, Penalty(l1_ratio, False, bool(positive)), float(alpha))
     return shrinkage(pool, _ALL_ROWS).coef[0]
@@ -34,11 +34,11 @@ def _descend(pool: Pooled, l1_ratio: float | None, alpha: float, positive: bool)
 
 class Regressor(Estimator):
     fit_intercept: bool
-    _sums: Sums
+    _sums: CrossProducts
     _keeps_one_column = False
     """Whether a y of one column gives a `coef_` of two dimensions."""
 
-    def _estimate(self, pool: Pooled) -> Array:
+    def _estimate(self, pool: NormalEquations) -> Array:
         """Coefficients by target and term. Also sets the attributes that describe the solve."""
         raise NotImplementedError
 
@@ -59,7 +59,7 @@ class Regressor(Estimator):
                 raise DataError(f"y has {now} targets, but the earlier rows had {before}.")
             sums = added(self._sums, sums)
         try:
-            coef = self._estimate(pooled(sums, backends.host(self._threads())))
+            coef = self._estimate(normal(sums, backends.host(self._threads())))
         except Imprecise:
             raise DataError(
                 "The sums that fit() kept are not precise enough for this model. "
@@ -80,7 +80,7 @@ class Regressor(Estimator):
         require_target(self, y)
         return Training.of(Features.of(self, X, not hasattr(self, "_sums")), y, sample_weight)
 
-    def _store(self, sums: Sums, coef: Array, training: Training) -> Self:
+    def _store(self, sums: CrossProducts, coef: Array, training: Training) -> Self:
         kind, is_flat = training.features.float_type, training.y.ndim == 1
         slopes, intercept = coef[:, 1:].astype(kind), coef[:, 0].astype(kind)
         is_single = is_flat or (len(coef) == 1 and not self._keeps_one_column)
@@ -89,8 +89,8 @@ class Regressor(Estimator):
         self._sums = sums
         return self
 
-    def _equations(self) -> Equations:
-        pool = pooled(self._sums, backends.host())
+    def _equations(self) -> GramBatch:
+        pool = normal(self._sums, backends.host())
         return pool.equations(pool.codes)
 
 
@@ -105,7 +105,7 @@ class LinearRegression(Regressor, linear_model.LinearRegression):  # type: ignor
         if getattr(self, "tol", 0) > _DEFAULT_TOL:
             self._refuse("tol", "It cuts off no singular value but zero. To shrink, use Ridge.")
 
-    def _estimate(self, pool: Pooled) -> Array:
+    def _estimate(self, pool: NormalEquations) -> Array:
         if self.positive:
             self.__dict__.pop("rank_", None)
             return _descend(pool, None, 0.0, True)
@@ -129,10 +129,10 @@ class Ridge(Regressor, linear_model.Ridge):  # type: ignore[misc]
         "alpha fit_intercept copy_X max_iter tol solver positive random_state".split()  # noqa: SIM905
     )
 
-    def _estimate(self, pool: Pooled) -> Array:
+    def _estimate(self, pool: NormalEquations) -> Array:
         alphas = np.ravel(self.alpha).tolist()
         checked_alpha(alphas[0] if len(alphas) == 1 else alphas)
-        targets = len(pool.coding.design.formula.targets)
+        targets = len(pool.contrasts.design.formula.targets)
         if len(alphas) not in (1, targets):
             raise OptionError(f"alpha has {len(alphas)} penalties, but y has {targets} targets.")
         fits = {alpha: self._at(alpha, pool) for alpha in set(alphas)}
@@ -142,10 +142,10 @@ class Ridge(Regressor, linear_model.Ridge):  # type: ignore[misc]
             return fits[alphas[0]]
         return np.stack([fits[alpha][target] for target, alpha in enumerate(alphas)])
 
-    def _at(self, alpha: float, pool: Pooled) -> Array:
+    def _at(self, alpha: float, pool: NormalEquations) -> Array:
         if self.positive:
             return _descend(pool, None, alpha, True)
-        strength = np.full((1, pool.coding.size), float(alpha))
+        strength = np.full((1, pool.contrasts.size), float(alpha))
         strength[0, 0] = 0.0
         equations = pool.equations(pool.codes).penalised(strength, pool.backend)
         return shortest_solution(equations, pool.backend)[0]
@@ -168,7 +168,7 @@ class ElasticNet(Regressor, linear_model.ElasticNet):  # type: ignore[misc]
         if not isinstance(self.precompute, bool | np.bool_):
             self._refuse("precompute", "It computes the Gram itself, so pass True or False.")
 
-    def _estimate(self, pool: Pooled) -> Array:
+    def _estimate(self, pool: NormalEquations) -> Array:
         coef = _descend(pool, float(self.l1_ratio), self.alpha, self.positive)
         self.n_iter_ = 1 if len(coef) == 1 else [1] * len(coef)
         self._solved = (float(self.alpha), Penalty(self.l1_ratio, False, self.positive), coef)

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...columns import Array, Block, Numbers, as_column
 from ...errors import DataError
-from ..base import Sample, Solved
+from ..base import Solved, WeightedColumns
 from .grams import WIDE_VALUES, add_gram, widen
 from .launching import THREADS, Table, blocks_for, dense, launch, screen, slices_for
 from .transfer import gpu
@@ -129,11 +129,18 @@ class Cuda:
         widen(Table.of(columns), range(rows), None, origin, out)
         return out
 
-    def gram(self, sample: Sample, origin: Array, terms: int, exact: bool, total: Array) -> None:
+    def gram(
+        self, sample: WeightedColumns, origin: Array, terms: int, exact: bool, total: Array
+    ) -> None:
         add_gram(sample, origin, terms, exact, total)
 
     def cell_sums(
-        self, sample: Sample, cells: Array, pairs: Array, sums: Array, origins: Array | None = None
+        self,
+        sample: WeightedColumns,
+        cells: Array,
+        pairs: Array,
+        sums: Array,
+        origins: Array | None = None,
     ) -> None:
         table, rows, count = Table.of(sample.columns), len(sample.status), len(pairs)
         module, tags = ("cells", table.kind), cupy.empty(rows, np.int64)
@@ -204,7 +211,7 @@ class Cuda:
         launch(("linear_predictor", "predict", table.kind), blocks * targets, *args)
         return out
 
-    def error_sums(self, sample: Sample, centre: float) -> Array:
+    def error_sums(self, sample: WeightedColumns, centre: float) -> Array:
         table, rows = Table.of(sample.columns), len(sample.status)
         partials = cupy.empty((slices_for(rows, 8 * THREADS), 5))
         args = (rows, sample.status, dense(sample.weights), float(centre), partials)

@@ -9,7 +9,7 @@ import numpy as np
 from fastreg_kernels import cuda as kernels
 
 from ...columns import Array
-from ..base import Sample
+from ..base import WeightedColumns
 from .launching import Table, blocks_for, dense, launch, screen, slices_for
 
 WIDE_VALUES = 1 << 26
@@ -23,7 +23,7 @@ _SLICES_FOR_A_WARP = 256
 Patch = tuple[int, int]
 
 
-def add_gram(sample: Sample, origin: Array, terms: int, exact: bool, total: Array) -> None:
+def add_gram(sample: WeightedColumns, origin: Array, terms: int, exact: bool, total: Array) -> None:
     table = Table.of(sample.columns)
     if exact or table.width == 1:
         method = _exact
@@ -36,7 +36,9 @@ def add_gram(sample: Sample, origin: Array, terms: int, exact: bool, total: Arra
     method(table, sample, dense(origin), terms, total)
 
 
-def widen(table: Table, rows: range, sample: Sample | None, origin: Array, out: Array) -> None:
+def widen(
+    table: Table, rows: range, sample: WeightedColumns | None, origin: Array, out: Array
+) -> None:
     status, weights = (sample.status, sample.weights) if sample else (None, None)
     args = (rows.start, len(rows), table.is_row_major, status, weights, dense(origin), out)
     blocks = blocks_for(len(rows), _WIDEN_ROWS)
@@ -52,7 +54,7 @@ def _add_partials(
     launch(("add_partials", "algebra"), blocks, partials, *args)
 
 
-def _narrow(table: Table, sample: Sample, origin: Array, terms: int, total: Array) -> None:
+def _narrow(table: Table, sample: WeightedColumns, origin: Array, terms: int, total: Array) -> None:
     width, rows = table.width, len(sample.status)
     groups, blocks = blocks_for(width, 8), slices_for(rows, _NARROW_ROWS)
     partials = cupy.empty((blocks, 1, 8 * groups, 8 * groups))
@@ -88,7 +90,7 @@ def _plans(bands: int, term_bands: int) -> Array:
     return plans
 
 
-def _medium(table: Table, sample: Sample, origin: Array, terms: int, total: Array) -> None:
+def _medium(table: Table, sample: WeightedColumns, origin: Array, terms: int, total: Array) -> None:
     width, rows = table.width, len(sample.status)
     bands = blocks_for(width, _BAND)
     plans, side = cupy.asarray(_plans(bands, blocks_for(terms, _BAND))), _BAND * bands
@@ -106,7 +108,7 @@ def _medium(table: Table, sample: Sample, origin: Array, terms: int, total: Arra
     _add_partials(partials, range(width), None, terms, total)
 
 
-def _wide(table: Table, sample: Sample, origin: Array, terms: int, total: Array) -> None:
+def _wide(table: Table, sample: WeightedColumns, origin: Array, terms: int, total: Array) -> None:
     """Panels of the lower triangle by gemm, which unlike syrk is quick on tall matrices."""
     width, rows = table.width, len(sample.status)
     # Round sizes keep the operands aligned, and leave none of cuBLAS's own tiles half empty.
@@ -124,7 +126,7 @@ def _wide(table: Table, sample: Sample, origin: Array, terms: int, total: Array)
             _add_partials(product[None, None], panel, squares, terms, total)
 
 
-def _exact(table: Table, sample: Sample, origin: Array, terms: int, total: Array) -> None:
+def _exact(table: Table, sample: WeightedColumns, origin: Array, terms: int, total: Array) -> None:
     width, rows = table.width, len(sample.status)
     patches = blocks_for(width, _EXACT_PATCH) ** 2
     slices = slices_for(rows, _EXACT_ROWS, patches)

@@ -1,0 +1,1 @@
+"""Robust covariances, each from one more pass over the scores."""

@@ -1,0 +1,146 @@
+"""A design whose levels are settled, and so whose columns have names and an order."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..columns import Array, to_arrow
+from ..errors import FormulaError, listing, nearest
+from ..values import as_given, meanings
+from ..values import labels_of as labels_of
+from .encoders import Encoder
+from .frame import term_label
+from .plan import Design, Factor, Piece
+
+INTERCEPT = "Intercept"
+
+
+def sorted_levels(factor: Factor, levels: pa.Array) -> Array:
+    """The positions of the levels in their declared order, or else in sorted order."""
+    keys = meanings(levels)
+    if order := factor.field.order:
+        declared = {level: rank for rank, level in enumerate(order)}
+        ranks = (declared.get(level, len(order)) for level in levels.to_pylist())
+        keys = list(zip(ranks, keys, strict=True))
+    return np.array(sorted(range(len(keys)), key=keys.__getitem__), np.int64)
+
+
+def _reference(factor: Factor, levels: pa.Array) -> int:
+    if factor.reference is None:
+        return 0
+    if (code := Encoder.of(levels).codes_of(as_given(factor.reference))[0]) < 0:
+        raise FormulaError(
+            f"{factor.label!r} has no level {factor.reference!r} to take as its reference. "
+            + nearest(str(factor.reference), labels_of(levels))
+        )
+    return int(code)
+
+
+@dataclass(frozen=True, eq=False)
+class Contrasts:
+    """Column 0 is always the constant. A model with no intercept keeps it, with coefficient 0."""
+
+    design: Design
+    levels: tuple[pa.Array, ...]
+
+    @cached_property
+    def references(self) -> list[int]:
+        return [_reference(*pair) for pair in zip(self.design.factors, self.levels, strict=True)]
+
+    @cached_property
+    def encoders(self) -> list[Encoder]:
+        return [Encoder.of(levels) for levels in self.levels]
+
+    @cached_property
+    def spans(self) -> list[range]:
+        """The columns of each piece."""
+        spans, first = [], 1
+        for piece in self.design.pieces:
+            spans.append(range(first, first + prod(self._sizes(piece))))
+            first = spans[-1].stop
+        return spans
+
+    @property
+    def size(self) -> int:
+        return self.spans[-1].stop if self.design.factors else len(self.design.features)
+
+    @cached_property
+    def dense(self) -> tuple[Array, Array]:
+        """The columns that are plain features, the constant included, and which feature each is."""
+        pieces = zip(self.design.pieces, self.spans, strict=True)
+        pairs = [(0, 0)] + [(span.start, p.feature) for p, span in pieces if not p.factors]
+        return np.array([pair[0] for pair in pairs]), np.array([pair[1] for pair in pairs])
+
+    @cached_property
+    def sparse(self) -> list[tuple[Piece, range]]:
+        pieces = zip(self.design.pieces, self.spans, strict=True)
+        return [(piece, span) for piece, span in pieces if piece.factors and span]
+
+    @cached_property
+    def noise(self) -> Array:
+        if not self.design.factors:
+            return self.design.noise
+        features = [0] + [piece.feature for piece in self.design.pieces]
+        return np.repeat(self.design.noise[features], [1] + [len(span) for span in self.spans])
+
+    @cached_property
+    def names(self) -> list[str]:
+        labels = [labels_of(levels) for levels in self.levels]
+        names = [INTERCEPT] if self.design.formula.intercept else []
+        for piece in self.design.pieces:
+            texts = [""]
+            for part in piece.parts:
+                options = (
+                    self._options(piece, part, labels) if isinstance(part, int) else [part.label]
+                )
+                texts = [f"{text}:{option}" for option in options for text in texts]
+            names += [text[1:] for text in texts]
+        return names
+
+    @cached_property
+    def terms(self) -> dict[str, list[int]]:
+        """The columns of each term of the formula."""
+        columns: dict[str, list[int]] = {}
+        for piece, span in zip(self.design.pieces, self.spans, strict=True):
+            term = tuple(n.args[0] if n.calls("C", "factor") else n for n in piece.term)
+            columns.setdefault(term_label(term), []).extend(span)
+        return columns
+
+    @property
+    def notes(self) -> list[str]:
+        factors = zip(self.design.factors, self.levels, strict=True)
+        single = [factor.label for factor, levels in factors if len(levels) == 1]
+        return [
+            *self.design.formula.notes,
+            *([f"Only one level in {listing(single)}."] * bool(single)),
+        ]
+
+    def columns_of(self, piece: Piece, span: range, codes: dict[int, Array], xp: Any) -> Array:
+        """The column in which each combination of level codes has its entry, or -1 for none."""
+        column, stride, present = span.start, 1, True
+        for factor, reduced, size in zip(
+            piece.factors, piece.reduced, self._sizes(piece), strict=True
+        ):
+            code = codes[factor]
+            if reduced:
+                present = present & (code != self.references[factor])
+                code = code - (code > self.references[factor])
+            column, stride = column + code * stride, stride * size
+        return column if present is True else xp.where(present, column, -1)
+
+    def _sizes(self, piece: Piece) -> list[int]:
+        factors = zip(piece.factors, piece.reduced, strict=True)
+        return [max(len(self.levels[factor]) - reduced, 0) for factor, reduced in factors]
+
+    def _options(self, piece: Piece, factor: int, labels: list[list[str]]) -> list[str]:
+        skipped = self.references[factor] if piece.reduced[piece.factors.index(factor)] else -1
+        name = self.design.factors[factor].label
+        return [f"{name}[{label}]" for i, label in enumerate(labels[factor]) if i != skipped]
+
+
+def take(values: pa.Array, positions: Array) -> pa.Array:
+    return values.take(to_arrow(positions))

@@ -1,0 +1,292 @@
+"""Which rows of a block a model uses, with what weights, and why any of them cannot be used."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+
+import numpy as np
+import pyarrow as pa
+
+from fastreg_kernels.layout import INFINITE, MISSING, SKIPPED
+
+from ..backends import Backend, WeightedColumns
+from ..columns import Array, Block, Column, Labels, Numbers, rows_at, to_arrow
+from ..errors import DataError
+from ..formula.checking import is_condition
+from ..formula.evaluate import Evaluator
+from ..formula.nodes import Node, name
+from ..formula.terms import Term
+from .plan import column_names
+from .split import folds_of, held_out
+
+DEALT_FOLD = "\0fold"
+
+
+@dataclass(frozen=True)
+class Selection:
+    weights: str | None = None
+    freq: str | None = None
+    where: Node | None = None
+    missing: str = "drop"
+    by: tuple[str, ...] = ()
+    clusters: tuple[str, ...] = ()
+    test: float | Node | None = None
+    seed: int = 0
+    folds: int | str | None = None
+    """For cross-validation: a count, or a column of labels."""
+    testing: bool = False
+    """Whether to take the rows that `test` holds out, instead of the others."""
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The columns of clusters and folds. A row with a gap in one is dropped."""
+        return (*self.clusters, self.folds) if isinstance(self.folds, str) else self.clusters
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The columns by which sums are kept apart."""
+        fold = self.folds if isinstance(self.folds, str) else DEALT_FOLD
+        return self.by if self.folds is None else (*self.by, fold)
+
+    @property
+    def needs_positions(self) -> bool:
+        return isinstance(self.test, float) or isinstance(self.folds, int)
+
+    @cached_property
+    def reserved(self) -> list[str]:
+        """The columns whose use keeps them out of `.`."""
+        return [*filter(None, (self.weights, self.freq)), *self.by, *self.labels]
+
+    @cached_property
+    def columns(self) -> list[str]:
+        conditions = [node for node in (self.where, self.test) if isinstance(node, Node)]
+        return list(dict.fromkeys(self.reserved + column_names(conditions)))
+
+    def for_test(self) -> "Selection":
+        return replace(self, testing=True, clusters=())
+
+
+def term_label(term: Term) -> str:
+    return ":".join(node.label for node in term)
+
+
+class ModelFrame:
+    """A block as a model sees it. A row's status is final once a kernel has read its columns."""
+
+    def __init__(self, block: Block, selection: Selection, backend: Backend) -> None:
+        if isinstance(selection.folds, int) and DEALT_FOLD not in block.columns:
+            block = _with_folds(block, selection.folds, selection, backend)
+        self.block, self.selection, self.backend, self.xp = block, selection, backend, backend.xp
+        self.count = block.rows
+        self.evaluator = Evaluator(block.columns, block.rows, backend)
+        self.status = self.xp.zeros(block.rows, np.uint8)
+        self.terms: list[Term] = []
+        self.selected = None if selection.where is None else self._holds(selection.where)
+        self.evaluator.selected = self.selected
+        self.flag(None if self.selected is None else ~self.selected, SKIPPED)
+        if selection.test is not None:
+            held = self._held_out(selection.test)
+            self.flag(~held if selection.testing else held, SKIPPED)
+        self.precision = self._weights(selection.weights)
+        self.counts = self._weights(selection.freq)
+        for column in selection.labels:
+            self.labels(name(column))
+
+    @cached_property
+    def weights(self) -> Array | None:
+        given = [values for values in (self.precision, self.counts) if values is not None]
+        with np.errstate(all="ignore"):
+            return reduce(operator.mul, given) if given else None
+
+    def flag(self, rows: Array | None, bit: int) -> None:
+        if rows is not None:
+            self.status |= rows.view(np.uint8) if bit == 1 else rows.view(np.uint8) * np.uint8(bit)
+
+    def sample(self, terms: Sequence[Term]) -> WeightedColumns:
+        return WeightedColumns(self.numbers(terms), self.status, self.weights)
+
+    def numbers(self, terms: Sequence[Term]) -> list[Numbers]:
+        """The terms as columns for a kernel. Rows in which they are null are flagged."""
+        self.terms += terms
+        columns = [self._numbers(first, width) for first, width in _runs(terms)]
+        for column in columns:
+            self.flag(column.missing, MISSING)
+        return columns
+
+    def labels(self, node: Node) -> tuple[Column, pa.DataType]:
+        """A column to number, as for `key`. Rows in which it is missing are flagged."""
+        self.terms.append((node,))
+        column, stored = self.key(node)
+        if isinstance(column, Numbers) and (column.values.dtype.kind == "f" or column.has_infinite):
+            self.flag(self.xp.isinf(self._numbers((node,), 1).values), INFINITE)
+        self.flag(self.evaluator.gaps(column) & (self.status != INFINITE), MISSING)
+        return column, stored
+
+    def key(self, node: Node) -> tuple[Column, pa.DataType]:
+        """A column to number, with its exact values, and the type that they stand for."""
+        column = self.evaluator.unrounded(node)
+        if not isinstance(column, Numbers):
+            return column, column.dictionary.type
+        if is_condition(node):
+            return Numbers(column.values == 1, self.xp.isnan(column.values)), pa.bool_()
+        return column, column.time or pa.from_numpy_dtype(column.values.dtype)
+
+    def keys(self, names: Sequence[str]) -> list[tuple[Column, pa.DataType]]:
+        keys = [self.key(name(label)) for label in names]
+        for label, (column, _) in zip(names, keys, strict=True):
+            if isinstance(column, Numbers) and column.has_infinite:
+                infinite = self.xp.isinf(self.evaluator.array(name(label)))
+                infinite = infinite if self.selected is None else infinite & self.selected
+                if bool(infinite.any()):
+                    raise self._infinite(label, int(infinite.argmax()))
+        return keys
+
+    def screen(self, columns: Sequence[Numbers], result: Array) -> None:
+        """Flag the rows that made a `result` NaN or infinite, as a kernel that sums would have."""
+        xp = self.xp
+        if not bool(xp.isfinite(result).all()):
+            rows = xp.flatnonzero(~xp.isfinite(result) & self.usable())
+            parts = [Numbers(column.values[rows], None, column.ticks) for column in columns]
+            zeros = xp.zeros(1 + sum(column.width for column in columns))
+            values = self.backend.widen(parts, len(rows), zeros)
+            faults = xp.where(
+                xp.isnan(values).any(axis=0), MISSING, xp.isinf(values).any(axis=0) * INFINITE
+            )
+            self.status[rows] = faults.astype(np.uint8)
+
+    def only(self, chosen: Array) -> Block:
+        """A block of just the chosen rows."""
+        rows = self.xp.flatnonzero(chosen)
+        to_host, block = self.backend.to_host, self.block
+        columns = {name: rows_at(column, rows, to_host) for name, column in block.columns.items()}
+        return Block(
+            len(rows), block.stored, None, lambda row: block.place(int(rows[row])), {}, columns
+        )
+
+    def total_count(self) -> float:
+        return float(self.count if self.counts is None else self.counts.sum())
+
+    def usable(self) -> Array:
+        return self.status == 0
+
+    def dropped(self) -> Array | None:
+        """The rows lost to gaps, if there are any. Raises if a row is not fit to be dropped."""
+        if not int(self.status.max()):
+            return None
+        if bool((faulty := self.status == INFINITE).any()):
+            raise self._fault(int(faulty.argmax()))
+        lost = (self.status & (MISSING | SKIPPED)) == MISSING
+        if not bool(lost.any()):
+            return None
+        if self.selection.missing == "raise":
+            # A held-out row may be lost with no gap, to a level that the fit has not seen.
+            found = [(column, gaps & lost) for column, gaps in self.gaps()]
+            if firsts := {c: int(gaps.argmax()) for c, gaps in found if bool(gaps.any())}:
+                column = min(firsts, key=firsts.__getitem__)
+                raise DataError(
+                    f"Column {column!r} has no value at {self.block.place(firsts[column])}. "
+                    "Use missing='drop' to leave such rows out."
+                )
+        return lost
+
+    def gaps(self, terms: Sequence[Term] | None = None) -> Iterator[tuple[str, Array]]:
+        """For each column that the terms (or else any so far) read, the rows that lack it."""
+        for node in inputs_of(self.terms if terms is None else terms):
+            yield node.label, self.evaluator.gaps(self.evaluator.column(node))
+
+    def _holds(self, condition: Node) -> Array:
+        return self.evaluator.array(condition) == 1
+
+    def _held_out(self, test: float | Node) -> Array:
+        if isinstance(test, Node):
+            return self._holds(test)
+        assert self.block.start is not None
+        return held_out(test, self.selection.seed, self.block.start, self.count, self.xp)
+
+    def _weights(self, column: str | None) -> Array | None:
+        if column is None:
+            return None
+        self.terms.append((name(column),))
+        values = self.evaluator.array(name(column))
+        if not (float(values.min()) > 0 and float(values.max()) < np.inf):
+            self.flag(self.xp.isnan(values), MISSING)
+            self.flag(values == 0, SKIPPED)
+            self.flag((values < 0) | self.xp.isinf(values), INFINITE)
+        return values
+
+    def _numbers(self, term: Term, width: int) -> Numbers:
+        column = self.evaluator.slice(term[0], width) if width > 1 else None
+        if len(term) == 1 and term[0].op in ("name", "index"):
+            column = column or self.evaluator.column(term[0])  # type: ignore[assignment]
+            if not isinstance(column, Numbers):
+                return Numbers(self.xp.full(self.count, np.nan))
+            if not column.has_infinite:
+                return column
+        values = self.evaluator.array(term[0] if len(term) == 1 else Node("*", term))
+        if bool((undefined := self.xp.isnan(values)).any()):
+            # Kernels take NaN for a gap. One made from values that are present is a fault.
+            for node in inputs_of([term]):
+                undefined &= ~self.evaluator.gaps(self.evaluator.column(node))
+            values = self.xp.where(undefined, np.inf, values)
+        return Numbers(values)
+
+    def _infinite(self, column: str, row: int) -> DataError:
+        return DataError(f"Column {column!r} is infinite at {self.block.place(row)}.")
+
+    def _fault(self, row: int) -> DataError:
+        def value(node: Node) -> float:
+            return float(self.evaluator.array(node)[row])
+
+        place = self.block.place(row)
+        inputs = [n for n in inputs_of(self.terms) if isinstance(self.evaluator.column(n), Numbers)]
+        for node in inputs:
+            if np.isinf(value(node)):
+                return self._infinite(node.label, row)
+            if node.value in (self.selection.weights, self.selection.freq) and value(node) < 0:
+                return DataError(
+                    f"Column {node.label!r} has the negative weight {value(node):g} at {place}."
+                )
+        for term in self.terms:
+            is_computed = len(term) > 1 or (
+                term[0].op != "name" and isinstance(self.evaluator.column(term[0]), Numbers)
+            )
+            if is_computed and not np.isfinite(result := value(Node("*", term))):
+                given = [f"{n.label} = {value(n):g}" for n in inputs_of([term]) if n in inputs]
+                return DataError(
+                    f"{term_label(term)} is {result} at {place}, where {', '.join(given)}. "
+                    "Leave such rows out with where=, or change the term."
+                )
+        return DataError(f"A value at {place} is too large to work with.")
+
+
+def _with_folds(block: Block, folds: int, selection: Selection, backend: Backend) -> Block:
+    assert block.start is not None
+    dealt = folds_of(folds, selection.seed, block.start, block.rows)
+    column = Labels(backend.to_device(dealt), to_arrow(np.arange(folds)))
+    return block.with_columns({**block.columns, DEALT_FOLD: column})
+
+
+def inputs_of(terms: Sequence[Term]) -> list[Node]:
+    """The columns that terms read, each once."""
+    nodes = [part for term in terms for node in term for part in node.walk()]
+    arrays = {node.args[0] for node in nodes if node.op == "index"}
+    return list(dict.fromkeys(n for n in nodes if n.op in ("name", "index") and n not in arrays))
+
+
+def _runs(terms: Sequence[Term]) -> Iterator[tuple[Term, int]]:
+    """Each term with a width of 1, but for neighbouring columns of an array, which go together."""
+    first: Term = ()
+    array, following, width = None, None, 0
+    for term in terms:
+        node = term[0]
+        is_index = node.op == "index" and len(term) == 1
+        if is_index and node.value == following and node.args[0].value == array:
+            width += 1
+        else:
+            if width:
+                yield first, width
+            first, width, array = term, 1, node.args[0].value if is_index else None
+        following = node.value + 1 if is_index else None  # type: ignore[operator]
+    if width:
+        yield first, width

@@ -1,1 +1,0 @@
-"""Passes over the data, the mergeable sums that they make, and the solve."""

@@ -1,0 +1,1 @@
+"""Fitted models as arrays, and the passes that apply them to rows."""

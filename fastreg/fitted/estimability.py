@@ -1,0 +1,169 @@
+"""What the rows of a fit determine, and what they do not. Only this module decides it.
+
+A combination c of the coefficients, such as one of them, a contrast or a prediction, is determined
+if it is orthogonal to the design's null space. Each null vector v comes divided by the noise to
+within which Xv = 0, so v'c is what that direction could add to |Rc|, the length that scales the
+combination's standard error. Rounding leaves it below that length, and a true dependence puts it
+many powers of ten above.
+"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..columns import Array
+from ..design.contrasts import INTERCEPT
+from ..design.hierarchy import whole_terms
+from ..design.references import without_reference
+from ..errors import listing
+from ..solvers.directions import Directions
+
+if TYPE_CHECKING:
+    from .estimates import Estimates
+
+MARGIN = 8.0
+# A direction of separation that holds this share of a combination's length makes it infinite.
+_UNBOUNDED_SHARE = 0.01
+
+
+def is_undetermined(along_null: Array, length: Array) -> Array:
+    return abs(along_null) > MARGIN * length
+
+
+def reported_vectors(fit: "Estimates", null: Directions) -> Array:
+    """For the coefficients as they are reported, and not about the origin."""
+    vectors = null.vectors.copy()
+    vectors[:, 0] = (null.vectors * fit.contrast[null.keys]).sum(axis=1)
+    return vectors
+
+
+def involved(fit: "Estimates", null: Directions) -> Array:
+    """By null vector and term."""
+    return is_undetermined(reported_vectors(fit, null), fit.lengths[null.keys])
+
+
+def misnaming(fit: "Estimates") -> Directions | None:
+    """The null vectors whose dropped column leaves other coefficients under false names.
+
+    Dropping a whole term leaves the model without it, whose coefficients mean what they say.
+    Dropping part of a category does not. Nor does dropping a category that its own margins
+    explain, which happens when its reference cell is empty.
+    """
+    null, contrasts = fit.null, fit.form.contrasts
+    if null is None or contrasts is None:
+        return null
+    is_misnaming, terms = (
+        np.zeros(len(null.keys), bool),
+        whole_terms(contrasts) if contrasts.sparse else [],
+    )
+    for term in (term for term in terms if term.factors):
+        if part := null.chosen(rows := np.isin(null.terms, term.columns)):
+            others = [other.columns for other in terms if not other.parts <= term.parts]
+            is_whole = ~fit.kept[:, term.columns].any(axis=1)[part.keys]
+            is_explained = involved(fit, part)[:, np.concatenate([np.arange(0), *others])].any(1)
+            is_misnaming[rows] = ~(is_whole & is_explained)
+    return null.chosen(is_misnaming)
+
+
+def unbounded_terms(fit: "Estimates") -> Array:
+    """By key and term, the coefficients that separation sends to infinity."""
+    if fit.unbounded is None:
+        return np.zeros(fit.kept.shape, bool)
+    return fit.unbounded.mixture(len(fit.coef)) > 0
+
+
+def unbounded_rows(fit: "Estimates", inverse_cholesky: Array) -> Array:
+    """By key, one row that stands for those of the root that are directions of separation."""
+    assert fit.unbounded is not None
+    keys, terms = fit.unbounded.keys, fit.unbounded.terms
+    return Directions(keys, inverse_cholesky[keys, terms], terms).mixture(len(inverse_cholesky))[
+        :, None
+    ]
+
+
+def is_unbounded(along_separation: Array, length: Array) -> Array:
+    return abs(along_separation) > _UNBOUNDED_SHARE * length
+
+
+def undetermined(fit: "Estimates") -> Array:
+    """By key and term, the coefficients whose values would mislead."""
+    lost = unbounded_terms(fit)
+    if null := misnaming(fit):
+        keys, starts = np.unique(null.keys, return_index=True)
+        lost[keys] |= np.logical_or.reduceat(involved(fit, null), starts)
+    if (
+        fit.form.contrasts
+        and (unmeasured := without_reference(fit.form.contrasts, fit.seen)) is not None
+    ):
+        lost |= unmeasured
+    return lost
+
+
+def untestable(fit: "Estimates", combination: Array) -> Array:
+    """For one model, the terms that keep a combination of its coefficients from being tested.
+
+    Terms with no estimate of their own may have a difference that the data determines.
+    """
+    inverse_cholesky, is_used = fit.reported_inverse_cholesky(), combination != 0
+    length, null = np.linalg.norm(inverse_cholesky[0] @ combination), misnaming(fit)
+    is_lost, dropped = not length, is_used & ~fit.kept[0]
+    if fit.form.contrasts and dropped.any():
+        null = fit.null
+        is_lost |= null is None
+    if null is not None:
+        is_lost |= is_undetermined(reported_vectors(fit, null) @ combination, length).any()
+    if fit.unbounded is not None:
+        is_lost |= is_unbounded(unbounded_rows(fit, inverse_cholesky) @ combination, length).any()
+    return np.flatnonzero((dropped | (is_used & fit.undetermined[0])) & is_lost)
+
+
+def determined_combinations(mapped: Array, along_null: Array) -> Array:
+    """Given Rc and v'c for some independent c, the mixtures of them that are determined."""
+    lengths = np.linalg.norm(mapped, axis=0)
+    _, singular, right = np.linalg.svd(mapped / lengths, full_matrices=False)
+    unit = right.T / singular / lengths[:, None]
+    along = along_null @ unit
+    sizes = np.linalg.norm(along, axis=1)
+    if not (is_binding := is_undetermined(sizes, 1.0)).any():
+        return unit
+    # Each is cut down to a known size, so that the largest cannot hide the others in its rounding.
+    along = along[is_binding] / np.maximum(sizes[is_binding] / 1e10, 1.0)[:, None]
+    _, sizes, right = np.linalg.svd(along)
+    return unit @ right[np.count_nonzero(is_undetermined(sizes, len(along) ** 0.5 / 2)) :].T
+
+
+def screen(fit: "Estimates") -> Array:
+    """By key, the null space's mixture and the first row of R, whose product is below |Rc|."""
+    assert fit.null is not None and fit.inverse_cholesky is not None
+    keys = np.arange(len(fit.inverse_cholesky))
+    return np.stack(
+        [fit.null.mixture(len(keys)), fit.inverse_cholesky[keys, fit.kept.argmax(axis=1)]], axis=1
+    )
+
+
+def has_variance(variance: Array, floor: Array, lone_share: Array | float, blur: Array) -> Array:
+    """Whether the robust variance of a combination of length 1 is more than noise or a guess.
+
+    It is a guess if rows of leverage 1 hold a share of that length.
+    """
+    return (variance > floor) & (abs(lone_share) <= blur)
+
+
+def dependencies(fit: "Estimates") -> Iterator[str]:
+    """For one model, a sentence for each term that has a dropped column, about its cause."""
+    if fit.null is None or fit.form.contrasts is None:
+        return
+    terms, marks = whole_terms(fit.form.contrasts), involved(fit, fit.null)
+    owner = np.zeros(marks.shape[1], int)
+    for number, term in enumerate(terms):
+        owner[term.columns] = number
+    for number in dict.fromkeys(owner[fit.null.terms[fit.null.terms > 0]].tolist()):
+        dropped, columns = terms[number], marks[np.isin(fit.null.terms, terms[number].columns)]
+        others = [terms[n] for n in np.unique(owner[1:][columns[:, 1:].any(axis=0)]) if n != number]
+        if others:
+            # The narrowest comes first: a person's schooling cannot be told from the person.
+            first, *rest = sorted([dropped, *others], key=lambda term: len(term.columns))
+            yield f"{first.label!r} cannot be told from {listing(term.label for term in rest)}."
+        elif columns[:, 0].any():
+            yield f"{dropped.label!r} cannot be told from {INTERCEPT!r}."

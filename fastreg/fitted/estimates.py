@@ -1,0 +1,367 @@
+"""A batch of fitted models as arrays, and the statistics that follow from them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..columns import Array
+from ..design.frame import Selection
+from ..design.references import absent_terms, without_reference
+from ..models.forms import Form, Linear
+from ..solvers.directions import Directions
+from ..solvers.wide import column_squares
+from . import estimability
+
+STATUSES = (
+    "ok",
+    "aliased",
+    "too few rows",
+    "no usable rows",
+    "not converged",
+    "separation",
+    "no reference level",
+)
+OK, ALIASED, TOO_FEW_ROWS, EMPTY, NOT_CONVERGED, SEPARATION, NO_REFERENCE = range(len(STATUSES))
+
+# The relative errors of a residual, and of an entry of the meat.
+RESIDUAL_NOISE, _MEAT_NOISE = 16 * 2.0**-52, 1e-14
+
+
+@dataclass(eq=False)
+class Estimates:
+    """Arrays go by key, then by target, then by term. Term 0 is the constant, used or not."""
+
+    form: Form
+    method: str
+    selection: Selection
+    keys: pa.Table | None
+    coef: Array
+    """Zero for an aliased term."""
+    level: Array
+    """The linear predictor at the origin, less the target's origin."""
+    origin: Array
+    """By key: the terms' origin, and then the targets'."""
+    inverse_cholesky: Array | None
+    """By key, R with R'R the inverse Gram about the origin. None where no errors are valid."""
+    stats: dict[str, Array]
+    """What the fit measured. Each has a column for every target, or one for all."""
+    seen: list[Array] = field(default_factory=list)
+    """For each factor, by key, which levels had rows. Empty if that is all of them."""
+    meat: Array | None = None
+    """For robust errors, M with the covariance R'MR."""
+    paths: dict[str, Array] = field(default_factory=dict)
+    """For a cross-validated penalty, by key, target and alpha: alpha, mse, mse_se and coef."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """Plain facts about the fit, such as the backend and the kind of standard errors."""
+    null: Directions | None = None
+    """The design's null space, about the origin."""
+    lone: Directions | None = None
+    """Rz for each row z of leverage 1, whose variance HC2 and HC3 cannot tell."""
+    unbounded: Directions | None = None
+    """For each direction of separation: 1 for the terms that it moves, and its row of R."""
+
+    def each_target(self) -> list["Estimates"]:
+        targets = self.coef.shape[1]
+        return [self] if targets == 1 else [self.part(slice(None), t) for t in range(targets)]
+
+    def part(self, key: slice, number: int) -> "Estimates":
+        """One key or all, and one target."""
+        target, terms, form = slice(number, number + 1), self.coef.shape[2], self.form
+        null, lone, unbounded = (
+            found and (found if key.start is None else found.of_key(key.start))
+            for found in (self.null, self.lone, self.unbounded)
+        )
+        return replace(
+            self,
+            form=form.for_target(number)
+            if isinstance(form, Linear) and len(form.targets) > 1
+            else form,
+            keys=None if self.keys is None else self.keys[key],
+            coef=self.coef[key, target],
+            level=self.level[key, target],
+            origin=self.origin[key].take([*range(terms), terms + number], axis=1),
+            inverse_cholesky=None if self.inverse_cholesky is None else self.inverse_cholesky[key],
+            stats={
+                n: a[key, target if a.shape[1] > 1 else slice(1)] for n, a in self.stats.items()
+            },
+            seen=[seen[key] for seen in self.seen],
+            meat=None if self.meat is None else self.meat[key, target],
+            paths={name: values[key, target] for name, values in self.paths.items()},
+            null=null,
+            lone=lone,
+            unbounded=unbounded,
+        )
+
+    @property
+    def shown(self) -> slice:
+        """The terms that have a name."""
+        return slice(0 if self.form.intercept else 1, None)
+
+    @cached_property
+    def is_void(self) -> Array:
+        """By key, whether there is no model: for want of rows, or of folds to choose alpha by."""
+        return (self.stats["n"][:, 0] == 0) | np.isnan(
+            self.stats.get("alpha", self.level[:, :0])
+        ).any(1)
+
+    @cached_property
+    def kept(self) -> Array:
+        """By key and term, whether it was estimated."""
+        if self.inverse_cholesky is not None:
+            return np.einsum("kii->ki", self.inverse_cholesky) != 0
+        kept = np.repeat(~self.is_void[:, None], self.coef.shape[2], axis=1)
+        kept[:, 0] &= self.form.intercept
+        absent = absent_terms(self.form.contrasts, self.seen) if self.form.contrasts else None
+        return kept if absent is None else kept & ~absent
+
+    @cached_property
+    def undetermined(self) -> Array:
+        return estimability.undetermined(self)
+
+    def named(self, values: Array) -> Array:
+        """Values by term, for the terms that have a name, and NaN for those with no estimate."""
+        is_plain = self.null is None and self.unbounded is None and not self.seen
+        known = self.kept if is_plain else self.kept & ~self.undetermined
+        return np.where(known[:, None], values, np.nan)[..., self.shown]
+
+    @property
+    def reported(self) -> Array:
+        """The coefficients that have a name. Those of a curve include the ones that were pinned."""
+        if self.form.contrasts is None:
+            is_known = ~self.is_void[:, None] & ~self.undetermined
+            return np.where(is_known[:, None], self.coef, np.nan)[..., self.shown]
+        return self.named(self.coef)
+
+    def statistic(self, name: str) -> Array:
+        """By key and target. NaN where it has no meaning."""
+        if name in self.stats:
+            values = self.stats[name]
+        else:
+            with np.errstate(all="ignore"):
+                values = _DERIVED[name](self)
+        return np.broadcast_to(values, self.level.shape)
+
+    @cached_property
+    def contrast(self) -> Array:
+        """By key, the combination of the terms about the origin that is the reported intercept."""
+        contrast = -self.origin[:, : self.coef.shape[2]]
+        contrast[:, 0] = 1.0
+        return contrast
+
+    def reported_inverse_cholesky(self) -> Array:
+        """`inverse_cholesky` for the coefficients as they are reported, not about the origin."""
+        assert self.inverse_cholesky is not None
+        inverse_cholesky = self.inverse_cholesky.copy()
+        inverse_cholesky[:, :, 0] = np.einsum("kij,kj->ki", self.inverse_cholesky, self.contrast)
+        return inverse_cholesky
+
+    @cached_property
+    def lengths(self) -> Array:
+        """By key and term, |Rc| for each reported coefficient: its error if sigma were 1."""
+        assert self.inverse_cholesky is not None
+        squares = column_squares(self.inverse_cholesky)
+        squares[:, 0] = (np.einsum("kij,kj->ki", self.inverse_cholesky, self.contrast) ** 2).sum(
+            axis=1
+        )
+        return np.sqrt(squares)
+
+    def _unit_root(self) -> Array:
+        """By key and target. Variances can be out of range where errors are not."""
+        return (self.reported_inverse_cholesky() / np.where(self.kept, self.lengths, 1.0)[:, None])[
+            :, None
+        ]
+
+    def covariance(self) -> Array:
+        """By key and target. NaN for the terms that have no standard error."""
+        inverse_cholesky = self._unit_root()
+        middle, scale = inverse_cholesky, self.se
+        if self.meat is not None:
+            middle = self.meat @ inverse_cholesky
+            scale = np.where(np.isnan(self.se), np.nan, self.lengths[:, None])
+        with np.errstate(over="ignore", under="ignore"):
+            return inverse_cholesky.swapaxes(2, 3) @ middle * scale[..., None] * scale[..., None, :]
+
+    @cached_property
+    def se(self) -> Array:
+        if self.inverse_cholesky is None:
+            return np.full(self.coef.shape, np.nan)
+        if self.meat is None:
+            return self.statistic("sigma")[..., None] * self.lengths[:, None]
+        inverse_cholesky = self._unit_root()
+        variance, share = ((self.meat @ inverse_cholesky) * inverse_cholesky).sum(axis=2), 0.0
+        floor, blur = (self.statistic(name)[..., None] for name in ("floor", "blur"))
+        if self.lone is not None:
+            share = (self.lone.mixture(len(inverse_cholesky))[:, None, None] @ inverse_cholesky)[
+                :, :, 0
+            ]
+        is_known = estimability.has_variance(variance, floor, share, blur)
+        return np.sqrt(np.where(is_known, variance, np.nan)) * self.lengths[:, None]
+
+    @cached_property
+    def t(self) -> Array:
+        with np.errstate(all="ignore"):
+            t = self.coef / self.se
+            if (
+                self.inverse_cholesky is None
+                or not (is_exact := self.is_rounding(self.statistic("rss"))).any()
+            ):
+                return t
+            is_zero = self.is_rounding((self.coef / self.lengths[:, None]) ** 2)
+            return np.where(is_exact[..., None] & is_zero, np.nan, t)
+
+    def is_rounding(self, squares: Array) -> Array:
+        """Whether sums of squares, by key and target, are within the residuals' own rounding."""
+        rounding = self.statistic("rounding")
+        return squares <= rounding.reshape(rounding.shape + (1,) * (squares.ndim - 2))
+
+    @cached_property
+    def p(self) -> Array:
+        from scipy.special import stdtr
+
+        return 2 * stdtr(self.statistic("df_tests")[..., None], -abs(self.t))
+
+    def critical_value(self, level: float) -> Array:
+        from scipy.special import stdtrit
+
+        return -stdtrit(self.statistic("df_tests"), (1 - level) / 2)
+
+    def status(self) -> Array:
+        """By key and target, a position in STATUSES."""
+        contrasts = self.form.contrasts
+        is_aliased = ~self.kept[:, self.shown].all(axis=1, keepdims=True) & (contrasts is not None)
+        lost = without_reference(contrasts, self.seen) if contrasts else None
+        conditions = {
+            EMPTY: self.statistic("n") == 0,
+            SEPARATION: self.stats.get("separated", 0) > 0,
+            NOT_CONVERGED: self.statistic("converged") == 0,
+            TOO_FEW_ROWS: self.is_void[:, None]
+            if self.inverse_cholesky is None
+            else self.statistic("df_resid") <= 0,
+            NO_REFERENCE: lost is not None and lost.any(axis=1, keepdims=True),
+            ALIASED: is_aliased,
+        }
+        masks = [np.broadcast_to(mask, self.level.shape) for mask in conditions.values()]
+        return np.select(masks, list(conditions), OK)
+
+
+def _positive(values: Array) -> Array:
+    return np.where(values > 0, values, np.nan)
+
+
+def _r2(fit: Estimates) -> Array:
+    rss, explained = fit.statistic("rss"), fit.statistic("explained")
+    return explained / _positive(explained + rss)
+
+
+def _adj_r2(fit: Estimates) -> Array:
+    rss, df = fit.statistic("rss"), _positive(fit.statistic("df_resid"))
+    centred = fit.form.intercept or fit.form.contrasts is None
+    return (
+        1 - rss / _positive(rss + fit.statistic("explained")) * (fit.statistic("n") - centred) / df
+    )
+
+
+def _df_model(fit: Estimates) -> Array:
+    return fit.kept[:, 1:].sum(axis=1, keepdims=True)
+
+
+def _f(fit: Estimates) -> Array:
+    if fit.inverse_cholesky is None or fit.form.contrasts is None or fit.form.family:
+        return np.array(np.nan)
+    if fit.meat is None:
+        return fit.statistic("explained") / _positive(_df_model(fit)) / fit.statistic("dispersion")
+    # In the coordinates of the root, the slopes are zero where the later projections are.
+    unused = ~fit.kept[:, None, :, None] * np.eye(fit.coef.shape[2])
+    projections = np.linalg.solve(
+        (fit.inverse_cholesky[:, None] + unused).swapaxes(2, 3)[..., 1:, 1:],
+        fit.coef[..., 1:, None],
+    )
+    meat = np.nan_to_num(fit.meat[..., 1:, 1:])
+    if not meat.size:
+        return np.array(np.nan)
+    variances, axes = np.linalg.eigh(meat)
+    is_known = variances > fit.statistic("floor")[..., None]
+    wald = ((axes * projections).sum(axis=2) ** 2 / np.where(is_known, variances, np.inf)).sum(2)
+    is_whole = is_known.sum(axis=2) == _df_model(fit)
+    if fit.lone is not None:
+        shares = np.linalg.norm(fit.lone.mixture(len(meat))[:, None, 1:], axis=2)
+        is_whole &= shares <= fit.statistic("blur")
+    return np.where(is_whole, wald / _positive(_df_model(fit)), np.nan)
+
+
+def _rounding(fit: Estimates) -> Array:
+    """The sum of squares that rounding alone leaves in the residuals."""
+    if not fit.form.family:
+        return RESIDUAL_NOISE**2 * (fit.statistic("rss") + fit.statistic("explained"))
+    assert fit.inverse_cholesky is not None
+    return np.nan_to_num(1e3 * (RESIDUAL_NOISE / _positive(fit.inverse_cholesky[:, :1, 0])) ** 2)
+
+
+def _blur(fit: Estimates) -> Array:
+    """A bound on the rounding of a leverage, which grows with the design's condition number."""
+    assert fit.inverse_cholesky is not None
+    pivots = np.where(fit.kept, np.einsum("kii->ki", fit.inverse_cholesky), 1.0)
+    condition = (np.sqrt(column_squares(fit.inverse_cholesky)) / pivots).max(axis=1, keepdims=True)
+    return np.clip(4 * RESIDUAL_NOISE * condition, 1e-10, 1e-4)
+
+
+def _floor(fit: Estimates) -> Array:
+    """The least robust variance, of a combination of length 1, that is not rounding."""
+    assert fit.meat is not None
+    typical = fit.statistic("deviance") / fit.statistic("n") * fit.coef.shape[2]
+    size = np.einsum("ktii->kt", abs(fit.meat))
+    return _MEAT_NOISE * (size + typical) + fit.statistic("rounding")
+
+
+def _f_p(fit: Estimates) -> Array:
+    from scipy.special import fdtrc
+
+    return fdtrc(_df_model(fit), fit.statistic("df_tests"), fit.statistic("f"))
+
+
+def _loglik(fit: Estimates) -> Array:
+    n, log_weight = fit.statistic("n"), fit.stats.get("log_weight", 0.0)
+    value = (log_weight - n * (np.log(2 * np.pi * fit.statistic("rss") / n) + 1)) / 2
+    return value if fit.inverse_cholesky is not None else np.array(np.nan)
+
+
+def _parameters(fit: Estimates) -> Array:
+    """As in R, sigma counts as one wherever it is estimated."""
+    return fit.kept.sum(axis=1, keepdims=True) + (fit.form.family is None)
+
+
+def _df_resid(fit: Estimates) -> Array:
+    return fit.statistic("n") - fit.kept.sum(axis=1, keepdims=True)
+
+
+def _dispersion(fit: Estimates) -> Array:
+    if fit.form.family:
+        return np.array(1.0)
+    return fit.statistic("rss") / _positive(fit.statistic("df_resid"))
+
+
+_DERIVED: dict[str, Callable[[Estimates], Array]] = {
+    "rss": lambda _: np.nan,
+    "explained": lambda _: np.nan,
+    "converged": lambda _: 1.0,
+    "deviance": lambda fit: fit.statistic("rss"),
+    "df_model": _df_model,
+    "df_resid": _df_resid,
+    "df_tests": lambda fit: np.inf if fit.form.family else _positive(fit.statistic("df_resid")),
+    "dispersion": _dispersion,
+    "rounding": _rounding,
+    "floor": _floor,
+    "blur": _blur,
+    "sigma": lambda fit: np.sqrt(fit.statistic("dispersion")),
+    "r2": _r2,
+    "adj_r2": _adj_r2,
+    "f": _f,
+    "f_p": _f_p,
+    "loglik": _loglik,
+    "aic": lambda fit: 2 * _parameters(fit) - 2 * fit.statistic("loglik"),
+    "bic": lambda fit: np.log(fit.statistic("n")) * _parameters(fit) - 2 * fit.statistic("loglik"),
+}

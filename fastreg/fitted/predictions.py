@@ -1,0 +1,200 @@
+"""The values that a model gives for each row of new data."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..backends import Backend
+from ..columns import TICKS_PER_DAY, Array, Block
+from ..design.frame import ModelFrame
+from ..design.index import Codes
+from ..errors import OptionError, check_choice
+from ..formula.checking import days
+from ..formula.nodes import Node
+from ..passes.job import Job, Resources, run
+from ..schema import Field
+from .estimability import has_variance, is_unbounded, unbounded_rows
+from .estimates import Estimates
+from .predictor import Predictor
+
+Result = TypeVar("Result")
+INTERVALS = ("prediction", "confidence")
+
+
+def check_level(level: float) -> None:
+    if not (isinstance(level, float | np.floating) and 0 < level < 1):
+        raise OptionError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+
+
+def _covariance_root(fit: Estimates) -> Array:
+    """By key, F with F'F the robust covariance about the origin."""
+    assert fit.meat is not None
+    values, vectors = np.linalg.eigh(np.nan_to_num(fit.meat[:, 0]))
+    scaled = (vectors * np.sqrt(np.maximum(values, 0))[:, None, :]).swapaxes(
+        1, 2
+    ) @ fit.inverse_cholesky
+    return np.where(np.isnan(fit.meat[:, 0]).any(axis=(1, 2), keepdims=True), np.nan, scaled)
+
+
+def _lone_root(fit: Estimates) -> Array:
+    assert fit.lone is not None
+    return fit.lone.mixture(len(fit.coef))[:, None] @ fit.inverse_cholesky
+
+
+@dataclass(frozen=True)
+class Values:
+    """Gives a block's predictions, its residuals, or its predictions and their bounds."""
+
+    predictors: Sequence[Predictor]
+    kind: str = "mean"
+    level: float = 0.95
+
+    def __post_init__(self) -> None:
+        if self.kind in INTERVALS:
+            check_level(self.level)
+            fit = self.predictors[0].estimates
+            if fit.inverse_cholesky is None:
+                raise OptionError(
+                    "A penalised fit has no valid standard errors, so it has no intervals."
+                )
+            if fit.form.family and self.kind == "prediction":
+                raise OptionError("A GLM has intervals only for its mean. Ask for 'confidence'.")
+
+    def __call__(self, block: Block, backend: Backend) -> Array:
+        """By output and row, on the backend."""
+        parts = [self._values(predictor, block, backend) for predictor in self.predictors]
+        return parts[0] if len(parts) == 1 else backend.xp.concatenate(parts)
+
+    def _values(self, predictor: Predictor, block: Block, backend: Backend) -> Array:
+        rows, codes = predictor.rows(block, backend)
+        eta = predictor.linear(rows, codes)
+        with np.errstate(all="ignore"):
+            if self.kind == "residual":
+                values = predictor.residuals(eta, rows, codes)
+            else:
+                if self.kind in INTERVALS:
+                    reach = self._reach(predictor, rows, codes)
+                    eta = backend.xp.concatenate([eta, eta - reach, eta + reach])
+                values = predictor.mean(eta, rows, codes)
+        return values if rows.dropped() is None else backend.xp.where(rows.usable(), values, np.nan)
+
+    def _reach(self, predictor: Predictor, rows: ModelFrame, codes: Codes) -> Array:
+        fit, jacobian = predictor.estimates, predictor.jacobian(rows, codes)
+
+        def by_row(label: str, make: Callable[[], Array]) -> Array:
+            return predictor.by_row(predictor.on(rows.backend, label, make), codes)
+
+        dispersion = by_row("dispersion", lambda: fit.statistic("dispersion"))
+        squares = predictor.squared_length(jacobian, "root", lambda: fit.inverse_cholesky)
+        if fit.meat is None:
+            variance = dispersion * squares
+        else:
+            variance = predictor.squared_length(
+                jacobian, "robust root", lambda: _covariance_root(fit)
+            )
+            lone = 0.0
+            if fit.lone is not None:
+                lone = predictor.squared_length(jacobian, "lone", lambda: _lone_root(fit))
+            floor, blur = (by_row(n, partial(fit.statistic, n)) for n in ("floor", "blur"))
+            is_known = has_variance(variance / squares, floor, (lone / squares) ** 0.5, blur)
+            variance = rows.xp.where(is_known | (squares == 0), variance, np.nan)
+        if fit.unbounded is not None:
+            along = predictor.squared_length(
+                jacobian, "unbounded", lambda: unbounded_rows(fit, fit.inverse_cholesky)
+            )
+            variance = rows.xp.where(is_unbounded(along**0.5, squares**0.5), np.nan, variance)
+        variance = variance + dispersion if self.kind == "prediction" else variance
+        return by_row("critical", lambda: fit.critical_value(self.level)) * rows.xp.sqrt(variance)
+
+
+def interval_values(predictors: Sequence[Predictor], kind: str, level: float) -> Values:
+    check_choice("The kind of interval", kind, INTERVALS)
+    singles = [
+        Predictor(fit, predictor.selection, predictor.unseen)
+        for predictor in predictors
+        for fit in predictor.estimates.each_target()
+    ]
+    return Values(singles, kind, level)
+
+
+def _with_times(values: dict[str, Any], fields: dict[str, Field]) -> dict[str, Any]:
+    """Typed-in dates are read as they are in a condition."""
+
+    def parsed(column: str, value: Any) -> Any:
+        texts = [value] if isinstance(value, str) else value
+        is_time = column in fields and fields[column].kind == "time"
+        if not (is_time and isinstance(texts, list) and all(isinstance(t, str) for t in texts)):
+            return value
+        tz = getattr(fields[column].type, "tz", None)
+        zone = (Node("text", value=tz),) if tz else ()
+        microseconds = [int(days(Node("text", zone, t)) * TICKS_PER_DAY["us"]) for t in texts]
+        times = np.array(microseconds, "datetime64[us]")
+        return times[0] if isinstance(value, str) else times
+
+    return {column: parsed(column, value) for column, value in values.items()}
+
+
+def apply(
+    predictors: Sequence[Predictor],
+    data: Any,
+    resources: Resources,
+    work: Callable[[Job], Result],
+    with_targets: bool = False,
+    kept: tuple[str, ...] = (),
+    conditions: Sequence[Node | float | None] = (),
+) -> Result:
+    """Open data for these predictors, check that it suits them, and do `work`.
+
+    A text file must be told of the `conditions` that `work` will apply.
+    """
+    names = [column for predictor in predictors for column in predictor.columns(with_targets)]
+
+    def checked(job: Job) -> Result:
+        for predictor in predictors:
+            predictor.check(job.schema, with_targets)
+        job.reads(names, kept)
+        return work(job)
+
+    data = _with_times(data, predictors[0].form.fields) if isinstance(data, dict) else data
+    trees = [condition for condition in conditions if isinstance(condition, Node)]
+    return run(data, predictors[0].hints(with_targets, kept, trees), resources, checked)
+
+
+@dataclass(frozen=True)
+class OnHost:
+    """Brings a block's values to the host, beside the columns that are to be copied."""
+
+    values: Values
+
+    def __call__(self, block: Block, backend: Backend) -> tuple[Array, dict[str, Any]]:
+        kept = {
+            column: backend.to_host(stored)
+            if hasattr(stored, "__cuda_array_interface__")
+            else stored
+            for column, stored in block.verbatim.items()
+        }
+        return backend.to_host(self.values(block, backend)), kept
+
+
+def stream(job: Job, values: Values) -> Iterator[tuple[Array, dict[str, Any]]]:
+    return job.map(OnHost(values), "Predicting")
+
+
+def collect(values: Values, data: Any, resources: Resources, on_host: bool = False) -> Array:
+    """By output and row. The result is on the GPU if the data was, unless wanted `on_host`."""
+
+    def gather(job: Job) -> Array:
+        stays = job.source.device is not None and not on_host
+        parts = list(
+            job.map(values, "Predicting") if stays else (p for p, _ in stream(job, values))
+        )
+        if not parts:
+            targets = sum(len(predictor.form.targets) for predictor in values.predictors)
+            return np.empty((targets * (3 if values.kind in INTERVALS else 1), 0))
+        with job.backend.active():
+            return (job.backend.xp if stays else np).concatenate(parts, axis=1)
+
+    return apply(values.predictors, data, resources, gather, values.kind == "residual")

@@ -1,0 +1,1 @@
+"""From statistics to coefficients. Solvers see no rows."""

@@ -1,0 +1,129 @@
+"""Penalised least squares on the host, for batches of problems.
+
+Paths are solved in float64. The steps that float64 leaves in doubt are then solved exactly.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import backends
+from ..columns import Array
+from ..machine import interruptibly
+from ..statistics.equations import GramBatch
+from .active_set import ActiveSet
+from .least_squares import MOST_INFLATION, Imprecise
+from .products import Products, spreads
+
+_LONG_DESCENT, _VALUES_IN_A_BATCH = 1 << 22, 1 << 20
+# Of a step that is left in float64. A ridge's default grid stays within its limit.
+_MOST_DESCENT_INFLATION, _MOST_RIDGE_INFLATION = 1e6, 1e9
+
+
+@dataclass(frozen=True)
+class Penalty:
+    l1_ratio: float | None
+    """None for ridge, whose alpha is against the sum of squares and not against half its mean."""
+    standardize: bool
+    positive: bool
+
+    @property
+    def is_smooth(self) -> bool:
+        return not (self.l1_ratio or self.positive)
+
+
+class Problem:
+    """The slopes' equations, centred and scaled. Coefficients are about `equations.origin`."""
+
+    def __init__(self, equations: GramBatch, penalty: Penalty) -> None:
+        host, intercept = backends.host(), equations.intercept
+        centred = equations.centred(host)
+        spread, varies = spreads(equations, centred, host)
+        self.penalty, self.equations = penalty, centred if intercept else equations.about_zero(host)
+        self.sums = products = Products.of(self.equations, host)
+        self.weight, self.total = products.weight, products.total(intercept)
+        self.usable = varies if intercept else np.einsum("kii->ki", products.xx) > 0
+        self.usable[:, 0] = False
+        self.scale = spread if penalty.standardize else np.ones(spread.shape)
+        sums, factors = products.xx[:, 0, 1:], (self.usable / self.scale)[:, 1:]
+        self.means = intercept * sums / self.weight
+        self.target_means = intercept * products.xy[..., 0] / self.weight
+        gram = products.xx[:, 1:, 1:] - self.means[:, :, None] * sums[:, None, :]
+        self.gram = gram * factors[:, :, None] * factors[:, None, :]
+        pulls = products.xy[..., 1:] - self.target_means[..., None] * sums[:, None]
+        self.products = pulls * factors[:, None]
+
+    def alphas(self, count: int) -> Array:
+        """By problem and target: a falling grid, from a penalty that leaves little or nothing."""
+        if self.penalty.l1_ratio:
+            pulls = self.products if self.penalty.positive else abs(self.products)
+            # A little more, so that rounding lets no term in at the first step.
+            strongest = pulls.max(axis=2, initial=0) * (1 + 1e-15)
+            largest, span = strongest / (self.weight * self.penalty.l1_ratio), 1e-3
+        else:
+            size = self._largest_square()
+            size = size if self.penalty.l1_ratio is None else size / self.weight
+            largest, span = np.broadcast_to(1e2 * size, self.target_means.shape), 1e-10
+        return np.where(largest > 0, largest, 1.0)[..., None] * np.geomspace(1, span, count)
+
+    def path(self, alphas: Array) -> tuple[Array, Array]:
+        """Coefficients by problem, target, step and term, and whether each path converged."""
+        ratio = self.penalty.l1_ratio
+        strength = alphas if ratio is None else alphas * self.weight[..., None]
+        l1, l2 = strength * (ratio or 0.0), strength * (1 - (ratio or 0.0))
+        slopes, doubtful = self._shrink(l2) if self.penalty.is_smooth else self._descend(l1, l2)
+        slopes /= self.scale[:, None, None, 1:]
+        level = self.target_means[..., None] - (slopes @ self.means[:, None, :, None])[..., 0]
+        coef = np.concatenate([level[..., None], slopes], axis=3)
+        converged = ~doubtful
+        places = np.empty((0, 3), int) if converged.all() else np.argwhere(doubtful)
+        size = max(1, _VALUES_IN_A_BATCH // coef.shape[3] ** 2)
+        for start in range(0, len(places), size):
+            at = tuple(places[start : start + size].T)
+            coef[at], converged[at] = self._settle(at[0], at[1], l1[at], l2[at], coef[at])
+        return coef, converged.all(axis=2)
+
+    def _largest_square(self) -> Array:
+        return np.einsum("kii->ki", self.gram).max(axis=1, initial=0)[:, None]
+
+    def _settle(
+        self, keys: Array, targets: Array, l1: Array, l2: Array, guess: Array
+    ) -> tuple[Array, Array]:
+        usable = self.usable[keys]
+        scale = self.scale[keys] * usable
+        exact = ActiveSet(
+            self.equations, keys, targets, l1[:, None] * scale, l2[:, None] * scale**2
+        )
+        if self.penalty.is_smooth:
+            return exact.unconstrained(usable), np.ones(len(keys), bool)
+        return exact.search(guess, usable, self.penalty.positive)
+
+    def _shrink(self, l2: Array) -> tuple[Array, Array]:
+        """The scaled slopes, and which steps are in doubt."""
+        values, vectors = np.linalg.eigh(self.gram)
+        values = np.maximum(values, 0)[:, None, None] + l2[..., None]
+        least = self._largest_square()[..., None] / _MOST_RIDGE_INFLATION
+        doubtful = values.min(axis=3, initial=np.inf) <= least
+        values[doubtful] = np.inf
+        rotated = (self.products @ vectors)[:, :, None] / values
+        return rotated @ vectors.swapaxes(1, 2)[:, None], doubtful
+
+    def _descend(self, l1: Array, l2: Array) -> tuple[Array, Array]:
+        from fastreg_kernels.cpu.descent import descend
+
+        terms = self.gram.shape[1]
+        coef, inflation = np.zeros((*l1.shape, terms)), np.empty(l1.shape)
+        gram, products, l1, l2 = map(np.ascontiguousarray, (self.gram, self.products, l1, l2))
+        scratch = (np.empty(terms), np.empty(terms, np.int64), np.empty((terms + 1, terms)))
+
+        def run() -> None:
+            descend(gram, products, l1, l2, self.penalty.positive, *scratch, coef, inflation)
+
+        interruptibly(run) if coef.size * terms > _LONG_DESCENT else run()
+        float64_squares = self.equations.float64_squares
+        if (
+            float64_squares is not None
+            and (inflation[float64_squares.any(axis=1)] > MOST_INFLATION).any()
+        ):
+            raise Imprecise
+        return coef, inflation > _MOST_DESCENT_INFLATION

@@ -1,0 +1,143 @@
+"""Wide systems: a float64 Cholesky factor, refined against the double-double sums if need be."""
+
+import numpy as np
+
+from fastreg_kernels.layout import LEAST_NOISE
+
+from ..backends import Backend, Solved
+from ..columns import Array
+from ..statistics.packing import Packing
+
+# The factor's own error, and so that of standard errors, is about 1e-16 times the inflation.
+_UNREFINED_INFLATION, _MOST_INFLATION = 1e4, 1e6
+# Beyond this many terms elimination in double-double takes minutes, so more error is let pass.
+_MANY_TERMS, _MOST_INFLATION_FOR_MANY = 3000, 1e9
+_RIDGE = 1e-12
+# A bound on the relative error of a null vector that comes from the float64 factor.
+_NULL_NOISE = 1e-9
+_REFINEMENTS, _PROBES = 3, 4
+
+
+def column_squares(matrices: Array) -> Array:
+    """NumPy's einsum makes no copy, but CuPy's is slow both to plan and to run."""
+    if isinstance(matrices, np.ndarray):
+        return np.einsum("...ij,...ij->...j", matrices, matrices)
+    return (matrices * matrices).sum(axis=-2)
+
+
+def solve_wide(
+    packing: Packing, gram: Array, noise: Array, is_rough: bool, backend: Backend
+) -> Solved | None:
+    """As `Backend.solve` for one key, or None where only that is precise enough."""
+    xp, terms = backend.xp, packing.terms
+    limit = _MOST_INFLATION_FOR_MANY if terms > _MANY_TERMS else _MOST_INFLATION
+    squares = gram[0].take(backend.to_device(packing.diagonal[:terms]))
+    aside, suspects = ~(squares > 0), np.arange(0)
+    inverse_cholesky, inflation = _factor(packing, gram[0], squares, aside, 0.0, backend)
+    if inflation > limit:
+        # A slight ridge lets the factor finish, and shows which columns the earlier ones explain.
+        inverse_cholesky, _ = _factor(packing, gram[0], squares, aside, _RIDGE, backend)
+        if inverse_cholesky is not None:
+            # Where many columns explain one, its pivot holds the ridge of them all.
+            is_all_ridge = (
+                np.einsum("ij,ij,j->i", inverse_cholesky, inverse_cholesky, squares) > 0.01 / _RIDGE
+            )
+            aside = aside | is_all_ridge | (inverse_cholesky.diagonal() ** 2 * squares > limit)
+            inverse_cholesky, inflation = _factor(packing, gram[0], squares, aside, 0.0, backend)
+            suspects = xp.flatnonzero(aside & (squares > 0))
+    if inverse_cholesky is None or inflation > limit:
+        return None
+    rows = packing.target_rows(gram)
+    projections = rows[0, :, :terms] @ inverse_cholesky.T
+    coef, sums = xp.zeros((2, *projections.shape)), xp.empty((2, packing.targets))
+    coef[0] = projections @ inverse_cholesky
+    projections *= projections
+    rss = rows[0, :, terms] - projections.sum(axis=1)
+    cancels = bool((rows[0, :, terms] > _UNREFINED_INFLATION * rss).any())
+    null = xp.zeros((0, terms))
+    if len(suspects) or inflation > _UNREFINED_INFLATION or cancels:
+        matrix = xp.stack([packing.symmetric(part, xp) for part in gram])
+        if len(suspects):
+            null = -(matrix[0, suspects] @ inverse_cholesky.T) @ inverse_cholesky
+            null[xp.arange(len(suspects)), suspects] = 1.0
+        # With rounded sums the verdict on the suspects is not final, so it is not worth checking.
+        if not (
+            is_rough
+            or _are_redundant(suspects, null**2 @ noise**2, matrix, inverse_cholesky, backend)
+        ):
+            return None
+        coef, rss = _refine(
+            matrix, inverse_cholesky, rows[:, :, :terms], rows[:, :, terms], backend
+        )
+    sums[0], sums[1] = rss, projections[:, 1:].sum(axis=1)
+    if aside.any():
+        dropped = xp.flatnonzero(aside)
+        inverse_cholesky[dropped, dropped] = -(LEAST_NOISE**-0.5)
+    if len(suspects):
+        inverse_cholesky[suspects] = (
+            -null / xp.sqrt(null**2 @ (noise**2 + _NULL_NOISE**2 * squares))[:, None]
+        )
+    return Solved(coef[None], inverse_cholesky[None], sums[None])
+
+
+def _factor(
+    packing: Packing, packed: Array, squares: Array, aside: Array, ridge: float, backend: Backend
+) -> tuple[Array | None, float]:
+    """The inverse root without the columns set `aside`, and the largest variance inflation."""
+    xp = backend.xp
+    matrix, left_out = packing.lower(packed, xp), xp.flatnonzero(aside) if aside.any() else None
+    if left_out is not None:
+        matrix[left_out] = matrix[:, left_out] = 0.0
+    if ridge or left_out is not None:
+        steps = xp.arange(packing.terms)
+        matrix[steps, steps] = xp.where(aside, 1.0, squares * (1 + ridge))
+    if (inverse_cholesky := backend.inverse_root(matrix)) is None:
+        return None, np.inf
+    if left_out is not None:
+        inverse_cholesky[left_out, left_out] = 0.0
+    inflation = float((column_squares(inverse_cholesky) * squares).max())
+    return inverse_cholesky, inflation if inflation == inflation else np.inf
+
+
+def _are_redundant(
+    suspects: Array, floors: Array, matrix: Array, inverse_cholesky: Array, backend: Backend
+) -> bool:
+    """Whether the kept columns explain the suspects to within the squared noise in `floors`.
+
+    A few random mixtures stand for them all, since refining thousands would take minutes.
+    """
+    if not len(suspects):
+        return True
+    xp, products = backend.xp, matrix[:, suspects]
+    random = np.random.default_rng(0).standard_normal((_PROBES, len(suspects)))
+    mixing = xp.zeros((2, *random.shape))
+    mixing[0] = backend.to_device(random) / xp.sqrt(floors)
+    mixed, squares = xp.zeros((2, _PROBES, len(inverse_cholesky))), xp.zeros((2, _PROBES, _PROBES))
+    backend.multiply_add(mixed[None], mixing[None], products[None])
+    backend.multiply_add(squares[None], mixed[:, :, suspects][None], mixing.swapaxes(1, 2)[None])
+    probes = xp.arange(_PROBES)
+    residuals = _refine(matrix, inverse_cholesky, mixed, squares[:, probes, probes], backend)[1]
+    return bool((backend.to_host(residuals) <= (random**2).sum(axis=1)).all())
+
+
+def _refine(
+    matrix: Array, inverse_cholesky: Array, products: Array, squares: Array, backend: Backend
+) -> tuple[Array, Array]:
+    """Regress columns, given by their products and squares, on the terms that are kept.
+
+    Returns the coefficients in double-double, and the residual sums of squares.
+    """
+    xp, count = backend.xp, products.shape[1]
+    coef, residual = xp.zeros(products.shape), products.copy()
+    for _ in range(_REFINEMENTS):
+        step = xp.zeros(products.shape)
+        step[0] = (residual[0] @ inverse_cholesky.T) @ inverse_cholesky
+        backend.multiply_add(residual[None], -step[None], matrix[None])
+        backend.merge(coef.reshape(1, 2, -1), step.reshape(1, 2, -1), xp.arange(1), None)
+    # y'y - b'(X'y + residual) is off only by the square of the error in b.
+    rss = xp.ascontiguousarray(squares.T).reshape(count, 2, 1, 1)
+    for vector in (products, residual):
+        backend.multiply_add(
+            rss, -coef.swapaxes(0, 1)[:, :, None, :], vector.swapaxes(0, 1)[..., None]
+        )
+    return coef, rss[:, 0, 0, 0]

@@ -1,0 +1,1 @@
+"""Mergeable summaries of rows. They know no solver and no thread."""

@@ -1,0 +1,120 @@
+"""Batches of normal equations, and the exact changes that can be made to them."""
+
+from dataclasses import dataclass, replace
+
+from ..backends import Backend
+from ..columns import Array
+from .packing import Packing
+
+# Of a column's squares about the origin. Beyond it, taking the mean out would cost a digit.
+_MOST_SHARE_OF_MEAN = 0.9
+
+
+@dataclass
+class GramBatch:
+    """For each key, a packed Gram whose first column is the constant."""
+
+    packing: Packing
+    gram: Array
+    origin: Array
+    float64_squares: Array | None
+    noise: Array
+    """On the host, the relative error of each term's stored values."""
+    intercept: bool
+
+    def __getitem__(self, keys: Array | slice) -> "GramBatch":
+        float64_squares = None if self.float64_squares is None else self.float64_squares[keys]
+        return replace(
+            self, gram=self.gram[keys], origin=self.origin[keys], float64_squares=float64_squares
+        )
+
+    def of_terms(self) -> "GramBatch":
+        """For a solve that is wanted only for its rank, and so is not judged by its targets."""
+        if self.float64_squares is None:
+            return self
+        float64_squares = self.float64_squares.copy()
+        float64_squares[:, self.packing.terms :] = 0.0
+        return replace(self, float64_squares=float64_squares)
+
+    def on_host(self, backend: Backend) -> "GramBatch":
+        float64_squares = (
+            None if self.float64_squares is None else backend.to_host(self.float64_squares)
+        )
+        gram, origin = backend.to_host(self.gram), backend.to_host(self.origin)
+        return replace(self, gram=gram, origin=origin, float64_squares=float64_squares)
+
+    def plus(self, other: "GramBatch", backend: Backend) -> "GramBatch":
+        xp = backend.xp
+        gram, origin = (
+            self.gram.copy(),
+            xp.where(self.origin[:, :1] == 0, other.origin, self.origin),
+        )
+        backend.merge(
+            gram, other.gram, xp.arange(len(gram)), (origin, other.origin, self.packing.terms)
+        )
+        roughs = [
+            float64_squares
+            for float64_squares in (self.float64_squares, other.float64_squares)
+            if float64_squares is not None
+        ]
+        float64_squares = sum(roughs[1:], roughs[0]) if roughs else None
+        return GramBatch(self.packing, gram, origin, float64_squares, self.noise, self.intercept)
+
+    def about(self, origin: Array, backend: Backend) -> "GramBatch":
+        xp = backend.xp
+        if bool((origin == self.origin).all()):
+            return replace(self, gram=self.gram.copy(), origin=origin)
+        gram = xp.zeros(self.gram.shape)
+        origins = (origin, self.origin, self.packing.terms)
+        backend.merge(gram, self.gram, xp.arange(len(gram)), origins)
+        float64_squares = self.float64_squares
+        if float64_squares is not None:
+            float64_squares = (
+                float64_squares + (self.origin - origin) ** 2 * self.gram[:, 0, :1]
+            ) * (float64_squares[:, :1] > 0)
+        return GramBatch(self.packing, gram, origin, float64_squares, self.noise, self.intercept)
+
+    def about_zero(self, backend: Backend) -> "GramBatch":
+        return self.about(backend.xp.zeros(self.origin.shape), backend)
+
+    def means(self, backend: Backend) -> Array:
+        sums = self.gram[:, 0].take(backend.to_device(self.packing.starts), axis=1)
+        means = self.origin + sums / backend.xp.maximum(sums[:, :1], 1e-300)
+        means[:, 0] = self.origin[:, 0]
+        return means
+
+    def centred(self, backend: Backend) -> "GramBatch":
+        """About a point near the means, so that no scatter is lost in rounding to float64."""
+        packed, packing = self.gram[:, 0], self.packing
+        sums, squares = (
+            packed.take(backend.to_device(p), 1) for p in (packing.starts, packing.diagonal)
+        )
+        shares = sums * (sums / backend.xp.maximum(sums[:, :1], 1e-300))
+        if bool((shares <= _MOST_SHARE_OF_MEAN * squares)[:, 1:].all()):
+            return self
+        return replace(
+            self.about(self.means(backend), backend), float64_squares=self.float64_squares
+        )
+
+    def without(self, terms: Array | None, backend: Backend) -> "GramBatch":
+        """With the `terms` that are marked, by key, turned into columns of zeros."""
+        if terms is None:
+            return self
+        xp, pairs = backend.xp, self.packing.pairs
+        kept = xp.ones(self.origin.shape, bool)
+        kept[:, 1 : self.packing.terms] = ~backend.to_device(terms)[:, 1:]
+        left, right = (kept.take(backend.to_device(side.copy()), axis=1) for side in pairs.T)
+        float64_squares = None if self.float64_squares is None else self.float64_squares * kept
+        return replace(
+            self, gram=self.gram * (left & right)[:, None], float64_squares=float64_squares
+        )
+
+    def penalised(self, ridge: Array, backend: Backend, pull: Array | None = None) -> "GramBatch":
+        """With `ridge`, by key and term, added to the diagonal, and `pull` to X'y."""
+        xp, packing = backend.xp, self.packing
+        gram, extra = self.gram.copy(), xp.zeros(self.gram.shape)
+        extra[:, 0, backend.to_device(packing.diagonal[: packing.terms])] = backend.to_device(ridge)
+        if pull is not None:
+            extra[:, 0, packing.starts[-1] : packing.diagonal[-1]] = backend.to_device(pull)
+        backend.merge(gram, extra, xp.arange(len(gram)), None)
+        return replace(self, gram=gram)
