@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .backends import Backend, WeightedColumns
+from .backends import Backend, Grams, WeightedColumns
+from .backends.packing import packing
 from .columns import Array, Block, Labels, Numbers, text_array, to_arrow
 from .design.frame import ModelFrame, Selection
 from .errors import LimitError
@@ -17,7 +18,6 @@ from .passes.job import Job, Resources, run
 from .results.description import END_ROWS, MOST_DISTINCT, Description
 from .results.tables import correlation_table, table_of
 from .sources import Hints
-from .statistics.packing import packing
 from .text import python_values
 
 __all__ = ["Description", "describe"]
@@ -88,7 +88,8 @@ def _gram(values: Array, backend: Backend) -> Array:
         xp.zeros((2, shape.length)),
         WeightedColumns([Numbers(values.T)], xp.zeros(values.shape[1], np.uint8)),
     )
-    backend.gram(sample, xp.zeros(shape.width), shape.terms, False, total)
+    origin = xp.eye(1, shape.width)
+    backend.add_grams(sample, None, Grams(shape, total[None], origin, 0 * origin))
     return backend.to_host(total[0])[shape.position(steps[:, None], steps)]
 
 

@@ -66,7 +66,7 @@ def blocks_of(monkeypatch):
 
     def cut(rows):
         monkeypatch.setattr("fastreg.passes.job.block_rows", lambda *sizes: rows)
-        monkeypatch.setattr("fastreg.backends.base._FEW_VALUES", 0)
+        monkeypatch.setattr("fastreg.tuning.FEW_VALUES", 0)
         monkeypatch.setattr("fastreg.design.encoders._VALUES_TO_PUT_OFF", 2)
         monkeypatch.setattr("fastreg.sources.memory._HOST_VALUES", 0)
         monkeypatch.setattr("fastreg.sources.memory._DEVICE_VALUES", 0)

@@ -206,8 +206,8 @@ def test_many_aliased_dummies_are_found_without_the_slow_elimination(backend, mo
     _, _, rank, _ = solution = np.linalg.lstsq(
         X := np.column_stack([data["x"], *dummies]), data["y"], 1e-9
     )
-    monkeypatch.setattr("fastreg.solvers.wide._MANY_TERMS", 1000)
-    monkeypatch.setattr("fastreg.backends.cpu.Cpu.solve", None)
+    monkeypatch.setattr("fastreg.backends.wide._MANY_TERMS", 1000)
+    monkeypatch.setattr("fastreg.backends.cpu.Cpu.eliminate", None)
     fit = fastreg.ols("y ~ x + C(g) + C(h)", data)
     assert len(fit.aliased) == len(fit.names) - rank > 200
     assert_allclose(fit.predict(data), X @ solution[0], atol=1e-9)

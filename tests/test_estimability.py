@@ -81,7 +81,7 @@ def test_a_constant_term_predicts_only_at_its_value(scale, value):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("widest", [160, 0])
 def test_a_rounded_total_predicts_where_it_is_the_total(monkeypatch, blocks_of, dtype, widest):
-    monkeypatch.setattr("fastreg.solvers.least_squares._WIDEST_BY_ELIMINATION", widest)
+    monkeypatch.setattr("fastreg.backends.wide.WIDEST_BY_ELIMINATION", widest)
     blocks_of(200)
     a, b, y = np.random.default_rng(0).normal(50, 9, (3, 400)).astype(dtype)
     fit = fastreg.ols("y ~ a + b + total", {"a": a, "b": b, "total": a + b, "y": y})

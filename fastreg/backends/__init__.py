@@ -8,11 +8,25 @@ from typing import Any
 
 from ..columns import Array
 from ..errors import BackendError, check_choice, warn
-from .base import Backend, Solved, WeightedColumns, bookkeeping
+from .base import (
+    Backend,
+    CellSums,
+    Grams,
+    Operands,
+    System,
+    Tolerances,
+    WeightedColumns,
+    bookkeeping,
+    rows_of,
+)
 
 __all__ = [
     "Backend",
-    "Solved",
+    "CellSums",
+    "Grams",
+    "Operands",
+    "System",
+    "Tolerances",
     "WeightedColumns",
     "Workload",
     "adopt",
@@ -20,6 +34,7 @@ __all__ = [
     "choose",
     "host",
     "obstacle",
+    "rows_of",
 ]
 
 # Rough rates from which `auto` estimates a job, set by its times on an H100 beside 16 cores.

@@ -1,25 +1,26 @@
 """The primitives that each backend supplies. Code above them never asks which device it is on.
 
 z_r is row r of `columns` with a constant 1 in front, w_r is its weight (1 with no weights), and
-sums run over the rows whose `status` is 0. A primitive that takes `status` also flags the rows in
-which it meets NaN or infinity. Layouts are described in `fastreg_kernels.layout`.
+sums run over the rows whose `status` is 0. A primitive that takes `WeightedColumns` also flags the
+rows in which it meets NaN or infinity. Layouts are described in `fastreg_kernels.layout`.
 """
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from fastreg_kernels.layout import STORED_TYPES
 
+from .. import tuning
 from ..columns import Array, Block, Numbers
-
-Result = TypeVar("Result")
+from .packing import Packing
+from .program import Program
+from .solved import Solved
 
 _KINDS = {np.dtype(name): code for code, name in enumerate(STORED_TYPES)}
 _KINDS[np.dtype(bool)] = _KINDS[np.dtype("u1")]
-_FEW_VALUES = 1 << 13
 
 
 class WeightedColumns(NamedTuple):
@@ -28,18 +29,68 @@ class WeightedColumns(NamedTuple):
     weights: Array | None = None
 
 
-class Solved(NamedTuple):
-    coef: Array
-    """By key, part (high or low), target and term."""
-    inverse_cholesky: Array
-    """By key, a lower triangle R with R'R = the inverse Gram. A dropped term's row is zero."""
-    squares: Array
-    """By key: the residual, and then the explained, sum of squares of each target."""
+class Grams(NamedTuple):
+    """By key, sum_r w_r (z_r - origin)(z_r - origin)'. The constant is not shifted."""
 
-    @classmethod
-    def empty(cls, keys: int, terms: int, targets: int, xp: Any) -> "Solved":
-        shapes = ((keys, 2, targets, terms), (keys, terms, terms), (keys, 2, targets))
-        return cls(*map(xp.empty, shapes))
+    packing: Packing
+    packed: Array
+    """In double-double."""
+    origin: Array
+    """Its first entry becomes 1 once it is chosen."""
+    float64_squares: Array | None
+    """Of each column's square, the part that was summed in plain float64: the scale of its
+    rounding errors. None where no sum was, or may be."""
+
+
+class CellSums(NamedTuple):
+    """sums[cell_r, :, k] += w_r z_ra z_rb in double-double, for each host pair k = (a, b)."""
+
+    cells: Array
+    pairs: Array
+    sums: Array
+
+
+class Tolerances(NamedTuple):
+    """What a solve judges by. `solvers.precision` explains the values."""
+
+    stored: Array
+    """On the host, the relative error of each term's stored values."""
+    spread: float
+    sums: float
+    most_inflation: float
+    most_cancellation: float
+    least_square: float
+    most_square: float
+
+
+class System(NamedTuple):
+    """A batch of normal equations. With no intercept the origin is 0, and the constant unused."""
+
+    grams: Grams
+    intercept: bool
+    keys: Array | None = None
+    """Which of the Grams to solve, and in what order. None for all."""
+    ridge: Array | None = None
+    """By equation and term, what to add to the diagonal."""
+    excluded: Array | None = None
+    """By equation and term, whether to take it for a column of zeros. The constant never is."""
+
+
+class Operands(NamedTuple):
+    """What a program reads. Its ETA is coef[key_r] . (z_r - origin[key_r]), if there is a z."""
+
+    columns: Sequence[Numbers]
+    """z. Curves have none."""
+    inputs: Sequence[Numbers]
+    status: Array
+    """It is final, and is not changed."""
+    keys: Array | None = None
+    coef: Array | None = None
+    """By key: the coefficients of z, if there is a z, and then any other parameters."""
+    origin: Array | None = None
+    """By key. It may have more columns than z."""
+    active: Array | None = None
+    """By key, whether to take its rows. None for all."""
 
 
 class Backend(Protocol):
@@ -48,6 +99,7 @@ class Backend(Protocol):
     """The array module: NumPy or CuPy."""
     threads: int
     """How many threads a primitive may use."""
+    sizes: tuning.Sizes
 
     def with_threads(self, threads: int) -> "Backend": ...
 
@@ -68,26 +120,31 @@ class Backend(Protocol):
 
     def to_host(self, array: Array) -> Array: ...
 
+    def distinct(self, values: Array) -> tuple[Array, Array] | None:
+        """On the host, a list that holds all the values; and each value's place in it.
+
+        None if the values are on the host, which can number them directly.
+        """
+
     def widen(self, columns: Sequence[Numbers], rows: int, origin: Array) -> Array:
         """z_r - origin in float64, by column and row."""
 
-    def gram(
-        self, sample: WeightedColumns, origin: Array, terms: int, exact: bool, total: Array
-    ) -> None:
-        """total += sum_r w_r (z_r - origin)(z_r - origin)', packed, in double-double if exact."""
-
-    def cell_sums(
+    def add_grams(
         self,
-        sample: WeightedColumns,
-        cells: Array,
-        pairs: Array,
-        sums: Array,
-        origins: Array | None = None,
+        rows: WeightedColumns,
+        keys: Array | None,
+        grams: Grams,
+        tables: Sequence[CellSums] = (),
     ) -> None:
-        """sums[cell_r, :, k] += w_r z_ra z_rb in double-double, for each host pair k = (a, b).
+        """Add each row to its key's Gram, and to the tables, which are about zero.
 
-        With `origins`, z_r is taken from its cell's origin: the first usable row that the cell saw.
+        A key with no origin takes one from its first usable rows: their median, where that is
+        cheap. It is one of each column's values, so that a constant column becomes exactly zero;
+        but exact sums may take 0 for a column that varies. Where `grams` has `float64_squares`,
+        products may be summed in float64. The key and cells of a row not in use mean nothing.
         """
+
+    def cell_sums(self, rows: WeightedColumns, table: CellSums, /) -> None: ...
 
     def merge(
         self, total: Array, part: Array, index: Array, origins: tuple[Array, Array, int] | None
@@ -100,30 +157,53 @@ class Backend(Protocol):
     def multiply_add(self, total: Array, left: Array, right: Array) -> None:
         """total[b] += left[b] @ right[b] in double-double; axes are batch, part, row, column."""
 
-    def solve(self, grams: Array, noise: Array, targets: int) -> Solved:
-        """Solve in double-double, dropping each term whose residual is within the noise."""
-
-    def inverse_root(self, matrix: Array) -> Array | None:
-        """L^-1 for matrix = L L', in float64, or None if it is not positive definite.
-
-        Reads the lower triangle, and may overwrite the matrix.
-        """
+    def solve(self, system: System, tolerances: Tolerances) -> Solved:
+        """Least squares, dropping each term whose residual is within its rank tolerance."""
 
     def linear_predictor(
         self, columns: Sequence[Numbers], rows: int, origins: Array, coef: Array, keys: Array | None
     ) -> Array:
         """out[q, r] = coef[key_r, q] . (z_r - origins[key_r]), with the constant unshifted."""
 
-    def error_sums(self, sample: WeightedColumns, centre: float) -> Array:
+    def squared_norms(
+        self, columns: Sequence[Numbers], rows: int, origins: Array, coef: Array, keys: Array | None
+    ) -> Array:
+        """By row, the sum over q of the squares of `linear_predictor`."""
+
+    def error_sums(self, rows: WeightedColumns, centre: float) -> Array:
         """On the host, the sums of w (1, |e|, e^2, d, d^2), e = z_1 - z_2, d = z_1 - centre."""
+
+    def evaluate(self, program: Program, operands: Operands) -> Array:
+        """By output and row. The values of a row not in use mean nothing."""
+
+    def add_totals(self, program: Program, operands: Operands, totals: Array) -> None:
+        """totals[key_r, :, k] += output k, in double-double across tiles of rows."""
+
+    def linearise(
+        self,
+        program: Program,
+        operands: Operands,
+        totals: Array,
+        grams: Grams,
+        tables: Sequence[CellSums] = (),
+    ) -> None:
+        """One step of an iterative fit, in one read: `add_totals`, and then `add_grams`.
+
+        The first outputs go to the totals. The next is the weight, and the rest are the columns
+        that follow z in the Gram. The origins are already chosen: those of z as in `operands`, and
+        the others 0. NaN or infinity in an output leaves some sum of that key not finite.
+        """
 
 
 def bookkeeping(values: int, backend: Backend) -> tuple[Any, Callable[[Array], Array]]:
-    """The array module for many small steps on so many values, and what moves an array to it.
+    """The array module for many small steps on so many values, and what moves an array to it."""
+    if values <= tuning.FEW_VALUES:
+        return np, backend.to_host
+    return backend.xp, backend.to_device
 
-    Each step on a GPU costs as much as ten on the host, so few values are better off there.
-    """
-    return (np, backend.to_host) if values <= _FEW_VALUES else (backend.xp, backend.to_device)
+
+def rows_of(columns: Sequence[Numbers], rows: slice | Array) -> list[Numbers]:
+    return [Numbers(column.values[rows], None, column.ticks) for column in columns]
 
 
 def column_table(columns: Sequence[Numbers], address_of: Callable[[Array], int]) -> Array:

@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..backends import Backend, WeightedColumns
+from ..backends import Backend, CellSums, WeightedColumns
+from ..backends.packing import packing, padded_pairs
 from ..columns import Array, Block, Numbers, numbers_of
 from ..design.encoders import KeyEncoder
-from ..design.plan import padded_pairs
 from ..fitted.predictor import Predictor
 from ..machine import check_fits
 from ..passes.runner import States, Together
 from ..statistics.cross_products import grown
-from ..statistics.packing import packing
 from .heteroscedastic import VALUES_IN_A_BATCH, Meat, row_scores
 
 _BYTES_FOR_COPIES = 256 << 20
@@ -110,7 +109,8 @@ class Clustered:
             return
         dense = state.arrays[0][:, 0]
         backend.cell_sums(
-            WeightedColumns(jacobian.columns, rows.status, scores), clusters, self._pairs, dense
+            WeightedColumns(jacobian.columns, rows.status, scores),
+            CellSums(clusters, self._pairs, dense),
         )
         for (terms, values), span, sums in zip(
             jacobian.entries, self._spans, state.arrays[1:], strict=True
@@ -121,9 +121,9 @@ class Clustered:
                 )
             backend.cell_sums(
                 sample,
-                clusters * len(span) + (terms - span.start),
-                _ONE_PAIR,
-                sums.reshape(-1, 2, 1),
+                CellSums(
+                    clusters * len(span) + (terms - span.start), _ONE_PAIR, sums.reshape(-1, 2, 1)
+                ),
             )
 
     def _scores(self, state: ClusterSums, batch: slice, owners: Array, backend: Backend) -> Array:
@@ -155,7 +155,7 @@ class Clustered:
                 owner = backend.to_device(owners[batch])
                 white = np.einsum("gij,gj->gi", inverse_cholesky[owner], scores)
                 sample = WeightedColumns([Numbers(white)], xp.zeros(len(white), np.uint8))
-                backend.cell_sums(sample, owner, shape.pairs + 1, sums)
+                backend.cell_sums(sample, CellSums(owner, shape.pairs + 1, sums))
             else:
                 white = scores @ inverse_cholesky[0].T
                 lower = (white.T @ white)[xp.tri(terms, dtype=bool)]

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ..backends import Backend, WeightedColumns
+from ..backends.packing import packing
 from ..columns import Array, Block, Numbers
 from ..design.frame import ModelFrame
 from ..design.index import Codes
@@ -18,7 +19,6 @@ from ..solvers.least_squares import Imprecise, solve
 from ..statistics.arrange import Arrangement
 from ..statistics.cross_products import CrossProducts
 from ..statistics.equations import GramBatch
-from ..statistics.packing import packing
 
 COVARIANCES = ("classical", "hc0", "hc1", "hc2", "hc3")
 WITH_LEVERAGE = ("hc2", "hc3")

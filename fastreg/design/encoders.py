@@ -25,7 +25,7 @@ from ..values import as_given, convert, count_lost, in_one_type, key_type
 
 ABSENT = -1
 _NO_TEXT = (np.empty(0, np.int64), np.empty(0, np.uint8))
-_ROWS_FOR_A_THREAD, _ROWS_FOR_EACH_IN_A_RANGE = 1 << 15, 16
+_ROWS_FOR_A_THREAD = 1 << 15
 _VALUES_TO_PUT_OFF = 1 << 12
 _hashing = threading.Lock()
 
@@ -133,7 +133,7 @@ class Encoder:
             codes = self._through_dictionary(column, wanted, backend, grow)
         elif isinstance(column, Labels):
             codes = self._plain_text(column, wanted, backend, grow)
-        elif backend.xp is np and key_type(stored) == self.type:
+        elif key_type(stored) == self.type and isinstance(column.values, np.ndarray):
             return self._encode_on_host(column, wanted, grow, backend.threads)
         else:
             column = _as_dictionary(column, stored, backend)
@@ -292,15 +292,8 @@ def _as_dictionary(column: Numbers, stored: pa.DataType, backend: Backend) -> La
     if values.dtype.kind == "f":
         missing = either(missing, xp.isnan(values))
         values = xp.where(missing, 0, values)
-    low, high = (int(values.min()), int(values.max())) if values.dtype.kind == "i" else (0, np.inf)
-    if high - low < len(values) // _ROWS_FOR_EACH_IN_A_RANGE:  # It spares a sort.
-        distinct = np.arange(high - low + 1)
-        distinct += low
-        distinct = distinct.astype(values.dtype, copy=False)
-        codes = values.astype(np.int64, copy=False) - low if low else values
-    else:
-        distinct, codes = xp.unique(values, return_inverse=True)
-    dictionary = to_arrow(backend.to_host(distinct))
+    distinct, codes = backend.distinct(values) or np.unique(values, return_inverse=True)
+    dictionary = to_arrow(distinct)
     if pa.types.is_temporal(stored) and values.dtype.kind != "f":
         dictionary = dictionary.view(key_type(stored))
     return Labels(codes, dictionary, missing)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ..backends.packing import padded_pairs
 from ..columns import Array
 from ..errors import LimitError
 from ..formula.checking import kind_of, label_field, literal
@@ -57,23 +58,8 @@ class Table:
     pairs: tuple[tuple[int, int], ...]
 
     @cached_property
-    def columns(self) -> list[int]:
-        return sorted({0, *(column for pair in self.pairs for column in pair)})
-
-    @cached_property
     def kernel_pairs(self) -> Array:
-        position = {column: i for i, column in enumerate(self.columns)}
-        return padded_pairs(np.array([[position[a], position[b]] for a, b in self.pairs]))
-
-
-def padded_length(pairs: int) -> int:
-    """Kernels add eight pairs at once, which beats three or more added one by one."""
-    return pairs if pairs % 8 <= 2 else pairs + -pairs % 8
-
-
-def padded_pairs(pairs: Array) -> Array:
-    spare = np.zeros((padded_length(len(pairs)) - len(pairs), 2), np.int64)
-    return np.concatenate([pairs, spare])
+        return padded_pairs(np.array(self.pairs))
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ..backends.wide import column_squares
 from ..columns import Array
 from ..design.frame import Selection
 from ..design.references import absent_terms, without_reference
 from ..models.forms import Form, Linear
 from ..solvers.directions import Directions
-from ..solvers.wide import column_squares
 from . import estimability
 
 STATUSES = (

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..backends import Backend, WeightedColumns
+from ..backends.interim import choose_origin
+from ..backends.packing import packing
 from ..columns import Array, Block, Numbers
 from ..design.frame import ModelFrame
 from ..statistics.cross_products import DROPPED, OVERFLOWED, CrossProducts
-from ..statistics.origin import choose_origin
-from ..statistics.packing import packing
 from .predictor import Predictor
 
 Scores = dict[str, Array]

@@ -7,12 +7,12 @@ from typing import Protocol
 import numpy as np
 
 from ..backends import Backend, WeightedColumns
+from ..backends.packing import packing
 from ..columns import Array, Block
 from ..design.frame import ModelFrame
 from ..design.index import Codes
 from ..fitted.predictor import Predictor
 from ..statistics.cross_products import LOSS, CrossProducts
-from ..statistics.packing import packing
 
 
 class Linearise(Protocol):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
-from ..backends import Backend
+from ..backends import Backend, rows_of
 from ..columns import Array, Numbers
 from ..design.contrasts import Contrasts
 from ..design.frame import ModelFrame
@@ -13,7 +13,6 @@ from ..design.index import Codes
 from ..formula.nodes import Node
 from ..schema import Field
 from ..statistics.accumulate import for_targets
-from ..statistics.origin import rows_of
 from .families import Family
 
 

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..backends import Backend, WeightedColumns
+from ..backends import Backend, Grams, WeightedColumns
+from ..backends.packing import packing
 from ..columns import Array
-from ..statistics.origin import choose_origin
-from ..statistics.packing import packing
 
 Band = tuple[Array, Array, Array]
 
@@ -26,9 +25,9 @@ class Lines:
     def of(cls, sample: WeightedColumns, backend: Backend) -> "Lines":
         """The first column is the target, and some row is usable."""
         # With the target as the only term, the Gram omits the products among the predictors.
-        layout, origin = packing(2, len(sample.columns) - 1), choose_origin(sample, False, backend)
-        total = backend.xp.zeros((2, layout.length))
-        backend.gram(sample, origin, 2, False, total)
+        layout = packing(2, len(sample.columns) - 1)
+        total, origin = backend.xp.zeros((2, layout.length)), backend.xp.zeros(layout.width)
+        backend.add_grams(sample, None, Grams(layout, total[None], origin[None], None))
         gram, starts = backend.to_host(total)[0], layout.starts[1:]
         sums, shifts = gram[starts], gram[starts] / gram[0]
         squares, products = gram[layout.diagonal[1:]], gram[starts + 1]

@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from ..backends import Backend, Solved, bookkeeping
+from ..backends import Backend, Grams, System, Tolerances
+from ..backends.solved import Solved
 from ..columns import Array
-from ..machine import interruptibly
 from ..statistics.equations import GramBatch
 from .directions import Directions
-from .wide import column_squares, solve_wide
 
 Result = TypeVar("Result")
 
@@ -21,9 +20,6 @@ MOST_INFLATION, MOST_CANCELLATION = 1e3, 1e5
 _SPREAD_NOISE = 1e-12
 # The root of the relative error of double-double sums.
 SUM_NOISE = 2.0**-48
-_WIDEST_BY_ELIMINATION = 160
-_TERMS_TO_TAKE_LONG = 400
-_SMALL_ROOT = 1 << 17
 
 
 class Imprecise(Exception):
@@ -63,42 +59,26 @@ def solve(
     equations: GramBatch, backend: Backend, move: Callable[[Array], Array] | None = None
 ) -> Solution:
     """The solution's arrays go through `move`, which by default brings them to the host."""
-    packing, terms, move = equations.packing, equations.packing.terms, move or backend.to_host
+    move = move or backend.to_host
     if not equations.intercept:
         equations = equations.about_zero(backend)
-        equations.gram[:, :, 0] = 0.0  # A constant of no length is dropped like any such term.
-    xp, here = bookkeeping(equations.origin.size, backend)
-    edges = here(equations.gram[:, 0].take(backend.to_device(packing.edges), axis=1))
-    squares, sums, origin = edges[:, : packing.width], edges[:, -terms:], here(equations.origin)
-    with np.errstate(all="ignore"):
-        lengths = xp.sqrt(abs(squares))
-        spread = full = lengths[:, :terms]
-        if equations.intercept:
-            spread, full = _spreads(spread, sums, origin[:, :terms], xp)
-        # How long a residual each column's own imprecision could leave.
-        noise = here(equations.noise) * full + _SPREAD_NOISE * spread
-        noise += SUM_NOISE * lengths[:, :terms]
-        solved = _solve(equations, backend.to_device(noise), backend)
-        slopes, (rss, explained) = here(solved.coef)[:, 0], here(solved.squares).swapaxes(0, 1)
-        inverse_cholesky = (
-            here(solved.inverse_cholesky)
-            if solved.inverse_cholesky.size <= _SMALL_ROOT
-            else solved.inverse_cholesky
-        )
-        null = _take_null_space(inverse_cholesky, equations.intercept, backend)
-        reach = lengths[:, terms:] + (abs(slopes) * lengths[:, None, :terms]).sum(axis=2)
-        rss = xp.where(rss > (SUM_NOISE * reach) ** 2, rss, 0.0)
-        is_precise = equations.float64_squares is None or _is_precise(
-            here(equations.float64_squares), here(column_squares(inverse_cholesky)), squares, rss
-        )
-    level, coef = slopes[:, :, 0].copy(), slopes.copy()
-    if equations.intercept:
-        coef[:, :, 0] = here(_intercepts(solved.coef, origin, xp, backend))
-    solution = Solution(
-        is_precise, *map(move, (coef, level, origin, inverse_cholesky, rss, explained))
+    grams = Grams(equations.packing, equations.gram, equations.origin, equations.float64_squares)
+    limits = Tolerances(
+        equations.noise, _SPREAD_NOISE, SUM_NOISE, MOST_INFLATION, MOST_CANCELLATION, 1e-280, 1e300
     )
-    solution.null = null
-    return solution
+    solved = backend.solve(System(grams, equations.intercept), limits)
+    solved = Solved(move(solved.buffer), solved.shape)
+    verdicts = backend.to_host(solved.verdicts)
+    null = _take_null_space(solved.inverse_cholesky, True, backend) if verdicts[1] else None
+    arrays = (
+        solved.coef,
+        solved.level,
+        solved.origin,
+        solved.inverse_cholesky,
+        solved.rss,
+        solved.explained,
+    )
+    return Solution(not verdicts[0], *arrays, null)
 
 
 def _take_null_space(
@@ -117,56 +97,3 @@ def _take_null_space(
     vectors = -backend.to_host(inverse_cholesky[rows])
     inverse_cholesky[rows] = 0.0
     return Directions(keys, vectors, terms)
-
-
-def _spreads(lengths: Array, sums: Array, origin: Array, xp: Any) -> tuple[Array, Array]:
-    """Each column's length about its mean, and a bound on its length about zero."""
-    root_weight = lengths[:, :1]
-    offset = sums / xp.maximum(root_weight, 1e-300)
-    spread = xp.sqrt(xp.maximum(lengths**2 - offset**2, 0.0))
-    return spread, spread + abs(offset + root_weight * origin)
-
-
-def _solve(equations: GramBatch, noise: Array, backend: Backend) -> Solved:
-    packing, gram = equations.packing, equations.gram
-    if packing.terms <= _WIDEST_BY_ELIMINATION:
-        return backend.solve(gram, noise, packing.targets)
-
-    is_rough = [False] * len(gram)
-    if equations.float64_squares is not None:
-        is_rough = (equations.float64_squares[:, 0] > 0).tolist()
-
-    def each() -> list[Solved]:
-        return [
-            solve_wide(packing, gram[key], noise[key], is_rough[key], backend)
-            or backend.solve(gram[key : key + 1], noise[key : key + 1], packing.targets)
-            for key in range(len(gram))
-        ]
-
-    is_long = backend.xp is np and len(gram) * packing.terms > _TERMS_TO_TAKE_LONG
-    solved = interruptibly(each) if is_long else each()
-    if len(solved) == 1:
-        return solved[0]
-    return Solved(*(backend.xp.concatenate(parts) for parts in zip(*solved, strict=True)))
-
-
-def _is_precise(float64_squares: Array, inverse: Array, squares: Array, rss: Array) -> bool:
-    terms = inverse.shape[1]
-    # A term dropped on the evidence of rounded sums may have been dropped wrongly.
-    doubtful = (inverse == 0) & (squares[:, :terms] > 0) & (float64_squares[:, :1] > 0)
-    inflated = float64_squares[:, :terms] * inverse > MOST_INFLATION
-    return not bool(
-        (doubtful | inflated).any() | (float64_squares[:, terms:] > MOST_CANCELLATION * rss).any()
-    )
-
-
-def _intercepts(coef: Array, origin: Array, xp: Any, backend: Backend) -> Array:
-    """level + origin_y - slopes . origin_x, which cancels too much to be done in float64."""
-    keys, _, targets, terms = coef.shape
-    total, point = xp.zeros((keys, 2, targets, 1)), xp.zeros((keys, 2, terms, 1))
-    total[:, 0, :, 0] = origin[:, terms:]
-    point[:, 0, :, 0] = -origin[:, :terms]
-    point[:, 0, 0, 0] = 1.0
-    total = backend.to_device(total)
-    backend.multiply_add(total, coef, backend.to_device(point))
-    return total[:, 0, :, 0]

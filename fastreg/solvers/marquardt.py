@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..backends import WeightedColumns, bookkeeping
+from ..backends.packing import packing
 from ..columns import Array, Numbers
 from ..design.frame import ModelFrame
 from ..design.index import Codes
@@ -18,7 +19,6 @@ from ..passes.job import Job
 from ..statistics.arrange import solve_keys
 from ..statistics.cross_products import COUNT, CrossProducts
 from ..statistics.equations import GramBatch
-from ..statistics.packing import packing
 from .directions import Directions
 from .least_squares import Solution
 

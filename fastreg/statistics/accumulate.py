@@ -8,6 +8,7 @@ from operator import or_
 import pyarrow as pa
 
 from ..backends import Backend
+from ..backends.packing import packing
 from ..columns import Array, Block
 from ..design.frame import ModelFrame, Selection
 from ..design.index import Codes, Index
@@ -16,7 +17,6 @@ from ..errors import LimitError
 from ..formula.nodes import Node, name
 from ..formula.terms import Formula, Term
 from .cross_products import CrossProducts
-from .packing import packing
 
 # Dense columns beside categories are often nearly explained by them. Up to this many, exact sums
 # cost less than the risk of a second read.

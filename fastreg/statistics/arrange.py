@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..backends import Backend, bookkeeping
+from ..backends.packing import packing
 from ..columns import Array
 from ..design.contrasts import Contrasts, sorted_levels, take
 from ..design.frame import term_label
@@ -17,7 +18,6 @@ from ..solvers.directions import Directions
 from ..solvers.least_squares import Solution, solve
 from .cross_products import COUNT, CrossProducts
 from .equations import GramBatch
-from .packing import packing
 
 # A batch fits in a cache of the CPU, or else repays the launches on a GPU.
 _VALUES_IN_A_BATCH, _VALUES_IN_A_GPU_BATCH = 1 << 19, 1 << 26

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from ..backends import Backend, WeightedColumns
+from ..backends import Backend, CellSums, Grams, WeightedColumns
+from ..backends.packing import Packing
 from ..columns import Array, Numbers
 from ..design.frame import ModelFrame
 from ..design.index import Codes, Index
@@ -16,10 +16,7 @@ from ..design.plan import Design, Table
 from ..errors import LimitError
 from ..formula.terms import MOST_TERMS
 from ..machine import check_fits
-from ..solvers.least_squares import solve
 from .equations import GramBatch
-from .origin import choose_origin, rows_of
-from .packing import Packing
 
 DROPPED, COUNT, LOG_WEIGHT, LOSS, LEAST_LOSS, LEFT_OUT, CORRECT, TRIALS, OVERFLOWED = range(9)
 
@@ -91,12 +88,11 @@ class CrossProducts:
 
     def add_products(self, sample: WeightedColumns, codes: Codes, backend: Backend) -> None:
         self.make_room(backend)
-        if codes.keys is None:
-            self._add_dense(sample, 0, backend)
-        elif self.index.key_count:
-            self._add_keyed(sample, codes.keys, backend)
-        if self.index.key_count:
-            self._add_tables(sample, codes, backend)
+        if not self.index.key_count:
+            return
+        squares = None if self.exact else self._rough(backend.xp)
+        grams = Grams(self.packing, self.gram, self.origin, squares)
+        backend.add_grams(sample, codes.keys, grams, self._tables(codes))
 
     def add_counts(self, rows: ModelFrame, dropped: Array | None, keys: Array | None) -> None:
         if self.index.key_count:
@@ -205,63 +201,16 @@ class CrossProducts:
             self.tallies[kind] = xp.zeros((len(self.gram), 2, 1))
         return self.tallies[kind]
 
-    def _add_keyed(self, sample: WeightedColumns, keys: Array, backend: Backend) -> None:
-        """Long runs of one key take the dense kernel, which is far faster for each product."""
-        xp, rows = backend.xp, len(keys)
-        most_runs = min(_MOST_RUNS, rows * self.packing.length // _PRODUCTS_TO_REPAY_A_RUN)
-        changes = keys[1:] != keys[:-1]
-        if int(xp.count_nonzero(changes)) < most_runs:
-            edges = [0, *(backend.to_host(xp.flatnonzero(changes)) + 1).tolist(), rows]
-            for start, stop in pairwise(edges):
-                if (key := int(keys[start])) >= 0:
-                    self._add_dense(_some(sample, slice(start, stop)), key, backend)
-        elif self.packing.terms >= _NARROWEST_TO_SORT and self.index.key_count + 1 < most_runs:
-            order = xp.argsort(keys)
-            in_order = _some(sample, order)
-            self._add_keyed(in_order, keys[order], backend)
-            sample.status[order] = in_order.status
-        else:
-            backend.cell_sums(sample, keys, self.packing.pairs, self.gram, self.origin)
-
-    def _add_dense(self, sample: WeightedColumns, key: int, backend: Backend) -> None:
-        gram, terms = self.gram[key], self.packing.terms
-        origin = self.origin[key]
-        if is_first := not origin[0]:
-            origin[:] = choose_origin(sample, self.exact, backend)
-        if self.exact:
-            backend.gram(sample, origin, terms, True, gram)
-            return
-        diagonal = backend.to_device(self.packing.diagonal)
-        before = 0.0 if is_first else gram[0].take(diagonal)
-        backend.gram(sample, origin, terms, False, gram)
-        float64_squares = self._rough(backend.xp)[key]
-        float64_squares += gram[0].take(diagonal) - before
-        probes, self.probes = self.probes, False
-        if probes and is_first and self._looks_imprecise(key, len(sample.status), backend):
-            # Finding out now saves reading everything twice.
-            self.exact = True
-            gram[...] = self.origin[key] = self._rough(backend.xp)[key] = 0.0
-            self._add_dense(sample, key, backend)
-
-    def _looks_imprecise(self, key: int, rows: int, backend: Backend) -> bool:
-        terms = self.packing.terms
-        if terms > _WIDEST_PROBE or rows < _ROWS_TO_JUDGE_A_TERM * terms:
-            return False
-        return not solve(self.equations(np.array([key]), backend), backend).is_precise
-
-    def _add_tables(self, sample: WeightedColumns, codes: Codes, backend: Backend) -> None:
+    def _tables(self, codes: Codes) -> list[CellSums]:
+        found = []
         for plan in self.table_plans:
             table, cells = self.tables[plan.factors], codes.keys
             for factor, size in zip(plan.factors, table.shape[1:], strict=False):
                 cells = (
                     codes.levels[factor] if cells is None else cells * size + codes.levels[factor]
                 )
-            columns = sample.columns
-            if len(plan.columns) < self.packing.width:
-                columns = [single_column(columns, j) for j in plan.columns[1:]]
-            backend.cell_sums(
-                sample._replace(columns=columns), cells, plan.kernel_pairs, _by_cell(table)
-            )
+            found.append(CellSums(cells, plan.kernel_pairs, _by_cell(table)))
+        return found
 
     def count(
         self, kind: int, rows: ModelFrame, chosen: Array, values: Array | None, keys: Array | None
@@ -273,7 +222,8 @@ class CrossProducts:
             # A row whose key is not known has nowhere to be counted.
             left_out = ~(chosen & (keys >= 0))
             rows.backend.cell_sums(
-                WeightedColumns([column], left_out.view(np.uint8)), keys, _TALLY_PAIR, total
+                WeightedColumns([column], left_out.view(np.uint8)),
+                CellSums(keys, _TALLY_PAIR, total),
             )
         elif values is None:
             total[0, 0] += xp.count_nonzero(chosen)
@@ -302,23 +252,6 @@ class CrossProducts:
                 count(
                     LOG_WEIGHT, rows.usable(), logs if rows.counts is None else logs * rows.counts
                 )
-
-
-def _some(sample: WeightedColumns, rows: slice | Array) -> WeightedColumns:
-    weights = None if sample.weights is None else sample.weights[rows]
-    return WeightedColumns(rows_of(sample.columns, rows), sample.status[rows], weights)
-
-
-def single_column(columns: Sequence[Numbers], number: int) -> Numbers:
-    """Dense column `number`, where the constant is number 0."""
-    for column in columns:
-        if number <= column.width:
-            values = column.values
-            return (
-                column if values.ndim == 1 else Numbers(values[:, number - 1], None, column.ticks)
-            )
-        number -= column.width
-    raise IndexError(number)
 
 
 def _by_cell(table: Array) -> Array:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from ..backends import Backend
+from ..backends.packing import Packing
 from ..columns import Array
-from .packing import Packing
 
 # Of a column's squares about the origin. Beyond it, taking the mean out would cost a digit.
 _MOST_SHARE_OF_MEAN = 0.9

@@ -161,7 +161,7 @@ def _tuning(chance):
     tuning = {
         "fastreg.fitting.first_pass._SAMPLE_ROWS": 40,
         "fastreg.fitting.first_pass._SAMPLE_ROWS_FOR_A_TERM": 5,
-        "fastreg.statistics.cross_products._PRODUCTS_TO_REPAY_A_RUN": 1,
+        "fastreg.backends.interim._PRODUCTS_TO_REPAY_A_RUN": 1,
     }
     if chance(0.8):
         tuning["fastreg.statistics.accumulate._EXACT_BESIDE_CATEGORIES"] = 0
@@ -170,5 +170,5 @@ def _tuning(chance):
     if chance(0.5):
         tuning["fastreg.statistics.cross_products._NARROWEST_TO_SORT"] = 0
     if chance(0.2):
-        tuning["fastreg.solvers.least_squares._WIDEST_BY_ELIMINATION"] = 0
+        tuning["fastreg.backends.wide.WIDEST_BY_ELIMINATION"] = 0
     return tuning

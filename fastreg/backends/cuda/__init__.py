@@ -10,13 +10,18 @@ import cupy
 import cupyx
 import numpy as np
 
+from ... import tuning
 from ...columns import Array, Block, Numbers, as_column
 from ...errors import DataError
-from ..base import Solved, WeightedColumns
+from .. import interim
+from .. import interim_programs as programs
+from ..base import CellSums, WeightedColumns
+from ..wide import Factored
 from .grams import WIDE_VALUES, add_gram, widen
 from .launching import THREADS, Table, blocks_for, dense, launch, screen, slices_for
 from .transfer import gpu
 
+_ROWS_FOR_EACH_IN_A_RANGE = 16
 _STRETCH_ROWS, _MOST_CARRIES = 256, 1 << 24
 _SOLVE_SCRATCH, _MOST_SOLVERS = 1 << 25, 1 << 14
 # Besides its columns, a block needs about this much for each row: status, weights, codes, sorting.
@@ -77,6 +82,9 @@ def _bytes_to_load(block: Block) -> int:
 class Cuda:
     name = "cuda"
     xp = cupy
+    sizes = tuning.CUDA
+    add_grams, solve, squared_norms = interim.add_grams, interim.solve, interim.squared_norms
+    evaluate, add_totals, linearise = programs.evaluate, programs.add_totals, programs.linearise
 
     def __init__(self, device: int | None, threads: int = 1, memory: int | None = None) -> None:
         self._gpu = gpu(cupy.cuda.runtime.getDevice() if device is None else device)
@@ -124,6 +132,15 @@ class Cuda:
             return self._gpu.download(array, self.threads)
         return array
 
+    def distinct(self, values: Array) -> tuple[Array, Array]:
+        if values.dtype.kind == "i":
+            low, high = int(values.min()), int(values.max())
+            if high - low < len(values) // _ROWS_FOR_EACH_IN_A_RANGE:  # It spares a sort.
+                listed = (np.arange(high - low + 1) + low).astype(values.dtype, copy=False)
+                return listed, values.astype(np.int64, copy=False) - low if low else values
+        listed, places = cupy.unique(values, return_inverse=True)
+        return self.to_host(listed), places
+
     def widen(self, columns: Sequence[Numbers], rows: int, origin: Array) -> Array:
         out = cupy.empty((len(origin), rows))
         widen(Table.of(columns), range(rows), None, origin, out)
@@ -135,13 +152,9 @@ class Cuda:
         add_gram(sample, origin, terms, exact, total)
 
     def cell_sums(
-        self,
-        sample: WeightedColumns,
-        cells: Array,
-        pairs: Array,
-        sums: Array,
-        origins: Array | None = None,
+        self, sample: WeightedColumns, target: CellSums, origins: Array | None = None
     ) -> None:
+        cells, pairs, sums = target
         table, rows, count = Table.of(sample.columns), len(sample.status), len(pairs)
         module, tags = ("cells", table.kind), cupy.empty(rows, np.int64)
         screen(table, sample.status)
@@ -177,11 +190,11 @@ class Cuda:
         args = (dense(left), dense(right), batch, rows, left.shape[3], columns, total)
         launch(("multiply_add", "algebra"), blocks_for(batch * rows * columns), *args)
 
-    def solve(self, grams: Array, noise: Array, targets: int) -> Solved:
+    def eliminate(self, grams: Array, noise: Array, targets: int) -> Factored:
         keys, terms = noise.shape
         each = 2 * (terms + targets) * (terms + 3)
         blocks = min(keys, _MOST_SOLVERS, max(1, _SOLVE_SCRATCH // each))
-        solved, scratch = Solved.empty(keys, terms, targets, cupy), cupy.empty((blocks, each))
+        solved, scratch = Factored.empty(keys, terms, targets, cupy), cupy.empty((blocks, each))
         args = (dense(grams), dense(noise), keys, grams.shape[2], terms, targets, scratch)
         threads = min(32 * blocks_for(terms + targets, 8), 1024)
         launch(("solve", "algebra"), blocks, *args, *solved, threads=threads)
@@ -211,9 +224,9 @@ class Cuda:
         launch(("linear_predictor", "predict", table.kind), blocks * targets, *args)
         return out
 
-    def error_sums(self, sample: WeightedColumns, centre: float) -> Array:
-        table, rows = Table.of(sample.columns), len(sample.status)
-        partials = cupy.empty((slices_for(rows, 8 * THREADS), 5))
-        args = (rows, sample.status, dense(sample.weights), float(centre), partials)
+    def error_sums(self, rows: WeightedColumns, centre: float) -> Array:
+        table, count = Table.of(rows.columns), len(rows.status)
+        partials = cupy.empty((slices_for(count, 8 * THREADS), 5))
+        args = (count, rows.status, dense(rows.weights), float(centre), partials)
         launch(("error_sums", "predict", table.kind), len(partials), table.on_device, *args)
         return self.to_host(partials).sum(axis=0)

@@ -12,9 +12,12 @@ from fastreg_kernels.cpu.cells import ROUTE, ROWS_AHEAD, cell_sums
 from fastreg_kernels.cpu.products import PATCH, SIDE
 from fastreg_kernels.cpu.simd import LANES
 
-from .. import machine
-from ..columns import Array, Block, Numbers, as_column
-from .base import Solved, WeightedColumns, column_table
+from ... import machine, tuning
+from ...columns import Array, Block, Numbers, as_column
+from .. import interim
+from .. import interim_programs as programs
+from ..base import CellSums, WeightedColumns, column_table
+from ..wide import Factored
 
 _NO_WEIGHTS = np.empty(0)
 _NO_ORIGINS = np.empty((0, 0))
@@ -69,6 +72,9 @@ def _weights(sample: WeightedColumns) -> Array:
 class Cpu:
     name = "cpu"
     xp: Any = np
+    sizes = tuning.CPU
+    add_grams, solve, squared_norms = interim.add_grams, interim.solve, interim.squared_norms
+    evaluate, add_totals, linearise = programs.evaluate, programs.add_totals, programs.linearise
 
     def __init__(self, threads: int = 1, memory: int | None = None) -> None:
         self.threads, self._bound = threads, memory
@@ -94,6 +100,9 @@ class Cpu:
 
     def to_host(self, array: Array) -> Array:
         return array
+
+    def distinct(self, values: Array) -> None:
+        """They are on the host."""
 
     def widen(self, columns: Sequence[Numbers], rows: int, origin: Array) -> Array:
         table, pitch = column_table(columns, _address), _pitch(rows, 1 << 60)
@@ -125,13 +134,9 @@ class Cpu:
         )
 
     def cell_sums(
-        self,
-        sample: WeightedColumns,
-        cells: Array,
-        pairs: Array,
-        sums: Array,
-        origins: Array | None = None,
+        self, sample: WeightedColumns, target: CellSums, origins: Array | None = None
     ) -> None:
+        cells, pairs, sums = target
         table, weights = column_table(sample.columns, _address), _weights(sample)
         rows = len(sample.status)
         # Each share reads every row, and only the adding is divided.
@@ -171,10 +176,10 @@ class Cpu:
     def multiply_add(self, total: Array, left: Array, right: Array) -> None:
         algebra.multiply_add(total, np.ascontiguousarray(left), np.ascontiguousarray(right))
 
-    def solve(self, grams: Array, noise: Array, targets: int) -> Solved:
+    def eliminate(self, grams: Array, noise: Array, targets: int) -> Factored:
         keys, terms = noise.shape
         high, low = np.empty((2, terms + 1, (terms + LANES) & -LANES))
-        solved = Solved.empty(keys, terms, targets, np)
+        solved = Factored.empty(keys, terms, targets, np)
         algebra.solve(grams, noise, high, low, np.empty((2, terms)), *solved)
         return solved
 
@@ -199,9 +204,9 @@ class Cpu:
             predict.keyed_predictor(table, keys, origins, coef, work, pitch, zeros, out)
         return out[:, :rows]
 
-    def error_sums(self, sample: WeightedColumns, centre: float) -> Array:
-        table, pitch = column_table(sample.columns, _address), _pitch(len(sample.status), 512)
+    def error_sums(self, rows: WeightedColumns, centre: float) -> Array:
+        table, pitch = column_table(rows.columns, _address), _pitch(len(rows.status), 512)
         tiles, sums = _aligned(6 * pitch), np.zeros(5)
-        weights = _weights(sample)
-        predict.error_sums(table, sample.status, weights, centre, tiles, pitch, np.zeros(3), sums)
+        weights = _weights(rows)
+        predict.error_sums(table, rows.status, weights, centre, tiles, pitch, np.zeros(3), sums)
         return sums

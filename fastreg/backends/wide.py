@@ -1,12 +1,13 @@
 """Wide systems: a float64 Cholesky factor, refined against the double-double sums if need be."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from fastreg_kernels.layout import LEAST_NOISE
 
-from ..backends import Backend, Solved
 from ..columns import Array
-from ..statistics.packing import Packing
+from .packing import Packing
 
 # The factor's own error, and so that of standard errors, is about 1e-16 times the inflation.
 _UNREFINED_INFLATION, _MOST_INFLATION = 1e4, 1e6
@@ -16,6 +17,22 @@ _RIDGE = 1e-12
 # A bound on the relative error of a null vector that comes from the float64 factor.
 _NULL_NOISE = 1e-9
 _REFINEMENTS, _PROBES = 3, 4
+WIDEST_BY_ELIMINATION = 160
+
+Backend = Any
+
+
+class Factored(NamedTuple):
+    coef: Array
+    """By key, part (high or low), target and term."""
+    inverse_cholesky: Array
+    squares: Array
+    """By key: the residual, and then the explained, sum of squares of each target."""
+
+    @classmethod
+    def empty(cls, keys: int, terms: int, targets: int, xp: Any) -> "Factored":
+        shapes = ((keys, 2, targets, terms), (keys, terms, terms), (keys, 2, targets))
+        return cls(*map(xp.empty, shapes))
 
 
 def column_squares(matrices: Array) -> Array:
@@ -27,7 +44,7 @@ def column_squares(matrices: Array) -> Array:
 
 def solve_wide(
     packing: Packing, gram: Array, noise: Array, is_rough: bool, backend: Backend
-) -> Solved | None:
+) -> Factored | None:
     """As `Backend.solve` for one key, or None where only that is precise enough."""
     xp, terms = backend.xp, packing.terms
     limit = _MOST_INFLATION_FOR_MANY if terms > _MANY_TERMS else _MOST_INFLATION
@@ -77,7 +94,7 @@ def solve_wide(
         inverse_cholesky[suspects] = (
             -null / xp.sqrt(null**2 @ (noise**2 + _NULL_NOISE**2 * squares))[:, None]
         )
-    return Solved(coef[None], inverse_cholesky[None], sums[None])
+    return Factored(coef[None], inverse_cholesky[None], sums[None])
 
 
 def _factor(

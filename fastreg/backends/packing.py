@@ -8,9 +8,18 @@ import numpy as np
 from fastreg_kernels.layout import row_start
 
 from ..columns import Array
-from ..design.plan import padded_length, padded_pairs
 
 _MOST_TERMS_KEPT = 128
+
+
+def padded_length(pairs: int) -> int:
+    """Kernels add eight pairs at once, which beats three or more added one by one."""
+    return pairs if pairs % 8 <= 2 else pairs + -pairs % 8
+
+
+def padded_pairs(pairs: Array) -> Array:
+    spare = np.zeros((padded_length(len(pairs)) - len(pairs), 2), np.int64)
+    return np.concatenate([pairs, spare])
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,32 @@
+"""The sizes by which work is cut up. They decide speed and memory, and never an answer's meaning.
+
+They are read at each call, so that a test can send a few rows down the path of large data.
+"""
+
+from typing import NamedTuple
+
+
+class Sizes(NamedTuple):
+    """Those that differ between backends."""
+
+    block_values: int
+    """Of a block that is decoded from a file."""
+    array_values: int
+    """Of a block that is cut from arrays, and of one that is then kept for many passes."""
+    kept_values: int
+    most_array_rows: int
+    batch_values: int
+    """Of the equations that are laid out and solved at once."""
+    threads_to_copy: int
+    threads_to_launch: int
+    """The most that can work on blocks that the backend already holds."""
+
+
+MANY = 1 << 30
+# A block is still in a cache when it is used again.
+CPU = Sizes(1 << 21, 1 << 21, 1 << 21, 1 << 16, 1 << 19, MANY, MANY)
+# A block's cost is mostly Python's, so blocks are long, and threads would only wait for the GIL.
+CUDA = Sizes(1 << 24, 1 << 24, 1 << 26, 1 << 23, 1 << 26, 8, 2)
+
+# Each array step on a GPU costs as much as ten on the host, so few values are better off there.
+FEW_VALUES = 1 << 13
