@@ -21,7 +21,7 @@ choice, old, new = sys.argv[1:]
 source = cuda.source
 cuda.source = lambda *variant: source(*variant).replace(old, new)
 options = ["-qsx", "-p", "no:cacheprovider", "-m", "cuda", "-k", choice]
-sys.exit(pytest.main([*options, "tests/test_primitives.py"]))
+sys.exit(pytest.main([*options, "tests/backends"]))
 """
 
 
