@@ -10,14 +10,14 @@ import pyarrow as pa
 
 from .backends import Backend, Grams, WeightedColumns
 from .backends.packing import packing
-from .columns import Array, Block, Labels, Numbers, text_array, to_arrow
+from .columns import Array, Block, Labels, Numbers, to_arrow
 from .design.frame import ModelFrame, Selection
 from .errors import LimitError
 from .formula.nodes import Node, name
 from .passes.job import Job, Resources, run
 from .results.description import END_ROWS, MOST_DISTINCT, Description
 from .results.tables import correlation_table, table_of
-from .sources import Hints
+from .sources import Uses
 from .text import python_values
 
 __all__ = ["Description", "describe"]
@@ -170,9 +170,6 @@ def _describe(job: Job) -> Description:
         pa.concat_tables(list(ends) or [empty], promote_options="permissive")
         for ends in (heads, tails)
     )
-    for column, labels in total.labels.items() if total else ():
-        if all(isinstance(label, str) for label in labels):
-            job.source.review(column, text_array(sorted(labels)))
     columns, correlations = _tables(total, numeric, job)
     return Description(
         (total.rows if total else 0, columns.num_rows),
@@ -258,5 +255,5 @@ def describe(
     """
     notes: dict[str, str] = {}
     resources = Resources(backend, threads, progress, client, memory)
-    found = run(data, Hints(notes=notes), resources, _describe)
+    found = run(data, Uses(), resources, _describe, notes)
     return replace(found, notes=tuple(notes[column] for column in sorted(notes)))

@@ -13,7 +13,7 @@ from .errors import DataError, SchemaError
 from .fitted.scoring import Errors
 from .formula.nodes import name
 from .passes.job import Job, Resources, run
-from .sources import Hints
+from .sources import Uses
 from .text import count_text, number_text, table_text
 
 _LABELS = {
@@ -115,4 +115,4 @@ def regression(
             raise DataError("There are no usable rows.")
         return Metrics(scores)
 
-    return run(data, Hints(), Resources(backend, threads), compare)
+    return run(data, Uses(), Resources(backend, threads), compare)

@@ -73,7 +73,7 @@ def test_predictions_and_descriptions_come_in_order(client, folder, tmp_path, bl
 
 def test_frames_and_streams(client, monkeypatch):
     dd, data = pytest.importorskip("dask.dataframe"), frame(600)
-    monkeypatch.setattr("fastreg.sources.spool.MEMORY_BUDGET", 0)
+    monkeypatch.setattr("fastreg.sources.cache.MEMORY_BUDGET", 0)
     expected, parts = MODELS["ols"](data), dd.from_pandas(data, npartitions=5)
     for fit in (
         MODELS["ols"](parts, client=client),
@@ -181,3 +181,15 @@ def test_a_shuffled_frame_is_loaded_once(client, tmp_path):
     shuffled = dd.from_map(load, range(32), meta=rows[:0]).shuffle("k", shuffle_method="tasks")
     assert fastreg.ols("y ~ a", shuffled, cov="hc1", client=client).n == 640
     assert sorted(map(int, log.read_text().split())) == list(range(32))
+
+
+def test_labels_that_only_workers_meet_are_checked(client, tmp_path, monkeypatch, blocks_of):
+    monkeypatch.setattr("fastreg.sources.csv.HEAD_BYTES", 256)
+    blocks_of(100)
+    path, words = tmp_path / "a.csv", [f"{row},{'ab'[row % 2]}" for row in range(400)]
+    path.write_text("\n".join(["y,g", *words, *(f"1,{row % 9}" for row in range(400))]))
+    with pytest.raises(fastreg.DataError, match=r"'[ab]' in column 'g'"):
+        fastreg.ols("y ~ g", path, client=client)
+    path.write_text("\n".join(["y,g", *words, "1,A", "2,A"]))
+    with pytest.warns(fastreg.FastregWarning, match="nearly match"):
+        fastreg.ols("y ~ 1", path, by="g", client=client)

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-from contextlib import ExitStack
 from datetime import date
 
 import numpy as np
@@ -17,7 +16,7 @@ import pytest
 from saving import ROWS, assert_fits, assert_says, every_route, refusal, sample, saved, text_of
 
 import fastreg
-from fastreg.sources import Hints, Request, open_source
+from fastreg.sources import Request, Uses, reading
 from fastreg.sources.csv.parser import Parser
 
 __all__ = ["saved"]
@@ -173,9 +172,8 @@ def test_partitions_pickle_and_work_from_another_folder(tmp_path, monkeypatch, b
     blocks_of(150)
     write(tmp_path / "k=1" / f"a{suffix}")
     monkeypatch.chdir(tmp_path)
-    with ExitStack() as cleanup:
-        source = open_source("k=1", Hints(["x"]), cleanup)
-        sent = pickle.dumps(list(source.partitions(Request(("x", "g", "k"), block_rows=150))))
+    source = reading("k=1", Uses(("x",)), lambda source: source)
+    sent = pickle.dumps(list(source.partitions(Request(("x", "g", "k"), block_rows=150))))
     monkeypatch.chdir(tmp_path / "k=1")
     blocks = [block for partition in pickle.loads(sent) for block in partition.blocks(1)]
     assert [x for block in blocks for x in block.stored["x"].to_pylist()] == CLEAN["x"]
@@ -187,25 +185,24 @@ def test_partitions_pickle_and_work_from_another_folder(tmp_path, monkeypatch, b
 def test_a_file_that_changes_is_an_error(tmp_path, blocks_of, suffix, change, when):
     blocks_of(150)
     path = write(tmp_path / f"a{suffix}")
-    with ExitStack() as cleanup:
-        source = open_source(path, Hints(["x"]), cleanup)
+    source = reading(path, Uses(("x",)), lambda source: source)
 
-        def blocks():
-            parts = source.partitions(Request(("x",), block_rows=150))
-            return (block for part in parts for block in part.blocks(1))
+    def blocks():
+        parts = source.partitions(Request(("x",), block_rows=150))
+        return (block for part in parts for block in part.blocks(1))
 
-        rest = blocks()
-        next(rest)
-        if when == "between":
-            assert sum(block.rows for block in rest) > 0
-            rest = None
-        data, modified = path.read_bytes(), path.stat().st_mtime_ns
-        path.write_bytes(data if change == "rewrite" else data[:999])
-        os.utime(path, ns=(modified, modified + 1000))
-        if change == "remove":
-            path.unlink()
-        with pytest.raises(fastreg.FastregError, match=f"{path.name}( changed|: No such file)"):
-            list(rest or blocks())
+    rest = blocks()
+    next(rest)
+    if when == "between":
+        assert sum(block.rows for block in rest) > 0
+        rest = None
+    data, modified = path.read_bytes(), path.stat().st_mtime_ns
+    path.write_bytes(data if change == "rewrite" else data[:999])
+    os.utime(path, ns=(modified, modified + 1000))
+    if change == "remove":
+        path.unlink()
+    with pytest.raises(fastreg.FastregError, match=f"{path.name}( changed|: No such file)"):
+        list(rest or blocks())
 
 
 @pytest.fixture
@@ -217,7 +214,7 @@ def spilled(monkeypatch):
         files.append(original(*args, **keywords))
         return files[-1]
 
-    monkeypatch.setattr("fastreg.sources.spool.MEMORY_BUDGET", 10_000)
+    monkeypatch.setattr("fastreg.sources.cache.MEMORY_BUDGET", 10_000)
     monkeypatch.setattr(tempfile, "TemporaryFile", noted)
     return files
 
@@ -239,7 +236,7 @@ def test_several_passes_parse_once_spill_and_clean_up(saved, spilled, monkeypatc
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a full device")
 def test_no_room_for_the_copy(saved, monkeypatch):
-    monkeypatch.setattr("fastreg.sources.spool.MEMORY_BUDGET", 0)
+    monkeypatch.setattr("fastreg.sources.cache.MEMORY_BUDGET", 0)
     with open("/dev/full", "r+b", buffering=1 << 20) as full:
         monkeypatch.setattr(tempfile, "TemporaryFile", lambda: full)
         assert_says(refusal("y ~ .", saved(text_of(CLEAN)), cov="hc1"), "No space", "TMPDIR")

@@ -5,7 +5,6 @@ import io
 import logging
 import threading
 import traceback
-from contextlib import ExitStack
 from itertools import count
 
 import numpy as np
@@ -16,7 +15,7 @@ from pyarrow import fs
 from saving import assert_fits, assert_says, refusal, sample, text_of
 
 import fastreg
-from fastreg.sources import Hints, Request, open_source
+from fastreg.sources import Request, Uses, reading
 
 CLEAN = sample()
 TABLE = pa.table(CLEAN)
@@ -197,14 +196,13 @@ def test_credentials_stay_out_of_messages_and_models(bucket, tmp_path):
 
 def test_an_object_that_is_replaced_by_one_of_the_same_size(bucket):
     bucket.put("a.csv", b"x\n1\n2\n")
-    with ExitStack() as cleanup:
-        (partition,) = open_source(bucket.scan("a.csv"), Hints(), cleanup).partitions(
-            Request(("x",))
-        )
-        assert next(partition.blocks(1)).rows == 2
-        bucket.put("a.csv", b"x\n3\n4\n")
-        with pytest.raises(fastreg.FastregError, match=r"a\.csv changed"):
-            list(partition.blocks(1))
+    (partition,) = reading(bucket.scan("a.csv"), Uses(), lambda source: source).partitions(
+        Request(("x",))
+    )
+    assert next(partition.blocks(1)).rows == 2
+    bucket.put("a.csv", b"x\n3\n4\n")
+    with pytest.raises(fastreg.FastregError, match=r"a\.csv changed"):
+        list(partition.blocks(1))
 
 
 def test_other_filesystems(tmp_path):

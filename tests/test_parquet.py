@@ -1,6 +1,5 @@
 """Parquet files of every type and writer agree with reading them whole."""
 
-from contextlib import ExitStack
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 
@@ -11,7 +10,7 @@ import pytest
 from saving import ROWS, assert_fits, assert_says, refusal, sample
 
 import fastreg
-from fastreg.sources import Hints, Request, open_source
+from fastreg.sources import Request, Uses, reading
 
 CLEAN = sample()
 DAY = timedelta(days=1)
@@ -220,8 +219,7 @@ def test_a_huge_row_group_is_read_a_few_pages_at_a_time(tmp_path):
     x = np.random.default_rng(0).normal(size=4_000_000)
     pq.write_table(pa.table({"x": x}), tmp_path / "a.parquet", row_group_size=len(x))
     before = pa.total_allocated_bytes()
-    with ExitStack() as cleanup:
-        (partition,) = open_source(tmp_path, Hints(), cleanup).partitions(Request(("x",)))
-        held = [pa.total_allocated_bytes() - before for _ in partition.blocks(1)]
+    (partition,) = reading(tmp_path, Uses(), lambda source: source).partitions(Request(("x",)))
+    held = [pa.total_allocated_bytes() - before for _ in partition.blocks(1)]
     assert len(held) > 50
     assert max(held) < x.nbytes / 4

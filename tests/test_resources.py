@@ -15,8 +15,9 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import fastreg
 from fastreg import machine
 from fastreg.backends.cpu import Cpu
-from fastreg.passes.job import Loaded, Resources, run
-from fastreg.sources import Hints
+from fastreg.passes.job import Resources, run
+from fastreg.sources import Uses
+from fastreg.sources.cache import Cache
 
 NO_LIMIT = "9223372036854771712"
 
@@ -72,7 +73,7 @@ def test_container_limits(tmp_path, large_machine, files):
 
 
 def given(**resources):
-    return run(D, Hints(), Resources(**resources), lambda job: (job.threads, job.backend.memory()))
+    return run(D, Uses(), Resources(**resources), lambda job: (job.threads, job.backend.memory()))
 
 
 def test_defaults_from_the_environment(large_machine, monkeypatch, backend):
@@ -186,9 +187,9 @@ def test_long_text_is_not_kept_past_the_bound(tmp_path):
 
     def is_kept(job):
         job.reads(["id"], passes=8)
-        return isinstance(job.source, Loaded)
+        return isinstance(job.source, Cache)
 
-    assert [run(path, Hints(), Resources(memory=m), is_kept) for m in ("1GB", "4MB")] == [
+    assert [run(path, Uses(), Resources(memory=m), is_kept) for m in ("1GB", "4MB")] == [
         True,
         False,
     ]

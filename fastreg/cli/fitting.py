@@ -15,8 +15,8 @@ import fastreg
 from ..errors import OptionError
 from ..output import check_destination, table_format
 from ..saving.container import is_saved
+from ..sources.cache import needing_room
 from ..sources.files import find_files
-from ..sources.spool import needing_room
 from .frame import NOT_CONVERGED, command, show, temporary_folder
 from .options import (
     Data,

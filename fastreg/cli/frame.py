@@ -21,7 +21,7 @@ from typer.core import TyperGroup
 from .. import __version__
 from ..errors import FastregError, FileError, LimitError, OptionError
 from ..results.tables import plain
-from ..sources.spool import needing_room
+from ..sources.cache import needing_room
 from ..text import printable, printable_lines
 
 FAILED, MISUSED, NOT_CONVERGED, INTERRUPTED = 1, 2, 3, 130

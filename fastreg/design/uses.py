@@ -1,23 +1,23 @@
-"""How a call uses each column, for the sources that hold text and must decide what it means."""
+"""How a call uses each column, from its formulas and options."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from ..formula.checking import choices
 from ..formula.nodes import Node
-from ..sources import Hints
+from ..sources import Uses
 from .plan import column_names
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d")
 
 
-def hints_for(
+def uses_of(
     expressions: Sequence[Node],
     names: Iterable[str] = (),
     labels: Iterable[str] = (),
     values: Iterable[str] = (),
     text: Iterable[str] = (),
-) -> Hints:
+) -> Uses:
     """For formulas' sides and conditions, and for columns that are used outside them."""
     nodes = [node for expression in expressions for node in expression.walk()]
     calls = [node for node in nodes if node.op == "call"]
@@ -38,13 +38,13 @@ def hints_for(
     if any(node.op == "." for node in nodes):
         valued.update(set(words) - told_apart - set(column_names(removed)))
     told_apart.update(words, text)
-    return Hints(
-        [*column_names(expressions), *names],
-        labels=told_apart - valued,
-        text={*text, *column_names(lowered), *unused},
-        mixed=told_apart & valued,
-        words=words,
-        lowered=set(column_names(lowered)),
+    return Uses(
+        (*column_names(expressions), *names),
+        labels=frozenset(told_apart - valued),
+        text=frozenset({*text, *column_names(lowered), *unused}),
+        mixed=frozenset(told_apart & valued),
+        lowered=frozenset(column_names(lowered)),
+        words=frozenset((column, word) for column in words for word in words[column]),
     )
 
 

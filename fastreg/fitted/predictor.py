@@ -18,12 +18,12 @@ from ..design.encoders import Encoder, KeyEncoder
 from ..design.frame import ModelFrame, Selection, inputs_of
 from ..design.index import Codes, Index
 from ..design.plan import column_names
-from ..design.uses import hints_for
+from ..design.uses import uses_of
 from ..errors import DataError, SchemaError, listing
 from ..formula.nodes import Node, name
 from ..models.forms import Jacobian, Parameters
 from ..schema import Schema, require
-from ..sources import Hints
+from ..sources import Uses
 from ..values import convert
 from . import estimability
 from .estimates import Estimates
@@ -72,7 +72,7 @@ class Predictor:
         targets = column_names(self.form.targets) if with_targets else []
         return list(dict.fromkeys([*self.form.inputs, *targets, *self.selection.columns]))
 
-    def hints(self, with_targets: bool, kept: Sequence[str], conditions: Sequence[Node]) -> Hints:
+    def hints(self, with_targets: bool, kept: Sequence[str], conditions: Sequence[Node]) -> Uses:
         names = self.columns(with_targets)
         keys = self.estimates.keys
         fields = {column: field.type for column, field in self.form.fields.items()}
@@ -81,7 +81,7 @@ class Predictor:
         labels = [str(f.values.value) for f in self.index.factors if f.values.op == "name"]
         labels += [*self.selection.by, *(c for c in kept if c not in names)]
         values = self._numeric_columns().intersection(names)
-        return hints_for(conditions, [*names, *kept], labels, values, text)
+        return uses_of(conditions, [*names, *kept], labels, values, text)
 
     def check(self, schema: Schema, with_targets: bool) -> None:
         numeric = self._numeric_columns()

@@ -84,7 +84,7 @@ def nls(
     limits = _limits(bounds or {}, names, given)
     given = np.where(limits[0] == limits[1], limits[0], given)
     wanted = hints([formula], selection)
-    wanted = replace(wanted, names=[column for column in wanted.names if column not in names])
+    wanted = wanted._replace(names=tuple(column for column in wanted.names if column not in names))
 
     def work(job: Job) -> Any:
         curve, chosen = _curve(formula, names, job.schema), bind(selection, job.schema)

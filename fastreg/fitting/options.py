@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from ..covariance.heteroscedastic import COVARIANCES
 from ..design.frame import DEALT_FOLD, Selection
-from ..design.uses import hints_for
+from ..design.uses import uses_of
 from ..errors import OptionError, SchemaError, check_choice
 from ..formula.checking import check_condition, with_constants
 from ..formula.nodes import Node
 from ..formula.parser import parse, parse_formula
 from ..schema import Schema, require
-from ..sources import Hints
+from ..sources import Uses
 
 Names = str | Sequence[str] | None
 
@@ -83,11 +83,11 @@ def formula_list(formulas: Any) -> list[str]:
     return listed
 
 
-def hints(formulas: Iterable[str], selection: Selection, *others: Node | None) -> Hints:
+def hints(formulas: Iterable[str], selection: Selection, *others: Node | None) -> Uses:
     sides = [side for formula in formulas for side in parse_formula(formula)]
     sides += [n for n in (*others, selection.where, selection.test) if isinstance(n, Node)]
     weights = filter(None, (selection.weights, selection.freq))
-    return hints_for(sides, selection.columns, [*selection.by, *selection.labels], weights)
+    return uses_of(sides, selection.columns, [*selection.by, *selection.labels], weights)
 
 
 def bind(selection: Selection, schema: Schema) -> Selection:

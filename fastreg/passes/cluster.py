@@ -8,17 +8,17 @@ import io
 import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import accumulate, chain, islice
+from dataclasses import replace
+from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
-
-import pyarrow as pa
 
 from .. import backends, machine
 from ..backends import Backend, Workload
 from ..columns import Block
 from ..errors import FileError, OptionError
 from ..sources import Partition, Request, Source
+from ..sources.base import Observer
+from ..sources.cache import Cache, Placed
 from ..sources.partitioned import FramePart
 from ..sources.storage import File, checksum
 from .runner import Reducer, Runner, S
@@ -39,14 +39,18 @@ class Outcome(NamedTuple):
     backend: str
     copies: Sequence[tuple[File, int]] = ()
     """The files of which the worker has a copy of its own, each with that copy's checksum."""
+    observers: Sequence[tuple[int, Observer]] = ()
+    """The worker's own, each with the number of the one that it stands for."""
 
     def receipt(self) -> "Outcome":
         return self._replace(value=None)
 
-    def checked(self) -> "Outcome":
-        for file, theirs in self.copies:
+    def checked(self, observers: Sequence[Observer]) -> "Outcome":
+        for number, theirs in self.observers:
+            observers[number].merge(theirs)
+        for file, their_sum in self.copies:
             file.check_unchanged()
-            if checksum(file) != theirs:
+            if checksum(file) != their_sum:
                 raise _differs(file)
         return self
 
@@ -58,15 +62,20 @@ def _differs(file: File) -> FileError:
 
 
 class _Packer(pickle.Pickler):
-    """Marks each local file, for `_Unpacker`."""
+    """Marks each local file and each observer, for `_Unpacker`."""
+
+    def __init__(self, partitions: Sequence[Partition], observers: list[Observer]) -> None:
+        super().__init__(packed := io.BytesIO())
+        self._observers = observers
+        self.dump(partitions)
+        self.packed = packed.getvalue()
 
     def persistent_id(self, value: Any) -> bytes | None:
+        if isinstance(value, Observer):
+            if value not in self._observers:
+                self._observers.append(value)
+            return pickle.dumps((self._observers.index(value), type(value)))
         return pickle.dumps(value) if type(value) is File and not value.is_remote else None
-
-    @classmethod
-    def pack(cls, partitions: Sequence[Partition]) -> bytes:
-        cls(packed := io.BytesIO()).dump(partitions)
-        return packed.getvalue()
 
 
 class _Unpacker(pickle.Unpickler):
@@ -75,9 +84,13 @@ class _Unpacker(pickle.Unpickler):
     def __init__(self, packed: bytes) -> None:
         super().__init__(io.BytesIO(packed))
         self.copies: dict[File, int] = {}
+        self.observers: dict[int, Observer] = {}
 
-    def persistent_load(self, marked: bytes) -> File:
-        file: File = pickle.loads(marked)
+    def persistent_load(self, marked: bytes) -> File | Observer:
+        file: File | tuple[int, type[Observer]] = pickle.loads(marked)
+        if not isinstance(file, File):
+            number, kind = file
+            return self.observers.setdefault(number, kind())
         if (copy := file.here()).size != file.size:
             raise _differs(file)
         if copy.version != file.version:
@@ -86,7 +99,7 @@ class _Unpacker(pickle.Unpickler):
 
 
 def _frame_parts(partitions: Sequence[Partition]) -> list[FramePart]:
-    inner = (part.partition if isinstance(part, _From) else part for part in partitions)
+    inner = (part.partition if isinstance(part, Placed) else part for part in partitions)
     return [part for part in inner if isinstance(part, FramePart)]
 
 
@@ -101,8 +114,8 @@ class _Task:
         self.runner = Runner(backends.choose(name, workload, 1)[0], self._rows.append)
 
     def outcome(self, value: Any) -> Outcome:
-        copies = list(self._unpacker.copies.items())
-        return Outcome(value, sum(self._rows), self.runner.backend.name, copies)
+        found = list(self._unpacker.copies.items()), list(self._unpacker.observers.items())
+        return Outcome(value, sum(self._rows), self.runner.backend.name, *found)
 
 
 def _reduce_task(shared: bytes, packed: bytes, *frames: Any) -> Outcome:
@@ -141,6 +154,7 @@ class Cluster:
             raise OptionError(f"client must be a distributed.Client, not {type(client).__name__}.")
         self._client, self._requested = client, backends.requested(backend)
         self._in_flight = _TASKS_FOR_A_THREAD * max(1, sum(client.nthreads().values()))
+        self._observers: list[Observer] = []
         self.backend_name = "cpu"
 
     def reduce(
@@ -151,7 +165,7 @@ class Cluster:
         counted = ((task, self._submit(Outcome.receipt, task, priority=1)) for task in tasks)
         tree: list[list[Future]] = []
         for task, receipt in self._ahead(counted):
-            advance(receipt.result().checked().rows)
+            advance(receipt.result().checked(self._observers).rows)
             self._graft(tree, task)
         if not tree:
             return reducer.start(backends.host())
@@ -173,9 +187,10 @@ class Cluster:
 
     def counted(self, source: Source, request: Request, workload: Workload) -> Source:
         """The source with row positions, from a pass that only counts."""
-        whole = replace(request, whole_files=True)
-        outcomes = self._each(_rows_in, source.partitions(whole), workload)
-        return _Counted(source, list(accumulate((part.rows for part in outcomes), initial=0)))
+        partitions = list(source.partitions(replace(request, whole_files=True)))
+        cache, outcomes = Cache(source), self._each(_rows_in, partitions, workload)
+        cache.place(partitions, [outcome.rows for outcome in outcomes])
+        return cache
 
     def _submit(self, function: Any, *arguments: Any, priority: int = 0) -> Future:
         return self._client.submit(function, *arguments, pure=False, priority=priority)
@@ -194,13 +209,13 @@ class Cluster:
         self, work: Any, partitions: Iterable[Partition], workload: Workload
     ) -> Iterator[Outcome]:
         tasks = self._tasks(_map_task, work, ([part] for part in partitions), workload)
-        return (task.result().checked() for task in self._ahead(tasks))
+        return (task.result().checked(self._observers) for task in self._ahead(tasks))
 
     def _groups(self, partitions: Iterable[Partition]) -> Iterator[list[Partition]]:
         """Runs of partitions: long enough to repay a task's overhead, and enough to share out."""
         rest = iter(partitions)
         first = list(islice(rest, 1))
-        if not _frame_parts(first) and len(pickle.dumps(first)) < _BYTES_OF_A_REFERENCE:
+        if not _frame_parts(first) and len(_Packer(first, []).packed) < _BYTES_OF_A_REFERENCE:
             first += islice(rest, self._in_flight * _MOST_PARTITIONS_IN_A_TASK - 1)
         size, rest = max(1, len(first) // self._in_flight), chain(first, rest)
         while group := list(islice(rest, size)):
@@ -212,7 +227,7 @@ class Cluster:
         shared = self._submit(bytes, pickle.dumps((work, self._requested, workload)))
         for group in groups:
             frames = [p.parts.computed(p.number, self._client) for p in _frame_parts(group)]
-            yield self._submit(function, shared, _Packer.pack(group), *frames)
+            yield self._submit(function, shared, _Packer(group, self._observers).packed, *frames)
 
     def _ahead(self, tasks: Iterator[Result]) -> Iterator[Result]:
         """In the data's order, so that errors are too, with a bounded number already started."""
@@ -220,28 +235,3 @@ class Cluster:
         while queue:
             yield queue.popleft()
             queue.extend(islice(tasks, 1))
-
-
-@dataclass(frozen=True)
-class _From:
-    partition: Partition
-    start: int
-    is_small = False
-
-    def blocks(self, threads: int) -> Iterator[Block]:
-        start = self.start
-        for block in self.partition.blocks(threads):
-            yield replace(block, start=start)
-            start += block.rows
-
-
-class _Counted(Source):
-    def __init__(self, source: Source, starts: list[int]) -> None:
-        self._source, self._starts = source, starts
-        self.schema, self.rows = source.schema, starts[-1]
-
-    def partitions(self, request: Request) -> Iterator[Partition]:
-        return map(_From, self._source.partitions(replace(request, whole_files=True)), self._starts)
-
-    def review(self, column: str, labels: pa.Array) -> None:
-        self._source.review(column, labels)

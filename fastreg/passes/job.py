@@ -13,11 +13,10 @@ import pyarrow as pa
 
 from .. import backends, machine
 from ..backends import Backend, Workload
-from ..columns import Block, Labels
+from ..columns import Block
 from ..errors import FastregError, LimitError, OptionError, nearest
 from ..schema import require, require_name
-from ..sources import Dataset, Hints, Partition, Request, Reread, Source, open_source
-from ..sources.base import Ready
+from ..sources import Partition, Request, Source, Uses, cache, in_memory, reading
 from .progress import progress_bar
 from .runner import Reducer, Runner, S
 
@@ -78,7 +77,7 @@ class Job:
     ) -> None:
         self.source, self.resources, self.cleanup = source, resources, cleanup
         self.schema, self.began = source.schema, began
-        self.inputs = source.inputs if isinstance(source, Dataset) else []
+        self.inputs = list(source.inputs)
         self.threads = int(resources.threads or machine.cores())
         self._bound = machine.memory_bound(resources.memory)
         self.memory = self._host.memory()
@@ -86,6 +85,7 @@ class Job:
         self._has_spare_cores = machine.has_spare_cores(self.threads)
         self._limit_blas()
         self.request, self.passes, self.width = Request(), 1, 0
+        self._is_loaded = False
         self._cluster: Cluster | None = None
         if resources.client is not None:
             from . import cluster
@@ -127,7 +127,9 @@ class Job:
         """A job on a sample of the same columns, in this process."""
         resources = replace(self.resources, progress=False, client=None)
         resources = replace(resources, backend="cpu") if self._cluster else resources
-        job = Job(open_source(table, Hints(), self.cleanup), resources, self.cleanup, self.began)
+        source = in_memory(table)
+        assert source is not None
+        job = Job(source, resources, self.cleanup, self.began)
         job.reads(table.column_names)
         return job
 
@@ -194,7 +196,7 @@ class Job:
 
     def _runner(self, backend: Backend, advance: Callable[[int], None]) -> Runner:
         if backend.xp is not np:
-            is_there = self.source.device is not None or isinstance(self.source, Loaded)
+            is_there = self.source.device is not None or self._is_loaded
             most = _THREADS_TO_LAUNCH if is_there else self.request.threads
             backend = backend.with_threads(min(backend.threads, most))
         rows_ahead = self.memory // (32 * max(self.width, 1))
@@ -212,13 +214,11 @@ class Job:
 
     def _spool(self) -> None:
         """Read the data once, and serve later passes from a copy."""
-        from ..sources.spool import Spool
-
-        spool = self.cleanup.enter_context(Spool(self.source, self.memory // 8))
+        copy = self.cleanup.enter_context(closing(cache.Cache(self.source)))
         with self._progress("Reading") as advance:
-            runner = self._runner(self._host, advance)
-            spool.fill(runner.map(_unloaded, self._partitions()))
-        self.source = spool
+            blocks = self._runner(self._host, advance).map(_unloaded, self._partitions())
+            copy.keep(blocks, min(self.memory // 8, cache.MEMORY_BUDGET))
+        self.source = copy
 
     def _keep_loaded(self) -> None:
         """For many passes, hold the columns where the backend works, if they fit with ease."""
@@ -228,14 +228,11 @@ class Job:
         fits = source.rows is not None and 8 * source.rows * self.width < room
         if is_there or not (fits and source.is_counted):
             return
-        blocks = []
-        with closing(self.map(_only_loaded, "Reading")) as loaded:
-            for block in loaded:
-                # Text may be far longer than the numbers that the estimate supposes.
-                if (room := room - _bytes_in(block)) < 0:
-                    return
-                blocks.append(block)
-        self.source = Loaded(source, blocks)
+        copy = cache.Cache(source)
+        with closing(self.map(lambda block, _: block, "Reading")) as loaded:
+            # Text may be far longer than the numbers that the estimate supposes.
+            if copy.keep(loaded, room):
+                self.source, self._is_loaded = copy, True
 
     def _progress(self, title: str) -> AbstractContextManager[Callable[[int], None]]:
         if self.resources.progress:
@@ -247,49 +244,23 @@ def _unloaded(block: Block, _: Backend) -> Block:
     return block.with_columns({})
 
 
-def _only_loaded(block: Block, _: Backend) -> Block:
-    """Of the stored arrays, only the types are still needed."""
-    types = {n: pa.nulls(0, a.type) for n, a in block.stored.items() if isinstance(a, pa.Array)}
-    return Block(block.rows, types, block.start, block.place, {}, block.columns)
-
-
-def _bytes_in(block: Block) -> int:
-    size = 0
-    for column in block.columns.values():
-        if isinstance(column, Labels):
-            size += column.dictionary.nbytes + (0 if column.codes is None else column.codes.nbytes)
-        else:
-            size += column.values.nbytes + (
-                0 if column.decimals is None else column.decimals.nbytes
-            )
-    return size
-
-
-class Loaded(Source):
-    def __init__(self, source: Source, blocks: list[Block]) -> None:
-        self._source, self.schema, self.rows = source, source.schema, source.rows
-        self._partitions = [Ready(block, len(blocks) == 1) for block in blocks]
-
-    def partitions(self, request: Request) -> list[Ready]:
-        return self._partitions
-
-    def review(self, column: str, labels: pa.Array) -> None:
-        self._source.review(column, labels)
-
-
-def run(data: Any, hints: Hints, resources: Resources, work: Callable[[Job], Result]) -> Result:
-    """Open `data` and do `work`, again if late rows show that a CSV was read the wrong way."""
+def run(
+    data: Any,
+    uses: Uses,
+    resources: Resources,
+    work: Callable[[Job], Result],
+    notes: dict[str, str] | None = None,
+) -> Result:
+    """Do `work` on `data`, as `sources.reading` does."""
     began = perf_counter()
-    with ExitStack() as opened:
-        source = open_source(data, hints, opened)
-        while True:
-            try:
-                with ExitStack() as cleanup:
-                    return work(Job(source, resources, cleanup, began))
-            except Reread as lesson:
-                if not source.learn(lesson):
-                    raise lesson.error from None
-            except MemoryError as error:
-                if isinstance(error, FastregError):
-                    raise
-                raise LimitError(f"Ran out of memory. {error}".strip()) from None
+
+    def attempt(source: Source) -> Result:
+        try:
+            with ExitStack() as cleanup:
+                return work(Job(source, resources, cleanup, began))
+        except MemoryError as error:
+            if isinstance(error, FastregError):
+                raise
+            raise LimitError(f"Ran out of memory. {error}".strip()) from None
+
+    return reading(data, uses, attempt, notes)

@@ -15,7 +15,7 @@ from ..design.plan import Design
 from ..fitting.linear import gather, plan_for, prepare, starts_exact
 from ..passes.job import Job, Resources, run
 from ..solvers.least_squares import precisely
-from ..sources import Hints
+from ..sources import Uses
 from ..statistics.accumulate import Accumulate, Gathered, new_sums
 from ..statistics.cross_products import CrossProducts
 from ..statistics.normal_equations import NormalEquations, check_sums, pool
@@ -30,7 +30,7 @@ _PRODUCTS_TO_REPAY_A_JOB = 1 << 16
 @lru_cache(maxsize=16)
 def _planned(intercept: bool, columns: tuple[tuple[str, np.dtype[Any], Any], ...]) -> Design:
     empty = {name: np.empty((0, *width), kind) for name, kind, width in columns}
-    return run(empty, Hints(), Resources(), lambda job: plan_for(formula(intercept), job, []))
+    return run(empty, Uses(), Resources(), lambda job: plan_for(formula(intercept), job, []))
 
 
 def _design(training: Training, intercept: bool) -> Design:
@@ -94,7 +94,7 @@ def summarise(
     with training.explained():
         if _is_tiny(training, design):
             return finish(_gather_block(training, design, backends.host()), backends.host())
-        return run(training.data(), Hints(), Resources(threads=threads), work)
+        return run(training.data(), Uses(), Resources(threads=threads), work)
 
 
 def added(earlier: CrossProducts, later: CrossProducts) -> CrossProducts:

@@ -2,39 +2,45 @@
 
 import io
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from itertools import chain, islice
 
 import numpy as np
 
 from ..errors import SchemaError
-from .base import Hints, Partition, Request, Reread, Source
+from .base import Partition, Request, Source, Uses
 from .dataset import Dataset
+from .guesses import Guesses, Result
 from .memory import in_memory
 from .partitioned import from_dask
 from .pieces import from_iterable, from_query
 from .scan import Location, Scan, locations_of, scan
 
-__all__ = [
-    "Dataset",
-    "Hints",
-    "Partition",
-    "Request",
-    "Reread",
-    "Scan",
-    "Source",
-    "open_source",
-    "scan",
-]
+__all__ = ["Partition", "Request", "Scan", "Source", "Uses", "in_memory", "reading", "scan"]
 
 _LOCATIONS = (str, os.PathLike, Scan)
 
 
-def open_source(data: object, hints: Hints, cleanup: ExitStack) -> Source:
+def reading(
+    data: object, uses: Uses, work: Callable[[Source], Result], notes: dict[str, str] | None = None
+) -> Result:
+    """Open `data`, do `work` on it, and close it. `work` may be cut short and begun again.
+
+    With `notes`, no value is refused: what is wrong with a column is put there, under its name.
+    """
+    if (table := in_memory(data)) is not None:
+        return work(table)
+    with ExitStack() as cleanup:
+        guesses = Guesses(uses, cleanup, notes)
+        source = _open(data, guesses)
+        return source.settled(work) if isinstance(source, Dataset) else work(source)
+
+
+def _open(data: object, guesses: Guesses) -> Source:
     if isinstance(data, _LOCATIONS):
-        return Dataset([_as_scan(data)], hints, cleanup)
-    if (source := from_dask(data) or in_memory(data) or from_query(data, cleanup)) is not None:
+        return Dataset([_as_scan(data)], guesses)
+    if (source := from_dask(data) or from_query(data, guesses.cleanup)) is not None:
         return source
     if not isinstance(data, Iterable) or isinstance(data, np.ndarray | bytes | io.IOBase):
         raise SchemaError(
@@ -49,9 +55,9 @@ def open_source(data: object, hints: Hints, cleanup: ExitStack) -> Source:
     if not all(isinstance(location, _LOCATIONS) for location in locations):
         raise SchemaError("A list of data holds either paths or tables, not both.")
     if any(isinstance(location, Scan) for location in locations):
-        return Dataset([_as_scan(location) for location in locations], hints, cleanup)
+        return Dataset([_as_scan(location) for location in locations], guesses)
     paths = locations_of(locations if isinstance(data, Sequence) else iter(locations))
-    return Dataset([Scan(paths)], hints, cleanup)
+    return Dataset([Scan(paths)], guesses)
 
 
 def _as_scan(location: Location | Scan) -> Scan:

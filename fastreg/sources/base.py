@@ -1,37 +1,39 @@
 """What the pass runner needs of data."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Protocol
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, Self
 
 import pyarrow as pa
 
 from ..columns import Block, Stored, without_views
-from ..errors import FastregError
 from ..schema import Schema
 from .arrays import is_on_device
 
 SMALL_VALUES = 1 << 19
 
 
-@dataclass(frozen=True)
-class Hints:
-    """What is known of the columns before a file is opened. Only text needs it."""
+class Uses(NamedTuple):
+    """How a call uses each column. One that is in none of the sets is taken as it is stored."""
 
-    names: Collection[str] = ()
-    """Columns that must be there. The header is the line that holds them."""
-    labels: Collection[str] = ()
-    """Columns whose values are only told apart or copied, so that any text is right in them."""
-    text: Collection[str] = ()
+    names: tuple[str, ...] = ()
+    """Columns that the call names, and that must be there."""
+    labels: frozenset[str] = frozenset()
+    """Columns whose values are only told apart or copied."""
+    text: frozenset[str] = frozenset()
     """Columns whose labels are known to be text, as they are to a fitted model."""
-    mixed: Collection[str] = ()
+    mixed: frozenset[str] = frozenset()
     """Columns that are told apart and also computed with. They may need two forms: see `codes`."""
-    words: Mapping[str, Collection[str]] = field(default_factory=dict)
-    """By column, the quoted text that conditions test it for."""
-    lowered: Collection[str] = ()
+    lowered: frozenset[str] = frozenset()
     """Columns in which letter case is ignored."""
-    notes: dict[str, str] | None = None
-    """If given, no value is refused. What is wrong with a column is put here instead."""
+    words: frozenset[tuple[str, str]] = frozenset()
+    """Each column that a condition tests for quoted text, with that text."""
+
+    def tells_apart(self, name: str) -> bool:
+        return name in self.labels or name in self.mixed or name in self.text
+
+    def words_for(self, name: str) -> set[str]:
+        return {word for column, word in self.words if column == name}
 
 
 @dataclass(frozen=True)
@@ -77,19 +79,11 @@ class Partition(Protocol):
         """The same rows, in the same order, every time."""
 
 
-class Reread(Exception):
-    """A late part of a file contradicts what its start suggested."""
+class Observer:
+    """Takes note of what partitions read. A worker gets an empty one, and sends it back."""
 
-    def __init__(
-        self, error: FastregError, column: str | None, values: Sequence[str] = (), table: int = 0
-    ) -> None:
-        super().__init__(error, column, values, table)
-        self.error = error
-        """What to raise if the source cannot do better."""
-        self.column, self.values = column, values
-        """No column means that a file was cut inside quotes."""
-        self.table = table
-        """Which set of files, among those that are each read in one way."""
+    def merge(self, other: Self) -> None:
+        raise NotImplementedError
 
 
 class Source:
@@ -105,19 +99,18 @@ class Source:
     device: int | None = None
     concurrency = 0
     """How many partitions to have in hand at once, where reading them is mostly waiting."""
+    inputs: Sequence[str] = ()
+    """The local files, folders and globs that an output must keep clear of."""
+
+    def signature(self, names: Iterable[str]) -> Hashable:
+        """Equal for two sources only if they have the same names, and the same fields for these."""
+        return tuple(self.schema), tuple(self.schema[n] for n in names if n in self.schema)
 
     def prepare(self, request: Request) -> None:
         """Check that the columns can be read, and settle `rows`."""
 
     def partitions(self, request: Request) -> Iterable[Partition]:
         raise NotImplementedError
-
-    def learn(self, lesson: Reread) -> bool:
-        """Change how the data is read; return whether another attempt could go differently."""
-        return False
-
-    def review(self, column: str, labels: pa.Array) -> None:
-        """Given all of a column's labels, raise `Reread` if it is not a category after all."""
 
 
 @dataclass(frozen=True)

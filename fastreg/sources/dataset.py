@@ -1,18 +1,17 @@
 """Several files as one table."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import count
 
 import pyarrow as pa
 
 from ..errors import FileError, OptionError, listing
 from ..machine import in_parallel
 from ..schema import Field, LazySchema, require_name, widened
-from .base import Hints, Partition, Request, Reread, Source
+from .base import Partition, Request, Source
 from .files import find_files
+from .guesses import Guesses, Result
 from .hive import FolderColumn, WithConstants, folder_values
 from .joining import joined
 from .scan import CsvOptions, Scan
@@ -20,13 +19,12 @@ from .storage import REQUESTS_IN_FLIGHT, File, FileSource
 
 
 class Dataset(Source):
-    def __init__(self, scans: Sequence[Scan], hints: Hints, cleanup: ExitStack) -> None:
-        numbers, members = count(), list[FileSource]()
+    def __init__(self, scans: Sequence[Scan], guesses: Guesses) -> None:
+        members: list[FileSource] = []
         self.inputs: list[str] = []
-        """The local files, folders and globs that an output must keep clear of."""
         for scan in scans:
             files, inputs = find_files(scan.locations, scan.filesystem)
-            members += _open_scan(files, scan.options, hints, cleanup, numbers)
+            members += _open_scan(files, scan.options, guesses)
             self.inputs += inputs
         self.files = [member.file for member in members]
         self._options = {name: scan.options for scan in scans for name in scan.options.types}
@@ -34,14 +32,20 @@ class Dataset(Source):
         self._members = [member for member in members if member.rows != 0] or members[:1]
         self._folders = [folder_values(member.file) for member in self._members]
         self._folder_columns: dict[str, FolderColumn] = {}
-        self._hints = hints
-        self._describe()
+        self._guesses = guesses
         counts = [member.rows for member in members if member.rows is not None]
         self.rows = sum(counts) if len(counts) == len(members) else None
         self.concurrency = _in_flight(self.files)
         self.is_counted = all(member.is_counted for member in members)
         self.is_cheap = all(member.is_cheap for member in members) and not self.concurrency
         self.is_repeatable = all(member.is_repeatable for member in members)
+
+    def settled(self, work: Callable[[Source], Result]) -> Result:
+        def attempt() -> Result:
+            self._describe()  # With whatever the last attempt has shown of the types.
+            return work(self)
+
+        return self._guesses.settled(attempt, self.is_repeatable)
 
     def _describe(self) -> None:
         # Files that are alike share a schema, so thousands of them cost what one does.
@@ -73,7 +77,7 @@ class Dataset(Source):
         if name not in self._folder_columns:
             values = [values[name] for values in self._folders]
             options = self._options.get(name) or CsvOptions()
-            self._folder_columns[name] = FolderColumn(name, values, options, self._hints)
+            self._folder_columns[name] = FolderColumn(name, values, options, self._guesses.uses)
         return self._folder_columns[name]
 
     def _require(self, name: str) -> None:
@@ -92,8 +96,10 @@ class Dataset(Source):
     def partitions(self, request: Request) -> Iterator[Partition]:
         files = self._by_file(request)
         if self.concurrency:  # Remote files are waited for side by side.
-            return (part for _, parts in files for part in parts)
-        return joined(files, request.block_rows)
+            parts: Iterator[Partition] = (part for _, parts in files for part in parts)
+        else:
+            parts = joined(files, request.block_rows)
+        return self._guesses.reviewed(parts) if self._guesses.tables else parts
 
     def _by_file(self, request: Request) -> Iterator[tuple[int | None, Iterable[Partition]]]:
         inner = replace(
@@ -121,40 +127,23 @@ class Dataset(Source):
             for form, array in self._folder_column(name).constants(values[name], verbatim).items()
         }
 
-    def learn(self, lesson: Reread) -> bool:
-        learners = (member for member in self._unlike if member.table_number == lesson.table)
-        learner = next(learners, None)
-        if not (self.is_repeatable and learner and learner.learn(lesson)):
-            return False
-        for member in self._members:
-            member.refresh()
-        self._describe()
-        return True
-
-    def review(self, column: str, labels: pa.Array) -> None:
-        if column not in self._in_folders:
-            self._members[0].review(column, labels)
-
 
 def _in_flight(files: Sequence[File]) -> int:
     return REQUESTS_IN_FLIGHT if any(file.is_remote for file in files) else 0
 
 
-def _open_scan(
-    files: list[File], options: CsvOptions, hints: Hints, cleanup: ExitStack, numbers: Iterator[int]
-) -> list[FileSource]:
-    """The files of a scan, in order. `numbers` tells the tables of CSV files apart."""
+def _open_scan(files: list[File], options: CsvOptions, guesses: Guesses) -> list[FileSource]:
     if not files:
         raise FileError("The list of files is empty.")
     files = [file for file in files if file.size != 0] or files[:1]
     files = in_parallel(File.pinned, files, _in_flight(files))
     in_folders = {name for file in files for name in folder_values(file)} if options.types else ()
     if not (typed := options.types.keys() & in_folders):
-        return _open(files, options, hints, cleanup, numbers)
-    members = _open(files, _for_files(options, typed, files[0]), hints, cleanup, numbers)
+        return _open(files, options, guesses)
+    members = _open(files, _for_files(options, typed, files[0]), guesses)
     # Some writers store a folder's column in the files as well, and then theirs is the one used.
     if stored := typed.intersection(members[0].schema):
-        return _open(files, _for_files(options, typed - stored, files[0]), hints, cleanup, numbers)
+        return _open(files, _for_files(options, typed - stored, files[0]), guesses)
     return members
 
 
@@ -166,13 +155,7 @@ def _for_files(options: CsvOptions, in_folders: set[str], first: File) -> CsvOpt
     return replace(options, types=types)
 
 
-def _open(
-    files: list[File],
-    options: CsvOptions,
-    hints: Hints,
-    cleanup: ExitStack,
-    numbers: Iterator[int],
-) -> list[FileSource]:
+def _open(files: list[File], options: CsvOptions, guesses: Guesses) -> list[FileSource]:
     each = partial(in_parallel, threads=_in_flight(files))
     # A later file that belies its name will not match the first, and so gets an error too.
     formats = [files[0].format(is_trusted=False), *each(File.format, files[1:])]
@@ -187,7 +170,7 @@ def _open(
         if kind == "csv":
             from .csv import open_csv
 
-            members = open_csv(alike, options, hints, cleanup, numbers, _in_flight(files))
+            members = open_csv(alike, options, guesses, _in_flight(files))
         elif kind == "parquet":
             from .parquet import open_parquet
 

@@ -13,7 +13,7 @@ from ..codes import spelled, values_name
 from ..columns import Block, text_array, to_arrow
 from ..errors import DataError
 from ..schema import Field, field_of
-from .base import Hints, Partition
+from .base import Partition, Uses
 from .scan import CsvOptions
 from .storage import File
 
@@ -52,25 +52,25 @@ class _Values:
 class FolderColumn:
     """One value for each file. A label, or a copy, keeps a spelling that a number would lose."""
 
-    def __init__(self, name: str, values: Sequence[str], options: CsvOptions, hints: Hints) -> None:
+    def __init__(self, name: str, values: Sequence[str], options: CsvOptions, uses: Uses) -> None:
         distinct, wanted = set(values), options.types.get(name)
         present = sorted(distinct - {_NULL, ""})
         # Some writers mark a gap with NULL, but none that does also uses Hive's mark.
         labels = [v for v in present if v != "NULL" or wanted == "text" or _NULL in distinct]
         # A condition such as k != 'other' shows that the column is not all numbers.
-        quoted = {word for word in hints.words.get(name, ()) if _infer([word]) is None}
+        quoted = {word for word in uses.words_for(name) if _infer([word]) is None}
         words = [value for value in present if value.lower() not in _GAPS and value not in quoted]
         typed = None
         if wanted != "text":
             typed = _as_told(name, words, wanted, options) if wanted else _infer(words)
         texts = _Values(labels, text_array(labels))
         valued = texts if typed is None else _Values(words, typed)
-        is_text = name in hints.text or quoted or (not wanted and any(map(_is_code, words)))
+        is_text = name in uses.text or quoted or (not wanted and any(map(_is_code, words)))
         self._copies = texts if is_text else valued
-        is_label = any(name in role for role in (hints.labels, hints.mixed, hints.text))
+        is_label = uses.tells_apart(name)
         self._name, self._forms = name, {name: self._copies if is_label else valued}
         field = field_of(self._forms[name].array.type)
-        if name in hints.mixed and self._copies is not valued:
+        if name in uses.mixed and self._copies is not valued:
             self._forms[values_name(name)], field = valued, spelled(field_of(valued.array.type))
         # A folder that every file is in says nothing about the rows.
         self.field: Field = field if len(distinct) > 1 else replace(field, role="path")

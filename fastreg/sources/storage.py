@@ -131,15 +131,10 @@ class FileSource(Source):
     """One of the files of a dataset."""
 
     file: File
-    table_number: int | None = None
-    """For CSV, the set of files that are read in the same way."""
 
     def partitions(self, request: Request, start: int = 0) -> Iterable[Partition]:
         """`start` is the count of rows in the files before this one."""
         raise NotImplementedError
-
-    def refresh(self) -> None:
-        """Bring `schema` up to date, once any of the files has learnt something."""
 
 
 @contextmanager

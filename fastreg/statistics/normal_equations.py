@@ -121,9 +121,6 @@ def check_sums(
         )
     for sums in states:
         check_range(sums, bool(selection.weights), backend)
-    for factor, encoder in zip(first.index.factors, first.index.levels, strict=True):
-        if source is not None and factor.values.op == "name":
-            source.review(str(factor.values.value), encoder.values())
     total = dropped + used if not selection.freq else first.rows_read
     if len(states) == 1 and 2 * dropped > total:
         warn(f"Gaps dropped {dropped:,} of {total:,.0f} rows. Most are in {blamed}.")

@@ -5,12 +5,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
-import pyarrow as pa
-
 from ...columns import Block
 from ...errors import DataError, SchemaError, listing, nearest
 from ...machine import in_parallel
-from ..base import Hints, Partition, Request, Reread
+from ...schema import Schema
+from ..base import Partition, Request
+from ..guesses import Guesses
 from ..scan import CsvOptions
 from ..storage import File, FileSource
 from .chunks import (
@@ -52,10 +52,13 @@ class CsvFile(FileSource):
         """`bytes_in_a_row` is 0 for a file that has only a header."""
         self.file, self.table, self.dialect = file, table, dialect
         self.bytes_in_a_row, self.is_repeatable = bytes_in_a_row, file.size is not None
-        self.schema, self.table_number = table.schema(dialect), table.number
         if file.size is not None:
             size = file.size * (_USUAL_COMPRESSION if file.codec else 1)
             self.rows = max(1, round(size / bytes_in_a_row)) if bytes_in_a_row else 0
+
+    @property
+    def schema(self) -> Schema:  # type: ignore[override]
+        return self.table.schema(self.dialect)
 
     def partitions(self, request: Request, start: int = 0) -> Iterable[Partition]:
         parser = self.table.parser(request, self.dialect)
@@ -71,15 +74,6 @@ class CsvFile(FileSource):
     def _chunks(self, step: int) -> Iterator[Chunk]:
         return (ranges if self._has_ranges else in_order)(self.file, self.dialect, step)
 
-    def learn(self, lesson: Reread) -> bool:
-        return self.table.learn(lesson)
-
-    def refresh(self) -> None:
-        self.schema = self.table.schema(self.dialect)
-
-    def review(self, column: str, labels: pa.Array) -> None:
-        self.table.review(column, labels)
-
 
 class CsvPipe(CsvFile):
     def resume(self, read: Reader, pending: bytes) -> None:
@@ -94,18 +88,16 @@ class CsvPipe(CsvFile):
 
 
 class _Opener:
-    def __init__(
-        self, options: CsvOptions, hints: Hints, cleanup: ExitStack, numbers: Iterator[int]
-    ) -> None:
-        self._options, self._hints, self._cleanup, self._numbers = options, hints, cleanup, numbers
+    def __init__(self, options: CsvOptions, guesses: Guesses) -> None:
+        self._options, self._guesses = options, guesses
         self._tables: dict[str, Table] = {}
-        self._wanted = dict.fromkeys([*hints.names, *options.types])
+        self._wanted = dict.fromkeys([*guesses.uses.names, *options.types])
         self._spellings = self._wanted.copy()
 
     def open(self, file: File) -> CsvFile | None:
         """None for a file with nothing in it."""
         with ExitStack() as opened:
-            owner = self._cleanup if file.size is None else opened
+            owner = self._guesses.cleanup if file.size is None else opened
             read = owner.enter_context(open_text(file, self._options.encoding))
             head, lines = self._read_head(
                 file, read, PIPE_HEAD_BYTES if file.size is None else HEAD_BYTES
@@ -129,9 +121,8 @@ class _Opener:
 
     def _table(self, delimiter: str) -> Table:
         if delimiter not in self._tables:
-            number = next(self._numbers)
-            self._tables[delimiter] = Table(number, delimiter, self._options, self._hints)
-            self._cleanup.push(partial(_report, self._tables[delimiter]))
+            self._tables[delimiter] = Table(delimiter, self._options, self._guesses)
+            self._guesses.tables.append(self._tables[delimiter])
         return self._tables[delimiter]
 
     def _read_head(self, file: File, read: Reader, size: int) -> tuple[bytes, bytes]:
@@ -160,8 +151,8 @@ class _Opener:
             f"There seems to be no header: line {line} of {file.name} holds {listing(names, 3)}. "
             f"Pass names= with a name for each of its {len(names)} columns{skip}."
         )
-        if self._hints.notes is not None:
-            self._hints.notes.setdefault("", message)
+        if self._guesses.notes is not None:
+            self._guesses.notes.setdefault("", message)
         elif self._wanted:
             raise SchemaError(f"The data has no column {next(iter(self._wanted))!r}. {message}")
 
@@ -170,11 +161,6 @@ class _Opener:
             if name not in dialect.positions and not self._tables:
                 advice = nearest(name, dialect.positions)
                 raise SchemaError(f"types= names {name!r}, which {file.name} lacks. {advice}")
-
-
-def _report(table: Table, failure: type[BaseException] | None, *_: object) -> None:
-    if failure is None:
-        table.report_near_matches()
 
 
 def _rows_after(model: CsvFile, file: File) -> bool | None:
@@ -188,15 +174,10 @@ def _rows_after(model: CsvFile, file: File) -> bool | None:
 
 
 def open_csv(
-    files: Sequence[File],
-    options: CsvOptions,
-    hints: Hints,
-    cleanup: ExitStack,
-    numbers: Iterator[int],
-    threads: int,
+    files: Sequence[File], options: CsvOptions, guesses: Guesses, threads: int
 ) -> list[CsvFile | None]:
     """None stands for an empty file. One that starts as the first does needs no closer look."""
-    opener, model = _Opener(options, hints, cleanup, numbers), None
+    opener, model = _Opener(options, guesses), None
     members: list[CsvFile | None] = []
     for file in files:
         members.append(model := opener.open(file))

@@ -9,6 +9,7 @@ import pyarrow as pa
 from ...columns import numbers_of, text_array
 from ...errors import listing
 from ...formula.nodes import name as name_node
+from ..base import Observer
 from ..scan import CsvOptions
 from .reading import Reading, convert
 
@@ -45,33 +46,51 @@ def two_spellings(
     return None
 
 
-class SeenLabels:
-    """The labels of each column so far. Threads share it, and a worker gets an empty one."""
+class SeenLabels(Observer):
+    """The labels of each column so far, until there are too many. Threads share it."""
 
     def __init__(self) -> None:
         self._parts: dict[str, list[pa.Array]] = {}
-        self._crowded: set[str] = set()
+        self._sizes: dict[str, int] = {}
         self._lock = threading.Lock()
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return SeenLabels, ()
+    def __getstate__(self) -> dict[str, pa.Array]:
+        return {name: pa.concat_arrays(parts) for name, parts in self._parts.items()}
+
+    def __setstate__(self, labels: dict[str, pa.Array]) -> None:
+        SeenLabels.__init__(self)
+        self._parts = {name: [array] for name, array in labels.items()}
 
     def add(self, name: str, labels: pa.Array) -> None:
         with self._lock:
-            if name in self._crowded:
-                return
             parts = self._parts.setdefault(name, [])
-            if len(labels) <= _MOST_LABELS:
-                parts.append(labels.cast(pa.string()))
-            if len(parts) > 16 or sum(map(len, parts)) > 8 * _MOST_LABELS:
+            if parts and len(parts[0]) > _MOST_LABELS:
+                return
+            # Trimming may have made some of a chunk's labels equal.
+            parts.append(labels[: 2 * _MOST_LABELS].cast(pa.string()))
+            if len(parts) > 16 or len(parts) == 1 or sum(map(len, parts)) > 8 * _MOST_LABELS:
                 parts[:] = [pa.concat_arrays(parts).unique()]
-            if len(labels) > _MOST_LABELS or len(parts[0]) > _MOST_LABELS:
-                self._crowded.add(name)
-                del self._parts[name]
+
+    def merge(self, other: "SeenLabels") -> None:
+        for name, labels in other._labels():
+            self.add(name, labels)
+
+    def news(self) -> Iterator[tuple[str, pa.Array]]:
+        """The columns that have gained labels since this was last asked."""
+        for name, labels in self._labels():
+            if self._sizes.get(name) != len(labels):
+                self._sizes[name] = len(labels)
+                yield name, labels
 
     def columns(self) -> Iterator[tuple[str, list[str]]]:
-        for name, parts in self._parts.items():
-            yield name, pa.concat_arrays(parts).unique().to_pylist()
+        """Those with few enough labels that all are known."""
+        return (
+            (n, labels.to_pylist()) for n, labels in self._labels() if len(labels) <= _MOST_LABELS
+        )
+
+    def _labels(self) -> list[tuple[str, pa.Array]]:
+        with self._lock:
+            return [(n, pa.concat_arrays(self._parts[n]).unique()) for n in sorted(self._parts)]
 
 
 def near_matches(name: str, labels: Iterable[str]) -> str | None:

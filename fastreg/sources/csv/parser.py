@@ -11,7 +11,7 @@ import pyarrow as pa
 from ...codes import values_name
 from ...columns import Array, Block, either, nulls_in, numbers_of, to_arrow
 from ...errors import DataError
-from ..base import Reread
+from ..guesses import Reread
 from ..scan import CsvOptions
 from .chunks import Chunk, CutInQuotes, check_quotes
 from .classify import Classifier
@@ -60,7 +60,7 @@ class Parser:
     table: int
     seen: SeenLabels
     notes: dict[str, str] | None
-    """As in `Hints`."""
+    """As in `Guesses`."""
     last_resort: Classifier | None = field(default=None, compare=False)
     """For data that cannot be read again, so that a chunk may settle a spelling for itself."""
 

@@ -8,7 +8,8 @@ import pyarrow as pa
 from ...codes import spelled
 from ...errors import warn
 from ...schema import Field, LazySchema, Schema, field_of, labelled
-from ..base import Hints, Request, Reread
+from ..base import Request
+from ..guesses import Guesses, Reread
 from ..scan import CsvOptions
 from ..storage import File
 from . import dates, numbers
@@ -30,11 +31,15 @@ from .reading import (
 from .samples import Samples
 
 _KEEP_APART = ". Pass types={{{name!r}: 'text'}} to keep such codes apart" + AS_NUMBERS
+_AMONG_VALUES = (
+    "is among what are mostly numbers or dates. Pass it in na= if it marks a gap" + AS_LABELS
+)
 
 
 class Table:
-    def __init__(self, number: int, delimiter: str, options: CsvOptions, hints: Hints) -> None:
-        self.number, self._options, self._hints = number, options, hints
+    def __init__(self, delimiter: str, options: CsvOptions, guesses: Guesses) -> None:
+        self._number, self._options = len(guesses.tables), options
+        self._uses, self._notes = guesses.uses, guesses.notes
         self._classifier = Classifier(options, delimiter, self._decimal_elsewhere)
         self._samples, self._seen = Samples(options), SeenLabels()
         self._is_repeatable, self._in_order = True, False
@@ -87,33 +92,31 @@ class Table:
         self._readings, self._schemas = {}, {}
         return any(self._reading(*key) != reading for key, reading in before.items())
 
-    def review(self, name: str, labels: pa.Array) -> None:
-        hints = self._hints
-        if self._forms(name) != (TEXT, None):
-            return
-        self._seen.add(name, labels)  # Those that workers met.
-        if name in hints.labels or name in hints.text or name in (hints.notes or ()):
-            return
-        words, values = self._samples.present(name), distinct(labels)
-        if words and self._classifier.classify(name, words | values, False) != TEXT:
-            advice = "is among what are mostly numbers or dates. Pass it in na= if it marks a gap"
-            error = self._samples.error(name, max(words), advice + AS_LABELS)
-            if hints.notes is None:
-                raise Reread(error, name, list(values), self.number)
-            hints.notes[name] = str(error)
+    def review(self) -> None:
+        uses, notes = self._uses, self._notes
+        for name, labels in self._seen.news():
+            is_settled = name in uses.labels or name in uses.text or name in (notes or ())
+            if is_settled or self._forms(name) != (TEXT, None):
+                continue
+            words, values = self._samples.present(name), distinct(labels)
+            if words and self._classifier.classify(name, words | values, False) != TEXT:
+                error = self._samples.error(name, max(words), _AMONG_VALUES)
+                if notes is None:
+                    raise Reread(error, name, list(values), self._number)
+                notes[name] = str(error)
 
-    def report_near_matches(self) -> None:
+    def report(self) -> None:
         """Labels that are declared or known to be text are taken as they are."""
-        hints, gaps = self._hints, {*GAP_MARKS, *(self._options.na or ())}
+        uses, gaps = self._uses, {*GAP_MARKS, *(self._options.na or ())}
         for name, seen in self._seen.columns():
-            labels, is_lowered = set(seen) - gaps, name in hints.lowered
-            if name in self._options.types or (name in hints.text and not is_lowered):
+            labels, is_lowered = set(seen) - gaps, name in uses.lowered
+            if name in self._options.types or (name in uses.text and not is_lowered):
                 continue
             if message := near_matches(name, set(map(str.lower, labels)) if is_lowered else labels):
-                if hints.notes is None:
+                if self._notes is None:
                     warn(message)
                 else:
-                    hints.notes.setdefault(name, message)
+                    self._notes.setdefault(name, message)
 
     def _new_parser(self, request: Request, dialect: Dialect) -> Parser:
         forms = {name: self._forms(name) for name in request.columns}
@@ -128,7 +131,7 @@ class Table:
         if not self._is_repeatable:
             decimal = _Known(self._decimal_elsewhere())
             last_resort = Classifier(self._options, dialect.records.delimiter, decimal)
-        shared = (self.number, self._seen, self._hints.notes)
+        shared = (self._number, self._seen, self._notes)
         return Parser(dialect, self._options, columns, values, copies, gaps, *shared, last_resort)
 
     def _field(self, name: str) -> Field:
@@ -140,22 +143,18 @@ class Table:
 
     def _forms(self, name: str) -> tuple[Reading, Reading | None]:
         """How to read a column, and how to read its values too if that leaves them as text."""
-        stored = self._reading(name, self._is_told_apart(name))
-        if stored != TEXT or name not in self._hints.mixed:
+        stored = self._reading(name, self._uses.tells_apart(name))
+        if stored != TEXT or name not in self._uses.mixed:
             return stored, None
         values = self._reading(name, False)
         return TEXT, None if values == TEXT else replace(values, words=self._words(name))
 
-    def _is_told_apart(self, name: str) -> bool:
-        hints = self._hints
-        return name in hints.labels or name in hints.mixed or name in hints.text
-
     def _is_known_text(self, name: str) -> bool:
-        return name in self._hints.text or name in self._learnt_texts or bool(self._words(name))
+        return name in self._uses.text or name in self._learnt_texts or bool(self._words(name))
 
     def _words(self, name: str) -> tuple[str, ...]:
         """The quoted text in conditions that shows a column to hold labels as well as values."""
-        if not (quoted := self._hints.words.get(name)):
+        if not (quoted := self._uses.words_for(name)):
             return ()
         words = {word for word in quoted if word.lower() not in ("true", "false")}
         words = words.difference(*numbers.readings(words))
@@ -175,8 +174,8 @@ class Table:
         if is_open(reading := self._classify(name, is_label)):
             self._samples.survey(name, lambda: not is_open(self._classify(name, False)))
             reading = self._classify(name, is_label)
-        if self._hints.notes is not None:
-            return self._forgiven(name, reading, self._hints.notes)
+        if self._notes is not None:
+            return self._forgiven(name, reading, self._notes)
         return self._kept_apart(name, reading) if reading.is_label else reading
 
     def _classify(self, name: str, is_label: bool) -> Reading:
@@ -199,7 +198,7 @@ class Table:
 
     def _kept_apart(self, name: str, reading: Reading) -> Reading:
         """For labels that read as values: text or a doubt, if some would be lost that way."""
-        if not self._is_told_apart(name):  # A copy of what a model takes as numbers.
+        if not self._uses.tells_apart(name):  # A copy of what a model takes as numbers.
             return replace(reading, style=None)
         head = self._samples.head(name)
         if head.fields.quoted(name, worded_marks(self._options)) is not None:
