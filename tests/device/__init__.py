@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -47,6 +48,18 @@ def _exchange(modules):
         backends.cuda = modules[_OURS]
     backends.obstacle.cache_clear()
     return before
+
+
+def counted(stand_in, work):
+    """What `work` asks of the card, once a first run has filled the caches."""
+    work()
+    stand_in.cuda.Device().synchronize()
+    stand_in.card.counts.clear()
+    stand_in.card.launched.clear()
+    work()
+    kinds = ("launches", "memsets", "uploads", "downloads", "waits")
+    counts = {kind: stand_in.card.counts[kind] for kind in kinds}
+    return SimpleNamespace(**counts, names=dict(stand_in.card.launched))
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import fastreg
 from fastreg import backends
 from fastreg_kernels import cuda as kernels
 
-from . import STAND_IN, has_gpu, lacking, standing_in
+from . import STAND_IN, counted, has_gpu, lacking, standing_in
 
 SCALE = """
 typedef long long i64;
@@ -42,6 +42,18 @@ extern "C" __global__ void scale(const double* from, i64 count, double by, doubl
 def test_host_and_device_arrays_do_not_mix(stand_in, misuse):
     with pytest.raises((TypeError, ValueError, IndexError)):
         misuse(stand_in, stand_in.ones(3), np.ones(3))
+
+
+def test_it_counts_what_a_call_asks_of_the_card(stand_in):
+    def work():
+        values, scaled = stand_in.asarray(np.ones(64))[:32], stand_in.zeros(32)
+        stand_in.RawKernel(SCALE, "scale")((1,), (32,), (values, 32, 2.0, scaled))
+        stand_in.cuda.get_current_stream().synchronize()
+        assert float(scaled.reshape(4, 8).sum()) == 64
+        stand_in.cuda.get_current_stream().synchronize()  # Nothing is pending.
+
+    expected = {"launches": 2, "memsets": 1, "uploads": 1, "downloads": 1, "waits": 2}
+    assert vars(counted(stand_in, work)) == {**expected, "names": {"scale": 1, "sum": 1}}
 
 
 def test_the_last_of_repeated_indices_does_not_win(stand_in):

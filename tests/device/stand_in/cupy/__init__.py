@@ -69,6 +69,7 @@ def asarray(a, dtype=None):
     values = np.array(a, dtype)
     _begin()
     card.bytes_to_device += values.nbytes
+    card.counts["uploads"] += 1
     return allocated(values, "F" if values.flags.f_contiguous else "C")
 
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from .cuda import Device, DeviceFault, Memory, card, get_current_stream
+from .cuda import Device, DeviceFault, Memory, card, count_launch, get_current_stream
 
 _NUMPY_ONLY_KEYWORDS = {"where", "initial", "stable", "mode", "sorted"}
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
@@ -55,6 +55,13 @@ def _begin(read=(), written=()):
         array._memory.use(stream, writes=True)
 
 
+def _count(name, args):
+    if name in ("zeros", "zeros_like") or (name == "fill" and args[1] == 0):
+        card.counts["memsets"] += 1
+    else:
+        count_launch(name)
+
+
 def allocated(values, order="C"):
     """A new device array that takes over `values`."""
     values = np.asarray(values, order=order)
@@ -79,6 +86,7 @@ def on_device(function, may_view=False, order="C", host_from=None, in_place=Fals
             if may_view and (view := _view_of(function(*args, **keywords), inputs)) is not None:
                 return view  # Taking a view is no work for the card, so it waits for nothing.
             _begin(inputs, written)
+            _count(function.__name__, args)
             result = function(*args, **keywords)
 
         def wrap(part):
@@ -188,6 +196,7 @@ class ndarray:
         _begin([self])
         get_current_stream().synchronize()
         card.bytes_to_host += self.nbytes
+        card.counts["downloads"] += 1
         if out is None:
             return self._values.copy()
         if (out.dtype, out.shape) != (self.dtype, self.shape):
@@ -206,6 +215,7 @@ class ndarray:
         source = arr if isinstance(_owner(arr), Pinned) else arr.copy()
         stream.copies.append((stream.issued, self._values, source))
         card.bytes_to_device += self.nbytes
+        card.counts["uploads"] += 1
 
 
 def _define(names, make):

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from ._array import ndarray
-from .cuda import DeviceFault, get_current_stream
+from .cuda import DeviceFault, count_launch, get_current_stream
 
 _HERE = Path(__file__).parent
 _KERNEL = re.compile(
@@ -22,7 +22,7 @@ _MMA = re.compile(
     r'asm volatile\("mma\.sync\.aligned\.(\w+)\.row\.col(?:\.f64){4} (.*?)\);$', re.S | re.M
 )
 _OPERAND = re.compile(r'"\+?d"\((.*?)\)')
-_POINTEES = {"double": "f8", "i64": "i8", "u8": "u1", "Column": "i8"}
+_POINTEES = {"double": "f8", "i64": "i8", "u64": "u8", "u8": "u1", "Column": "i8"}
 _SCALARS = {"double": (float, np.float64), "i64": (int, np.int64)}
 _SANITIZERS = {
     "": [],
@@ -38,14 +38,21 @@ def _simulated(instruction):
     return f"shim::{instruction[1]}({', '.join(ordered)});"
 
 
+def _cooperating(code):
+    """The functions whose threads wait for each other, and those that call them."""
+    found = {"__sync", "_sync("}
+    for text in re.split(r"__device__|__global__", re.sub(r"//.*|__launch_bounds__", "", code)):
+        if any(name in text for name in found) and (name := re.search(r"(\w+)\(", text)):
+            found |= {f"{name[1]}(", f"{name[1]}<"}
+    return found
+
+
 @cache
 def _library(code, architecture):
     text = (_HERE / "shim.h").read_text() + _MMA.sub(_simulated, code)
-    for name, parameters, body in _KERNEL.findall(code):
-        template, cooperates = (
-            f"{name}, {parameters.count(',') + 1}",
-            int(bool(re.search("_sync|_stages|team_sum", body))),
-        )
+    for name, parameters, _ in _KERNEL.findall(code):
+        template = f"{name}, {parameters.count(',') + 1}"
+        cooperates = int(f"{name}(" in _cooperating(code))
         text += (
             f'extern "C" int launch_{name}(unsigned blocks, unsigned threads, const i64* words) '
             f"{{ return shim::launch<{template}>(blocks, threads, words, {cooperates}); }}\n"
@@ -89,6 +96,7 @@ class RawKernel:
             raise DeviceFault(f"{self.name} takes {len(self._parameters)} arguments")
         stream = get_current_stream()
         stream.begin()
+        count_launch(self.name)
         words = [self._word(*p, value=a) for p, a in zip(self._parameters, args, strict=True)]
         launch = getattr(_library(self.code, self.architecture), f"launch_{self.name}")
         if launch(int(blocks), int(threads), (ctypes.c_int64 * len(words))(*words)):

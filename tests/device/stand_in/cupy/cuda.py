@@ -4,10 +4,12 @@ Work is done at once, but counts as unfinished until its stream is waited for. T
 of memory that two streams could make in either order. Only a copy from pinned memory is put off.
 """
 
+import itertools
 import threading
 import traceback
 import weakref
-from collections import deque
+from collections import Counter, deque
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 
@@ -28,9 +30,19 @@ class CUDARuntimeError(RuntimeError):
 card = SimpleNamespace(
     capacity=16 << 30, limit=0, used=0, peak=0, bytes_to_host=0, bytes_to_device=0, faults=[]
 )
+card.counts = Counter()
+"""Of launches (with CuPy's own array operations), memsets, uploads, downloads and waits."""
+card.launched = Counter()
+"""The launches again, by name."""
 _local = threading.local()
 _streams = weakref.WeakSet()
 _lock = threading.RLock()
+_numbers = itertools.count(1)
+
+
+def count_launch(name):
+    card.counts["launches"] += 1
+    card.launched[name] += 1
 
 
 class Stream:
@@ -38,6 +50,7 @@ class Stream:
         self._is_null, self._non_blocking = null, non_blocking
         self.issued = self.finished = 0
         self.copies = deque()
+        self.ptr = 0 if null else next(_numbers)
         with _lock:
             _streams.add(self)
 
@@ -60,6 +73,7 @@ class Stream:
                 target[...] = source
 
     def finish(self, until):
+        card.counts["waits"] += self.finished < until
         self.make_copies(until)
         self.finished = max(self.finished, until)
 
@@ -98,6 +112,8 @@ class Memory:
 
     def __init__(self, size):
         self._size, self._owner, self._uses, self._write = 0, get_current_stream(), {}, None
+        if getattr(_local, "allocator", None):  # Only the default pool is accounted for.
+            return
         if card.used + size > (card.limit or card.capacity):
             raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
         self._size = size
@@ -122,7 +138,19 @@ class Memory:
             card.faults.append(f"memory is freed while another stream may be using it:\n{where}")
 
 
+@contextmanager
+def using_allocator(allocator=None):
+    _local.allocator = allocator
+    try:
+        yield
+    finally:
+        _local.allocator = None
+
+
 class MemoryPool:
+    def malloc(self, size):
+        raise NotImplementedError("It is only named, to using_allocator.")
+
     def free_bytes(self):
         return 0
 
@@ -157,8 +185,10 @@ class Device:
 
     def synchronize(self):
         with _lock:
+            waits = card.counts["waits"]
             for stream in list(_streams):
                 stream.synchronize()
+            card.counts["waits"] = min(card.counts["waits"], waits + 1)
 
 
 runtime = SimpleNamespace(

@@ -189,6 +189,37 @@ inline void __syncthreads() { shim::wait(0, blockDim.x); }
 
 inline void __barrier_sync(unsigned) { __syncthreads(); }
 
+inline void __syncwarp() { shim::wait(1 + threadIdx.x / shim::WARP, shim::WARP); }
+
+inline int __syncthreads_or(int holds) {
+    static int votes;
+    if (threadIdx.x == 0) votes = 0;
+    __syncthreads();
+    if (holds) __atomic_store_n(&votes, 1, __ATOMIC_RELAXED);
+    __syncthreads();
+    int result = votes;
+    __syncthreads();
+    return result;
+}
+
+// Blocks run one at a time, so nothing is left to order.
+inline void __threadfence() {}
+
+// For integers alone: the order of float additions would show in their sum.
+template <typename Whole>
+inline Whole atomicAdd(Whole* at, Whole value) {
+    return __atomic_fetch_add(at, value, __ATOMIC_RELAXED);
+}
+
+template <typename Whole>
+inline Whole atomicMax(Whole* at, Whole value) {
+    Whole old = __atomic_load_n(at, __ATOMIC_RELAXED);
+    while (old < value && !__atomic_compare_exchange_n(at, &old, value, 1, 0, 0)) continue;
+    return old;
+}
+
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+
 template <typename Value>
 inline Value __ldg(const Value* at) { return *at; }
 
@@ -196,8 +227,12 @@ inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(d
 
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 
-inline double __shfl_sync(unsigned, double value, int lane) {
-    return shim::exchange(value)[lane].first;
+template <typename Value>
+inline Value __shfl_sync(unsigned, Value value, int lane) {
+    double bits = 0;
+    memcpy(&bits, &value, sizeof value);
+    memcpy(&value, &shim::exchange(bits)[lane].first, sizeof value);
+    return value;
 }
 
 inline unsigned __ballot_sync(unsigned, int holds) {
