@@ -1,9 +1,9 @@
 """Blocks of rows, and the two forms that their columns take: numbers and labels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,8 @@ _NUMPY_TYPES = {
     pa.from_numpy_dtype(name).id: np.dtype(name)
     for name in ("f8", "f4", "f2", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1")
 }
+RUN_TYPES = frozenset(np.dtype(code) for code in "?fdbhiqBHIQ")
+"""Those that kernels read as they are."""
 _VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 _TEXT_TYPES = {
     *_VIEWS,
@@ -74,21 +76,48 @@ def rows_at(column: Either, positions: Array, to_host: Callable[[Array], Array])
     return replace(column, codes=column.codes[positions], missing=missing)
 
 
+class Run(NamedTuple):
+    """Columns of one type of number with no nulls, which are handled together."""
+
+    names: tuple[str, ...]
+    dtype: np.dtype[Any]
+    parts: Sequence[Any]
+    """The bytes of each column and no more, as any contiguous buffer."""
+
+
+def run_type(kind: pa.DataType) -> np.dtype[Any] | None:
+    """The type of a run that could hold such a column."""
+    dtype = _NUMPY_TYPES.get(kind.id)
+    return dtype if dtype in RUN_TYPES else None
+
+
 @dataclass(slots=True)
 class Block:
     rows: int
     stored: dict[str, Stored]
+    """The columns that are in no run."""
     start: int | None
     """The position of the first row in the whole input, where that is known."""
     place: Callable[[int], str]
     """Says where a row of the block is, for a message."""
     verbatim: dict[str, Stored] = field(default_factory=dict)
     """Columns on their way to an output."""
-    columns: dict[str, Column] = field(default_factory=dict)
-    """The columns that a backend has loaded."""
+    columns: Mapping[str, Column] = field(default_factory=dict)
+    """All the columns, once a backend has loaded them."""
+    runs: Sequence[Run] = ()
 
-    def with_columns(self, columns: dict[str, Column]) -> "Block":
-        return Block(self.rows, self.stored, self.start, self.place, self.verbatim, columns)
+    def with_columns(self, columns: Mapping[str, Column]) -> "Block":
+        return Block(
+            self.rows, self.stored, self.start, self.place, self.verbatim, columns, self.runs
+        )
+
+    def all_stored(self) -> dict[str, Stored]:
+        """With the runs taken apart."""
+        return self.stored | {
+            name: np.frombuffer(part, run.dtype)
+            for run in self.runs
+            for name, part in zip(run.names, run.parts, strict=True)
+        }
 
 
 @dataclass(frozen=True, slots=True)

@@ -96,7 +96,7 @@ def adopt(array: Any) -> Array:
     """A CuPy view of another library's array on a GPU."""
     if reason := obstacle():
         raise BackendError(f"The data is on a GPU, but {reason}.")
-    from .cuda import adopt
+    from .cuda.loading import adopt
 
     return adopt(array)
 

@@ -11,8 +11,8 @@ import numpy as np
 from ..errors import SchemaError
 from .base import Partition, Request, Source, Uses
 from .dataset import Dataset
+from .frames import in_memory
 from .guesses import Guesses, Result
-from .memory import in_memory
 from .partitioned import from_dask
 from .pieces import from_iterable, from_query
 from .scan import Location, Scan, locations_of, scan

@@ -3,12 +3,14 @@
 import math
 import sys
 from collections.abc import Iterable, Sized
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ..columns import Array, Stored, is_masked
+from .. import backends
+from ..columns import Array, Stored, is_masked, run_type
 from ..errors import SchemaError
 from ..values import exact_array
 from .extensions import as_ordered, plain
@@ -16,6 +18,8 @@ from .extensions import as_ordered, plain
 # An object of pandas, Polars or another library that is never imported here.
 Foreign = Any
 
+ARROW = (pa.Array, pa.ChunkedArray)
+_ON_HOST = (np.ndarray, *ARROW)
 _DLPACK_CUDA = (2, 13)  # Device memory, and managed memory.
 _OLDEST_POLARS = (1, 22)
 
@@ -26,12 +30,17 @@ def is_arrow_stream(value: object) -> bool:
 
 def origin(value: object, *classes: str) -> str | None:
     """The library of `value`, if it is of a class, or a subclass, with one of these names."""
-    bases = [kind for kind in type(value).__mro__ if kind.__name__ in classes]
+    return _library(type(value), classes)  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=256)
+def _library(kind: type, classes: tuple[str, ...]) -> str | None:
+    bases = [base for base in kind.__mro__ if base.__name__ in classes]
     return bases[-1].__module__.partition(".")[0].lstrip("_") if bases else None
 
 
 def is_on_device(stored: Stored) -> bool:
-    return not isinstance(stored, np.ndarray | pa.Array | pa.ChunkedArray)
+    return not isinstance(stored, _ON_HOST)
 
 
 def is_scalar(value: Foreign) -> bool:
@@ -42,14 +51,26 @@ def is_scalar(value: Foreign) -> bool:
 def as_stored(name: str, value: Foreign) -> Stored:
     """A NumPy, CuPy or Arrow array. Arrays of numbers are not copied."""
     stored = _as_array(name, value)
-    is_arrow = isinstance(stored, pa.Array | pa.ChunkedArray)
-    return plain(stored, pa.field(name, stored.type)) if is_arrow else stored
+    return plain(stored, pa.field(name, stored.type)) if isinstance(stored, ARROW) else stored
+
+
+def numpy_view(values: pa.Array | pa.ChunkedArray) -> Array | None:
+    """Of plain numbers that are in one piece and have no nulls."""
+    if (dtype := run_type(values.type)) is None or values.null_count or not (rows := len(values)):
+        return None
+    if type(values) is pa.ChunkedArray:
+        if values.num_chunks != 1:
+            return None
+        values = values.chunk(0)
+    return np.ndarray(rows, dtype, values.buffers()[1], values.offset * dtype.itemsize)
 
 
 def _as_array(name: str, value: Foreign) -> Stored:
+    if type(value).__module__.startswith("cupy"):
+        return _checked(name, backends.adopt(value))
     if type(value) is np.ndarray or is_masked(value):
         return _from_numpy(name, value)
-    if isinstance(value, pa.Array | pa.ChunkedArray):
+    if isinstance(value, ARROW):
         return value
     try:
         return _from_foreign(name, value)
@@ -90,9 +111,14 @@ def _is_gap(value: object) -> bool:
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
-def require_polars(version: tuple[int, int], what: str) -> None:
+@lru_cache(maxsize=1)
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")[:2]))
+
+
+def require_polars(version: tuple[int, int] = _OLDEST_POLARS, what: str = "a Polars frame") -> None:
     found = sys.modules["polars"].__version__
-    if tuple(map(int, found.split(".")[:2])) < version:
+    if _release(found) < version:
         raise SchemaError(
             f"Reading {what} needs Polars {version[0]}.{version[1]} or later, and this is {found}. "
             "Upgrade it, or pass a pyarrow table."
@@ -100,7 +126,7 @@ def require_polars(version: tuple[int, int], what: str) -> None:
 
 
 def _from_polars(name: str, values: Foreign) -> Stored:
-    require_polars(_OLDEST_POLARS, "a Polars frame")
+    require_polars()
     kind = type(values.dtype).__name__
     if kind in ("Object", "Int128", "UInt128"):  # Arrow has no such types.
         return _from_objects(name, values.to_list())
@@ -134,9 +160,7 @@ def _from_dlpack(name: str, value: Foreign) -> Stored:
     value = value.detach() if getattr(value, "requires_grad", False) else value
     if value.__dlpack_device__()[0] not in _DLPACK_CUDA:
         return _from_numpy(name, np.from_dlpack(value))
-    from ..backends import adopt
-
-    return _checked(name, adopt(value))
+    return _checked(name, backends.adopt(value))
 
 
 def _from_numpy(name: str, array: Array) -> Stored:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol, Self
 
+import numpy as np
 import pyarrow as pa
 
-from ..columns import Block, Stored, without_views
+from ..columns import Block, Run, Stored, without_views
 from ..schema import Schema
 from .arrays import is_on_device
 
@@ -48,16 +50,28 @@ class Request:
     whole_files: bool = False
     """Whether a file that can only be read from its start is one partition, as for a worker."""
 
-    @property
+    @cached_property
     def stored(self) -> list[str]:
         return list(dict.fromkeys([*self.columns, *self.verbatim]))
 
+    @cached_property
+    def _is_column(self) -> frozenset[str]:
+        return frozenset(self.columns)
+
     def block(
-        self, rows: int, arrays: dict[str, Stored], start: int | None, place: Callable[[int], str]
+        self,
+        rows: int,
+        arrays: dict[str, Stored],
+        start: int | None,
+        place: Callable[[int], str],
+        runs: Sequence[Run] = (),
     ) -> Block:
-        stored = {name: arrays[name] for name in self.columns}
+        """`arrays` holds what is asked for, less the columns that are only in `runs`."""
+        if not self.verbatim:
+            return Block(rows, arrays, start, place, {}, {}, runs)
+        stored = {name: array for name, array in arrays.items() if name in self._is_column}
         copies = {name: _for_output(arrays[name]) for name in self.verbatim}
-        return Block(rows, stored, start, place, copies)
+        return Block(rows, stored, start, place, copies, {}, runs)
 
 
 def _for_output(array: Stored) -> Stored:
@@ -134,13 +148,19 @@ def owned(block: Block) -> Block:
     def copied(array: Stored) -> Stored:
         if isinstance(array, pa.Array):
             return pa.concat_arrays([array])
+        if not is_on_device(array):
+            return array.copy(order="K")
+        array.device.synchronize()  # A generator may fill its arrays on any stream.
         copy = array.copy(order="K")
-        if is_on_device(copy):
-            copy.device.synchronize()
+        array.device.synchronize()
         return copy
 
     stored, verbatim = (
         {name: copied(array) for name, array in arrays.items()}
         for arrays in (block.stored, block.verbatim)
     )
-    return Block(block.rows, stored, block.start, block.place, verbatim)
+    runs = [
+        run._replace(parts=[np.frombuffer(part, run.dtype).copy() for part in run.parts])
+        for run in block.runs
+    ]
+    return Block(block.rows, stored, block.start, block.place, verbatim, {}, runs)

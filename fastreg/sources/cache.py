@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from ..columns import Block, Labels, to_arrow
 from ..errors import FileError
+from ..runs import Columns
 from .base import Partition, Ready, Request, Source
 
 MEMORY_BUDGET = 256 << 20
@@ -94,7 +95,7 @@ class Cache(Source):
         for block in blocks:
             block.start, self.rows = self.rows, self.rows + block.rows
             budget -= _bytes_in(block)
-            if budget >= 0 or not block.stored or self.device is not None:
+            if budget >= 0 or not (block.stored or block.runs) or self.device is not None:
                 self._partitions.append(Ready(_only_loaded(block), not self._partitions))
             elif block.columns:
                 return False
@@ -108,7 +109,8 @@ class Cache(Source):
                 self._file.close()
 
     def _spill(self, block: Block) -> _Spilled:
-        batch = pa.record_batch([to_arrow(a) for a in block.stored.values()], list(block.stored))
+        stored = block.all_stored()
+        batch = pa.record_batch(list(map(to_arrow, stored.values())), list(stored))
         with needing_room():
             self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
             offset = self._file.tell()
@@ -135,8 +137,11 @@ def _only_loaded(block: Block) -> Block:
 
 
 def _bytes_in(block: Block) -> int:
-    arrays = [] if block.columns else list(block.stored.values())
-    for column in block.columns.values():
+    if not (columns := block.columns):
+        in_runs = sum(len(run.names) * run.dtype.itemsize for run in block.runs) * block.rows
+        return in_runs + sum(array.nbytes for array in block.stored.values())
+    arrays = list(columns.arrays) if isinstance(columns, Columns) else []
+    for column in (columns.apart if isinstance(columns, Columns) else columns).values():
         if isinstance(column, Labels):
             arrays += column.codes, column.dictionary
         else:

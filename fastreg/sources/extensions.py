@@ -33,13 +33,6 @@ def plain(values: pa.Array | pa.ChunkedArray, field: pa.Field) -> pa.Array | pa.
     return _period_starts(storage, json.loads(details)["freq"], field.name)
 
 
-def plain_arrays(batch: pa.RecordBatch, marked: dict[str, pa.Field]) -> dict[str, pa.Array]:
-    """A batch's columns by name, given the fields for which `is_marked` holds."""
-    arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
-    arrays.update({name: plain(arrays[name], field) for name, field in marked.items()})
-    return arrays
-
-
 def is_marked(field: pa.Field) -> bool:
     """Whether `plain` may change the column."""
     marks = (field.metadata or {}).keys() & {_NAME, *_ENUM_MARKS}

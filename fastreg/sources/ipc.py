@@ -7,8 +7,9 @@ import pyarrow as pa
 
 from ..columns import Block, RowPlace
 from .base import Request
-from .extensions import is_marked, is_ordered, plain_arrays
-from .memory import from_arrow
+from .batches import Unpacking
+from .extensions import is_ordered
+from .frames import from_arrow
 from .storage import File, FileSource
 
 _BYTES_IN_A_PARTITION = 32 << 20
@@ -36,15 +37,14 @@ class Batches:
         earlier, done = self.numbers.start if self.numbers else 0, 0
         with self.file.reading() as stream:
             reader = _open(stream, self.fields)
-            marked = {field.name: field for field in reader.schema if is_marked(field)}
+            unpacking = Unpacking(list(reader.schema), self.request)
             for batch in reader if self.numbers is None else map(reader.get_batch, self.numbers):
                 # Kernels trust the buffers, and this file may be damaged.
                 batch.validate(full=True)
                 for first in range(0, batch.num_rows, self.request.block_rows):
                     piece = batch.slice(first, self.request.block_rows)
-                    arrays = plain_arrays(piece, marked)
                     place = _Place(self.file, earlier, done + first)
-                    yield self.request.block(piece.num_rows, arrays, None, place)
+                    yield unpacking.block(piece, None, place)
                 done += batch.num_rows
 
 

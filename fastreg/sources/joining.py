@@ -7,7 +7,7 @@ from itertools import accumulate
 
 import pyarrow as pa
 
-from ..columns import Block, Stored
+from ..columns import Block, Run, Stored, to_arrow
 from .base import Partition
 
 _FEWEST_FILES_IN_A_BLOCK, _MOST_FILES = 16, 64
@@ -58,15 +58,24 @@ def _concatenated(blocks: list[Block]) -> list[Block]:
         return blocks
 
     def columns(parts: list[dict[str, Stored]]) -> dict[str, Stored]:
-        return {name: pa.concat_arrays([part[name] for part in parts]) for name in parts[0]}
+        return {name: pa.concat_arrays([to_arrow(p[name]) for p in parts]) for name in parts[0]}
 
+    layouts = {tuple([run[:2] for run in block.runs]) for block in blocks}
+    is_alike = len(layouts) == 1  # A column with a null is in no run.
     try:
-        stored, copies = columns([b.stored for b in blocks]), columns([b.verbatim for b in blocks])
+        stored = columns([block.stored if is_alike else block.all_stored() for block in blocks])
+        copies = columns([block.verbatim for block in blocks])
     except pa.ArrowException:  # The files store a column in different types.
         return blocks
+    runs = list(map(_end_to_end, *(block.runs for block in blocks))) if is_alike else []
     *starts, rows = accumulate((block.rows for block in blocks), initial=0)
     place = _Places(starts, [block.place for block in blocks])
-    return [Block(rows, stored, blocks[0].start, place, copies)]
+    return [Block(rows, stored, blocks[0].start, place, copies, {}, runs)]
+
+
+def _end_to_end(*runs: Run) -> Run:
+    by_column = zip(*(run.parts for run in runs), strict=True)
+    return runs[0]._replace(parts=list(map(b"".join, by_column)))
 
 
 @dataclass(frozen=True)

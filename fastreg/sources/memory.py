@@ -1,24 +1,23 @@
 """Data that is already in memory: mappings of arrays, and data frames."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ..columns import RowPlace, Stored, arrow_dtype, to_arrow, without_views
-from ..errors import DataError, SchemaError
-from ..schema import Field, LazySchema, field_of, labelled, merged_order
-from .arrays import Foreign, as_stored, is_on_device, is_scalar, origin
+from ..columns import RUN_TYPES, Block, RowPlace, Run, Stored, arrow_dtype, to_arrow, without_views
+from ..errors import DataError
+from ..schema import Field, LazySchema, Schema, field_of, labelled, merged_order
+from .arrays import ARROW, Foreign, as_stored, is_on_device, is_scalar, origin
 from .base import SMALL_VALUES, Ready, Request, Source
-from .extensions import plain
 
 # Nothing is decoded, so blocks may be longer than a file's, which spreads their fixed cost.
 _HOST_VALUES, _DEVICE_VALUES = 1 << 22, 1 << 30
-_ARROW = (pa.Array, pa.ChunkedArray)
 
 
 @cache
@@ -28,7 +27,7 @@ def _numpy_field(dtype: np.dtype[Any], width: int | None) -> Field:
 
 
 def stored_field(stored: Stored) -> Field:
-    if not isinstance(stored, _ARROW):
+    if not isinstance(stored, ARROW):
         return _numpy_field(stored.dtype, stored.shape[1] if stored.ndim == 2 else None)
     field = field_of(stored.type)
     if pa.types.is_dictionary(stored.type) and stored.type.ordered:
@@ -40,10 +39,10 @@ def stored_field(stored: Stored) -> Field:
 
 def _piece(stored: Stored, start: int, rows: int) -> Stored:
     if len(stored) == 1 < start + rows:  # One value stands for every row.
-        is_arrow = isinstance(stored, _ARROW)
+        is_arrow = isinstance(stored, ARROW)
         piece = pa.repeat(stored[0], rows) if is_arrow else stored.repeat(rows, axis=0)
     else:
-        piece = stored[start : start + rows]
+        piece = stored if len(stored) == rows else stored[start : start + rows]
     if isinstance(piece, pa.ChunkedArray):
         return piece.chunk(0) if piece.num_chunks == 1 else _joined(piece.chunks)
     # An Arrow array carries the unit of a time to the keys and levels that are made from it.
@@ -65,65 +64,115 @@ def _without_null_entry(coded: pa.DictionaryArray) -> pa.DictionaryArray:
 
 
 class MemorySource(Source):
-    """Converts a column only when it is first asked about."""
+    """Converts a column only when it is first asked about.
+
+    A small fit is mostly fixed cost, so plain NumPy arrays take a path with few calls in it.
+    """
 
     in_memory = True
 
     def __init__(
         self,
-        names: list[str],
-        fetch: Callable[[str], Foreign],
+        positions: Mapping[str, Any],
+        fetch: Callable[[Any], Foreign],
         rows: int | None = None,
-        index: Collection[str] = (),
+        index: tuple[str, ...] = (),
     ) -> None:
-        self._names, self._fetch, self.rows, self._index = names, fetch, rows, index
+        """`positions` gives, by name, what to ask `fetch` for."""
+        self._positions, self._fetch, self.rows, self._index = positions, fetch, rows, index
         self._stored: dict[str, Stored] = {}
-        self._scalars: set[str] = set()
+        self._shapes: dict[str, tuple[int, ...]] = {}
+        """A value that stands for every row has no shape."""
+        self._kinds: dict[str, Hashable] = {}
+        self._row_labels: dict[str, Foreign] = {}
         self._prepared: Request | None = None
-        self.schema = LazySchema(names, self._field)
+
+    @cached_property
+    def schema(self) -> Schema:  # type: ignore[override]
+        return LazySchema(self._positions, self._field)
+
+    def signature(self, names: Iterable[str]) -> Hashable:
+        self._convert(present := [name for name in names if name in self._positions])
+        return tuple(self._positions), self._index, tuple(map(self._kinds.__getitem__, present))
 
     def column(self, name: str) -> Stored:
-        if name not in self._stored:
-            value = self._fetch(name)
-            stored = self._stored[name] = as_stored(name, value)
-            if len(stored) == 1 and is_scalar(value):
-                self._scalars.add(name)
-            if is_on_device(stored):
-                if self.device not in (None, stored.device.id):
-                    raise DataError(f"Column {name!r} is on another GPU than the other columns.")
-                self.device = stored.device.id
+        self._convert([name])
         return self._stored[name]
 
     def _field(self, name: str) -> Field:
         return labelled(stored_field(self.column(name)), name, self._index)
 
+    def _convert(self, names: Sequence[str]) -> None:
+        for name in names:
+            if name in self._stored:
+                continue
+            value = self._fetch(self._positions[name])
+            if type(value) is np.ndarray and value.dtype in RUN_TYPES and 0 < value.ndim < 3:
+                self._stored[name], self._shapes[name] = value, value.shape
+                self._kinds[name] = value.dtype, value.shape[1:]
+            else:
+                self._convert_foreign(name, value)
+
+    def _convert_foreign(self, name: str, value: Foreign) -> None:
+        stored = as_stored(name, value)
+        if isinstance(stored, ARROW):
+            kind = field = stored_field(stored)
+            shape: tuple[int, ...] = (len(stored), field.width or 1)
+        else:
+            shape, kind = stored.shape, (stored.dtype, stored.shape[1:])  # type: ignore[assignment]
+        if is_on_device(stored):
+            if self.device not in (None, device := stored.device.id):
+                raise DataError(f"Column {name!r} is on another GPU than the other columns.")
+            self.device = device
+        elif origin(value, "Series", "DataFrame") == "pandas":
+            self._row_labels[name] = value.index
+        self._stored[name], self._kinds[name] = stored, kind
+        self._shapes[name] = () if shape[0] == 1 and is_scalar(value) else shape
+
     def prepare(self, request: Request) -> None:
         if request is self._prepared:
             return
-        names = request.stored or (self._names[:1] if self.rows is None else [])
-        lengths = {name: len(self.column(name)) for name in names}
-        columns = {name: rows for name, rows in lengths.items() if name not in self._scalars}
-        if len(set(columns.values())) > 1:
-            shortest, *_, longest = sorted(columns, key=columns.__getitem__)
-            raise DataError(
-                f"Column {shortest!r} has {columns[shortest]:,} rows, "
-                f"but {longest!r} has {columns[longest]:,}."
-            )
-        self.rows = next(iter(columns.values()), 1 if lengths else self.rows or 0)
+        names = request.stored or (list(self._positions)[:1] if self.rows is None else [])
+        self._convert(names)
+        shapes, rows, self._width = self._shapes, None, 0
+        for name in names:
+            if shape := shapes[name]:
+                if rows is not None and rows != shape[0]:
+                    raise _unequal({name: shapes[name][0] for name in names if shapes[name]})
+                rows = shape[0]
+            self._width += (shape[1] or 1) if shape[1:] else 1
+        self.rows = rows if rows is not None else 1 if names else self.rows or 0
+        if self._row_labels:
+            _check_aligned({n: self._row_labels[n] for n in names if n in self._row_labels})
         self._prepared = request
 
-    def partitions(self, request: Request, first_row: int = 0) -> Iterator[Ready]:
+    def partitions(self, request: Request, first_row: int = 0) -> Iterable[Ready]:
         self.prepare(request)
-        total, stored = self.rows or 0, {name: self.column(name) for name in request.stored}
-        width = sum(self.schema[name].width or 1 for name in stored) or 1
+        total, width = self.rows or 0, self._width or 1
         is_small = total * width <= SMALL_VALUES and total <= request.block_rows
         step = request.block_rows if is_small else self._block_rows(total, width, request)
-        is_there = self.device is not None and total <= step  # One launch, and nothing to decode.
-        for start in range(0, total, step):
-            rows = min(step, total - start)
-            pieces = {name: _piece(column, start, rows) for name, column in stored.items()}
-            first = first_row + start
-            yield Ready(request.block(rows, pieces, first, RowPlace(first)), is_small or is_there)
+        if total <= step:  # On a GPU that is one launch, and there is nothing to decode.
+            is_small = is_small or self.device is not None
+            return [Ready(self._block(request, 0, total, first_row), is_small)] if total else []
+        return (
+            Ready(self._block(request, start, min(step, total - start), first_row + start))
+            for start in range(0, total, step)
+        )
+
+    def _block(self, request: Request, start: int, rows: int, position: int) -> Block:
+        alike: dict[np.dtype[Any], dict[str, Stored]] = defaultdict(dict)
+        pieces, whole, stop = {}, (self.rows,), start + rows
+        for name in request.stored:
+            stored = self._stored[name]
+            is_plain = type(stored) is np.ndarray and stored.dtype in RUN_TYPES
+            if not (is_plain and stored.shape[0] == self.rows):
+                pieces[name] = _piece(stored, start, rows)
+            elif stored.shape == whole and stored.flags.c_contiguous and not request.verbatim:
+                alike[stored.dtype][name] = stored[start:stop]
+            else:
+                pieces[name] = stored[start:stop]
+        runs = [Run(tuple(parts), dtype, [*parts.values()]) for dtype, parts in alike.items()]
+        return request.block(rows, pieces, position, RowPlace(position), runs)
 
     def _block_rows(self, total: int, width: int, request: Request) -> int:
         """Blocks of one size, in a count that shares out evenly among the threads."""
@@ -140,85 +189,20 @@ class MemorySource(Source):
         return -(-total // count)
 
 
-class _Columns(MemorySource):
-    """Arrays that came separately, and are paired by position."""
-
-    def __init__(self, columns: Mapping[Any, Foreign]) -> None:
-        keys = {str(key): key for key in columns}
-        self._row_labels: dict[str, Foreign] = {}
-
-        def fetch(name: str) -> Foreign:
-            value = columns[keys[name]]
-            if type(value) is not np.ndarray and origin(value, "Series", "DataFrame") == "pandas":
-                self._row_labels[name] = value.index
-            return value
-
-        super().__init__(list(keys), fetch)
-
-    def prepare(self, request: Request) -> None:
-        super().prepare(request)
-        names = [name for name in request.stored if name in self._row_labels]
-        for first, second in pairwise(names):
-            if not self._row_labels[first].equals(self._row_labels[second]):
-                raise DataError(
-                    f"{first!r} and {second!r} have different pandas indexes, so their rows may "
-                    "not belong together. Align them, as pandas.DataFrame(...) does, or pass "
-                    ".to_numpy() to pair them by position."
-                )
+def _unequal(lengths: dict[str, int]) -> DataError:
+    shortest, *_, longest = sorted(lengths, key=lengths.__getitem__)
+    return DataError(
+        f"Column {shortest!r} has {lengths[shortest]:,} rows, "
+        f"but {longest!r} has {lengths[longest]:,}."
+    )
 
 
-def from_frame(
-    names: list[str], fetch: Callable[[int], Foreign], rows: int, index: Collection[str] = ()
-) -> MemorySource:
-    positions = {name: position for position, name in enumerate(names)}
-
-    def column(name: str) -> Foreign:
-        if len(positions) < len(names) and names.count(name) > 1:
-            raise SchemaError(f"The data has {names.count(name)} columns named {name!r}.")
-        return fetch(positions[name])
-
-    return MemorySource(list(positions), column, rows, index)
-
-
-def from_pandas(frame: Foreign) -> MemorySource:
-    """A named index can be used by its name, as it could once saved to Parquet."""
-    labels = list(frame.columns)
-    names = [str(label) for label in labels]
-    index = [name for name in frame.index.names if isinstance(name, str) and name not in names]
-
-    def fetch(position: int) -> Foreign:
-        if position < len(labels):
-            return frame[labels[position]]
-        return frame.index.get_level_values(index[position - len(labels)])
-
-    return from_frame(names + index, fetch, len(frame), index)
-
-
-def index_columns(schema: pa.Schema) -> tuple[str, ...]:
-    """The columns in which pandas stored its index."""
-    stored = (schema.pandas_metadata or {}).get("index_columns", ())
-    return tuple(name for name in stored if isinstance(name, str))
-
-
-def from_arrow(schema: pa.Schema, fetch: Callable[[int], Stored], rows: int) -> MemorySource:
-    def column(position: int) -> Stored:
-        return plain(fetch(position), schema.field(position))
-
-    return from_frame(schema.names, column, rows, index_columns(schema))
-
-
-def in_memory(data: Foreign) -> MemorySource | None:
-    """The source for a mapping, a frame or a table; None for anything else."""
-    if isinstance(data, dict | Mapping):
-        return _Columns(data)
-    if isinstance(data, pa.Table | pa.RecordBatch):
-        return from_arrow(data.schema, data.column, data.num_rows)
-    if isinstance(data, np.ndarray) and data.dtype.names:
-        return _Columns({name: data[name] for name in data.dtype.names})
-    if (library := origin(data, "DataFrame")) == "pandas":
-        return from_pandas(data)
-    if library == "polars":
-        return from_frame(data.columns, data.to_series, data.height)
-    if origin(data, "Series") == "pandas":  # One row of a frame.
-        return _Columns(data.to_dict())
-    return None
+def _check_aligned(indexes: dict[str, Foreign]) -> None:
+    """Series that came separately are paired by position."""
+    for first, second in pairwise(indexes):
+        if not indexes[first].equals(indexes[second]):
+            raise DataError(
+                f"{first!r} and {second!r} have different pandas indexes, so their rows may "
+                "not belong together. Align them, as pandas.DataFrame(...) does, or pass "
+                ".to_numpy() to pair them by position."
+            )

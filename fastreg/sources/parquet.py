@@ -12,13 +12,15 @@ from ..errors import FileError, SchemaError
 from ..machine import in_parallel
 from ..schema import Field, LazySchema, field_of, labelled
 from .base import SMALL_VALUES, Request
-from .extensions import UUID_MARK, is_marked, is_ordered, plain, plain_arrays
-from .memory import index_columns, stored_field
+from .batches import Unpacking
+from .extensions import UUID_MARK, is_marked, is_ordered, plain
+from .frames import index_columns
+from .memory import stored_field
 from .storage import File, FileSource, naming
 
 # Smaller than a page, so that pages are read straight into place. It also bounds the memory
 # of a huge row group, which mapping the file would not.
-_BUFFER_BYTES = 1 << 16
+_BUFFER_BYTES = 1 << 14
 # Each request to a remote store is slow, so this much of a partition is fetched at a time.
 _REMOTE_BYTES, _FEWEST_REMOTE_BYTES = 32 << 20, 1 << 20
 _BLOCKS_IN_A_PARTITION, _FEWEST_VALUES_IN_A_SHARE = 2, 1 << 22
@@ -45,7 +47,7 @@ class Leaves:
     all: tuple[int, ...]
     labels: tuple[int, ...]
     """The text that is only told apart, and so may be read as codes."""
-    marked: dict[str, pa.Field]
+    unpacking: Unpacking
 
 
 @dataclass(frozen=True)
@@ -66,12 +68,10 @@ class RowGroups:
         return {**self.__dict__, "footer": None}  # Workers read it for themselves.
 
     def blocks(self, threads: int) -> Iterator[Block]:
-        row, request = self.rows.start, self.leaves.request
+        row, unpacking = self.rows.start, self.leaves.unpacking
         with self.file.reading() as stream:
             for batch in self._batches(stream, threads):
-                arrays = plain_arrays(batch, self.leaves.marked)
-                place = RowPlace(row, self.file.name)
-                yield request.block(batch.num_rows, arrays, self.start + row, place)
+                yield unpacking.block(batch, self.start + row, RowPlace(row, self.file.name))
                 row += batch.num_rows
         if row != self.rows.stop:
             raise FileError(f"{self.file.name} is damaged: its rows do not match its footer.")
@@ -156,8 +156,8 @@ class Layout:
             leaves = tuple(leaf for leaf, name in enumerate(self._owners) if name in wanted)
             fields = {leaf: self.arrow.field(self._owners[leaf]) for leaf in leaves}
             labels = [leaf for leaf, f in fields.items() if f.name in coded and _can_code(f.type)]
-            marked = {field.name: field for field in fields.values() if is_marked(field)}
-            self._leaves = Leaves(request, leaves, tuple(labels), marked)
+            in_batch = list({field.name: field for field in fields.values()}.values())
+            self._leaves = Leaves(request, leaves, tuple(labels), Unpacking(in_batch, request))
         return self._leaves
 
 

@@ -11,7 +11,7 @@ from ..columns import Block, RowPlace
 from ..schema import Field, LazySchema, widened
 from .arrays import Foreign, origin
 from .base import Request, Source
-from .memory import from_pandas
+from .frames import from_pandas
 
 # Neighbours share a load in a rolling window, which is no reason to hold the frame.
 _REPEATS_TO_AVOID = 4

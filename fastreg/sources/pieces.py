@@ -15,7 +15,8 @@ from ..schema import Field, LazySchema, field_of, require_name, widened
 from .arrays import Foreign, is_arrow_stream, is_on_device, origin, require_polars
 from .base import Ready, Request, Source, owned
 from .extensions import is_ordered
-from .memory import MemorySource, from_arrow, in_memory
+from .frames import from_arrow, in_memory
+from .memory import MemorySource
 
 _MOST_PIECES_TO_PEEK = 64
 _OLDEST_LAZY_POLARS = (1, 34)
@@ -51,7 +52,8 @@ class PieceSource(Source):
             for partition in source.partitions(one_thread, start):
                 # A generator may refill its arrays while other threads are still reading them.
                 block = owned(partition.block)
-                block.stored.update({n: pa.nulls(block.rows, fields[n].type) for n in blank})
+                if gaps := {name: pa.nulls(block.rows, fields[name].type) for name in blank}:
+                    block.stored, block.runs = block.all_stored() | gaps, ()
                 block.verbatim.update({name: pa.nulls(block.rows) for name in empty})
                 yield Ready(block, partition.is_small)
             start += source.rows or 0

@@ -1,5 +1,6 @@
 """Host data on its way through pinned slots and a bounded amount of device memory."""
 
+import cProfile
 import gc
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
@@ -11,6 +12,11 @@ import pytest
 
 import fastreg
 from fastreg import backends
+from fastreg.columns import Run
+from fastreg.runs import side_by_side
+from fastreg.sources import Request, Uses, reading
+
+from . import counted
 
 ROWS, FORMULA = 6000, "y ~ a + b + c"
 
@@ -64,6 +70,46 @@ def test_arrays_of_any_shape_pass_through_slots_that_are_reused(cupy, small_slot
     with lane.stream:
         for copy, array in zip(lane.upload(arrays) + lane.upload(arrays), 2 * arrays, strict=True):
             np.testing.assert_array_equal(copy.get(), array, strict=True)
+
+
+@pytest.mark.parametrize("rows", [1, 7, 50, 64, 300])
+def test_runs_of_any_length_pass_through_slots(cupy, small_slots, rows):
+    matrices = [np.arange(11 * rows).astype(kind).reshape(11, rows) for kind in ("f8", "i1", "f4")]
+    runs = [Run((), matrix.dtype, [row.copy() for row in matrix]) for matrix in matrices]
+    lane = transfer().Lane()
+    with lane.stream:
+        for copy, matrix in zip(lane.upload(runs), matrices, strict=True):
+            np.testing.assert_array_equal(copy.get(), matrix.T, strict=True)
+
+
+def test_a_wide_row_group_is_staged_in_as_few_calls_as_a_narrow_one(stand_in, tmp_path):
+    def cost(width):
+        matrix = np.random.default_rng(0).normal(size=(200, width))
+        names, path = tuple(f"x{j}" for j in range(width)), tmp_path / f"{width}.parquet"
+        pq.write_table(pa.table(list(matrix.T), names), path)
+        backend = backends.choose("cuda", backends.Workload(1, 1), 1)[0]
+        (part,) = reading(path, Uses(), lambda source: list(source.partitions(Request(names))))
+
+        def stage():
+            for block in part.blocks(1):
+                with backend.loaded(block) as loaded:
+                    (whole,) = side_by_side(loaded.columns, names)
+            return whole.values
+
+        np.testing.assert_array_equal(stage().get(), matrix)
+        with cProfile.Profile() as profile:
+            stage()
+        return sum(entry.callcount for entry in profile.getstats()), counted(stand_in, stage)
+
+    (narrow, _), (wide, counts) = cost(4), cost(512)
+    assert wide < narrow + 50
+    assert (counts.uploads, counts.launches, counts.waits) == (1, 0, 1)
+
+
+def test_data_on_the_card_does_not_ask_for_its_free_memory(cupy, monkeypatch):
+    monkeypatch.delattr(transfer().Gpu, "free_bytes")
+    fit = fastreg.ols("y ~ x", {"x": cupy.arange(9.0), "y": 1 + 2 * cupy.arange(9.0)})
+    np.testing.assert_allclose(fit.coef, [1, 2])
 
 
 @pytest.mark.parametrize("threads", [1, 3])

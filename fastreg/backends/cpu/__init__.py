@@ -13,7 +13,8 @@ from fastreg_kernels.cpu.products import PATCH, SIDE
 from fastreg_kernels.cpu.simd import LANES
 
 from ... import machine, tuning
-from ...columns import Array, Block, Numbers, as_column
+from ...columns import Array, Block, Numbers
+from ...runs import on_host
 from .. import interim
 from .. import interim_programs as programs
 from ..base import CellSums, WeightedColumns, column_table
@@ -89,8 +90,7 @@ class Cpu:
         return nullcontext()
 
     def loaded(self, block: Block) -> AbstractContextManager[Block]:
-        columns = block.columns or {name: as_column(a) for name, a in block.stored.items()}
-        return nullcontext(block.with_columns(columns))
+        return nullcontext(block if block.columns else block.with_columns(on_host(block)))
 
     def finish(self) -> None:
         """Kernels return only when they are done."""

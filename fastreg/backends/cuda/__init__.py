@@ -1,31 +1,28 @@
 """The CUDA backend."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from copy import copy
 from math import isqrt, prod
-from typing import Any
 
 import cupy
 import cupyx
 import numpy as np
 
 from ... import tuning
-from ...columns import Array, Block, Numbers, as_column
-from ...errors import DataError
+from ...columns import Array, Block, Numbers
 from .. import interim
 from .. import interim_programs as programs
 from ..base import CellSums, WeightedColumns
 from ..wide import Factored
-from .grams import WIDE_VALUES, add_gram, widen
+from .grams import add_gram, widen
 from .launching import THREADS, Table, blocks_for, dense, launch, screen, slices_for
+from .loading import loaded
 from .transfer import gpu
 
 _ROWS_FOR_EACH_IN_A_RANGE = 16
 _STRETCH_ROWS, _MOST_CARRIES = 256, 1 << 24
 _SOLVE_SCRATCH, _MOST_SOLVERS = 1 << 25, 1 << 14
-# Besides its columns, a block needs about this much for each row: status, weights, codes, sorting.
-_WORKING_BYTES_A_ROW = 96
 # cudaErrorInsufficientDriver, which no driver at all also gives, and cudaErrorNoDevice.
 _NO_DEVICE = (35, 100)
 
@@ -52,33 +49,6 @@ def describe() -> str:
     return f"{card['name'].decode()}, {card['totalGlobalMem'] / 1e9:.0f} GB"
 
 
-def adopt(array: Any) -> Array:
-    """A view that any stream may read at once."""
-    try:
-        with cupy.cuda.Device(int(array.__dlpack_device__()[1])) as device:
-            # DLPack orders the producer's stream before ours, which the array interface may not.
-            view = array if isinstance(array, cupy.ndarray) else cupy.from_dlpack(array)
-            device.synchronize()
-            if any(place % view.itemsize for place in (view.data.ptr, *view.strides)):
-                raise BufferError("its values are not aligned in memory")
-            if view.dtype.name == "bfloat16":
-                view = view.astype(np.float32)
-                device.synchronize()
-    except (BufferError, ImportError, RuntimeError, TypeError, ValueError) as error:
-        raise DataError(f"An array on the GPU cannot be read in place: {error}") from None
-    return view
-
-
-def _bytes_to_load(block: Block) -> int:
-    """At most: the columns that cross the bus, partial sums or a tile, and the working arrays."""
-    widths = [getattr(column, "width", 1) for column in block.columns.values()]
-    widths = widths or [prod(getattr(array, "shape", ())[1:]) for array in block.stored.values()]
-    values = block.rows * sum(widths)
-    is_there = block.columns or all(isinstance(a, cupy.ndarray) for a in block.stored.values())
-    crossing = 0 if is_there else 8 * values
-    return int(crossing + 16 * min(values, WIDE_VALUES) + _WORKING_BYTES_A_ROW * block.rows)
-
-
 class Cuda:
     name = "cuda"
     xp = cupy
@@ -102,24 +72,8 @@ class Cuda:
     def active(self) -> AbstractContextManager[object]:
         return self._gpu.active()
 
-    @contextmanager
-    def loaded(self, block: Block) -> Iterator[Block]:
-        with self._gpu.reserving(_bytes_to_load(block)), self.active():
-            yield block if block.columns else block.with_columns(self._upload(block))
-
-    def _upload(self, block: Block) -> dict[str, Any]:
-        columns = {name: as_column(stored) for name, stored in block.stored.items()}
-        places = [
-            (column, part)
-            for column in columns.values()
-            for part in ("values" if isinstance(column, Numbers) else "codes", "missing")
-            if isinstance(getattr(column, part), np.ndarray)
-        ]
-        if places:
-            copies = self._gpu.lane.upload([getattr(*place) for place in places])
-            for place, array in zip(places, copies, strict=True):
-                setattr(*place, array)
-        return columns
+    def loaded(self, block: Block) -> AbstractContextManager[Block]:
+        return loaded(block, self._gpu)
 
     def finish(self) -> None:
         cupy.cuda.get_current_stream().synchronize()

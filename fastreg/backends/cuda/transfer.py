@@ -4,15 +4,18 @@ import threading
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate, cycle
+from math import prod
 from typing import Any
 
 import cupy
 import cupyx
 import numpy as np
+import pyarrow as pa
 
-from ...columns import Array
+from ...columns import Array, Run
 from ...machine import in_parallel
 from .launching import blocks_for
 
@@ -20,6 +23,42 @@ SLOT_BYTES, _SLOTS = 8 << 20, 2
 _MOST_COPIERS = 8
 _ALIGNMENT = 256
 _NO_MEMORY = 2  # cudaErrorMemoryAllocation
+
+
+@dataclass(frozen=True)
+class _Scattered:
+    """Stands for a two-dimensional array, each of whose rows is somewhere of its own."""
+
+    rows: Sequence[pa.Buffer]
+    dtype: np.dtype[Any]
+
+    @classmethod
+    def of(cls, run: Run) -> "_Scattered":
+        is_arrow = isinstance(run.parts[0], pa.Buffer)
+        return cls(run.parts if is_arrow else list(map(pa.py_buffer, run.parts)), run.dtype)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), self.rows[0].size // self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.rows) * int(self.rows[0].size)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, at: int | slice) -> Array:
+        if isinstance(at, slice):
+            return _Scattered(self.rows[at], self.dtype)
+        return np.frombuffer(self.rows[at], self.dtype)
+
+    def copies(self, start: int) -> Array:
+        """For `gather`, to put the rows end to end from `start`."""
+        size, table = self.rows[0].size, np.empty((len(self.rows), 3), np.int64)
+        table[:, 0], table[:, 1] = [row.address for row in self.rows], size
+        table[:, 2] = range(start, start + self.nbytes, size)
+        return table
 
 
 class Lane:
@@ -30,10 +69,19 @@ class Lane:
         self.stream = cupy.cuda.Stream(non_blocking=False)
         self._slots: Iterator[tuple[Array, Any]] | None = None
 
-    def upload(self, arrays: Sequence[Array]) -> list[Array]:
-        """Copies in the stored types and orders, in one allocation. The call does not wait."""
-        flipped = [a.ndim == 2 and abs(a.strides[0]) < abs(a.strides[1]) for a in arrays]
-        arrays = [a.T if flip else a for a, flip in zip(arrays, flipped, strict=True)]
+    def upload(self, given: Sequence[Array | Run]) -> list[Array]:
+        """Copies in the stored types and orders, in one allocation. The call does not wait.
+
+        A run comes back as a two-dimensional array, in Fortran's order.
+        """
+        flipped = [
+            isinstance(a, Run) or (a.ndim == 2 and abs(a.strides[0]) < abs(a.strides[1]))
+            for a in given
+        ]
+        arrays = [
+            _Scattered.of(a) if isinstance(a, Run) else a.T if flip else a
+            for a, flip in zip(given, flipped, strict=True)
+        ]
         sizes = (a.nbytes + -a.nbytes % _ALIGNMENT for a in arrays)
         *starts, size = accumulate(sizes, initial=0)
         memory = cupy.empty(size, np.uint8)
@@ -42,8 +90,9 @@ class Lane:
         typed = {dtype: memory.view(dtype) for dtype in {a.dtype for a in arrays}}
         copies = []
         for a, start, flip in zip(arrays, starts, flipped, strict=True):
-            copy = typed[a.dtype][start // a.itemsize : start // a.itemsize + a.size]
-            copy = copy if a.ndim == 1 else copy.reshape(a.shape)
+            first = start // a.dtype.itemsize
+            copy = typed[a.dtype][first : first + prod(a.shape)]
+            copy = copy if len(a.shape) == 1 else copy.reshape(a.shape)
             copies.append(copy.T if flip else copy)
         return copies
 
@@ -82,7 +131,9 @@ def _stage(pieces: list[tuple[Array, int]], first: int, slot: Array) -> None:
 
     runs = []
     for piece, start in pieces:
-        if piece.flags.c_contiguous:
+        if isinstance(piece, _Scattered):
+            gather(piece.copies(start - first), slot)
+        elif piece.flags.c_contiguous:
             runs.append((piece.ctypes.data, piece.nbytes, start - first))
         else:
             place = slot[start - first : start - first + piece.nbytes]
@@ -113,7 +164,8 @@ class Gpu:
         self._idle: list[Lane] = []
         self._local = threading.local()
         self._account = threading.Condition()
-        self._in_flight = self._allowed = 0
+        self._in_flight = 0
+        self._allowed: int | None = None
 
     @property
     def lane(self) -> Lane:
@@ -126,10 +178,15 @@ class Gpu:
             return int(min(free, limit - pool.used_bytes()) if limit else free)
 
     def measure(self) -> None:
-        """Let blocks in flight use half of what is free now."""
-        allowed = self.free_bytes() // 2
-        with self._account:
-            self._allowed = allowed
+        """Let blocks in flight use half of what is free. That is slow to ask, so it is put off."""
+        self._allowed = None
+
+    def _has_room(self, size: int) -> bool:
+        if not self._in_flight:
+            return True
+        if (allowed := self._allowed) is None:
+            allowed = self._allowed = self.free_bytes() // 2
+        return self._in_flight + size <= allowed
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -173,9 +230,7 @@ class Gpu:
     def reserving(self, size: int) -> Iterator[None]:
         """Wait until `size` bytes fit, or until nothing else is in flight."""
         with self._account:
-            self._account.wait_for(
-                lambda: not self._in_flight or self._in_flight + size <= self._allowed
-            )
+            self._account.wait_for(lambda: self._has_room(size))
             self._in_flight += size
         try:
             yield
