@@ -17,7 +17,7 @@ VARIANTS = [
     *(
         (module, *variant)
         for module in MODULES
-        if module != "algebra"
+        if module not in ("algebra", "programs")
         for variant in product(kernels.KINDS, kernels.GROUPS.get(module, [1]))
     ),
 ]
@@ -64,6 +64,14 @@ def check(nvrtc, source, architecture):
 def test_it_compiles_with_no_spill_or_contraction(nvrtc, variant, architecture):
     ptx = check(nvrtc, kernels.source(*variant), architecture)
     assert ("mma.sync" in ptx) == (variant[0] in kernels.GROUPS)
+
+
+@pytest.mark.parametrize("groups", kernels.GROUPS["programs"])
+def test_the_interpreter_compiles_with_no_spill_or_contraction(nvrtc, groups):
+    """It has a stack frame, in which sin and cos reduce a large angle."""
+    _, ptx, log = compiled(nvrtc, kernels.source("programs", "ANY_KIND", groups), "sm_90")
+    assert "warning" not in log and not re.search(r"[1-9]\d* bytes spill", log), log
+    assert not re.search(r"\b(add|sub|mul)\.f64", ptx) and ("mma.sync" in ptx) == (groups > 0)
 
 
 def test_cards_with_no_float64_tensor_cores_get_shuffles(nvrtc):

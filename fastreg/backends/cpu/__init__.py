@@ -16,9 +16,9 @@ from ... import machine, tuning
 from ...columns import Array, Block, Numbers
 from ...runs import on_host
 from .. import interim
-from .. import interim_programs as programs
 from ..base import CellSums, WeightedColumns, column_table
 from ..wide import Factored
+from . import programs
 
 _NO_WEIGHTS = np.empty(0)
 _NO_ORIGINS = np.empty((0, 0))

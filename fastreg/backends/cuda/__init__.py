@@ -12,9 +12,9 @@ import numpy as np
 from ... import tuning
 from ...columns import Array, Block, Numbers
 from .. import interim
-from .. import interim_programs as programs
 from ..base import CellSums, WeightedColumns
 from ..wide import Factored
+from . import programs
 from .grams import add_gram, widen
 from .launching import THREADS, Table, blocks_for, dense, launch, screen, slices_for
 from .loading import loaded

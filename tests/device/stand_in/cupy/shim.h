@@ -11,6 +11,7 @@
 
 #define __global__
 #define __device__
+#define __noinline__
 #define __shared__ static
 #define __launch_bounds__(...)
 
@@ -216,6 +217,12 @@ inline Whole atomicMax(Whole* at, Whole value) {
     Whole old = __atomic_load_n(at, __ATOMIC_RELAXED);
     while (old < value && !__atomic_compare_exchange_n(at, &old, value, 1, 0, 0)) continue;
     return old;
+}
+
+inline double erfcx(double x) {
+    long double square = (long double)x * x, u = 0.5L / square;
+    if (!(x > 100)) return expl(square) * erfcl(x);
+    return (1 - u * (1 - 3 * u * (1 - 5 * u * (1 - 7 * u)))) / sqrtl(M_PIl) / x;
 }
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }

@@ -1,0 +1,139 @@
+"""Row programs on the card."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import cupy
+import numpy as np
+
+from fastreg_kernels import cuda as kernels
+
+from ...columns import Array
+from .. import unfused
+from ..base import Backend, CellSums, Grams, Operands
+from ..program import Code, Program
+from .launching import Table, blocks_for, dense, launch
+
+# As in programs.cu.
+_WARP, _PITCH, _ADDERS, _ROW_BITS = 32, 36, 32, 32
+_SLOTS_WITH_NO_GRAM, _SLOTS_BESIDE_A_GRAM = 32, 16
+# These many blocks are whole rounds of an H100's multiprocessors, whether each holds 12 or 16.
+_MOST_BLOCKS, _SHORTEST_STRETCH = 132 * 48, 128
+_MOST_SPARE_VALUES = 1 << 24
+
+
+def _tags(operands: Operands) -> Array | None:
+    """Sorted: each row's key, or -1 if it is not in use, above its number."""
+    if operands.keys is None:
+        return None
+    keys = cupy.where(operands.status == 0, operands.keys, -1).astype(np.int64, copy=False)
+    tags = (keys << _ROW_BITS) + cupy.arange(len(keys))
+    if (tags[1:] < tags[:-1]).any():
+        tags.sort()
+    return tags
+
+
+def _arguments(
+    code: Code, operands: Operands, keys: Array | None, needs_z: bool
+) -> tuple[Any, ...]:
+    """Those with which both kernels begin."""
+    coef, origin = dense(operands.coef), dense(operands.origin)
+    columns = operands.columns if needs_z else ()
+    table = Table.of([*columns, *operands.inputs])
+    width = 1 + sum(column.width for column in columns) if needs_z else 0
+    rows = (table.on_device, width, len(operands.status), operands.status, keys)
+    pitches = [0 if array is None else array.shape[1] for array in (coef, origin)]
+    return (cupy.asarray(code.words), code.registers, *rows, coef, pitches[0], origin, pitches[1])
+
+
+def _blocks(code: Code, rows: int) -> int:
+    most = min(_MOST_BLOCKS, _MOST_SPARE_VALUES // (code.registers * _PITCH))
+    return min(most, blocks_for(rows, _SHORTEST_STRETCH))
+
+
+def _spare(code: Code, blocks: int) -> Array | None:
+    """Room for the registers, if shared memory has too little."""
+    is_needed = code.registers > _SLOTS_WITH_NO_GRAM
+    return cupy.empty((blocks, code.registers, _PITCH)) if is_needed else None
+
+
+def evaluate(backend: Backend, program: Program, operands: Operands) -> Array:
+    code, rows = program.code, len(operands.status)
+    out, blocks = cupy.empty((len(program.outputs), rows)), _blocks(code, rows)
+    args = (
+        *_arguments(code, operands, dense(operands.keys, np.int64), code.has_eta),
+        _spare(code, blocks),
+        out,
+    )
+    launch(("evaluate", "programs", kernels.KINDS[-1], 0), blocks, *args, threads=_WARP)
+    return out
+
+
+def _sum_outputs(
+    code: Code,
+    operands: Operands,
+    totals: Array,
+    out: Array | None,
+    grams: Grams | None,
+    groups: int,
+) -> None:
+    if not (rows := len(operands.status)):
+        return
+    stretch = _WARP * blocks_for(rows, _WARP * _blocks(code, rows))
+    blocks, tags, module = (
+        blocks_for(rows, stretch),
+        _tags(operands),
+        ("programs", kernels.KINDS[-1], groups),
+    )
+    active = None if operands.active is None else operands.active.view(np.uint8)
+    packed, squares = (grams.packed, grams.float64_squares) if grams else (None, None)
+    length, width, terms = (
+        (packed.shape[2], grams.packing.width, grams.packing.terms) if grams else (0, 0, 0)
+    )
+    size = totals.shape[2] + length + width
+    sums = (cupy.empty((blocks, 2, size)), totals, totals.shape[2], packed, length, squares, width)
+    outputs = (None if grams else _spare(code, blocks), out, 0 if out is None else len(out))
+    args = (
+        *_arguments(code, operands, tags, code.has_eta or bool(groups and operands.columns)),
+        *outputs,
+        active,
+        terms,
+        stretch,
+        *sums,
+    )
+    launch(("sum_outputs", *module), blocks, *args, threads=_WARP)
+    continuing = min(blocks - 1, 1) if tags is None else blocks - 1
+    args = (tags, active, rows, stretch, *sums)
+    launch(
+        ("add_continued", *module),
+        continuing * blocks_for(size, _WARP),
+        *args,
+        threads=_ADDERS * _WARP,
+    )
+
+
+def _run(program: Program, operands: Operands, totals: Array, outputs: int) -> Array:
+    out = cupy.empty((outputs, len(operands.status)))
+    _sum_outputs(program.code, operands, totals, out, None, 0)
+    return out
+
+
+def add_totals(backend: Backend, program: Program, operands: Operands, totals: Array) -> None:
+    _sum_outputs(program.code, operands, totals, None, None, 0)
+
+
+def linearise(
+    backend: Backend,
+    program: Program,
+    operands: Operands,
+    totals: Array,
+    grams: Grams,
+    tables: Sequence[CellSums] = (),
+) -> None:
+    code, width = program.code, grams.packing.width
+    slots = code.registers + sum(column.width for column in operands.columns)
+    groups = blocks_for(max(width, slots - _SLOTS_BESIDE_A_GRAM), 8)
+    if tables or grams.float64_squares is None or groups > kernels.GROUPS["programs"][-1]:
+        unfused.linearise(backend, _run, program, operands, totals, grams, tables)
+    else:
+        _sum_outputs(code, operands, totals, None, grams, groups)
