@@ -36,6 +36,7 @@ card.launched = Counter()
 """The launches again, by name."""
 _local = threading.local()
 _streams = weakref.WeakSet()
+_joined = weakref.WeakKeyDictionary()
 _lock = threading.RLock()
 _numbers = itertools.count(1)
 
@@ -80,15 +81,23 @@ class Stream:
     def synchronize(self):
         self.finish(self.issued)
 
+    def wait_event(self, event):
+        """Only for the null stream, which waits for each blocking stream, as they do for it."""
+        assert self._is_null
+        with _lock:
+            _joined.update({s: s.issued for s in _streams if not s._non_blocking})
+            _joined[event._stream] = max(event._moment, _joined.get(event._stream, 0))
+
     def races(self, other, moment):
         """Whether what `other` issued at `moment` may yet run after this stream's next work."""
         is_ordered = self._is_null != other._is_null and not (
             self._non_blocking or other._non_blocking
         )
+        is_ordered |= not self._non_blocking and _joined.get(other, 0) >= moment
         return other is not self and other.finished < moment and not is_ordered
 
 
-_NULL = Stream(null=True)
+_NULL = Stream.null = Stream(null=True)
 
 
 def get_current_stream():
