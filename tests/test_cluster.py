@@ -147,7 +147,7 @@ class DiesOnce:
 def test_a_worker_that_dies_in_mid_pass_changes_nothing(
     client, folder, tmp_path, monkeypatch, blocks_of
 ):
-    from fastreg.sources import Dataset
+    from fastreg.sources.dataset import Dataset
 
     blocks_of(900)
     data, partitions = str(folder / "*.parquet"), Dataset.partitions
@@ -193,3 +193,13 @@ def test_labels_that_only_workers_meet_are_checked(client, tmp_path, monkeypatch
     path.write_text("\n".join(["y,g", *words, "1,A", "2,A"]))
     with pytest.warns(fastreg.FastregWarning, match="nearly match"):
         fastreg.ols("y ~ 1", path, by="g", client=client)
+
+
+@pytest.mark.parametrize("odd_type", ["f8", "f4"])
+def test_many_small_files(client, tmp_path, odd_type):
+    data = frame(700)[["y", "a"]].round(0)
+    for part in range(70):
+        rows = data[10 * part : 10 * part + 10].astype(odd_type if part == 66 else "f8")
+        rows.to_parquet(tmp_path / f"{part:02}.parquet", index=False)
+    fit = fastreg.ols("y ~ a", tmp_path, test=0.2, client=client)
+    assert_allclose(fit.coef, fastreg.ols("y ~ a", data, test=0.2).coef)

@@ -16,6 +16,7 @@ import pytest
 from saving import ROWS, assert_fits, assert_says, every_route, refusal, sample, saved, text_of
 
 import fastreg
+from fastreg.columns import to_arrow
 from fastreg.sources import Request, Uses, reading
 from fastreg.sources.csv.parser import Parser
 
@@ -176,7 +177,7 @@ def test_partitions_pickle_and_work_from_another_folder(tmp_path, monkeypatch, b
     sent = pickle.dumps(list(source.partitions(Request(("x", "g", "k"), block_rows=150))))
     monkeypatch.chdir(tmp_path / "k=1")
     blocks = [block for partition in pickle.loads(sent) for block in partition.blocks(1)]
-    assert [x for block in blocks for x in block.stored["x"].to_pylist()] == CLEAN["x"]
+    assert [x for block in blocks for x in to_arrow(block.all_stored()["x"]).tolist()] == CLEAN["x"]
 
 
 @formats

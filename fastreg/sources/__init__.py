@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import SchemaError
 from .base import Partition, Request, Source, Uses
-from .dataset import Dataset
+from .dataset import read_files
 from .frames import in_memory
 from .guesses import Guesses, Result
 from .partitioned import from_dask
@@ -32,15 +32,16 @@ def reading(
     if (table := in_memory(data)) is not None:
         return work(table)
     with ExitStack() as cleanup:
-        guesses = Guesses(uses, cleanup, notes)
-        source = _open(data, guesses)
-        return source.settled(work) if isinstance(source, Dataset) else work(source)
+        source = _open(data, cleanup)
+        if isinstance(source, Source):
+            return work(source)
+        return read_files(source, Guesses(uses, cleanup, notes), work)
 
 
-def _open(data: object, guesses: Guesses) -> Source:
+def _open(data: object, cleanup: ExitStack) -> Source | list[Scan]:
     if isinstance(data, _LOCATIONS):
-        return Dataset([_as_scan(data)], guesses)
-    if (source := from_dask(data) or from_query(data, guesses.cleanup)) is not None:
+        return [_as_scan(data)]
+    if (source := from_dask(data) or from_query(data, cleanup)) is not None:
         return source
     if not isinstance(data, Iterable) or isinstance(data, np.ndarray | bytes | io.IOBase):
         raise SchemaError(
@@ -55,9 +56,8 @@ def _open(data: object, guesses: Guesses) -> Source:
     if not all(isinstance(location, _LOCATIONS) for location in locations):
         raise SchemaError("A list of data holds either paths or tables, not both.")
     if any(isinstance(location, Scan) for location in locations):
-        return Dataset([_as_scan(location) for location in locations], guesses)
-    paths = locations_of(locations if isinstance(data, Sequence) else iter(locations))
-    return Dataset([Scan(paths)], guesses)
+        return [_as_scan(location) for location in locations]
+    return [Scan(locations_of(locations if isinstance(data, Sequence) else iter(locations)))]
 
 
 def _as_scan(location: Location | Scan) -> Scan:

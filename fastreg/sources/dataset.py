@@ -6,16 +6,30 @@ from functools import partial
 
 import pyarrow as pa
 
-from ..errors import FileError, OptionError, listing
+from ..errors import FastregError, FileError, OptionError, listing
 from ..machine import in_parallel
 from ..schema import Field, LazySchema, require_name, widened
 from .base import Partition, Request, Source
 from .files import find_files
-from .guesses import Guesses, Result
+from .guesses import Guesses, Result, Unlike
 from .hive import FolderColumn, WithConstants, folder_values
 from .joining import joined
 from .scan import CsvOptions, Scan
 from .storage import REQUESTS_IN_FLIGHT, File, FileSource
+
+
+def read_files(scans: Sequence[Scan], guesses: Guesses, work: Callable[[Source], Result]) -> Result:
+    hasty = replace(guesses, may_skim=len(scans) == 1, tables=[])
+    dataset = Dataset(scans, hasty)
+    try:
+        return dataset.settled(work)
+    except Unlike:
+        pass
+    except FastregError:
+        # The columns may have been refused only for the types that the first file gives them.
+        if dataset.is_started or not hasty.has_skimmed:
+            raise
+    return Dataset(scans, guesses).settled(work)
 
 
 class Dataset(Source):
@@ -26,16 +40,15 @@ class Dataset(Source):
             files, inputs = find_files(scan.locations, scan.filesystem)
             members += _open_scan(files, scan.options, guesses)
             self.inputs += inputs
-        self.files = [member.file for member in members]
         self._options = {name: scan.options for scan in scans for name in scan.options.types}
         # A part with no rows cannot lose any, whatever columns it has.
         self._members = [member for member in members if member.rows != 0] or members[:1]
         self._folders = [folder_values(member.file) for member in self._members]
         self._folder_columns: dict[str, FolderColumn] = {}
-        self._guesses = guesses
+        self._guesses, self.is_started = guesses, False
         counts = [member.rows for member in members if member.rows is not None]
         self.rows = sum(counts) if len(counts) == len(members) else None
-        self.concurrency = _in_flight(self.files)
+        self.concurrency = _in_flight([member.file for member in members])
         self.is_counted = all(member.is_counted for member in members)
         self.is_cheap = all(member.is_cheap for member in members) and not self.concurrency
         self.is_repeatable = all(member.is_repeatable for member in members)
@@ -94,7 +107,7 @@ class Dataset(Source):
             self._require(name)
 
     def partitions(self, request: Request) -> Iterator[Partition]:
-        files = self._by_file(request)
+        self.is_started, files = True, self._by_file(request)
         if self.concurrency:  # Remote files are waited for side by side.
             parts: Iterator[Partition] = (part for _, parts in files for part in parts)
         else:
@@ -107,12 +120,12 @@ class Dataset(Source):
             columns=tuple(name for name in request.columns if name not in self._in_folders),
             verbatim=tuple(name for name in request.verbatim if name not in self._in_folders),
         )
-        start = 0
+        start, has_constants = 0, inner != request
         for member, values in zip(self._members, self._folders, strict=True):
-            columns = self._constants(values, request.columns, False)
-            verbatim = self._constants(values, request.verbatim, True)
             parts = member.partitions(inner, start)
-            if columns or verbatim:
+            if has_constants:
+                columns = self._constants(values, request.columns, False)
+                verbatim = self._constants(values, request.verbatim, True)
                 parts = map(partial(WithConstants, columns=columns, verbatim=verbatim), parts)
             yield member.rows, parts
             start += member.rows or 0
@@ -136,7 +149,8 @@ def _open_scan(files: list[File], options: CsvOptions, guesses: Guesses) -> list
     if not files:
         raise FileError("The list of files is empty.")
     files = [file for file in files if file.size != 0] or files[:1]
-    files = in_parallel(File.pinned, files, _in_flight(files))
+    if threads := _in_flight(files):
+        files = in_parallel(File.pinned, files, threads)
     in_folders = {name for file in files for name in folder_values(file)} if options.types else ()
     if not (typed := options.types.keys() & in_folders):
         return _open(files, options, guesses)
@@ -161,6 +175,12 @@ def _open(files: list[File], options: CsvOptions, guesses: Guesses) -> list[File
     formats = [files[0].format(is_trusted=False), *each(File.format, files[1:])]
     if "csv" not in formats and (given := options.given()):
         raise OptionError(f"Only CSV files take {listing(given)}, and {files[0].name} is not one.")
+    if guesses.may_skim and set(formats) == {"parquet"}:
+        from .small_files import skim
+
+        if skimmed := skim(files):
+            guesses.has_skimmed = True
+            return skimmed
     opened: dict[int, FileSource | None] = {}
     for kind in dict.fromkeys(formats):
         positions = [position for position, found in enumerate(formats) if found == kind]

@@ -137,12 +137,13 @@ def _data_files(store: Store, pattern: str, name: str) -> list[File]:
 def _possible_data(store: Store, paths: Sequence[str]) -> list[tuple[File, Format | None]]:
     """The files that may hold rows, each with its format if that is plain."""
     files = [store.file(path) for path in paths if not is_not_data(path)]
-    unknown = [file for file in files if file.size and file.suffix not in FORMATS]
+    named = [FORMATS.get(file.suffix) for file in files]
+    unknown = [file for file, kind in zip(files, named, strict=True) if file.size and not kind]
     found = in_parallel(File.head, unknown, store.threads)
     heads = {file.path: head for file, head in zip(unknown, found, strict=True)}
     return [
-        (file, binary_format(heads[file.path]) if file.path in heads else FORMATS.get(file.suffix))
-        for file in files
+        (file, binary_format(heads[file.path]) if file.path in heads else kind)
+        for file, kind in zip(files, named, strict=True)
         if file.size != 0 and not (file.path in heads and is_not_data(file.path, heads[file.path]))
     ]
 

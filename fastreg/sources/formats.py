@@ -73,12 +73,19 @@ _FOREIGN = (
 
 def suffix_of(path: str) -> str:
     """In lower case, and without any that says how the file is compressed."""
-    stem, suffix = os.path.splitext(path.lower())
-    return os.path.splitext(stem)[1] if suffix in CODECS else suffix
+    if (suffix := _ending(path)) in CODECS:
+        return _ending(path[: -len(suffix)])
+    return suffix
 
 
 def codec_of(path: str) -> str | None:
-    return CODECS.get(os.path.splitext(path)[1].lower())
+    return CODECS.get(_ending(path))
+
+
+def _ending(path: str) -> str:
+    """As `os.path.splitext` finds it, but for less than listing the file costs."""
+    stem, dot, suffix = path.replace(os.sep, "/").rpartition("/")[2].lstrip(".").rpartition(".")
+    return (dot + suffix).lower() if stem else ""
 
 
 def binary_format(head: bytes) -> Format | None:

@@ -1,4 +1,4 @@
-"""A text file's types are guessed from its start. Work that outlives a guess is done again."""
+"""Types are guessed from the start of the data. Work that outlives a guess is done again."""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -28,6 +28,10 @@ class Reread(Exception):
         """The position of the guesser."""
 
 
+class Unlike(Exception):
+    """A file that was taken to have the columns of the first has others."""
+
+
 class Guesser(Protocol):
     """Files that are read in one way."""
 
@@ -43,12 +47,15 @@ class Guesser(Protocol):
 
 @dataclass
 class Guesses:
-    """What the text files of one call share."""
+    """What the files of one call share."""
 
     uses: Uses
     cleanup: ExitStack
     notes: dict[str, str] | None = None
     """If given, no value is refused. What is wrong with a column is put here instead."""
+    may_skim: bool = False
+    """Whether many small files may be taken to be alike, until `Unlike` is raised."""
+    has_skimmed: bool = False
     tables: list[Guesser] = field(default_factory=list)
 
     def settled(self, work: Callable[[], Result], is_repeatable: bool) -> Result:

@@ -28,6 +28,8 @@ _TIMES = (pa.date32(), *(pa.timestamp(u, zone) for zone in (None, "UTC") for u i
 
 
 def folder_values(file: File) -> dict[str, str]:
+    if "=" not in file.name:
+        return {}
     folders = [part.partition("=") for part in re.split(r"[/\\]", file.name)[:-1]]
     return {_unquoted(key): _unquoted(value) for key, sign, value in folders if key and sign}
 

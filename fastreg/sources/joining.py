@@ -10,7 +10,7 @@ import pyarrow as pa
 from ..columns import Block, Run, Stored, to_arrow
 from .base import Partition
 
-_FEWEST_FILES_IN_A_BLOCK, _MOST_FILES = 16, 64
+_FEWEST_FILES_IN_A_BLOCK, MOST_FILES = 16, 64
 
 
 def joined(
@@ -21,7 +21,7 @@ def joined(
     total = 0
     for rows, parts in files:
         is_tiny = rows is not None and rows * _FEWEST_FILES_IN_A_BLOCK <= block_rows
-        if pending and (not is_tiny or total >= block_rows or len(pending) >= _MOST_FILES):
+        if pending and (not is_tiny or total >= block_rows or len(pending) >= MOST_FILES):
             yield _as_one(pending, block_rows)
             pending, total = [], 0
         if is_tiny:
@@ -69,7 +69,7 @@ def _concatenated(blocks: list[Block]) -> list[Block]:
         return blocks
     runs = list(map(_end_to_end, *(block.runs for block in blocks))) if is_alike else []
     *starts, rows = accumulate((block.rows for block in blocks), initial=0)
-    place = _Places(starts, [block.place for block in blocks])
+    place = Places(starts, [block.place for block in blocks])
     return [Block(rows, stored, blocks[0].start, place, copies, {}, runs)]
 
 
@@ -79,7 +79,7 @@ def _end_to_end(*runs: Run) -> Run:
 
 
 @dataclass(frozen=True)
-class _Places:
+class Places:
     starts: list[int]
     places: list[Callable[[int], str]]
 

@@ -30,7 +30,7 @@ _MOST_CHUNKS_IN_FOOTERS = 1 << 15
 _MOST_LAYOUTS_TO_COMPARE = 16
 
 
-def _reader(
+def reader_of(
     stream: pa.NativeFile, footer: pq.FileMetaData | None = None, **options: object
 ) -> pq.ParquetReader:
     reader = pq.ParquetReader()
@@ -74,15 +74,15 @@ class RowGroups:
                 yield unpacking.block(batch, self.start + row, RowPlace(row, self.file.name))
                 row += batch.num_rows
         if row != self.rows.stop:
-            raise FileError(f"{self.file.name} is damaged: its rows do not match its footer.")
+            raise damaged(self.file)
 
     def _batches(self, stream: pa.NativeFile, threads: int) -> Iterator[pa.RecordBatch]:
         footer, leaves, request = self.footer, self.leaves, self.leaves.request
         if footer is None and (leaves.labels or self.file.is_remote):
-            footer = _reader(stream).metadata
+            footer = reader_of(stream).metadata
         coded = [leaf for leaf in leaves.labels if _repeats(footer, self.groups.start, leaf)]
         buffer_size = self._remote_buffer(footer) if self.file.is_remote else _BUFFER_BYTES
-        reader = _reader(
+        reader = reader_of(
             stream,
             footer,
             read_dictionary=coded or None,
@@ -116,14 +116,18 @@ class Layout:
     def __init__(self, file: File, reader: pq.ParquetReader) -> None:
         self._file, self.arrow = file, _arrow_schema(reader)
         self._owners = [path[0] for path in reader.column_paths]
+        self._may_hold_uuids = pa.binary(16) in self.arrow.types
         self._leaves: Leaves | None = None
         self.schema = LazySchema(self.arrow.names, self._field)
         # Each file declares the order of its own levels.
         self.is_shared = not any(map(is_ordered, self.arrow))
 
-    def has_marks_of(self, other: pa.Schema) -> bool:
-        """Arrow leaves them out when it compares schemas."""
-        return all(other.field(at).equals(field, check_metadata=True) for at, field in self._marked)
+    def describes(self, reader: pq.ParquetReader) -> bool:
+        other = _arrow_schema(reader) if self._may_hold_uuids else reader.schema_arrow
+        # Arrow leaves the marks out when it compares schemas.
+        return bool(self.arrow.equals(other)) and all(
+            other.field(at).equals(field, check_metadata=True) for at, field in self._marked
+        )
 
     @cached_property
     def _marked(self) -> list[tuple[int, pa.Field]]:
@@ -143,7 +147,7 @@ class Layout:
 
     def _order(self, name: str) -> tuple[object, ...] | None:
         with self._file.reading() as stream:
-            reader = _reader(stream, buffer_size=_BUFFER_BYTES)
+            reader = reader_of(stream, buffer_size=_BUFFER_BYTES)
             groups, leaves = range(reader.num_row_groups), [self._owners.index(name)]
             for batch in reader.iter_batches(1024, groups, leaves, False):
                 if order := stored_field(plain(batch.column(0), self.arrow.field(name))).order:
@@ -178,7 +182,7 @@ def _can_code(kind: pa.DataType) -> bool:
 
 class ParquetFile(FileSource):
     def __init__(self, file: File, layout: Layout, footer: pq.FileMetaData, keep: bool) -> None:
-        self.file, self._layout, self.schema = file, layout, layout.schema
+        self.file, self.layout, self.schema = file, layout, layout.schema
         self._groups = [footer.row_group(i).num_rows for i in range(footer.num_row_groups)]
         self._footer = footer if keep else None
         self.rows = sum(self._groups)
@@ -187,10 +191,10 @@ class ParquetFile(FileSource):
         fewest = _FEWEST_VALUES_IN_A_SHARE // max(len(request.stored), 1)
         share = max(sum(self._groups) // (2 * request.threads), fewest)
         spans = list(self._spans(min(_BLOCKS_IN_A_PARTITION * request.block_rows, share)))
-        footer, leaves = self._footer, self._layout.leaves(request)
+        footer, leaves = self._footer, self.layout.leaves(request)
         if footer is None and len(spans) > 1:
             with self.file.reading() as stream:
-                footer = _reader(stream).metadata
+                footer = reader_of(stream).metadata
         return (RowGroups(self.file, footer, *span, start, leaves) for span in spans)
 
     def _spans(self, enough: int) -> Iterator[tuple[range, range]]:
@@ -203,13 +207,16 @@ class ParquetFile(FileSource):
                 first_group, first_row = group, row
 
 
+def damaged(file: File) -> FileError:
+    return FileError(f"{file.name} is damaged: its rows do not match its footer.")
+
+
 def open_parquet(files: Sequence[File], threads: int) -> list[ParquetFile]:
     layouts: list[Layout] = []
 
     def layout_of(file: File, reader: pq.ParquetReader) -> Layout:
-        arrow = _arrow_schema(reader)
         for layout in layouts[:_MOST_LAYOUTS_TO_COMPARE]:
-            if layout.arrow.equals(arrow) and layout.has_marks_of(arrow):
+            if layout.describes(reader):
                 return layout
         layout = Layout(file, reader)
         layouts.extend([layout] if layout.is_shared else [])
@@ -217,7 +224,7 @@ def open_parquet(files: Sequence[File], threads: int) -> list[ParquetFile]:
 
     def member(file: File) -> ParquetFile:
         with naming(file.name), file.open() as stream:
-            reader = _reader(stream)
+            reader = reader_of(stream)
             layout, footer = layout_of(file, reader), reader.metadata
         chunks = len(files) * footer.num_row_groups * footer.num_columns
         return ParquetFile(

@@ -1,12 +1,13 @@
 """One file, local or remote: its format, its name in messages, and whether it has changed."""
 
+import io
 import os
 import stat
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import pyarrow as pa
 
@@ -36,9 +37,7 @@ class File:
         size = info.st_size if stat.S_ISREG(info.st_mode) else None
         # Absolute, because a worker may have another working folder.
         path = name if os.path.isabs(name) else os.path.join(os.getcwd(), name)
-        return cls(
-            path, name, size, (info.st_size, info.st_mtime_ns, info.st_ino), None, info.st_dev
-        )
+        return cls(path, name, size, _version_in(info), None, info.st_dev)
 
     @property
     def is_remote(self) -> bool:
@@ -50,11 +49,11 @@ class File:
         is_numbered = isinstance(self.version, tuple) and self.version[-1]
         return (self.device, self.version) if is_numbered else self.name
 
-    @cached_property
+    @property
     def codec(self) -> str | None:
         return codec_of(self.path)
 
-    @cached_property
+    @property
     def suffix(self) -> str:
         return suffix_of(self.path)
 
@@ -70,7 +69,7 @@ class File:
 
     def _version(self) -> object:
         if not self.is_remote:
-            return File.local(self.path).version
+            return _version_in(os.stat(self.path))
         # An object's time is in whole seconds, but its tag changes with its contents.
         with self.open() as stream:
             tag = stream.metadata().get("ETag")
@@ -78,7 +77,10 @@ class File:
 
     def check_unchanged(self) -> None:
         if self.size is not None and self._version() != self.version:
-            raise FileError(f"{self.name} changed while it was being read.") from None
+            raise self._changed() from None
+
+    def _changed(self) -> FileError:
+        return FileError(f"{self.name} changed while it was being read.")
 
     @contextmanager
     def reading(self) -> Iterator[pa.NativeFile]:
@@ -90,6 +92,14 @@ class File:
                 self.check_unchanged()  # Which would be the true cause.
                 raise
             self.check_unchanged()
+
+    def contents(self) -> bytes:
+        """All of a small local file."""
+        with io.FileIO(self.path) as stream:
+            data, version = stream.read(self.size or 0), _version_in(os.fstat(stream.fileno()))
+        if version != self.version:
+            raise self._changed()
+        return data
 
     def head(self) -> bytes:
         """The first bytes, of anything but a pipe."""
@@ -118,6 +128,10 @@ class File:
         return self
 
 
+def _version_in(info: os.stat_result) -> object:
+    return info.st_size, info.st_mtime_ns, info.st_ino
+
+
 @lru_cache(maxsize=1 << 16)
 def checksum(file: File) -> int:
     total = 0
@@ -137,16 +151,18 @@ class FileSource(Source):
         raise NotImplementedError
 
 
-@contextmanager
-def naming(name: str) -> Iterator[None]:
+class naming(AbstractContextManager["naming"]):
     """Name a file in whatever goes wrong."""
-    try:
-        yield
-    except (FastregError, MemoryError):
-        raise
-    except (OSError, pa.ArrowException) as error:
-        number = error.errno if isinstance(error, OSError) else None
-        cause = os.strerror(number) if number else str(error).strip()
-        if "magic bytes not found" in cause or "Parquet file size" in cause:
-            cause = "it is truncated, or is not a Parquet file"
-        raise FileError(f"Cannot read {name}: {cause.rstrip('.')}.") from None
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None or isinstance(error, FastregError | MemoryError):
+            return
+        if isinstance(error, OSError | pa.ArrowException):
+            number = error.errno if isinstance(error, OSError) else None
+            cause = os.strerror(number) if number else str(error).strip()
+            if "magic bytes not found" in cause or "Parquet file size" in cause:
+                cause = "it is truncated, or is not a Parquet file"
+            raise FileError(f"Cannot read {self._name}: {cause.rstrip('.')}.") from None
