@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,12 +11,25 @@ from ..machine import interruptibly
 from . import wide
 from .base import CellSums, Grams, System, Tolerances, WeightedColumns, rows_of
 from .solved import Solved
-from .wide import Factored, column_squares, solve_wide
+from .wide import column_squares
 
 Backend = Any
 _ROWS = 31
 _MOST_VALUES = 1 << 20
 _MOST_RUNS, _PRODUCTS_TO_REPAY_A_RUN = 64, 1 << 18
+
+
+class Factored(NamedTuple):
+    coef: Array
+    """By key, part (high or low), target and term."""
+    inverse_cholesky: Array
+    squares: Array
+    """By key: the residual, and then the explained, sum of squares of each target."""
+
+    @classmethod
+    def empty(cls, keys: int, terms: int, targets: int, xp: Any) -> "Factored":
+        shapes = ((keys, 2, targets, terms), (keys, terms, terms), (keys, 2, targets))
+        return cls(*map(xp.empty, shapes))
 
 
 def _first_usable(sample: WeightedColumns, width: int, backend: Backend) -> Array:
@@ -157,6 +170,11 @@ def _factor(
 ) -> Factored:
     if packing.terms <= wide.WIDEST_BY_ELIMINATION:
         return backend.eliminate(gram, tolerance, packing.targets)  # type: ignore[no-any-return]
+
+    def solve_wide(*args: Any) -> Factored | None:
+        if (found := wide._by_cholesky(*args)) is None:
+            return None
+        return Factored(found[0][None], found[1][None], backend.xp.stack(found[2:])[None])
 
     def each() -> list[Factored]:
         return [

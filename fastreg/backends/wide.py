@@ -1,13 +1,17 @@
 """Wide systems: a float64 Cholesky factor, refined against the double-double sums if need be."""
 
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Protocol
 
 import numpy as np
 
 from fastreg_kernels.layout import LEAST_NOISE
 
 from ..columns import Array
+from ..machine import interruptibly
+from .base import Backend, System, Tolerances
 from .packing import Packing
+from .solved import Solved
 
 # The factor's own error, and so that of standard errors, is about 1e-16 times the inflation.
 _UNREFINED_INFLATION, _MOST_INFLATION = 1e4, 1e6
@@ -18,21 +22,63 @@ _RIDGE = 1e-12
 _NULL_NOISE = 1e-9
 _REFINEMENTS, _PROBES = 3, 4
 WIDEST_BY_ELIMINATION = 160
+_MOST_UNINTERRUPTED = 400
 
-Backend = Any
+
+class Stages(Backend, Protocol):
+    """What a backend supplies for `solve`. The last two take a system with one key."""
+
+    def inverse_root(self, matrix: Array) -> Array | None:
+        """The inverse Cholesky factor, from the lower triangle. None if there is none."""
+
+    def eliminate(self, system: System, tolerances: Tolerances) -> Solved:
+        """All of `solve`, by elimination in double-double."""
+
+    def prepare(self, system: System, tolerances: Tolerances) -> tuple[Array, Array]:
+        """The Gram with the system's changes made, and each term's rank tolerance."""
+
+    def conclude(
+        self, system: System, tolerances: Tolerances, gram: Array, coef_low: Array, solved: Solved
+    ) -> None:
+        """Complete `solved` from its inverse_cholesky, rss, explained and coef about the origin."""
 
 
-class Factored(NamedTuple):
-    coef: Array
-    """By key, part (high or low), target and term."""
-    inverse_cholesky: Array
-    squares: Array
-    """By key: the residual, and then the explained, sum of squares of each target."""
+def solve(backend: Stages, system: System, tolerances: Tolerances) -> Solved:
+    xp, packing = backend.xp, system.grams.packing
+    if packing.terms <= WIDEST_BY_ELIMINATION:
+        return backend.eliminate(system, tolerances)
+    keys = xp.arange(len(system.grams.packed)) if system.keys is None else system.keys
+    options = (keys, system.ridge, system.excluded)
 
-    @classmethod
-    def empty(cls, keys: int, terms: int, targets: int, xp: Any) -> "Factored":
-        shapes = ((keys, 2, targets, terms), (keys, terms, terms), (keys, 2, targets))
-        return cls(*map(xp.empty, shapes))
+    def solve_one(i: int) -> Solved:
+        own = (None if option is None else option[i : i + 1] for option in options)
+        one = System(system.grams, system.intercept, *own)
+        work = partial(_solve_one, one, tolerances, backend)
+        return interruptibly(work) if xp is np and packing.terms > _MOST_UNINTERRUPTED else work()
+
+    if len(keys) == 1:
+        return solve_one(0)
+    solved = Solved.empty(len(keys), packing.terms, packing.targets, xp)
+    solved.verdicts[...] = 0.0
+    for i in range(len(keys)):
+        part = solve_one(i)
+        solved.verdicts[...] += part.verdicts
+        for name in list(Solved.__annotations__)[1:]:
+            getattr(solved, name)[i] = getattr(part, name)[0]
+    return solved
+
+
+def _solve_one(system: System, tolerances: Tolerances, backend: Stages) -> Solved:
+    packing, squares = system.grams.packing, system.grams.float64_squares
+    gram, noise = backend.prepare(system, tolerances)
+    is_rough = squares is not None and bool(squares[system.keys].any())
+    if (found := _by_cholesky(packing, gram, noise, is_rough, backend)) is None:
+        return backend.eliminate(system, tolerances)
+    solved = Solved.empty(1, packing.terms, packing.targets, backend.xp)
+    coef, solved.inverse_cholesky[0], solved.rss[0], solved.explained[0] = found
+    solved.coef[0], solved.verdicts[...] = coef[0], 0.0
+    backend.conclude(system, tolerances, gram, coef[1], solved)
+    return solved
 
 
 def column_squares(matrices: Array) -> Array:
@@ -42,10 +88,10 @@ def column_squares(matrices: Array) -> Array:
     return (matrices * matrices).sum(axis=-2)
 
 
-def solve_wide(
-    packing: Packing, gram: Array, noise: Array, is_rough: bool, backend: Backend
-) -> Factored | None:
-    """As `Backend.solve` for one key, or None where only that is precise enough."""
+def _by_cholesky(
+    packing: Packing, gram: Array, noise: Array, is_rough: bool, backend: Stages
+) -> tuple[Array, Array, Array, Array] | None:
+    """coef in double-double, inverse_cholesky, rss and explained. None if not precise enough."""
     xp, terms = backend.xp, packing.terms
     limit = _MOST_INFLATION_FOR_MANY if terms > _MANY_TERMS else _MOST_INFLATION
     squares = gram[0].take(backend.to_device(packing.diagonal[:terms]))
@@ -66,7 +112,7 @@ def solve_wide(
         return None
     rows = packing.target_rows(gram)
     projections = rows[0, :, :terms] @ inverse_cholesky.T
-    coef, sums = xp.zeros((2, *projections.shape)), xp.empty((2, packing.targets))
+    coef = xp.zeros((2, *projections.shape))
     coef[0] = projections @ inverse_cholesky
     projections *= projections
     rss = rows[0, :, terms] - projections.sum(axis=1)
@@ -86,7 +132,6 @@ def solve_wide(
         coef, rss = _refine(
             matrix, inverse_cholesky, rows[:, :, :terms], rows[:, :, terms], backend
         )
-    sums[0], sums[1] = rss, projections[:, 1:].sum(axis=1)
     if aside.any():
         dropped = xp.flatnonzero(aside)
         inverse_cholesky[dropped, dropped] = -(LEAST_NOISE**-0.5)
@@ -94,11 +139,11 @@ def solve_wide(
         inverse_cholesky[suspects] = (
             -null / xp.sqrt(null**2 @ (noise**2 + _NULL_NOISE**2 * squares))[:, None]
         )
-    return Factored(coef[None], inverse_cholesky[None], sums[None])
+    return coef, inverse_cholesky, rss, projections[:, 1:].sum(axis=1)
 
 
 def _factor(
-    packing: Packing, packed: Array, squares: Array, aside: Array, ridge: float, backend: Backend
+    packing: Packing, packed: Array, squares: Array, aside: Array, ridge: float, backend: Stages
 ) -> tuple[Array | None, float]:
     """The inverse root without the columns set `aside`, and the largest variance inflation."""
     xp = backend.xp

@@ -11,8 +11,9 @@ from fastreg_kernels.cpu.simd import LANES
 
 from ...columns import Array
 from .. import unfused
-from ..base import Backend, CellSums, Grams, Operands, column_table
+from ..base import Backend, CellSums, Grams, Operands
 from ..program import Code, Program
+from .tiles import aligned, patches_for, table_of, tile_rows
 
 _NO_TABLE, _NO_KEYS, _ALL_ACTIVE = (
     np.empty((0, 4), np.int64),
@@ -27,13 +28,11 @@ _KEYS_TO_JUDGE = 4096
 
 def _arguments(code: Code, operands: Operands, needs_z: bool) -> tuple[Any, Any]:
     """The kernels' `rows` and `model`."""
-    from . import _address
-
     columns, inputs, status, keys, coef, origin, active = operands[:7]
-    table = column_table(columns, _address) if needs_z else _NO_TABLE
+    table = table_of(columns) if needs_z else _NO_TABLE
     rows = (
         table,
-        column_table(inputs, _address)[: code.inputs + 1],
+        table_of(inputs)[: code.inputs + 1],
         status,
         _NO_KEYS if keys is None else keys,
     )
@@ -44,10 +43,8 @@ def _arguments(code: Code, operands: Operands, needs_z: bool) -> tuple[Any, Any]
 
 def _memory(code: Code, columns: int, rows: int, wanted: int) -> tuple[Array, int]:
     """Room for a tile and the registers, and their pitch. ETA takes four vectors at a time."""
-    from . import _aligned
-
     pitch = -(-min(wanted, max(rows, 1)) // (4 * LANES)) * 4 * LANES + LANES
-    return _aligned((1 + columns + code.registers) * pitch + code.inputs + 1), pitch
+    return aligned((1 + columns + code.registers) * pitch + code.inputs + 1), pitch
 
 
 def _run(program: Program, operands: Operands, totals: Array, outputs: int) -> Array:
@@ -83,18 +80,16 @@ def linearise(
     grams: Grams,
     tables: Sequence[CellSums] = (),
 ) -> None:
-    from . import _aligned, _patches, _tile_rows
-
     width, terms, keys = grams.packing.width, grams.packing.terms, operands.keys
     is_fusable = grams.float64_squares is not None and not tables and width <= _WIDEST_FUSED
     if not (is_fusable and (keys is None or _is_in_runs(keys))):
         return unfused.linearise(backend, _run, program, operands, totals, grams, tables)
-    code, patches = program.code, _patches(width, terms)
+    code, patches = program.code, patches_for(width, terms)
     rows, model = _arguments(code, operands, code.has_eta or bool(operands.columns))
     memory, pitch = _memory(
-        code, -(-width // SIDE) * SIDE, len(operands.status), _tile_rows(width, terms)
+        code, -(-width // SIDE) * SIDE, len(operands.status), tile_rows(width, terms)
     )
-    streams, sums = np.empty((width, 2), np.int64), _aligned(PATCH * len(patches))
+    streams, sums = np.empty((width, 2), np.int64), aligned(PATCH * len(patches))
     programs.linearise(
         code.words,
         rows,

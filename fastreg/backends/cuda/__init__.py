@@ -13,7 +13,7 @@ from ... import tuning
 from ...columns import Array, Block, Numbers
 from .. import interim
 from ..base import CellSums, WeightedColumns
-from ..wide import Factored
+from ..interim import Factored
 from . import programs
 from .grams import add_gram, widen
 from .launching import THREADS, Table, blocks_for, dense, launch, screen, slices_for

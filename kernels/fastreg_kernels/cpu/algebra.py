@@ -1,13 +1,11 @@
-"""Double-double algebra on batches of small matrices: merging, multiplying and solving."""
+"""Double-double algebra on batches of small matrices: merging and multiplying."""
 
-import math
 from typing import Any
 
 from .. import layout
-from ..layout import LEAST_NOISE
 from .jit import helper, inline, kernel
 from .simd import LANES, load, splat, store
-from .twofold import add, add_product, multiply, reciprocal, two_sum
+from .twofold import add_product, two_sum
 
 Array = Any
 
@@ -88,68 +86,3 @@ def merge(
             moved |= work[0, j] != 0.0
         if moved:
             _add_shift(total[to], part[k], terms, work)
-
-
-@helper
-def _eliminate(row: int, high: Array, low: Array, inverse: Array) -> float:
-    """Take the earlier terms out of `row`, and return the squared length of what they explain.
-
-    Row k of the matrix holds, up to k, the weights that combine the columns into the residual of
-    column k, and beyond k that residual's products with the later columns. The first column is
-    left out of the length, because it may be the intercept.
-    """
-    explained, stop = 0.0, (row + LANES) & -LANES
-    for k in range(row):
-        product, product_low = high[row, k], low[row, k]
-        high[row, k] = low[row, k] = 0.0
-        if inverse[0, k] != 0.0:
-            high[k, row], low[k, row] = product, product_low
-            a, a_low = multiply(product, product_low, inverse[0, k], inverse[1, k])
-            _add_multiple(high[row], low[row], -a, -a_low, high[k, :stop], low[k, :stop])
-            if k:
-                explained += a * product
-    return explained
-
-
-@kernel
-def solve(
-    grams: Array,
-    noise: Array,
-    high: Array,
-    low: Array,
-    inverse: Array,
-    coef: Array,
-    root: Array,
-    squares: Array,
-) -> None:
-    """Solve each packed Gram's normal equations, dropping the terms that earlier ones explain.
-
-    A term goes when its residual is no longer than the `noise` of the columns that form it. Writes
-    `coef` (part, target, term), `root` and `squares` (the residual and explained sums, by target).
-    A row of `root` holds the weights of a term's residual over its length or, if the term was
-    dropped, over minus that noise.
-    """
-    terms, targets = root.shape[1], coef.shape[2]
-    for key in range(len(grams)):
-        for i in range(terms + targets):
-            row, first = min(i, terms), row_start(i, terms)
-            for j in range(high.shape[1]):
-                high[row, j] = grams[key, 0, first + j] if j <= row else 0.0
-                low[row, j] = grams[key, 1, first + j] if j <= row else 0.0
-            explained = _eliminate(row, high, low, inverse)
-            pivot, pivot_low = add(high[row, row], 0.0, low[row, row], 0.0)
-            if i >= terms:
-                squares[key, 0, i - terms], squares[key, 1, i - terms] = pivot, explained
-                for j in range(terms):
-                    coef[key, 0, i - terms, j] = 0.0 - high[row, j]
-                    coef[key, 1, i - terms, j] = 0.0 - low[row, j]
-                continue
-            high[row, row], low[row, row] = 1.0, 0.0
-            floor = 0.0
-            for j in range(row + 1):
-                floor += (high[row, j] * noise[key, j]) ** 2
-            kept = pivot > floor
-            inverse[0, row], inverse[1, row] = reciprocal(pivot, pivot_low) if kept else (0.0, 0.0)
-            scale = math.sqrt(inverse[0, row]) if kept else -1 / math.sqrt(floor + LEAST_NOISE)
-            for j in range(terms):
-                root[key, row, j] = high[row, j] * scale if j <= row else 0.0

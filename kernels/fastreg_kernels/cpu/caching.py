@@ -30,7 +30,7 @@ def _digest(data: bytes) -> bytes:
 
 # Read with the imports, so that an upgrade cannot file this process's code under its own name.
 _SOURCES = b"".join(
-    path.read_bytes() for path in (*sorted(_PACKAGE.glob("*.py")), _PACKAGE.parent / "layout.py")
+    path.read_bytes() for path in sorted([*_PACKAGE.glob("*.py"), *_PACKAGE.parent.glob("*.py")])
 )
 
 

@@ -1,197 +1,223 @@
 """Double-double sums of products of columns, kept apart by cell: a group, a level or a cluster.
 
-Neighbouring rows belong to different cells, so here vectors run along a row and not down a column.
-A tile is turned into *rows*, each a whole number of vectors: high parts, and `size` on, low parts.
+Products are formed down the columns, a vector of rows at a time. Neighbouring rows belong to
+different cells, so the products are then transposed, and each row adds a vector of pairs at a time.
 """
 
 from typing import Any
 
-import numpy as np
-
-from ..layout import FLOAT64
 from .jit import helper, inline, kernel
-from .simd import LANES, address_of, item, load, permute, permute_into, prefetch, splat, store
-from .stored import read_transposed, read_vector
-from .tile import LINE, fetch_ahead, find_streams, pack, padded, remainders
-from .twofold import add, add_product, multiply, two_sum
+from .selection import owns, report_faults, take
+from .simd import (
+    LANES,
+    LINE,
+    address_of,
+    gather,
+    gather_transposed,
+    item,
+    load,
+    prefetch,
+    set_item,
+    splat,
+    store,
+    take_room,
+)
+from .tile import clear, fetch_ahead, find_streams, pack, padded, remainders
+from .twofold import add, multiply, two_sum
 
 Array = Any
-# For each vector of pairs and each side of them: the columns, and then the offsets of the vectors
-# of a row that hold those columns, ended by -1.
-ROUTE = 2 * LANES + 1
 ROWS_AHEAD = 16
-# The next tile is fetched a little at a time, after so many rows.
-_BURST = 16
-
-
-@helper
-def _plan_routes(pairs: Array, routes: Array) -> None:
-    for side in range(2 * (len(pairs) // LANES)):
-        route, end = routes[side * ROUTE :], LANES
-        for lane in range(LANES):
-            route[lane] = column = pairs[side // 2 * LANES + lane, side % 2]
-            is_new = True
-            for known in range(LANES, end):
-                is_new &= route[known] != column & -LANES
-            route[end] = column & -LANES
-            end += is_new
-        route[end] = -1
+FEW_CELLS, _VALUES_IN_CACHE = 32, 1 << 14
 
 
 @inline
-def _pick(rows: Array, at: int, size: int, routes: Array, route: int) -> Any:
-    """The columns of a route, from the row that starts `at`."""
-    offset, following = item(routes, route + LANES), route + LANES + 1
-    high = permute(load(rows, at + offset), routes, route)
-    low = permute(load(rows, size + at + offset), routes, route)
-    while item(routes, following) >= 0:
-        offset = item(routes, following)
-        high = permute_into(high, load(rows, at + offset), routes, route, offset)
-        low = permute_into(low, load(rows, size + at + offset), routes, route, offset)
-        following += 1
-    return high, low
+def _add(total: Any, total_low: Any, part: Any, part_low: Any, is_lazy: bool) -> Any:
+    """A lazy sum leaves its parts unbalanced, so that the next need not wait so long for it."""
+    high, error = two_sum(total, part)
+    low = error + (total_low + part_low)
+    if is_lazy:
+        return high, low
+    rounded = high + low
+    return rounded, low - (rounded - high)
 
 
-@helper
-def _turn(tile: Array, pitch: int, count: int, span: int, rows: Array) -> None:
-    for j in range(0, span, LANES):
-        for first in range(0, count, LANES):
-            turned = read_transposed(FLOAT64, address_of(tile, j * pitch + first), 8 * pitch)
-            for r in range(LANES):
-                store(rows, (first + r) * span + j, turned[r])
-
-
-@helper
-def _shift(
-    cells: Array, live: Array, origins: Array, span: int, is_split: bool, rows: Array, spare: Array
+@inline
+def add_by_cell(
+    values: Array, start: int, low: int, offsets: Array, cells: Array, first: int, sums: Array
 ) -> None:
-    """Take from each live row its cell's origin: the first row that the cell saw."""
-    width, size = origins.shape[1], len(rows) // 4
-    for position in range(len(live)):
-        first, start = item(live, position) * span, item(cells, position) * width
-        prefetch(address_of(origins, item(cells, position + ROWS_AHEAD) * width + width - 1))
-        if item(origins, start) == 0.0:
+    """sums[cells[first + r], :, k] += values[start + offsets[k] + r], for each lane r.
+
+    Low parts lie `low` further on, unless that is 0. Rows with a negative cell are passed over.
+    Afterwards, call `balance`.
+    """
+    count, length, is_lazy = len(offsets), sums.shape[2], len(sums) <= FEW_CELLS
+    for k in range(0, count & -LANES, LANES):
+        lows = parts = gather_transposed(values, start, offsets, k)
+        if low:
+            lows = gather_transposed(values, start + low, offsets, k)
+        for r in range(LANES):
+            cell = item(cells, first + r)
+            if cell >= 0:
+                at, part_low = 2 * length * cell + k, lows[r] if low else splat(-0.0)
+                total = _add(load(sums, at), load(sums, at + length), parts[r], part_low, is_lazy)
+                store(sums, at, total[0])
+                store(sums, at + length, total[1])
+    for k in range(count & -LANES, count):
+        for r in range(LANES):
+            cell = item(cells, first + r)
+            if cell >= 0:
+                at, source = 2 * length * cell + k, start + item(offsets, k) + r
+                one, one_low = item(values, source), item(values, source + low) if low else -0.0
+                high, rest = _add(item(sums, at), item(sums, at + length), one, one_low, is_lazy)
+                set_item(sums, at, high)
+                set_item(sums, at + length, rest)
+
+
+@helper
+def balance(sums: Array) -> None:
+    """Finish what `add_by_cell` put off, which it does only with few cells."""
+    length = sums.shape[2]
+    for cell in range(len(sums) if len(sums) <= FEW_CELLS else 0):
+        for at in range(2 * length * cell, 2 * length * cell + length):
+            high, low = add(item(sums, at), 0.0, item(sums, at + length), 0.0)
+            set_item(sums, at, high)
+            set_item(sums, at + length, low)
+
+
+@inline
+def _fetch(array: Array, start: int, count: int) -> None:
+    first = address_of(array, start)
+    for address in range(first & -LINE, first + 8 * count, LINE):
+        prefetch(address)
+
+
+@inline
+def _find_origins(
+    tile: Array, pitch: int, first: int, cells: Array, origins: Array, places: Array
+) -> None:
+    """Write where each lane's origin is. A cell with none takes the first row that it sees."""
+    width = origins.shape[1]
+    for r in range(LANES):
+        # A row not in use reads some cell's origin, and is never added.
+        at = max(item(cells, first + r), 0) * width
+        set_item(places, r, at)
+        if item(origins, at) == 0.0 and item(cells, first + r) >= 0:
             for j in range(width):
-                origins[cells[position], j] = rows[first + j]
-        address = address_of(origins, start)
-        if start + span > origins.size:  # Whole vectors would pass the end of the array.
-            for j in range(width):
-                spare[j] = item(origins, start + j)
-            address = address_of(spare, 0)
-        keeps = load(spare, span)  # The constant stays 1.
-        for j in range(0, span, LANES):
-            origin = read_vector(FLOAT64, address + 8 * j)
-            high, error = two_sum(load(rows, first + j), keeps - origin)
+                set_item(origins, at + j, item(tile, j * pitch + first + r))
+
+
+@helper
+def _add_tile(
+    block: Any, start: int, count: int, table: Any, work: Any, streams: Array, quota: int
+) -> None:
+    """`work` has the cells of the tile's rows. Operands are spread as high, low, weighted high and
+    weighted low parts: a vector of each for each column."""
+    (columns, status, weights), (pairs, origins, sums) = block, table
+    tile, low, pitch, zeros, spread, cells, offsets = work
+    width, size, cursor = len(columns), len(pairs), (0, 0)
+    in_tile, in_spread, places = offsets[:size], offsets[size : 2 * size], offsets[2 * size :]
+    are_sums, weighted = item(places, LANES), 2 * LANES if len(weights) else 0
+    pack(columns, status, weights[:0], start, count, zeros, tile, pitch)
+    is_split = remainders(columns, start, count, tile, low, pitch)
+    for r in range(padded(count)):
+        if item(tile, r) == 0.0:
+            set_item(cells, r, -1)
+        elif weighted:
+            set_item(tile, pitch * width + r, item(weights, start + r))
+    for first in range(0, count, LANES):
+        cursor = fetch_ahead(streams, start + count, count, cursor, quota)
+        if sums.size > _VALUES_IN_CACHE:
+            for r in range(first + ROWS_AHEAD, first + ROWS_AHEAD + LANES):
+                _fetch(sums, item(cells, r) * 2 * sums.shape[2], sums.shape[2] + size)
+                if len(origins):
+                    _fetch(origins, item(cells, r) * width, width)
+        if are_sums and not (weighted or is_split):
+            add_by_cell(tile, first, 0, in_tile, cells, first, sums)
+            continue
+        if len(origins):
+            _find_origins(tile, pitch, first, cells, origins, places)
+        for j in range(width):
+            high, rest = load(tile, j * pitch + first), splat(0.0)
+            if j and len(origins):
+                high, rest = two_sum(high, splat(0.0) - gather(origins, j, places, 0))
             if is_split:
-                high, error = two_sum(high, error + load(rows, size + first + j))
-            store(rows, first + j, high)
-            store(rows, size + first + j, error)
-            keeps = splat(0.0)
-
-
-@helper
-def _weigh(weights: Array, live: Array, span: int, size: int, rows: Array) -> None:
-    """Write the weighted rows after the plain ones."""
-    for r in live:
-        weight = splat(weights[r])
-        for at in range(r * span, (r + 1) * span, LANES):
-            high, low = multiply(load(rows, at), load(rows, size + at), weight, splat(0.0))
-            store(rows, 2 * size + at, high)
-            store(rows, 3 * size + at, low)
-
-
-@helper
-def _scatter(
-    cells: Array,
-    live: Array,
-    pairs: Array,
-    routes: Array,
-    rows: Array,
-    weighted: int,
-    span: int,
-    sums: Array,
-) -> None:
-    """Add each live row's products to its cell's sums, a vector of pairs at a time."""
-    count, size = len(pairs), len(rows) // 4
-    for position in range(len(live)):
-        right, at, route = item(live, position) * span, item(cells, position) * 2 * count, 0
-        ahead = address_of(sums, item(cells, position + ROWS_AHEAD) * 2 * count)
-        prefetch(ahead + 16 * count - 8)
-        for _ in range(count // LANES):
-            prefetch(ahead)
-            prefetch(ahead + 8 * LANES)
-            a, a_low = _pick(rows, weighted + right, size, routes, route)
-            b, b_low = _pick(rows, right, size, routes, route + ROUTE)
-            high, low = add_product(load(sums, at), load(sums, at + count), a, a_low, b, b_low)
-            store(sums, at, high)
-            store(sums, at + count, low)
-            at, route, ahead = at + LANES, route + 2 * ROUTE, ahead + 16 * LANES
-        for pair in range(count & -LANES, count):
-            i, j = weighted + right + item(pairs, 2 * pair), right + item(pairs, 2 * pair + 1)
-            part = multiply(
-                item(rows, i), item(rows, size + i), item(rows, j), item(rows, size + j)
+                high, rest = two_sum(high, rest + load(low, j * pitch + first))
+            store(spread, 4 * LANES * j, high)
+            store(spread, 4 * LANES * j + LANES, rest)
+            if weighted:
+                high, rest = multiply(high, rest, load(tile, pitch * width + first), splat(0.0))
+                store(spread, 4 * LANES * j + weighted, high)
+                store(spread, 4 * LANES * j + weighted + LANES, rest)
+        for k in range(0 if are_sums else size):
+            a, b = 4 * LANES * item(pairs, 2 * k) + weighted, 4 * LANES * item(pairs, 2 * k + 1)
+            high, rest = multiply(
+                load(spread, a), load(spread, a + LANES), load(spread, b), load(spread, b + LANES)
             )
-            sums[at], sums[at + count] = add(sums[at], sums[at + count], *part)
-            at += 1
+            store(spread, item(in_spread, k), high)
+            store(spread, item(in_spread, k) + LANES, rest)
+        add_by_cell(spread, 0, LANES, in_spread, cells, first, sums)
+    balance(sums)
 
 
-@helper
-def _choose_rows(cells: Array, tile: Array, share: tuple[int, int], live: Array, own: Array) -> int:
-    """List the usable rows of this thread's share, and their cells. Returns their count."""
-    kept = 0
-    for r in range(len(cells)):
-        owner = (((cells[r] >> 3) * 40503 & 65535) * share[1]) >> 16
-        live[np.uint64(kept)], own[np.uint64(kept)] = r, cells[r]
-        kept += (tile[r] != 0.0) & (owner == share[0])
-    return kept
+def work_sizes(width: int, pitch: int, pairs: int) -> tuple[int, int]:
+    """Of the float64 room and the int64 room for `cell_sums`."""
+    floats = (3 * width + 1) * (pitch + 2 * LANES) + 2 * LANES * pairs + 64
+    return floats, 2 * (pitch + pairs) + ROWS_AHEAD + 64
 
 
 @kernel
 def cell_sums(
-    table: Array,
-    status: Array,
-    weights: Array,
+    block: Any,
     cells: Array,
-    pairs: Array,
-    origins: Array,
+    table: Any,
     share: tuple[int, int],
-    tiles: Array,
-    pitch: int,
-    rows: Array,
-    scratch: Array,
-    routes: Array,
+    done: Array,
+    copy: Any,
     streams: Array,
-    indices: Array,
-    sums: Array,
+    room: Array,
+    integers: Array,
 ) -> None:
-    """Add w_r z_ra z_rb to `sums[cell_r, :, k]` (flattened) for each pair k = (a, b).
+    """Add w_r z_ra z_rb to `sums[cell_r, :, k]` for each pair k = (a, b).
 
-    With `origins`, z is shifted by its cell's origin. Only the cells whose number hashes to this
-    thread's `share` (its index, and the count of threads) are touched.
+    `table` is pairs, origins and sums. Unless `origins` is empty, z is shifted by its cell's.
+    Unless `done` is empty, only this `share`'s rows that have a 0 there are added, through `copy`.
     """
-    span, step, size = padded(len(table)), pitch - LANES, len(rows) // 4
-    tile, low, zeros, spare = tiles[: span * pitch], tiles[span * pitch :], scratch[0], scratch[1]
-    own, weighted, was_split = indices[1], 2 * size if len(weights) else 0, False
-    spare[span] = 1.0
-    _plan_routes(pairs, routes)
-    found, row_bytes = find_streams(table, streams)
-    for start in range(0, len(status), step):
-        count = min(step, len(status) - start)
-        pack(table, status, weights[:0], start, count, zeros, tile, pitch)
-        live = indices[
-            0, : _choose_rows(cells[start : start + count], tile, share, indices[0], own)
-        ]
-        _turn(tile, pitch, count, span, rows)
-        is_split = remainders(table, start, count, tile, low, pitch)
-        if is_split or was_split:
-            _turn(low, pitch, step, span, rows[size:])
-        was_split |= is_split
-        if len(origins):
-            _shift(own, live, origins, span, is_split, rows, spare)
-        if len(weights):
-            _weigh(weights[start:], live, span, size, rows)
-        cursor, quota = (0, 0), row_bytes * _BURST * share[1] // LINE + 1
-        for first in range(0, len(live), _BURST):
-            cursor = fetch_ahead(streams[:found], start + step, step, cursor, quota)
-            some = live[first : first + _BURST]
-            _scatter(own[first:], some, pairs, routes, rows, weighted, span, sums)
+    (columns, status, weights), pairs, pitch = block, table[0], len(copy[1])
+    width, size, step = len(columns), len(pairs), pitch - LANES
+    clear(room)
+    tile, room = take_room(room, (width + 1) * pitch)
+    low, room = take_room(room, width * pitch)
+    values, room = take_room(room, (width - 1) * pitch)
+    spread, zeros = take_room(room, LANES * (4 * width + 2 * size))
+    own, integers = take_room(integers, pitch + ROWS_AHEAD)
+    order, offsets = take_room(integers, pitch)
+    are_sums = len(table[1]) == 0
+    for k in range(size):
+        are_sums &= item(pairs, 2 * k) == 0
+    for k in range(size):
+        column = item(pairs, 2 * k + 1)
+        operand = LANES * (4 * column + (2 if len(weights) else 0))
+        set_item(offsets, k, column * pitch)
+        set_item(offsets, size + k, operand if are_sums else LANES * (4 * width + 2 * k))
+    set_item(offsets, 2 * size + LANES, are_sums)
+    found, row_bytes = find_streams(columns, streams)
+    work, start = (tile, low, pitch, zeros, spread, own, offsets), 0
+    while start < len(status):
+        count = 0
+        if len(done):
+            while start < len(status) and count < step:
+                set_item(order, count, start)
+                count += (item(done, start) == 0) & owns(share, item(cells, start))
+                start += 1
+            for r in range(count):
+                set_item(own, r, item(cells, item(order, r)))
+            take(block, order, count, copy, values)
+            _add_tile(copy, 0, count, table, work, streams[:0], 0)
+            report_faults(copy[1], order, count, status)
+        else:
+            count = min(step, len(status) - start)
+            for r in range(min(count + ROWS_AHEAD, len(status) - start)):
+                set_item(own, r, item(cells, start + r))
+            quota = row_bytes * LANES // LINE + 1
+            _add_tile(block, start, count, table, work, streams[:found], quota)
+            start += count

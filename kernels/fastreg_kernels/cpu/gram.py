@@ -1,4 +1,7 @@
-"""The weighted Gram of a block, in float64 or in double-double.
+"""The weighted Gram of some rows, in float64 or in double-double.
+
+A `block` is a column table, the status and the weights, which may be empty. `grams` holds packed,
+origin and float64_squares by key, of which the last may be empty, and then the count of terms.
 
 `patches` lists the corners (row, column) of the 4 x 4 patches to compute, in a cache-friendly
 order. `sums` holds their running totals in that order, and is emptied into the packed Gram often
@@ -8,164 +11,253 @@ enough that its own rounding stays negligible.
 import math
 from typing import Any
 
-from .. import layout
+from .algebra import row_start
 from .jit import helper, inline, kernel
-from .products import PATCH, SIDE, add_square, add_triangle, add_two_rows, exact_square
-from .simd import LANES, lane_sum, load, splat, store
-from .tile import LINE, fetch_ahead, find_streams, pack, padded, remainders
+from .products import (
+    PATCH,
+    SIDE,
+    add_square,
+    add_triangle,
+    add_two_rows,
+    exact_square,
+    exact_triangle,
+    exact_two_rows,
+)
+from .simd import LANES, LINE, item, lane_sum, load, set_item, splat, store, take_room
+from .tile import clear, fetch_ahead, find_streams, pack, padded, remainders
 from .twofold import add, multiply, two_sum
 
 Array = Any
+ORIGIN_ROWS = 31
 _TILES_BETWEEN_FLUSHES = 32
 _PREFETCH_LIMIT = 1 << 19
 
-row_start = inline(layout.row_start)
+
+@helper
+def _choose_origin(
+    block: Any, start: int, stop: int, most: int, is_exact: bool, origin: Array, work: Any
+) -> None:
+    """The medians of up to `most` of the first usable rows, if there are any."""
+    (table, status, weights), tile, pitch, found = block, work[0], work[1], 0
+    while start < stop and not found:
+        count = min(pitch - LANES, stop - start)
+        clear(origin)
+        pack(table, status, weights[:0], start, count, origin, tile, pitch)
+        for j in range(len(origin)):
+            found, first = 0, j * pitch
+            least, greatest = math.inf, -math.inf
+            for r in range(count):
+                if item(status, start + r) == 0:
+                    value = item(tile, first + r)
+                    least, greatest = min(least, value), max(greatest, value)
+                    if found < most:
+                        for at in range(first, first + found):  # An insertion with no branches.
+                            other = item(tile, at)
+                            set_item(tile, at, min(value, other))
+                            value = max(value, other)
+                        set_item(tile, first + found, value)
+                    found += 1
+                    if found == ORIGIN_ROWS:
+                        break
+            median = item(tile, first + min(found, most) // 2) if found else 0.0
+            # Double-double has digits to spare, and a shift that rounds would double its work.
+            set_item(origin, j, 0.0 if is_exact and greatest - least > abs(median) / 4 else median)
+        start += count
 
 
 @helper
-def _flush(patches: Array, sums: Array, width: int, terms: int, total: Array) -> None:
-    """Move `sums` into the packed `total`."""
-    size = len(sums) // len(patches)
+def flush(
+    patches: Array, sums: Array, width: int, terms: int, total: Array, float64_squares: Array
+) -> None:
+    """Move `sums` into one key's packed `total`, and its `float64_squares` unless that is empty."""
+    size, length = len(sums) // len(patches), total.shape[1]
     for patch in range(len(patches)):
-        top, left = patches[patch, 0], patches[patch, 1]
+        top, left = item(patches, 2 * patch), item(patches, 2 * patch + 1)
         for i in range(top, min(top + SIDE, width)):
-            first = row_start(i, terms)
+            first, cells = row_start(i, terms), patch * size + (i - top) * SIDE - left
             for j in range(left, min(left + SIDE, i + 1)):
                 if j < terms or j == i:
-                    cell, at = patch * size + (i - top) * SIDE + j - left, first + min(j, terms)
-                    low = sums[cell + PATCH] if size > PATCH else 0.0
-                    total[0, at], total[1, at] = add(total[0, at], total[1, at], sums[cell], low)
+                    at, low = first + min(j, terms), 0.0
+                    if size > PATCH:
+                        low = item(sums, cells + j + PATCH)
+                    high, low = add(
+                        item(total, at), item(total, length + at), item(sums, cells + j), low
+                    )
+                    set_item(total, at, high)
+                    set_item(total, length + at, low)
+            if top == left and len(float64_squares):
+                set_item(float64_squares, i, item(float64_squares, i) + item(sums, cells + i))
         for cell in range(patch * size, (patch + 1) * size, LANES):
             store(sums, cell, splat(0.0))
 
 
 @inline
-def _flush_is_due(start: int, step: int, rows: int) -> bool:
-    return start + step >= rows or (start // step + 1) % _TILES_BETWEEN_FLUSHES == 0
-
-
-@kernel
-def rounded_gram(
-    table: Array,
-    status: Array,
-    weights: Array,
-    origin: Array,
-    terms: int,
-    patches: Array,
+def add_patches(
     tile: Array,
     pitch: int,
+    count: int,
+    width: int,
+    patches: Array,
     sums: Array,
     streams: Array,
-    total: Array,
+    next_row: int,
+    quota: int,
 ) -> None:
-    """Add sum_r w_r (z_r - origin)(z_r - origin)' to `total`, and flag unusable rows."""
-    rows, width, step = len(status), len(table), pitch - LANES
-    found, row_bytes = find_streams(table, streams)
-    # The next tile's memory is fetched a little after each patch, to hide behind the arithmetic.
-    quota = row_bytes * step // (LINE * len(patches)) + 1
-    streams = streams[: found if row_bytes * step <= _PREFETCH_LIMIT else 0]
-    for start in range(0, rows, step):
-        count = min(step, rows - start)
-        pack(table, status, weights, start, count, origin, tile, pitch)
-        cursor = (0, 0)
-        for patch in range(len(patches)):
-            cursor = fetch_ahead(streams, start + step, step, cursor, quota)
-            i, j, at = patches[patch, 0], patches[patch, 1], patch * PATCH
-            if width - i <= 2:
-                add_two_rows(tile, i, tile, j, pitch, count, sums, at)
-            elif i == j:
-                add_triangle(tile, i, tile, j, pitch, count, sums, at)
-            else:
-                add_square(tile, i, tile, j, pitch, count, sums, at)
-        if _flush_is_due(start, step, rows):
-            _flush(patches, sums, width, terms, total)
+    """Add a tile's products to `sums`.
+
+    After each patch `quota` lines of `count` rows from `next_row` are fetched, to hide behind the
+    arithmetic.
+    """
+    cursor = (0, 0)
+    for patch in range(len(patches)):
+        cursor = fetch_ahead(streams, next_row, count, cursor, quota)
+        i, j, at = item(patches, 2 * patch), item(patches, 2 * patch + 1), patch * PATCH
+        if width - i <= 2:
+            add_two_rows(tile, i, tile, j, pitch, count, sums, at)
+        elif i == j:
+            add_triangle(tile, i, tile, j, pitch, count, sums, at)
+        else:
+            add_square(tile, i, tile, j, pitch, count, sums, at)
 
 
 @helper
-def _shift_exactly(origin: Array, count: int, tile: Array, low: Array, pitch: int) -> None:
-    for j in range(1, len(origin)):
-        if origin[j] != 0.0:
-            for r in range(0, count, LANES):
-                at = j * pitch + r
-                high, error = two_sum(load(tile, at), load(tile, r) * splat(-origin[j]))
-                high, error = two_sum(high, error + load(low, at))
-                store(tile, at, high)
-                store(low, at, error)
+def _shift_exactly(origin: Array, count: int, is_split: bool, tiles: Array, pitch: int) -> bool:
+    """Shift tile 0, with its low parts in tile 1, and note each column's norm for `exact_square`.
 
-
-@helper
-def _mark_bounds(width: int, count: int, tile: Array, low: Array, pitch: int) -> bool:
-    """Note each column's norm for `exact_square`; return whether any low part is not zero."""
-    residue = splat(0.0)
-    for j in range(width):
-        squares = splat(0.0)
+    Returns whether any low part is not zero. If the tile was not split, tile 1 was all zeros.
+    """
+    size, residue = len(tiles) // 4, splat(0.0)
+    for j in range(len(origin)):
+        squares, shift = splat(0.0), -item(origin, j) if j else 0.0
         for at in range(j * pitch, j * pitch + count, LANES):
-            squares = squares + load(tile, at) * load(tile, at)
-            residue = residue + load(low, at) * load(low, at)
-        tile[(j + 1) * pitch - 1] = 2.0 * math.sqrt(lane_sum(squares))
-    return bool(lane_sum(residue) > 0.0)
+            high = load(tiles, at)
+            if shift != 0.0 or is_split:
+                high, error = two_sum(high, load(tiles, at - j * pitch) * splat(shift))
+                high, error = two_sum(high, error + load(tiles, size + at))
+                store(tiles, at, high)
+                store(tiles, size + at, error)
+                residue = residue + error * error
+            squares = squares + high * high
+        set_item(tiles, (j + 1) * pitch - 1, 2.0 * math.sqrt(lane_sum(squares)))
+    return bool(lane_sum(residue) != 0.0)
 
 
 @helper
 def _weigh_exactly(
-    weights: Array, width: int, count: int, tiles: Array, pitch: int, size: int
-) -> None:
-    """Write tiles 0 and 1 (high and low parts) times the weights to tiles 2 and 3."""
+    weights: Array, start: int, count: int, width: int, tiles: Array, pitch: int
+) -> bool:
+    """Write tiles 0 and 1 times the weights to tiles 2 and 3. Otherwise as `_shift_exactly`."""
+    size, residue = len(tiles) // 4, splat(0.0)
     for r in range(padded(count)):
-        tiles[2 * size + r] = weights[r] if r < count and tiles[r] != 0.0 else 0.0
-        tiles[3 * size + r] = 0.0
-    for j in range(1, width):
-        for r in range(0, count, LANES):
-            at = j * pitch + r
-            weight = load(tiles, 2 * size + r)
+        weight = item(weights, start + r) if item(tiles, r) != 0.0 else 0.0
+        set_item(tiles, 2 * size + r, weight)
+    for j in range(width):
+        squares = splat(0.0)
+        for at in range(j * pitch, j * pitch + count, LANES):
+            weight = load(tiles, 2 * size + at - j * pitch)
             high, low = multiply(load(tiles, at), load(tiles, size + at), weight, splat(0.0))
             store(tiles, 2 * size + at, high)
             store(tiles, 3 * size + at, low)
+            squares, residue = squares + high * high, residue + low * low
+        set_item(tiles, 2 * size + (j + 1) * pitch - 1, 2.0 * math.sqrt(lane_sum(squares)))
+    return bool(lane_sum(residue) != 0.0)
+
+
+@helper
+def _add_exactly(
+    block: Any, start: int, count: int, origin: Array, work: Any, next_row: int, quota: int
+) -> None:
+    """As `pack` and `add_patches`, but no value, shift, weighting or product is rounded."""
+    (table, status, weights), (tiles, pitch, patches, sums, spare, streams) = block, work
+    width, size, cursor = len(table), len(tiles) // 4, (0, 0)
+    zeros, low, part = spare[2 * PATCH :], tiles[size : 2 * size], spare
+    pack(table, status, weights[:0], start, count, zeros, tiles, pitch)
+    was_split = remainders(table, start, count, tiles, low, pitch)
+    left_is_split = is_split = _shift_exactly(origin, count, was_split, tiles, pitch)
+    columns, left = size // pitch, 0
+    if len(weights):
+        left_is_split, left = (
+            _weigh_exactly(weights, start, count, width, tiles, pitch),
+            2 * columns,
+        )
+    for patch in range(len(patches)):
+        cursor = fetch_ahead(streams, next_row, count, cursor, quota)
+        i, j = item(patches, 2 * patch), item(patches, 2 * patch + 1)
+        if width - i <= 2:
+            exact_two_rows(tiles, left + i, tiles, j, pitch, count, part)
+        elif i == j:
+            exact_triangle(tiles, left + i, tiles, j, pitch, count, part)
+        else:
+            exact_square(tiles, left + i, tiles, j, pitch, count, part)
+        for side in range(1 - left_is_split, 1 + is_split):
+            a, b = left + i + (1 - side) * columns, j + side * columns
+            add_square(tiles, a, tiles, b, pitch, count, part, PATCH)
+        for cell in range(0, PATCH, LANES):
+            at, more, more_low = (
+                2 * PATCH * patch + cell,
+                load(part, cell),
+                load(part, PATCH + cell),
+            )
+            total, total_low = add(load(sums, at), load(sums, at + PATCH), more, more_low)
+            store(sums, at, total)
+            store(sums, at + PATCH, total_low)
+    if is_split:
+        clear(low)
+
+
+def work_size(width: int, pitch: int, patches: int, is_exact: bool) -> int:
+    """Of the room for `lay_out`."""
+    tile = (width + SIDE) * pitch
+    return (4 * tile + 2 * PATCH * patches if is_exact else tile + PATCH * patches) + width + 64
+
+
+@helper
+def lay_out(table: Array, plan: Any, room: Array, is_exact: bool) -> tuple[Any, int]:
+    """The work areas for `add_rows`, and the bytes to prefetch for each row.
+
+    `plan` holds the pitch, the patches and room for the streams.
+    """
+    pitch, patches, streams = plan
+    clear(room)
+    tile = ((len(table) + SIDE - 1) & -SIDE) * pitch
+    tiles, room = take_room(room, 4 * tile if is_exact else tile)
+    sums, spare = take_room(room, (1 + is_exact) * PATCH * len(patches))
+    found, row_bytes = find_streams(table, streams)
+    streams = streams[: found if row_bytes * pitch <= _PREFETCH_LIMIT else 0]
+    return (tiles, pitch, patches, sums, spare, streams), row_bytes
+
+
+@helper
+def add_rows(
+    block: Any, span: Any, key: int, grams: Any, work: Any, ahead: Any, rounded: Any, exact: Any
+) -> None:
+    """Add a span of rows to one key's Gram, and flag the unusable ones.
+
+    `span` is the start, the stop, and how many rows an origin may be the median of. `ahead` is how
+    far on to prefetch, and the bytes in a row. One of `rounded` and `exact` is None, which spares
+    compiling its code.
+    """
+    (table, status, weights), (start, stop, most), terms = block, span, grams[3]
+    tile, pitch, patches, sums, _, streams = work
+    origin, step, has_squares = grams[1][key], pitch - LANES, len(grams[2]) > 0
+    if item(origin, 0) == 0.0:
+        _choose_origin(block, start, stop, most, not has_squares, origin, work)
+    for first in range(start, stop if len(patches) else 0, step):
+        count, squares = min(step, stop - first), origin[:0]
+        quota = ahead[1] * count // (LINE * len(patches)) + 1
+        if rounded is not None:
+            pack(table, status, weights, first, count, origin, tile, pitch)
+            row, squares = first + ahead[0], grams[2][key]
+            add_patches(tile, pitch, count, len(table), patches, sums, streams, row, quota)
+        if exact is not None:
+            _add_exactly(block, first, count, origin, work, first + ahead[0], quota)
+        if first + step >= stop or ((first - start) // step + 1) % _TILES_BETWEEN_FLUSHES == 0:
+            flush(patches, sums, len(table), terms, grams[0][key], squares)
 
 
 @kernel
-def exact_gram(
-    table: Array,
-    status: Array,
-    weights: Array,
-    origin: Array,
-    terms: int,
-    patches: Array,
-    tiles: Array,
-    pitch: int,
-    sums: Array,
-    zeros: Array,
-    scratch: Array,
-    total: Array,
-) -> None:
-    """As `rounded_gram`, but no value, shift, weighting or product is rounded to float64."""
-    rows, width, step, size = len(status), len(table), pitch - LANES, len(tiles) // 4
-    right, right_low = tiles[:size], tiles[size : 2 * size]
-    first = 2 * size if len(weights) else 0
-    left, left_low = tiles[first : first + size], tiles[first + size : first + 2 * size]
-    for start in range(0, rows, step):
-        count = min(step, rows - start)
-        pack(table, status, weights[:0], start, count, zeros, right, pitch)
-        for at in range(0, size, LANES):
-            store(right_low, at, splat(0.0))
-        remainders(table, start, count, right, right_low, pitch)
-        _shift_exactly(origin, count, right, right_low, pitch)
-        left_is_split = right_is_split = _mark_bounds(width, count, right, right_low, pitch)
-        if len(weights):
-            _weigh_exactly(weights[start:], width, count, tiles, pitch, size)
-            left_is_split = _mark_bounds(width, count, left, left_low, pitch)
-        for patch in range(len(patches)):
-            i, j = patches[patch, 0], patches[patch, 1]
-            exact_square(left, i, right, j, pitch, count, scratch)
-            if left_is_split:
-                add_square(left_low, i, right, j, pitch, count, scratch, PATCH)
-            if right_is_split:
-                add_square(left, i, right_low, j, pitch, count, scratch, PATCH)
-            for cell in range(0, PATCH, LANES):
-                at = 2 * PATCH * patch + cell
-                part, part_low = load(scratch, cell), load(scratch, PATCH + cell)
-                high, low = add(load(sums, at), load(sums, at + PATCH), part, part_low)
-                store(sums, at, high)
-                store(sums, at + PATCH, low)
-        if _flush_is_due(start, step, rows):
-            _flush(patches, sums, width, terms, total)
+def add_gram(block: Any, grams: Any, plan: Any, room: Array, rounded: Any, exact: Any) -> None:
+    """Add all the rows to the first key. With no patches, only choose its origin."""
+    work, row_bytes = lay_out(block[0], plan, room, exact is not None)
+    span, ahead = (0, len(block[1]), ORIGIN_ROWS), (plan[0] - LANES, row_bytes)
+    add_rows(block, span, 0, grams, work, ahead, rounded, exact)

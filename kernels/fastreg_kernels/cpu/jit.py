@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.core.types import unliteral
 
 from .caching import KernelCache
 
@@ -23,15 +24,18 @@ def kernel(function: Function) -> Function:
     return cast(Function, dispatcher)
 
 
-def helper(function: Function) -> Function:
+def helper(function: Function, **options: bool) -> Function:
     """A function that only kernels call."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    dispatcher = numba.njit(no_cpython_wrapper=True, **options, **_OPTIONS)(function)
+    # numba would compile it again for each constant that it is passed.
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, named: template([*map(unliteral, args)], named)
+    return cast(Function, dispatcher)
 
 
 def inline(function: Function) -> Function:
     """A helper that belongs inside its caller's loop."""
-    options = {"no_cpython_wrapper": True, "forceinline": True, **_OPTIONS}
-    return cast(Function, numba.njit(**options)(function))
+    return helper(function, forceinline=True)
 
 
 def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:

@@ -3,8 +3,8 @@
 from typing import Any
 
 from .jit import kernel
-from .simd import LANES, lane_sum, load, magnitude, splat, store
-from .tile import LINE, fetch_ahead, fill, find_streams, pack, remainders
+from .simd import LANES, LINE, lane_sum, load, magnitude, splat, store
+from .tile import fetch_ahead, fill, find_streams, pack, remainders
 
 Array = Any
 

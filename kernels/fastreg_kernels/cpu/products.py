@@ -95,44 +95,49 @@ def _rounded(cells: Sequence[Cell]) -> Callable[..., Any]:
     return intrinsic(define)
 
 
-add_square = _rounded(_SQUARE)
-add_triangle = _rounded([(i, j) for i, j in _SQUARE if j <= i])
-add_two_rows = _rounded(_SQUARE[: 2 * SIDE])
+def _exact(cells: Sequence[Cell]) -> Callable[..., Any]:
+    def define(
+        _: Any, left: Any, i: Any, right: Any, j: Any, pitch: Any, count: Any, out: Any
+    ) -> Any:
+        """Write the products in double-double to `out`: PATCH high parts, then PATCH low parts.
+
+        Each column must hold twice its norm in the last place of its pitch. A sum that starts at
+        4 |a| |b| stays within a factor of two of itself, so the difference between successive sums
+        is exact, and a second fma recovers what the first rounded away: half the work of two-sums.
+        """
+
+        def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+            a = emit_pointer(context, builder, left, args[0], builder.mul(args[1], args[4]))
+            b = emit_pointer(context, builder, right, args[2], builder.mul(args[3], args[4]))
+
+            def bound(columns: Any, k: int) -> Any:
+                last = builder.sub(builder.mul(args[4], INDEX(k + 1)), INDEX(1))
+                return builder.load(builder.gep(columns, [last]))
+
+            def start(cell: Cell) -> Any:
+                return emit_splat(builder, builder.fmul(bound(a, cell[0]), bound(b, cell[1])))
+
+            def step(x: Any, y: Any, high: Any, low: Any) -> list[Any]:
+                total = emit_math(builder, "fma", x, y, high)
+                lost = emit_math(builder, "fma", x, y, builder.fsub(high, total))
+                return [total, builder.fadd(low, lost)]
+
+            states = {cell: [start(cell), ZERO] for cell in cells}
+            sums = _emit_sweeps(builder, a, b, args[4], args[5], states, step)
+            # These are all multiples of one small power of two, so their lanes add up exactly.
+            highs = [
+                builder.fsub(state[0], start(cell)) if cell in cells else ZERO
+                for state, cell in zip(sums, _SQUARE, strict=True)
+            ]
+            patch = emit_pointer(context, builder, out, args[6], INDEX(0))
+            _emit_patch(builder, patch, highs + [state[1] for state in sums], accumulate=False)
+
+        number = types.int64
+        return types.void(left, number, right, number, number, number, out), emit
+
+    return intrinsic(define)
 
 
-@intrinsic
-def exact_square(
-    _: Any, left: Any, i: Any, right: Any, j: Any, pitch: Any, count: Any, out: Any
-) -> Any:
-    """Write the products in double-double to `out`: PATCH high parts, then PATCH low parts.
-
-    Each column must hold twice its norm in the last place of its pitch. A sum that starts at
-    4 |a| |b| stays within a factor of two of itself, so the difference between successive sums is
-    exact, and a second fma recovers what the first rounded away. That is half the work of two-sums.
-    """
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        a = emit_pointer(context, builder, left, args[0], builder.mul(args[1], args[4]))
-        b = emit_pointer(context, builder, right, args[2], builder.mul(args[3], args[4]))
-
-        def bound(columns: Any, k: int) -> Any:
-            last = builder.sub(builder.mul(args[4], INDEX(k + 1)), INDEX(1))
-            return builder.load(builder.gep(columns, [last]))
-
-        def start(cell: Cell) -> Any:
-            return emit_splat(builder, builder.fmul(bound(a, cell[0]), bound(b, cell[1])))
-
-        def step(x: Any, y: Any, high: Any, low: Any) -> list[Any]:
-            total = emit_math(builder, "fma", x, y, high)
-            lost = emit_math(builder, "fma", x, y, builder.fsub(high, total))
-            return [total, builder.fadd(low, lost)]
-
-        states = {cell: [start(cell), ZERO] for cell in _SQUARE}
-        sums = _emit_sweeps(builder, a, b, args[4], args[5], states, step)
-        # These are all multiples of one small power of two, so their lanes add up exactly.
-        highs = [builder.fsub(s[0], start(cell)) for s, cell in zip(sums, _SQUARE, strict=True)]
-        patch = emit_pointer(context, builder, out, args[6], INDEX(0))
-        _emit_patch(builder, patch, highs + [state[1] for state in sums], accumulate=False)
-
-    number = types.int64
-    return types.void(left, number, right, number, number, number, out), emit
+_SHAPES = (_SQUARE, [(i, j) for i, j in _SQUARE if j <= i], _SQUARE[: 2 * SIDE])
+add_square, add_triangle, add_two_rows = map(_rounded, _SHAPES)
+exact_square, exact_triangle, exact_two_rows = map(_exact, _SHAPES)

@@ -6,18 +6,16 @@
 
 from typing import Any
 
-from numba import types
-
 from ..layout import ADDRESS, KIND, STRIDE, TICKS
 from ..operations import OUTPUTS
 from .elementary import Lanes
-from .gram import _flush
+from .gram import flush
 from .interpreter import eta_register, interpret, output_register, set_constants, spread
 from .jit import helper, inline, intrinsic, kernel
 from .products import PATCH, SIDE, add_square, add_triangle, add_two_rows
-from .simd import LANES, emit_math, fma, item, lane_sum, load, splat, store, vector
+from .simd import LANES, LINE, emit_math, fma, item, lane_sum, load, splat, store, vector
 from .stored import read_shifted
-from .tile import LINE, fetch_ahead, fill, find_streams, padded
+from .tile import fetch_ahead, fill, find_streams, padded
 from .twofold import add
 
 Array = Any
@@ -254,10 +252,5 @@ def linearise(
                 else:
                     add_square(tile, i, tile, j, pitch, count, sums, at)
             if first + step >= stop or (first // step + 1) % _TILES_BETWEEN_FLUSHES == 0:
-                for patch in range(len(patches)):
-                    i = patches[patch, 0]
-                    if i == patches[patch, 1]:
-                        for c in range(min(SIDE, width - i)):
-                            float64_squares[key, i + c] += sums[patch * PATCH + c * (SIDE + 1)]
-                _flush(patches, sums, width, terms, packed[key])
+                flush(patches, sums, width, terms, packed[key], float64_squares[key])
         start = stop

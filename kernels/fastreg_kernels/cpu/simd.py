@@ -15,11 +15,11 @@ _FEATURES = (
     codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 ).split(",")
 LANES = 8 if "+avx512f" in _FEATURES else 4
+LINE = 64
 
 INDEX = ir.IntType(64)
 VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 ZERO = ir.Constant(VECTOR, [0.0] * LANES)
-_INDICES, _HALF = ir.VectorType(INDEX, LANES), ir.IntType(32)
 
 Vector = Any
 
@@ -51,6 +51,7 @@ def _define(operation: Any, instruction: str) -> None:
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
 
 
 def emit_math(builder: Any, name: str, *operands: Any) -> Any:
@@ -138,54 +139,46 @@ def item(_: Any, array: Any, index: Any) -> Any:
     return array.dtype(array, types.int64), emit
 
 
-def _emit_indices(builder: Any, pointer: Any) -> Any:
-    return builder.bitcast(emit_load(builder, pointer), _INDICES)
+@intrinsic
+def set_item(_: Any, array: Any, index: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        builder.store(args[2], emit_pointer(context, builder, array, *args[:2]))
+
+    return types.void(array, types.int64, array.dtype), emit
 
 
-def _emit_permute(builder: Any, source: Any, indices: Any) -> Any:
-    def call(name: str, *operands: Any) -> Any:
-        signature = ir.FunctionType(operands[0].type, [operand.type for operand in operands])
-        function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.x86.{name}")
-        return builder.call(function, operands)
-
-    if LANES == 8:
-        return call("avx512.permvar.df.512", source, indices)
-    if "+avx2" in _FEATURES:  # It permutes only halves of float64s: 2i, and then 2i + 1.
-        halves = builder.or_(builder.shl(indices, _INDICES(1)), builder.shl(indices, _INDICES(33)))
-        halves = builder.bitcast(builder.or_(halves, _INDICES(1 << 32)), ir.VectorType(_HALF, 8))
-        floats = builder.bitcast(source, ir.VectorType(ir.FloatType(), 8))
-        return builder.bitcast(call("avx2.permps", floats, halves), VECTOR)
-    result, indices = ZERO, builder.and_(indices, _INDICES(LANES - 1))
-    for lane in map(INDEX, range(LANES)):
-        value = builder.extract_element(source, builder.extract_element(indices, lane))
-        result = builder.insert_element(result, value, lane)
-    return result
+def _emit_scattered(context: Any, builder: Any, kinds: Any, args: Any) -> list[Any]:
+    """Pointers to array[start + offsets[first + i]] for each lane i."""
+    start = emit_pointer(context, builder, kinds[0], args[0], args[1])
+    offsets = emit_pointer(context, builder, kinds[2], args[2], args[3])
+    lanes = (builder.load(builder.gep(offsets, [INDEX(i)])) for i in range(LANES))
+    return [builder.gep(start, [offset]) for offset in lanes]
 
 
 @intrinsic
-def permute(_: Any, source: Any, indices: Any, at: Any) -> Any:
-    """Lane i is source[indices[at + i] % LANES]."""
+def gather(_: Any, array: Any, start: Any, offsets: Any, first: Any) -> Any:
+    """Lane i is array[start + offsets[first + i]]."""
 
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        chosen = _emit_indices(builder, emit_pointer(context, builder, indices, *args[1:]))
-        return _emit_permute(builder, args[0], chosen)
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = ZERO
+        for lane, pointer in enumerate(_emit_scattered(context, builder, signature.args, args)):
+            result = builder.insert_element(result, builder.load(pointer), INDEX(lane))
+        return result
 
-    return vector(vector, indices, types.int64), emit
+    return vector(array, types.int64, offsets, types.int64), emit
 
 
 @intrinsic
-def permute_into(_: Any, others: Any, source: Any, indices: Any, at: Any, first: Any) -> Any:
-    """As `permute` where the index is among the LANES from `first`, and elsewhere `others`."""
+def gather_transposed(_: Any, array: Any, start: Any, offsets: Any, first: Any) -> Any:
+    """Vector r is `gather` at start + r."""
+    result = types.UniTuple(vector, LANES)
 
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        chosen = _emit_indices(builder, emit_pointer(context, builder, indices, *args[2:4]))
-        start = builder.bitcast(
-            emit_splat(builder, builder.bitcast(args[4], ir.DoubleType())), _INDICES
-        )
-        is_here = builder.icmp_unsigned("<", builder.sub(chosen, start), _INDICES(LANES))
-        return builder.select(is_here, _emit_permute(builder, args[1], chosen), args[0])
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointers = _emit_scattered(context, builder, signature.args, args)
+        vectors = emit_transpose(builder, [emit_load(builder, at) for at in pointers])
+        return context.make_tuple(builder, result, vectors)
 
-    return vector(vector, vector, indices, types.int64, types.int64), emit
+    return result(array, types.int64, offsets, types.int64), emit
 
 
 @intrinsic
@@ -197,8 +190,36 @@ def address_of(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def take_room(_: Any, room: Any, count: Any) -> Any:
+    """The `count` items from the first cache line's start in a flat array, and those after them.
+
+    Kernels allocate nothing, and one array costs their callers less than many.
+    """
+    result = types.UniTuple(room, 2)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        whole = context.make_array(room)(context, builder, args[0])
+        gap = builder.and_(builder.neg(builder.ptrtoint(whole.data, INDEX)), INDEX(LINE - 1))
+        first = builder.udiv(gap, whole.itemsize)
+        end, parts = builder.add(first, args[1]), []
+        for start, size in ((first, args[1]), (end, builder.sub(whole.nitems, end))):
+            part = context.make_array(room)(context, builder, args[0])
+            part.data, part.nitems = builder.gep(whole.data, [start]), size
+            part.shape = cgutils.pack_array(builder, [size])
+            parts.append(part._getvalue())
+        return context.make_tuple(builder, result, parts)
+
+    return result(room, types.int64), emit
+
+
+@intrinsic
 def splat(_: Any, scalar: Any) -> Any:
     return vector(types.float64), lambda _, builder, __, args: emit_splat(builder, args[0])
+
+
+@intrinsic
+def first_lane(_: Any, value: Any) -> Any:
+    return types.float64(vector), lambda _, b, __, args: b.extract_element(args[0], INDEX(0))
 
 
 @intrinsic
@@ -218,6 +239,21 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
 @intrinsic
 def magnitude(_: Any, value: Any) -> Any:
     return vector(vector), lambda _, builder, __, args: emit_math(builder, "fabs", *args)
+
+
+@intrinsic
+def square_root(_: Any, value: Any) -> Any:
+    return vector(vector), lambda _, builder, __, args: emit_math(builder, "sqrt", *args)
+
+
+@intrinsic
+def where_above(_: Any, a: Any, b: Any, chosen: Any, otherwise: Any) -> Any:
+    """Lane by lane, `chosen` if a > b, which NaN never is."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *args[:2]), *args[2:])
+
+    return vector(vector, vector, vector, vector), emit
 
 
 @intrinsic

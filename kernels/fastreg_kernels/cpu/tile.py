@@ -9,17 +9,22 @@ from typing import Any
 
 from ..layout import ADDRESS, INFINITE, KIND, MISSING, STRIDE, TICKS
 from .jit import helper, inline, kernel
-from .simd import LANES, lane_sum, load, prefetch, splat, store
+from .simd import LANES, LINE, lane_sum, load, prefetch, set_item, splat, store
 from .stored import ITEM_BYTES, is_long, read_shifted, read_transposed, read_vector
 
 Array = Any
-LINE = 64
 _EXACT_INTEGERS = 2.0**52
 
 
 @inline
 def padded(count: int) -> int:
     return (count + LANES - 1) & -LANES
+
+
+@inline
+def clear(array: Array) -> None:
+    for i in range(len(array)):
+        set_item(array, i, 0.0)
 
 
 @inline
@@ -197,4 +202,4 @@ def widen(table: Array, rows: int, origin: Array, out: Array, pitch: int) -> Non
     """Write every column minus its origin to `out`, as one tile."""
     for r in range(pitch):
         out[r] = 1.0
-    fill(table, rows, rows * 0, rows, origin, out, pitch)
+    fill(table, rows, 0, rows, origin, out, pitch)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .jit import inline
-from .simd import fma, negative
+from .simd import Vector, fma, negative, splat
 
 Pair = tuple[Any, Any]
 
@@ -37,6 +37,6 @@ def add_product(total: Any, total_low: Any, a: Any, a_low: Any, b: Any, b_low: A
 
 
 @inline
-def reciprocal(a: float, a_low: float) -> Pair:
-    guess = 1.0 / a
-    return guess, guess * (fma(-a, guess, 1.0) - a_low * guess)
+def reciprocal(a: Vector, a_low: Vector) -> Pair:
+    guess = splat(1.0) / a
+    return guess, guess * (fma(negative(a), guess, splat(1.0)) - a_low * guess)

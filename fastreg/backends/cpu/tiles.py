@@ -1,0 +1,61 @@
+"""The sizes of tiles, and the forms in which kernels take their inputs."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from fastreg_kernels.cpu.products import SIDE
+from fastreg_kernels.cpu.simd import LANES
+
+from ...columns import Array, Numbers
+from ..base import WeightedColumns, column_table
+
+NO_WEIGHTS, NO_NUMBERS = np.empty(0), np.empty((0, 0))
+_PANEL_COLUMNS = 96
+
+
+def address(array: Array) -> int:
+    return array.__array_interface__["data"][0]  # type: ignore[no-any-return]
+
+
+def aligned(size: int) -> Array:
+    """Zeros that start on a cache line."""
+    padded = np.zeros(size + 8)
+    skip = -address(padded) % 64 // 8
+    return padded[skip : skip + size]
+
+
+def pitch_for(rows: int, wanted: int) -> int:
+    """The spare vector holds a column's norm, and keeps columns out of each other's cache sets."""
+    return min(wanted, -(-max(rows, 1) // LANES) * LANES) + LANES
+
+
+def tile_rows(width: int, terms: int) -> int:
+    rows = 512 if width <= 8 else 256 if width <= 128 else 128 if width <= 512 else 64
+    if terms > 128:  # Long dot products repay the totals at the end of each.
+        rows = 512
+    return rows if LANES == 8 else rows * 3 // 4  # Cores with narrower vectors have less cache.
+
+
+@lru_cache(maxsize=16)
+def patches_for(width: int, terms: int) -> Array:
+    """The patches of a packed Gram, by panels of columns that stay in the second-level cache."""
+    tops = np.arange(0, width, SIDE, dtype=np.int32)
+    pieces = []
+    for first in range(0, terms, _PANEL_COLUMNS):
+        lefts = np.arange(first, min(first + _PANEL_COLUMNS, terms), SIDE, dtype=np.int32)
+        grid = np.stack(np.meshgrid(tops, lefts, indexing="ij"), axis=-1)
+        pieces.append(grid[grid[..., 1] <= grid[..., 0]])
+    pieces.append(np.repeat(tops[tops >= terms, None], 2, axis=1))
+    return np.concatenate(pieces)
+
+
+def table_of(columns: Sequence[Numbers]) -> Array:
+    return column_table(columns, address)
+
+
+def weights_of(rows: WeightedColumns) -> Array:
+    if rows.weights is None:
+        return NO_WEIGHTS
+    return np.require(rows.weights, np.float64, ["C", "A", "W"])
