@@ -1,6 +1,10 @@
 """Streamed, batched regression on CPU vector kernels and CUDA."""
 
 from . import metrics
+from .api.glm import glm
+from .api.nls import nls
+from .api.ols import moments, ols
+from .api.penalised import elastic_net, lasso, ridge
 from .describing import Description, describe
 from .errors import (
     BackendError,
@@ -14,15 +18,11 @@ from .errors import (
     OptionError,
     SchemaError,
 )
-from .fitting.glm import glm
-from .fitting.moments import Moments, moments
-from .fitting.nls import nls
-from .fitting.ols import ols
-from .fitting.penalised import elastic_net, lasso, ridge
 from .metrics import Metrics
 from .results.fit import Fit
 from .results.fits import Fits
-from .saving import load
+from .results.loading import load
+from .results.moments import Moments
 from .sources import scan
 
 __version__ = "0.1.0"

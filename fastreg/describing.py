@@ -11,10 +11,12 @@ import pyarrow as pa
 from .backends import Backend, Grams, WeightedColumns
 from .backends.packing import packing
 from .columns import Array, Block, Labels, Numbers, to_arrow
-from .design.frame import ModelFrame, Selection
+from .design.frame import ModelFrame
+from .design.selection import Selection
 from .errors import LimitError
 from .formula.nodes import Node, name
-from .passes.job import Job, Resources, run
+from .passes.job import Job, Needs, run
+from .passes.resources import Resources
 from .results.description import END_ROWS, MOST_DISTINCT, Description
 from .results.tables import correlation_table, table_of
 from .sources import Uses
@@ -159,7 +161,8 @@ def _numeric_columns(job: Job) -> list[Node]:
 
 def _describe(job: Job) -> Description:
     numeric, schema = _numeric_columns(job), job.schema
-    job.reads([column for column in schema if schema[column].kind != "other"], list(schema))
+    read = [column for column in schema if schema[column].kind != "other"]
+    job.reads(Needs.of(schema, read, list(schema)))
     empty = pa.table([pa.nulls(0, field.type) for field in schema.values()], list(schema))
     total, heads, tails = None, list[pa.Table](), deque[pa.Table](maxlen=END_ROWS)
     for glance in job.map(_Look(numeric), "Describing"):

@@ -8,12 +8,16 @@ import pyarrow as pa
 
 from .backends import Backend
 from .columns import Array, Block, to_arrow
-from .design.frame import ModelFrame, Selection
+from .design.frame import ModelFrame
+from .design.index import Index
+from .design.selection import Selection
+from .design.terms import Runs
 from .errors import DataError, SchemaError
-from .fitted.scoring import Errors
 from .formula.nodes import name
-from .passes.job import Job, Resources, run
+from .passes.job import Job, Needs, run
+from .passes.resources import Resources
 from .sources import Uses
+from .statistics.errors import Errors
 from .text import count_text, number_text, table_text
 
 _LABELS = {
@@ -25,6 +29,7 @@ _LABELS = {
     "log_loss": "log-loss",
 }
 _COUNTS = ("n", "n_skipped")
+_PAIR = Runs([(name("y_true"),), (name("y_pred"),)])
 
 
 class Metrics:
@@ -80,11 +85,16 @@ class _Compare:
         self.selection = selection
 
     def start(self, backend: Backend) -> Errors:
-        return Errors()
+        return Errors(Index.settled(None, None), backend.xp)
 
-    def update(self, state: Errors, block: Block, backend: Backend) -> None:
-        rows = ModelFrame(block, self.selection, backend)
-        state.add(rows, *rows.numbers([(name("y_true"),), (name("y_pred"),)]))
+    def prepare(self, block: Block, backend: Backend) -> ModelFrame:
+        return ModelFrame(block, self.selection, backend)
+
+    def add(self, state: Errors, frame: ModelFrame, backend: Backend) -> None:
+        truth, guess = frame.read(_PAIR)
+        state.compare(frame, truth, guess, backend)
+        if (dropped := frame.dropped()) is not None:
+            state.totals.count("dropped", dropped, None, None, backend)
 
 
 def regression(
@@ -109,8 +119,9 @@ def regression(
         for label, field in job.schema.items():
             if field.kind not in ("number", "boolean") or field.width is not None:
                 raise SchemaError(f"{label} must be one column of numbers.")
-        job.reads(data)
-        scores = job.reduce(_Compare(Selection(freq=None if freq is None else "freq"))).scores()
+        job.reads(Needs.of(job.schema, data))
+        selection = Selection(freq=None if freq is None else "freq")
+        scores = job.reduce(_Compare(selection)).scores(job.backend)
         if not scores["n"][0]:
             raise DataError("There are no usable rows.")
         return Metrics(scores)

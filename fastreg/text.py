@@ -4,7 +4,8 @@ import html
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -115,3 +116,38 @@ def _value_text(value: pa.Scalar) -> str:
             return "(out of range)"
     unit = getattr(value.type, "unit", "D" if value.type == pa.date32() else "ms")
     return time_text(value.value, unit)
+
+
+@dataclass
+class Summary:
+    title: str
+    cells: Cells
+    lines: list[str]
+
+    def __str__(self) -> str:
+        return "\n".join(
+            [printable(self.title), "", aligned(self.cells), "", *map(printable, self.lines)]
+        )
+
+    def html(self) -> str:
+        lines = "<br>".join(escape(line).replace("   ", " &emsp; ") for line in self.lines)
+        return (
+            f"<div><p><b>{escape(self.title)}</b></p>{html_table(self.cells)}<p>{lines}</p></div>"
+        )
+
+
+def plain(value: Any) -> Any:
+    """Values that strict JSON can hold. NaN and infinity become None."""
+    if isinstance(value, pa.Table):
+        value = dict(zip(value.column_names, map(python_values, value.columns), strict=True))
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if hasattr(value, "to_dict"):
+        return plain(value.to_dict())
+    return value if value is None or isinstance(value, str | int) else str(value)

@@ -30,3 +30,17 @@ CUDA = Sizes(1 << 24, 1 << 24, 1 << 26, 1 << 23, 1 << 26, 8, 2)
 
 # Each array step on a GPU costs as much as ten on the host, so few values are better off there.
 FEW_VALUES = 1 << 13
+
+FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS = 1 << 13, 1 << 16
+# A state with many keys is not copied for each thread beyond this. Threads then share out its keys.
+KEYED_COPY_BYTES = 8 << 20
+# Below this many products, exact sums take no time that anyone would notice.
+ALWAYS_EXACT_PRODUCTS = 1 << 24
+# A model with more terms is not tried on the first block alone, since its solve takes too long.
+WIDEST_PROBE = 130
+# The sample that gives an iterative fit its start.
+SAMPLE_ROWS, SAMPLE_ROWS_FOR_A_TERM = 1 << 15, 400
+
+
+def block_rows(columns: int, values: int, most: int) -> int:
+    return min(max(values // (columns or 1), FEWEST_BLOCK_ROWS), most)

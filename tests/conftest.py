@@ -65,13 +65,13 @@ def blocks_of(monkeypatch):
     """Cuts data into blocks of about this many rows, summed as those of a large input would be."""
 
     def cut(rows):
-        monkeypatch.setattr("fastreg.passes.job.block_rows", lambda *sizes: rows)
+        monkeypatch.setattr("fastreg.tuning.block_rows", lambda *sizes: rows)
         monkeypatch.setattr("fastreg.tuning.FEW_VALUES", 0)
         monkeypatch.setattr("fastreg.design.encoders._VALUES_TO_PUT_OFF", 2)
         monkeypatch.setattr("fastreg.sources.memory._HOST_VALUES", 0)
         monkeypatch.setattr("fastreg.sources.memory._DEVICE_VALUES", 0)
         monkeypatch.setattr("fastreg.sources.csv.chunks.CHUNK_BYTES", 24 * rows)
-        monkeypatch.setattr("fastreg.fitting.linear._ALWAYS_EXACT", 0)
+        monkeypatch.setattr("fastreg.tuning.ALWAYS_EXACT_PRODUCTS", 0)
 
     return cut
 

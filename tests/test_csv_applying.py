@@ -6,7 +6,7 @@ import pytest
 from saving import ROWS, every_route, sample, saved, text_of
 
 import fastreg
-from fastreg.passes.job import Resources
+from fastreg.passes.resources import Resources
 from fastreg.plots.gather import gather
 
 __all__ = ["saved"]

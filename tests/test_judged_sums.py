@@ -19,13 +19,13 @@ pytestmark = pytest.mark.usefixtures("backend")
 def unprobed(blocks_of, monkeypatch):
     """Float64 sums, with no warning of trouble from the first block."""
     blocks_of(200)
-    monkeypatch.setattr("fastreg.statistics.cross_products._WIDEST_PROBE", 0)
+    monkeypatch.setattr("fastreg.tuning.WIDEST_PROBE", 0)
 
 
 @pytest.fixture
 def precisions(monkeypatch):
     """For each pass, or run of passes of one kind, whether its sums were exact."""
-    found, add = [], CrossProducts.add_products
+    found, add = [], CrossProducts.add
 
     def watched(sums, *arguments):
         found.extend([sums.exact] if found[-1:] != [sums.exact] else [])

@@ -148,7 +148,7 @@ def test_nearly_collinear_columns_in_one_block_get_exact_sums(backend, monkeypat
     a, b, noise = rng.normal(size=(3, 2000))
     data = {"a": a, "b": a + 1e-6 * b, "y": a + b + noise}
     exact = fastreg.lasso("y ~ a + b", data, alpha=1e-12).coef
-    monkeypatch.setattr("fastreg.fitting.linear._ALWAYS_EXACT", 0)
+    monkeypatch.setattr("fastreg.tuning.ALWAYS_EXACT_PRODUCTS", 0)
     np.testing.assert_array_equal(fastreg.lasso("y ~ a + b", data, alpha=1e-12).coef, exact)
 
 
@@ -166,6 +166,6 @@ def test_row_order_does_not_decide_cross_validation(backend):
 def test_a_column_of_too_many_folds_is_refused_at_the_first_block(monkeypatch, by):
     rows = np.arange(10**6)
     data = {"x": rows % 7, "y": rows % 5, "id": rows, "g": rows % 2}
-    monkeypatch.setattr("fastreg.statistics.cross_products.CrossProducts.add_products", None)
+    monkeypatch.setattr("fastreg.statistics.cross_products.CrossProducts.add", None)
     with pytest.raises(fastreg.LimitError, match="'id' makes over 10,000 folds"):
         fastreg.lasso("y ~ x", data, cv="id", by=by)

@@ -13,7 +13,8 @@ import pyarrow as pa
 import pytest
 
 import fastreg
-from fastreg.passes.job import Job, Resources
+from fastreg.passes.job import Job
+from fastreg.passes.resources import Resources
 from fastreg.plots import KINDS, check_request, save_figure
 from fastreg.plots.gather import gather
 

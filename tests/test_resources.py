@@ -15,7 +15,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import fastreg
 from fastreg import machine
 from fastreg.backends.cpu import Cpu
-from fastreg.passes.job import Resources, run
+from fastreg.passes.job import run
+from fastreg.passes.resources import Resources
 from fastreg.sources import Uses
 from fastreg.sources.cache import Cache
 

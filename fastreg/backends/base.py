@@ -100,6 +100,7 @@ class Backend(Protocol):
     threads: int
     """How many threads a primitive may use."""
     sizes: tuning.Sizes
+    shares_host_memory: bool
 
     def with_threads(self, threads: int) -> "Backend": ...
 

@@ -54,8 +54,17 @@ class Solved:
     def empty(cls, keys: int, terms: int, targets: int, xp: Any) -> "Solved":
         return cls(xp.empty(_layout(keys, terms, targets)[1]), (keys, terms, targets))
 
+    def fields(self, *names: str) -> dict[str, Array]:
+        places, buffer = self._places, self.buffer
+        return {name: buffer[places[name][0]].reshape(places[name][1]) for name in names}
+
+    def put(self, start: int, part: "Solved") -> None:
+        """Copy in the keys of `part`, but not its verdicts."""
+        for name in list(self._places)[1:]:
+            getattr(self, name)[start : start + part.shape[0]] = getattr(part, name)
+
     def __getattr__(self, name: str) -> Array:
-        if name.startswith("_") or name not in self._places:
+        if name[0] == "_" or name not in self._places:
             raise AttributeError(name)
         place, shape = self._places[name]
         return self.buffer[place].reshape(shape)

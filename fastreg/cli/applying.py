@@ -34,7 +34,7 @@ def _typed_rows(model: Result, texts: list[str]) -> pa.Table:
     for name, value in assignments("--at", texts):
         require_name(model.columns, name, "The model")
         values.setdefault(name, []).append(value)
-    rows, fields, columns = max(map(len, values.values())), model._first.form.fields, {}
+    rows, fields, columns = max(map(len, values.values())), model._first.model.fields, {}
     for name, given in values.items():
         if len(given) not in (1, rows):
             raise OptionError(

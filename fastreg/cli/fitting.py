@@ -201,14 +201,16 @@ def elastic_net(
 def glm(
     formula: Formula, data: Data, rows: Rows, errors: Errors, holdout: Holdout, outputs: Outputs,
     machines: Machines, reading: Reading,
-    family: Annotated[str, Option(help="binomial or poisson.")] = "binomial",
+    family: Annotated[str, Option(help="binomial, poisson or gamma.")] = "binomial",
+    link: Annotated[str | None, Option(help="For binomial: logit or probit.")] = None,
     offset: Annotated[str | None, Option(help="A column or expression with coefficient 1.")] = None,
     alpha: Annotated[float, Option(help="A ridge penalty.")] = 0.0,
     standardize: Standardize = True,
 ) -> None:  # fmt: skip
     """Fit a logistic or Poisson regression."""
     keywords = {**asdict(rows), **asdict(errors), **holdout.keywords()}
-    keywords.update(family=family, offset=offset, alpha=alpha, standardize=standardize)
+    keywords.update(family=family, link=link, offset=offset)
+    keywords.update(alpha=alpha, standardize=standardize)
     _fit(fastreg.glm, [formula], data, keywords, reading, machines, outputs)
 
 

@@ -20,9 +20,8 @@ from typer.core import TyperGroup
 
 from .. import __version__
 from ..errors import FastregError, FileError, LimitError, OptionError
-from ..results.tables import plain
 from ..sources.cache import needing_room
-from ..text import printable, printable_lines
+from ..text import plain, printable, printable_lines
 
 FAILED, MISUSED, NOT_CONVERGED, INTERRUPTED = 1, 2, 3, 130
 _KEYWORD = re.compile(

@@ -1,10 +1,11 @@
 """Cluster-robust errors, from the sums of the scores in each cluster."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import Any
+from math import prod
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,62 +14,58 @@ from ..backends import Backend, CellSums, WeightedColumns
 from ..backends.packing import packing, padded_pairs
 from ..columns import Array, Block, Numbers, numbers_of
 from ..design.encoders import KeyEncoder
+from ..design.frame import ModelFrame
 from ..fitted.predictor import Predictor
 from ..machine import check_fits
-from ..passes.runner import States, Together
-from ..statistics.cross_products import grown
-from .heteroscedastic import VALUES_IN_A_BATCH, Meat, row_scores
+from ..models.jacobian import Jacobian
+from ..passes.reducers import State, States
+from ..statistics.keyed import KeyedTable
+from .scores import Meat, row_scores
 
-_BYTES_FOR_COPIES = 256 << 20
 _ONE_PAIR = np.array([[0, 0]])
 # A negative variance below this share of the largest is rounding, and not worth a word.
 _ROUNDING = 1e-10
 
 
-class ClusterSums:
+class _Scores(NamedTuple):
+    frame: ModelFrame
+    jacobian: Jacobian
+    values: Array
+
+
+class ClusterSums(State):
     """For each cluster, the sums of score_r z_r: first the dense terms, then each piece's cells.
 
     They are taken about zero. Double-double has the digits to move them to the origin afterwards.
     """
 
-    def __init__(self, keys: KeyEncoder, shapes: list[tuple[int, ...]], xp: Any) -> None:
-        self.keys = keys
-        self.arrays = [xp.zeros((0, *shape)) for shape in shapes]
+    is_keyed = True
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Without the spare room."""
-        return {**vars(self), "arrays": [array[: len(self.keys)] for array in self.arrays]}
+    def __init__(self, keys: KeyEncoder, pairs: int, spans: list[range], xp: Any) -> None:
+        self.keys, self.dense = keys, KeyedTable((0,), (2, pairs), xp)
+        self.sparse = [KeyedTable((0, len(span)), (2, 1), xp) for span in spans]
 
-    def copies(self, memory: int) -> int:
-        size = sum(array.nbytes for array in self.arrays)
-        return max(1, _BYTES_FOR_COPIES // size) if size else 0
+    def parts(self) -> Iterable[KeyedTable]:
+        return self.dense, *self.sparse
 
-    def move(self, transfer: Callable[[Array], Array]) -> None:
-        self.arrays = [transfer(array) for array in self.arrays]
-
-    def make_room(self, backend: Backend) -> None:
-        if (count := len(self.keys)) > len(self.arrays[0]):
-            each = 8 * sum(int(np.prod(array.shape[1:])) for array in self.arrays)
-            check_fits(
-                count * each,
-                backend.memory(),
-                f"{count:,} clusters",
-                "Use fewer clusters or terms.",
-            )
-            size = min(4 * count, max(count, backend.memory() // (2 * each)))
-            self.arrays = [grown(array, [size], backend) for array in self.arrays]
+    def reserve(self, backend: Backend) -> None:
+        count = len(self.keys)
+        each = 8 * sum(prod(table.counts[1:] + table.entry) for table in self.parts())
+        check_fits(
+            count * each, backend.memory(), f"{count:,} clusters", "Use fewer clusters or terms."
+        )
+        for table in self.parts():
+            table.reserve((count, *table.counts[1:]), backend)
 
     def merge(self, other: "ClusterSums", backend: Backend) -> None:
         codes = self.keys.codes_of(other.keys.values(), grow=True)
-        self.make_room(backend)
-        for mine, theirs in zip(self.arrays, other.arrays, strict=True):
-            cells = (codes[:, None] * mine.shape[1] + np.arange(mine.shape[1])).ravel()
-            part = theirs[: len(codes)].reshape(-1, *mine.shape[2:])
-            backend.merge(mine.reshape(-1, *mine.shape[2:]), part, backend.to_device(cells), None)
+        self.reserve(backend)
+        for mine, theirs in zip(self.parts(), other.parts(), strict=True):
+            mine.add(theirs, [codes, *map(np.arange, mine.counts[1:])], backend)
 
 
 @dataclass(frozen=True)
-class Clustered:
+class Clustering:
     """One way of clustering, by one column or by the combinations of two."""
 
     predictor: Predictor
@@ -76,14 +73,11 @@ class Clustered:
 
     @cached_property
     def _dense(self) -> Array:
-        contrasts = self.predictor.form.contrasts
-        return (
-            contrasts.dense[0] if contrasts else np.arange(self.predictor.estimates.coef.shape[2])
-        )
+        return self.predictor.model.dense_terms
 
     @cached_property
     def _spans(self) -> list[range]:
-        contrasts = self.predictor.form.contrasts
+        contrasts = self.predictor.model.contrasts
         return [span for _, span in contrasts.sparse] if contrasts else []
 
     @cached_property
@@ -91,92 +85,90 @@ class Clustered:
         return padded_pairs(np.array([(0, j) for j in range(len(self._dense))]))
 
     def start(self, backend: Backend) -> ClusterSums:
-        kinds = [pa.int64()] * (self.predictor.index.keys is not None) + self.columns.types
-        shapes: list[tuple[int, ...]] = [(1, 2, len(self._pairs))]
-        shapes += [(len(span), 2, 1) for span in self._spans]
-        return ClusterSums(KeyEncoder(list(map(str, range(len(kinds)))), kinds), shapes, backend.xp)
+        group = [] if self.predictor.index.keys is None else [pa.int64()]
+        kinds = group + self.columns.types
+        keys = KeyEncoder(list(map(str, range(len(kinds)))), kinds)
+        return ClusterSums(keys, len(self._pairs), self._spans, backend.xp)
 
-    def update(self, state: ClusterSums, block: Block, backend: Backend) -> None:
-        rows, codes = self.predictor.rows(block, backend)
-        with np.errstate(all="ignore"):
-            scores = row_scores(self.predictor, rows, codes)[0]
-            scores = scores if rows.counts is None else scores * rows.counts
-        jacobian, usable = self.predictor.jacobian(rows, codes), rows.usable()
-        group = [] if codes.keys is None else [(Numbers(codes.keys), pa.int64())]
-        clusters = state.keys.encode(group + rows.keys(self.columns.names), usable, backend, True)
-        state.make_room(backend)
+    def add(self, state: ClusterSums, prepared: _Scores, backend: Backend) -> None:
+        frame, jacobian, scores = prepared
+        group = [] if jacobian.keys is None else [(Numbers(jacobian.keys), pa.int64())]
+        columns = group + frame.keys(self.columns.names)
+        clusters = state.keys.encode(columns, frame.usable(), backend, True)
+        state.reserve(backend)
         if not len(state.keys):
             return
-        dense = state.arrays[0][:, 0]
-        backend.cell_sums(
-            WeightedColumns(jacobian.columns, rows.status, scores),
-            CellSums(clusters, self._pairs, dense),
-        )
-        for (terms, values), span, sums in zip(
-            jacobian.entries, self._spans, state.arrays[1:], strict=True
+        rows = WeightedColumns(jacobian.columns, frame.status, scores)
+        backend.cell_sums(rows, CellSums(clusters, self._pairs, state.dense.used))
+        for (terms, values), span, table in zip(
+            jacobian.entries, self._spans, state.sparse, strict=True
         ):
             with np.errstate(all="ignore"):
-                sample = WeightedColumns(
-                    [], rows.status | (terms < 0), scores if values is None else scores * values
-                )
-            backend.cell_sums(
-                sample,
-                CellSums(
-                    clusters * len(span) + (terms - span.start), _ONE_PAIR, sums.reshape(-1, 2, 1)
-                ),
-            )
-
-    def _scores(self, state: ClusterSums, batch: slice, owners: Array, backend: Backend) -> Array:
-        """By cluster and term, the sums about the origin of each cluster's model."""
-        xp, fit, width = backend.xp, self.predictor.estimates, len(self._dense)
-        dense = state.arrays[0][batch, 0, :, None, :width].copy()
-        shift = xp.zeros(dense.shape)
-        shift[:, 0, 0, 1:] = backend.to_device(-fit.origin[owners][:, self._dense[1:]])
-        backend.multiply_add(dense, dense[..., :1].copy(), shift)
-        scores = xp.zeros((len(owners), fit.coef.shape[2]))
-        scores[:, backend.to_device(self._dense)] = dense[:, 0, 0]
-        for span, array in zip(self._spans, state.arrays[1:], strict=True):
-            scores[:, span.start : span.stop] = array[batch, :, 0, 0]
-        return scores
+                weights = scores if values is None else scores * values
+            rows = WeightedColumns([], frame.status | (terms < 0), weights)
+            cells = table.cells([clusters, terms - span.start])
+            backend.cell_sums(rows, CellSums(cells, _ONE_PAIR, table.by_cell))
 
     def meat(self, state: ClusterSums, backend: Backend) -> tuple[Array, Array]:
         """By key: the whitened sum of the clusters' outer products, and the count of clusters."""
         fit, xp, count = self.predictor.estimates, backend.xp, len(state.keys)
-        keys, terms = len(fit.coef), fit.coef.shape[2]
-        owners = np.zeros(count, np.int64)
+        keys, terms, owners = fit.key_count, fit.terms, np.zeros(count, np.int64)
         if is_keyed := self.predictor.index.keys is not None:
             owners[:] = numbers_of(state.keys.values().column(0).combine_chunks()).values
-        inverse_cholesky, shape = backend.to_device(fit.inverse_cholesky), packing(terms, 0)
+        factor, shape = self.predictor.inverse_cholesky(backend), packing(terms, 0)
         sums = xp.zeros((keys, 2, shape.length))
-        step = max(1, VALUES_IN_A_BATCH // (terms**2 if is_keyed else terms))
+        step = max(1, 2 * backend.sizes.batch_values // (terms**2 if is_keyed else terms))
         for batch in (slice(i, min(i + step, count)) for i in range(0, count, step)):
-            scores = self._scores(state, batch, owners[batch], backend)
+            owner = backend.to_device(owners[batch] if is_keyed else owners[:1])
+            scores = self._scores(state, batch, owner, backend)
             if is_keyed:
-                owner = backend.to_device(owners[batch])
-                white = np.einsum("gij,gj->gi", inverse_cholesky[owner], scores)
-                sample = WeightedColumns([Numbers(white)], xp.zeros(len(white), np.uint8))
-                backend.cell_sums(sample, CellSums(owner, shape.pairs + 1, sums))
+                white = np.einsum("gij,gj->gi", factor[owner], scores)
+                rows = WeightedColumns([Numbers(white)], xp.zeros(len(white), np.uint8))
+                backend.cell_sums(rows, CellSums(owner, shape.pairs + 1, sums))
             else:
-                white = scores @ inverse_cholesky[0].T
+                white = scores @ factor[0].T
                 lower = (white.T @ white)[xp.tri(terms, dtype=bool)]
                 sums[0, 0, : len(lower)] += lower
-        meat = backend.to_host(sums[:, 0])[:, shape.square]
-        return meat, np.bincount(owners, minlength=keys)
+        return backend.to_host(sums[:, 0])[:, shape.square], np.bincount(owners, minlength=keys)
+
+    def _scores(self, state: ClusterSums, batch: slice, owners: Array, backend: Backend) -> Array:
+        """By cluster and term, the sums about the origin of each cluster's model."""
+        xp, places = backend.xp, backend.to_device(self._dense)
+        dense = state.dense.used[batch, :, None, : len(places)].copy()
+        shift = xp.zeros(dense.shape)
+        shift[:, 0, 0, 1:] = -self.predictor.parameters(backend).origin[owners[:, None], places[1:]]
+        backend.multiply_add(dense, dense[..., :1].copy(), shift)
+        scores = xp.zeros((len(dense), self.predictor.estimates.terms))
+        scores[:, places] = dense[:, 0, 0]
+        for span, table in zip(self._spans, state.sparse, strict=True):
+            scores[:, span.start : span.stop] = table.used[batch, :, 0, 0]
+        return scores
 
 
-class ClusterRobust(Together):
+class ClusterRobust:
     """CR1. With two columns: the two one-way covariances, less that of their combinations."""
 
     def __init__(self, predictor: Predictor, columns: pa.Schema) -> None:
         ways = [way for size in (1, 2) for way in combinations(columns, size)]
-        self.ways = [Clustered(predictor, pa.schema(way)) for way in ways]
-        super().__init__(self.ways)
+        self.ways = [Clustering(predictor, pa.schema(way)) for way in ways]
+        self.predictor = predictor
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Together, (list(self),)  # Only the caller finishes.
+    def start(self, backend: Backend) -> States[ClusterSums]:
+        return States(way.start(backend) for way in self.ways)
+
+    def prepare(self, block: Block, backend: Backend) -> _Scores:
+        frame, codes = self.predictor.frame(block, backend)
+        scores = row_scores(self.predictor, frame, codes)[0]
+        with np.errstate(all="ignore"):
+            scores = scores if frame.counts is None else scores * frame.counts
+        return _Scores(frame, self.predictor.jacobian(frame, codes), scores)
+
+    def add(self, states: States[ClusterSums], prepared: _Scores, backend: Backend) -> None:
+        for way, state in zip(self.ways, states, strict=True):
+            way.add(state, prepared, backend)
 
     def finish(self, states: States[ClusterSums], backend: Backend) -> Meat:
-        fit, total, counts = self.ways[0].predictor.estimates, 0.0, []
+        fit, total, counts = self.predictor.estimates, 0.0, []
         with np.errstate(all="ignore"):
             shrink = (fit.statistic("n")[:, 0] - 1) / fit.statistic("df_resid")[:, 0]
             for way, state in zip(self.ways, states, strict=True):

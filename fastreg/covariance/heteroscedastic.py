@@ -1,6 +1,6 @@
-"""Errors that are robust to unequal variances, from a second pass over the residuals."""
+"""Errors that are robust to unequal variances: HC0 to HC3."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -11,54 +11,35 @@ from ..backends.packing import packing
 from ..columns import Array, Block, Numbers
 from ..design.frame import ModelFrame
 from ..design.index import Codes
+from ..design.terms import Runs
 from ..fitted.estimates import Estimates
 from ..fitted.predictor import Predictor
-from ..models.forms import Jacobian
+from ..models.jacobian import Jacobian
+from ..passes.reducers import State
 from ..solvers.directions import Directions
-from ..solvers.least_squares import Imprecise, solve
+from ..solvers.least_squares import solve
 from ..statistics.arrange import Arrangement
 from ..statistics.cross_products import CrossProducts
 from ..statistics.equations import GramBatch
+from .scores import Meat, row_scores
 
-COVARIANCES = ("classical", "hc0", "hc1", "hc2", "hc3")
 WITH_LEVERAGE = ("hc2", "hc3")
-VALUES_IN_A_BATCH = 1 << 20
 _EXACT_WHITENING_TERMS = 200
 
-
-@dataclass
-class Meat:
-    """For one target."""
-
-    matrix: Array
-    """By key, M with the covariance R'MR."""
-    stats: dict[str, Array] = field(default_factory=dict)
-    lone: Directions | None = None
-    was_negative: bool = False
-    """Whether it had negative eigenvalues, which were set to 0."""
-
-
-def row_scores(predictor: Predictor, rows: ModelFrame, codes: Codes) -> tuple[Array, Array]:
-    """Each row's weighted residual, and its linear predictor."""
-    eta = predictor.linear(rows, codes)
-    residuals = predictor.residuals(eta, rows, codes)[0]
-    return residuals if rows.precision is None else residuals * rows.precision, eta[0]
+_Prepared = tuple[WeightedColumns, Codes, Directions | None]
 
 
 @dataclass
-class ScoreProducts:
+class ScoreProducts(State):
     sums: CrossProducts
-    lone: list[Directions] = field(default_factory=list)
+    lone: list[Directions | None] = field(default_factory=list)
+
+    def parts(self) -> Iterable[State]:
+        return (self.sums,)
 
     def merge(self, other: "ScoreProducts", backend: Backend) -> None:
-        self.sums.merge(other.sums, backend)
+        super().merge(other, backend)
         self.lone += other.lone
-
-    def move(self, transfer: Callable[[Array], Array]) -> None:
-        self.sums.move(transfer)
-
-    def copies(self, memory: int) -> int:
-        return self.sums.copies(memory)
 
 
 @dataclass(frozen=True)
@@ -77,77 +58,69 @@ class Heteroscedastic:
             powers = np.frexp(np.nan_to_num(fit.statistic("deviance") / fit.statistic("n")))[1] // 2
         return np.ldexp(1.0, powers) if (abs(powers) > 16).any() else None
 
+    @cached_property
+    def _features(self) -> Runs | None:
+        contrasts = self.predictor.model.contrasts
+        return contrasts and Runs(contrasts.design.features[1:])
+
     def start(self, backend: Backend) -> ScoreProducts:
-        contrasts, terms = self.predictor.form.contrasts, self.predictor.estimates.coef.shape[2]
-        shape = packing(len(contrasts.design.features) if contrasts else terms, 1)
-        design, index = contrasts.design if contrasts else None, self.predictor.index
+        contrasts, index = self.predictor.model.contrasts, self.predictor.index
+        terms = len(contrasts.design.features) if contrasts else self.predictor.estimates.terms
+        design = contrasts and contrasts.design
         return ScoreProducts(
-            CrossProducts(shape, index, design, self.exact, backend.xp, probes=False)
+            CrossProducts(packing(terms, 1), index, design, self.exact, backend.xp)
         )
 
-    def update(self, state: ScoreProducts, block: Block, backend: Backend) -> None:
-        predictor, form = self.predictor, self.predictor.form
-        rows, codes = predictor.rows(block, backend)
+    def prepare(self, block: Block, backend: Backend) -> _Prepared:
+        predictor, lone = self.predictor, None
+        frame, codes = predictor.frame(block, backend)
+        scores, eta = row_scores(predictor, frame, codes)
         with np.errstate(all="ignore"):
-            scores, eta = row_scores(predictor, rows, codes)
             if self._units is not None:
-                units = predictor.on(backend, "units", lambda: self._units)
-                scores = scores / predictor.by_row(units, codes)[0]
-            weights = scores**2 if rows.counts is None else scores**2 * rows.counts
+                scores = scores / predictor.by_row("units", lambda: self._units, frame, codes)[0]
+            weights = scores * scores if frame.counts is None else scores * scores * frame.counts
             if self.kind in WITH_LEVERAGE:
-                jacobian = predictor.jacobian(rows, codes)
-                room = 1 - self._leverage(rows, jacobian, eta)
-                blur = predictor.on(backend, "blur", lambda: predictor.estimates.statistic("blur"))
-                is_lone = (room <= predictor.by_row(blur, codes)[0]) & rows.usable()
-                if bool(is_lone.any()):
-                    state.lone.append(self._directions(jacobian.at(rows.xp.flatnonzero(is_lone))))
-                    room[is_lone] = np.inf
-                weights /= room if self.kind == "hc2" else room**2
-        if form.contrasts:
-            columns = rows.numbers(form.contrasts.design.features[1:])
-        else:
-            columns = predictor.jacobian(rows, codes).columns
-        state.sums.add_products(
-            WeightedColumns([*columns, Numbers(scores)], rows.status, weights), codes, backend
-        )
+                room, lone = self._room(frame, codes, eta)
+                weights /= room if self.kind == "hc2" else room * room
+        runs = self._features
+        columns = frame.read(runs) if runs else predictor.jacobian(frame, codes).columns
+        return WeightedColumns([*columns, Numbers(scores)], frame.status, weights), codes, lone
 
-    def _leverage(self, rows: ModelFrame, jacobian: Jacobian, eta: Array) -> Array:
-        predictor, family = self.predictor, self.predictor.form.family
-        leverage = predictor.squared_length(
-            jacobian, "root", lambda: predictor.estimates.inverse_cholesky
-        )
-        leverage = leverage * family.variance(eta, rows.xp) if family else leverage
-        return leverage if rows.precision is None else leverage * rows.precision
+    def add(self, state: ScoreProducts, prepared: _Prepared, backend: Backend) -> None:
+        rows, codes, lone = prepared
+        state.sums.add(rows, codes, backend)
+        state.lone += [lone] if lone else []
 
-    def _directions(self, jacobian: Jacobian) -> Directions:
-        backend, predictor = jacobian.backend, self.predictor
-        inverse_cholesky = predictor.on(
-            backend, "root", lambda: predictor.estimates.inverse_cholesky
-        )
-        vectors = backend.to_host(jacobian.times(inverse_cholesky)).T
-        keys = (
-            np.zeros(jacobian.rows, int)
-            if jacobian.keys is None
-            else backend.to_host(jacobian.keys)
-        )
+    def _room(self, frame: ModelFrame, codes: Codes, eta: Array) -> tuple[Array, Directions | None]:
+        """1 - leverage. Where that is 0 it is given as infinity, and the row's direction is kept."""
+        predictor, fit = self.predictor, self.predictor.estimates
+        jacobian = predictor.jacobian(frame, codes)
+        leverage = jacobian.squared_norms(predictor.inverse_cholesky(frame.backend))
+        leverage *= predictor.model.information(eta, frame.backend)
+        room = 1 - (leverage if frame.precision is None else leverage * frame.precision)
+        blur = predictor.by_row("blur", lambda: fit.statistic("blur"), frame, codes)[0]
+        if not bool((is_lone := (room <= blur) & frame.usable()).any()):
+            return room, None
+        room[is_lone] = np.inf
+        return room, self._directions(jacobian.at(frame.xp.flatnonzero(is_lone)))
+
+    def _directions(self, rows: Jacobian) -> Directions:
+        backend = rows.backend
+        vectors = backend.to_host(rows.times(self.predictor.inverse_cholesky(backend))).T
+        keys = np.zeros(rows.rows, int) if rows.keys is None else backend.to_host(rows.keys)
         return Directions(keys, vectors / np.linalg.norm(vectors, axis=1)[:, None], 0 * keys)
 
     def finish(self, state: ScoreProducts, backend: Backend) -> Meat:
-        fit, contrasts, sums = self.predictor.estimates, self.predictor.form.contrasts, state.sums
-        arrangement = Arrangement(sums, contrasts, backend) if contrasts else None
-        keys, terms = np.arange(len(fit.coef)), fit.coef.shape[2]
-        meat = np.empty((len(keys), terms, terms))
-        for batch in np.array_split(keys, 1 + len(keys) * terms**2 // VALUES_IN_A_BATCH):
-            if not len(batch):
-                continue
-            found = arrangement.equations(batch) if arrangement else sums.equations(batch, backend)
+        fit = self.predictor.estimates
+        arrangement = Arrangement(state.sums, fit.model.contrasts, backend)
+        keys, step = np.arange(fit.key_count), max(1, backend.sizes.batch_values // fit.terms**2)
+        meat = np.empty((len(keys), fit.terms, fit.terms))
+        for start in range(0, len(keys), step):
+            batch = arrangement.equations(some := keys[start : start + step])
             # A few large residuals can leave these sums far worse conditioned than the fit's.
-            judged = (
-                None if found.float64_squares is None else found.without(~fit.kept[batch], backend)
-            )
-            if judged and not solve(judged.of_terms(), backend).is_precise:
-                raise Imprecise
-            meat[batch] = _whitened(found, fit, batch, backend)
+            if batch.float64_squares is not None:
+                solve(batch.of_terms(), backend, excluded=~fit.kept[some])
+            meat[some] = _whitened(batch, fit, some, backend)
         with np.errstate(all="ignore"):
             if self._units is not None:
                 meat *= self._units[..., None] ** 2
@@ -156,18 +129,16 @@ class Heteroscedastic:
         return Meat(meat, lone=Directions.joined(state.lone))
 
 
-def _whitened(equations: GramBatch, fit: Estimates, keys: Array, backend: Backend) -> Array:
+def _whitened(batch: GramBatch, fit: Estimates, keys: Array, backend: Backend) -> Array:
     """R G R', with G moved to the fit's origin. It cancels as much as the fit itself did."""
-    assert fit.inverse_cholesky is not None
-    xp, terms = backend.xp, equations.packing.terms
-    gram = equations.about(backend.to_device(fit.origin[keys]), backend).gram
-    inverse_cholesky = backend.to_device(fit.inverse_cholesky[keys])
-    if terms > _EXACT_WHITENING_TERMS:
-        square = xp.stack([equations.packing.symmetric(packed[0], xp) for packed in gram])
-        return backend.to_host(inverse_cholesky @ square @ inverse_cholesky.swapaxes(1, 2))
-    square = gram[:, :, backend.to_device(equations.packing.square)]
-    left = xp.stack([inverse_cholesky, xp.zeros(inverse_cholesky.shape)], axis=1)
+    xp, packing = backend.xp, batch.packing
+    gram = batch.about(backend.to_device(fit.origin[keys]), backend).gram
+    factor = backend.to_device(fit.inverse_cholesky[keys])
+    if packing.terms > _EXACT_WHITENING_TERMS:
+        square = xp.stack([packing.symmetric(packed[0], xp) for packed in gram])
+        return backend.to_host(factor @ square @ factor.swapaxes(1, 2))
+    left = xp.stack([factor, xp.zeros(factor.shape)], axis=1)
     half, whole = xp.zeros(left.shape), xp.zeros(left.shape)
-    backend.multiply_add(half, left, square)
+    backend.multiply_add(half, left, gram[:, :, backend.to_device(packing.square)])
     backend.multiply_add(whole, half, left.swapaxes(2, 3))
     return backend.to_host(whole[:, 0])

@@ -1,7 +1,7 @@
 """A design whose levels are settled, and so whose columns have names and an order."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import prod
 from typing import Any
 
@@ -13,8 +13,8 @@ from ..errors import FormulaError, listing, nearest
 from ..values import as_given, meanings
 from ..values import labels_of as labels_of
 from .encoders import Encoder
-from .frame import term_label
 from .plan import Design, Factor, Piece
+from .terms import term_label
 
 INTERCEPT = "Intercept"
 
@@ -47,6 +47,15 @@ class Contrasts:
     design: Design
     levels: tuple[pa.Array, ...]
 
+    @classmethod
+    def of(cls, design: Design, levels: tuple[pa.Array, ...]) -> "Contrasts":
+        """With no levels it is the same each time, and so what it has worked out is kept."""
+        return cls(design, levels) if levels else _without_levels(design)
+
+    def is_all_of(self, held: Design | None) -> bool:
+        """Whether its columns are just the dense ones of that design."""
+        return self.design is held and not self.levels
+
     @cached_property
     def references(self) -> list[int]:
         return [_reference(*pair) for pair in zip(self.design.factors, self.levels, strict=True)]
@@ -71,21 +80,33 @@ class Contrasts:
     @cached_property
     def dense(self) -> tuple[Array, Array]:
         """The columns that are plain features, the constant included, and which feature each is."""
-        pieces = zip(self.design.pieces, self.spans, strict=True)
-        pairs = [(0, 0)] + [(span.start, p.feature) for p, span in pieces if not p.factors]
+        pairs, indicators = [(0, 0)], self.design.indicators
+        for piece, span in zip(self.design.pieces, self.spans, strict=True):
+            if not piece.factors:
+                pairs.append((span.start, piece.feature))
+            elif span and piece.factors[0] in indicators:
+                pairs.append((span.start, indicators[piece.factors[0]]))
         return np.array([pair[0] for pair in pairs]), np.array([pair[1] for pair in pairs])
 
     @cached_property
-    def sparse(self) -> list[tuple[Piece, range]]:
+    def categorical(self) -> list[tuple[Piece, range]]:
         pieces = zip(self.design.pieces, self.spans, strict=True)
         return [(piece, span) for piece, span in pieces if piece.factors and span]
 
     @cached_property
-    def noise(self) -> Array:
+    def sparse(self) -> list[tuple[Piece, range]]:
+        """Those of `categorical` that are not among the dense columns."""
+        indicators = self.design.indicators
+        return [(p, span) for p, span in self.categorical if p.factors[0] not in indicators]
+
+    @cached_property
+    def stored_error(self) -> Array:
         if not self.design.factors:
-            return self.design.noise
+            return self.design.stored_error
         features = [0] + [piece.feature for piece in self.design.pieces]
-        return np.repeat(self.design.noise[features], [1] + [len(span) for span in self.spans])
+        return np.repeat(
+            self.design.stored_error[features], [1] + [len(span) for span in self.spans]
+        )
 
     @cached_property
     def names(self) -> list[str]:
@@ -140,6 +161,11 @@ class Contrasts:
         skipped = self.references[factor] if piece.reduced[piece.factors.index(factor)] else -1
         name = self.design.factors[factor].label
         return [f"{name}[{label}]" for i, label in enumerate(labels[factor]) if i != skipped]
+
+
+@lru_cache(maxsize=32)
+def _without_levels(design: Design) -> Contrasts:
+    return Contrasts(design, ())
 
 
 def take(values: pa.Array, positions: Array) -> pa.Array:

@@ -2,8 +2,7 @@
 
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -17,101 +16,61 @@ from ..formula.checking import is_condition
 from ..formula.evaluate import Evaluator
 from ..formula.nodes import Node, name
 from ..formula.terms import Term
-from .plan import column_names
+from .selection import DEALT_FOLD, Selection
 from .split import folds_of, held_out
-
-DEALT_FOLD = "\0fold"
-
-
-@dataclass(frozen=True)
-class Selection:
-    weights: str | None = None
-    freq: str | None = None
-    where: Node | None = None
-    missing: str = "drop"
-    by: tuple[str, ...] = ()
-    clusters: tuple[str, ...] = ()
-    test: float | Node | None = None
-    seed: int = 0
-    folds: int | str | None = None
-    """For cross-validation: a count, or a column of labels."""
-    testing: bool = False
-    """Whether to take the rows that `test` holds out, instead of the others."""
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        """The columns of clusters and folds. A row with a gap in one is dropped."""
-        return (*self.clusters, self.folds) if isinstance(self.folds, str) else self.clusters
-
-    @property
-    def keys(self) -> tuple[str, ...]:
-        """The columns by which sums are kept apart."""
-        fold = self.folds if isinstance(self.folds, str) else DEALT_FOLD
-        return self.by if self.folds is None else (*self.by, fold)
-
-    @property
-    def needs_positions(self) -> bool:
-        return isinstance(self.test, float) or isinstance(self.folds, int)
-
-    @cached_property
-    def reserved(self) -> list[str]:
-        """The columns whose use keeps them out of `.`."""
-        return [*filter(None, (self.weights, self.freq)), *self.by, *self.labels]
-
-    @cached_property
-    def columns(self) -> list[str]:
-        conditions = [node for node in (self.where, self.test) if isinstance(node, Node)]
-        return list(dict.fromkeys(self.reserved + column_names(conditions)))
-
-    def for_test(self) -> "Selection":
-        return replace(self, testing=True, clusters=())
-
-
-def term_label(term: Term) -> str:
-    return ":".join(node.label for node in term)
+from .terms import Runs, inputs_of, term_label
 
 
 class ModelFrame:
     """A block as a model sees it. A row's status is final once a kernel has read its columns."""
 
+    selected: Array | None
+    precision: Array | None
+    counts: Array | None
+    weights: Array | None
+    """The product of those two."""
+
     def __init__(self, block: Block, selection: Selection, backend: Backend) -> None:
-        if isinstance(selection.folds, int) and DEALT_FOLD not in block.columns:
-            block = _with_folds(block, selection.folds, selection, backend)
+        if selection.folds and isinstance(selection.folds, int) and DEALT_FOLD not in block.columns:
+            block = _with_folds(block, selection.folds, selection.seed, backend)
         self.block, self.selection, self.backend, self.xp = block, selection, backend, backend.xp
         self.count = block.rows
         self.evaluator = Evaluator(block.columns, block.rows, backend)
         self.status = self.xp.zeros(block.rows, np.uint8)
         self.terms: list[Term] = []
-        self.selected = None if selection.where is None else self._holds(selection.where)
-        self.evaluator.selected = self.selected
-        self.flag(None if self.selected is None else ~self.selected, SKIPPED)
+        self.selected = self.precision = self.counts = self.weights = None
+        if selection.where is not None:
+            self.selected = self.evaluator.selected = self._holds(selection.where)
+            self.flag(~self.selected, SKIPPED)
         if selection.test is not None:
             held = self._held_out(selection.test)
             self.flag(~held if selection.testing else held, SKIPPED)
-        self.precision = self._weights(selection.weights)
-        self.counts = self._weights(selection.freq)
-        for column in selection.labels:
-            self.labels(name(column))
-
-    @cached_property
-    def weights(self) -> Array | None:
-        given = [values for values in (self.precision, self.counts) if values is not None]
-        with np.errstate(all="ignore"):
-            return reduce(operator.mul, given) if given else None
+        if selection.reserved:
+            self._weigh(selection)
+            for column in selection.labels:
+                self.labels(name(column))
 
     def flag(self, rows: Array | None, bit: int) -> None:
         if rows is not None:
             self.status |= rows.view(np.uint8) if bit == 1 else rows.view(np.uint8) * np.uint8(bit)
 
-    def sample(self, terms: Sequence[Term]) -> WeightedColumns:
-        return WeightedColumns(self.numbers(terms), self.status, self.weights)
+    def weighted(self, runs: Runs) -> WeightedColumns:
+        return WeightedColumns(self.read(runs), self.status, self.weights)
 
     def numbers(self, terms: Sequence[Term]) -> list[Numbers]:
+        return self.read(Runs(terms))
+
+    def read(self, runs: Runs) -> list[Numbers]:
         """The terms as columns for a kernel. Rows in which they are null are flagged."""
-        self.terms += terms
-        columns = [self._numbers(first, width) for first, width in _runs(terms)]
-        for column in columns:
-            self.flag(column.missing, MISSING)
+        self.terms += runs.terms
+        stored, columns = self.block.columns, list[Numbers]()
+        for first, width, names in runs.runs:
+            column = stored[names[0]] if names and names[1] not in stored else None
+            if not isinstance(column, Numbers) or column.has_infinite:
+                column = self._numbers(first, width)
+            if column.missing is not None:
+                self.flag(column.missing, MISSING)
+            columns += [column]
         return columns
 
     def labels(self, node: Node) -> tuple[Column, pa.DataType]:
@@ -204,6 +163,12 @@ class ModelFrame:
         assert self.block.start is not None
         return held_out(test, self.selection.seed, self.block.start, self.count, self.xp)
 
+    def _weigh(self, selection: Selection) -> None:
+        self.precision, self.counts = map(self._weights, (selection.weights, selection.freq))
+        given = [values for values in (self.precision, self.counts) if values is not None]
+        with np.errstate(all="ignore"):
+            self.weights = reduce(operator.mul, given) if given else None
+
     def _weights(self, column: str | None) -> Array | None:
         if column is None:
             return None
@@ -260,33 +225,8 @@ class ModelFrame:
         return DataError(f"A value at {place} is too large to work with.")
 
 
-def _with_folds(block: Block, folds: int, selection: Selection, backend: Backend) -> Block:
+def _with_folds(block: Block, folds: int, seed: int, backend: Backend) -> Block:
     assert block.start is not None
-    dealt = folds_of(folds, selection.seed, block.start, block.rows)
-    column = Labels(backend.to_device(dealt), to_arrow(np.arange(folds)))
+    dealt = folds_of(folds, seed, block.start, block.rows, backend.xp)
+    column = Labels(dealt, to_arrow(np.arange(folds)))
     return block.with_columns({**block.columns, DEALT_FOLD: column})
-
-
-def inputs_of(terms: Sequence[Term]) -> list[Node]:
-    """The columns that terms read, each once."""
-    nodes = [part for term in terms for node in term for part in node.walk()]
-    arrays = {node.args[0] for node in nodes if node.op == "index"}
-    return list(dict.fromkeys(n for n in nodes if n.op in ("name", "index") and n not in arrays))
-
-
-def _runs(terms: Sequence[Term]) -> Iterator[tuple[Term, int]]:
-    """Each term with a width of 1, but for neighbouring columns of an array, which go together."""
-    first: Term = ()
-    array, following, width = None, None, 0
-    for term in terms:
-        node = term[0]
-        is_index = node.op == "index" and len(term) == 1
-        if is_index and node.value == following and node.args[0].value == array:
-            width += 1
-        else:
-            if width:
-                yield first, width
-            first, width, array = term, 1, node.args[0].value if is_index else None
-        following = node.value + 1 if is_index else None  # type: ignore[operator]
-    if width:
-        yield first, width

@@ -2,11 +2,12 @@
 
 Numeric terms are *features*: dense columns, with the constant as number 0 and the targets last.
 A term with categories is never spelled out as dummies. It is a feature times an indicator of the
-row's cell, and its products with everything else are kept in tables by cell.
+row's cell, and its products with everything else are kept in tables by cell. Only a boolean that
+stands alone is summed as a feature.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations_with_replacement, product
 from typing import NamedTuple
@@ -14,13 +15,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..backends.packing import padded_pairs
+from ..backends.packing import Packing, packing, padded_pairs
 from ..columns import Array
 from ..errors import LimitError
 from ..formula.checking import kind_of, label_field, literal
 from ..formula.nodes import Node
 from ..formula.terms import Formula, Term, is_category
 from ..schema import Field, Schema
+from .terms import Runs
 
 # The relative error with which a stored type may hold a value that was meant to be exact.
 _FLOAT64_NOISE, _FLOAT32_NOISE = 64 * 2.0**-53, 4 * 2.0**-24
@@ -70,10 +72,21 @@ class Design:
     pieces: tuple[Piece, ...]
     fields: dict[str, Field]
     """The columns that the formula reads."""
+    indicators: dict[int, int]
+    """The feature that stands for each factor that is summed as a column of 0 and 1."""
 
     @cached_property
     def dense(self) -> tuple[Term, ...]:
         return self.features + tuple((target,) for target in self.formula.targets)
+
+    @cached_property
+    def runs(self) -> Runs:
+        """Of the dense columns after the constant."""
+        return Runs(self.dense[1:])
+
+    @cached_property
+    def packing(self) -> Packing:
+        return packing(len(self.features), len(self.formula.targets))
 
     @cached_property
     def numbers(self) -> dict[frozenset[Node], int]:
@@ -85,26 +98,26 @@ class Design:
         return column_names(node for term in self.formula.terms for node in term)
 
     @cached_property
-    def noise(self) -> Array:
+    def stored_error(self) -> Array:
         """The relative error of each feature's values, for the test of redundancy."""
         computed = [term for term in self.features if len(term) != 1 or not _is_column(term[0])]
         reused = set(column_names(node for term in computed for node in term))
         stored = dict.fromkeys(self.fields, _FLOAT64_NOISE)
         for name, field in self.fields.items():
-            if pa.types.is_integer(field.type) or pa.types.is_temporal(field.type):
+            if field.kind in ("boolean", "time") or pa.types.is_integer(field.type):
                 stored[name] = 0.0
             # Powers of a float32 are made from its rounded value, so they agree with it.
             elif field.type in (pa.float32(), pa.float16()) and name not in reused:
                 stored[name] = _FLOAT32_NOISE
-        noise = [
+        stored_error = [
             stored[t[0].names()[0]] if len(t) == 1 and _is_column(t[0]) else _FLOAT64_NOISE
             for t in self.features[1:]
         ]
-        return np.array([0.0, *noise])
+        return np.array([0.0, *stored_error])
 
     @cached_property
     def tables(self) -> tuple[Table, ...]:
-        sparse = [piece for piece in self.pieces if piece.factors]
+        sparse = [p for p in self.pieces if p.factors and p.factors[0] not in self.indicators]
         pairs: dict[tuple[int, ...], dict[tuple[int, int], None]] = {}
         for piece in sparse:
             wanted = [ordered(piece.feature, column) for column in range(len(self.dense))]
@@ -112,7 +125,8 @@ class Design:
         for a, b in combinations_with_replacement(sparse, 2):
             pairs.setdefault(joint(a, b), {})[ordered(a.feature, b.feature)] = None
         for factor in range(len(self.factors)):  # To tell which levels have any usable row.
-            pairs.setdefault((factor,), {})[0, 0] = None
+            if factor not in self.indicators:
+                pairs.setdefault((factor,), {})[0, 0] = None
         return tuple(Table(factors, tuple(wanted)) for factors, wanted in pairs.items())
 
 
@@ -132,7 +146,10 @@ def _is_column(node: Node) -> bool:
     return node.op in ("name", "index")
 
 
-def plan(formula: Formula, schema: Schema, text_targets: bool = False) -> Design:
+def plan(
+    formula: Formula, schema: Schema, text_targets: bool = False, any_coding: bool = False
+) -> Design:
+    """With `any_coding`, the sums will also serve formulas that code the factors otherwise."""
     for target in formula.targets:
         if kind_of(target, schema) == "category" and not text_targets:
             raise target.error(f"The target {target.label!r} holds labels, not numbers.")
@@ -145,7 +162,39 @@ def plan(formula: Formula, schema: Schema, text_targets: bool = False) -> Design
     _check_crossings(formula, index)
     terms, pieces = _coded(formula, index) if index else _numeric(formula)
     fields = {name: schema[name] for name in column_names([*written, *formula.targets])}
-    return Design(formula, terms, tuple(factors.values()), tuple(pieces), fields)
+    listed = tuple(factors.values())
+    booleans = [] if any_coding else _plain_booleans(listed, pieces)
+    indicators = {factor: len(terms) + place for place, factor in enumerate(booleans)}
+    terms += tuple((listed[factor].values,) for factor in booleans)
+    return Design(formula, terms, listed, tuple(pieces), fields, indicators)
+
+
+def for_targets(design: Design, targets: Sequence[Node]) -> Design:
+    formula = replace(design.formula, targets=tuple(targets))
+    return plan(formula, design.fields, any_coding=not design.indicators)
+
+
+def union(designs: Sequence[Design]) -> Design:
+    """A design that holds every product needed by these, which have no categories."""
+    if len(designs) == 1:
+        return designs[0]
+    terms = {frozenset(term): term for design in designs for term in design.formula.terms}
+    targets = tuple(dict.fromkeys(t for design in designs for t in design.formula.targets))
+    fields = {column: kind for design in designs for column, kind in design.fields.items()}
+    return plan(Formula("", targets, tuple(terms.values()), True, ()), fields)
+
+
+def _plain_booleans(factors: Sequence[Factor], pieces: Sequence[Piece]) -> list[int]:
+    """Those whose only column is the boolean itself. Tables of their pairs would be far slower."""
+    crossed = {f for p in pieces if (p.feature, p.reduced) != (0, (True,)) for f in p.factors}
+    return [
+        number
+        for number, factor in enumerate(factors)
+        if (factor.values.op, factor.field.kind, factor.field.type)
+        == ("name", "boolean", pa.bool_())
+        and factor.reference is None
+        and number not in crossed
+    ]
 
 
 def _categories(nodes: list[Node], schema: Schema) -> Iterator[Node]:

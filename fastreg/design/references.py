@@ -29,7 +29,7 @@ def absent_terms(contrasts: Contrasts, seen: Sequence[Array]) -> Array | None:
     if not seen:
         return None
     absent = np.zeros((len(seen[0]), contrasts.size), bool)
-    for piece, span in contrasts.sparse:
+    for piece, span in contrasts.categorical:
         cells = cells_of(contrasts, piece, span)
         for factor, reduced in zip(piece.factors, piece.reduced, strict=True):
             lacks = ~seen[factor]
@@ -45,7 +45,7 @@ def without_reference(contrasts: Contrasts, seen: Sequence[Array]) -> Array | No
     if not seen:
         return None
     lost = np.zeros((len(seen[0]), contrasts.size), bool)
-    for piece, _ in contrasts.sparse:
+    for piece, _ in contrasts.categorical:
         for factor in reduced_factors(piece):
             if (groups := ~seen[factor][:, contrasts.references[factor]]).any():
                 for span in _margins(contrasts, piece, factor):

@@ -1,10 +1,13 @@
 """Holding rows out, and dealing them into folds, by their position alone."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from ..columns import Array
+
+_SHUFFLES = 1 << 10
 
 
 def uniform(seed: int, counters: Array) -> Array:
@@ -16,13 +19,18 @@ def uniform(seed: int, counters: Array) -> Array:
     return ((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
 
 
-def folds_of(folds: int, seed: int, start: int, rows: int) -> Array:
-    """Deal the rows to the folds like cards, in a new random order for each round."""
-    first, last = start // folds, (start + rows - 1) // folds
-    cards = np.arange(first * folds, (last + 1) * folds)
+@lru_cache(maxsize=8)
+def _shuffles(folds: int, seed: int) -> Array:
     # The counters are negative, to be independent of those that hold rows out.
-    dealt = np.argsort(uniform(seed, ~cards).reshape(-1, folds), axis=1).ravel()
-    return dealt[start % folds :][:rows].astype(np.int8)
+    cards = uniform(seed, ~np.arange(_SHUFFLES * folds)).reshape(-1, folds)
+    return np.argsort(cards, axis=1).astype(np.int8)
+
+
+def folds_of(folds: int, seed: int, start: int, rows: int, xp: Any) -> Array:
+    """Deal the rows to the folds like cards, each round in one of many random orders."""
+    rounds = xp.arange(start // folds, (start + rows - 1) // folds + 1)
+    chosen = (uniform(seed, ~(rounds + _SHUFFLES * folds)) * _SHUFFLES).astype(np.int64)
+    return xp.asarray(_shuffles(folds, seed)).take(chosen, axis=0).ravel()[start % folds :][:rows]
 
 
 def held_out(fraction: float, seed: int, start: int, rows: int, xp: Any) -> Array:

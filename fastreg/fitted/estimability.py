@@ -7,11 +7,12 @@ combination's standard error. Rounding leaves it below that length, and a true d
 many powers of ten above.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..backends.solved import Solved
 from ..columns import Array
 from ..design.contrasts import INTERCEPT
 from ..design.hierarchy import whole_terms
@@ -31,16 +32,30 @@ def is_undetermined(along_null: Array, length: Array) -> Array:
     return abs(along_null) > MARGIN * length
 
 
-def reported_vectors(fit: "Estimates", null: Directions) -> Array:
+def contrast_of(origin: Array, terms: int) -> Array:
+    """By key, the combination of the terms about the origin that is the reported intercept."""
+    contrast = -origin[:, :terms]
+    contrast[:, 0] = 1.0
+    return contrast
+
+
+def reported_vectors(fit: "Estimates | Solved", null: Directions) -> Array:
     """For the coefficients as they are reported, and not about the origin."""
     vectors = null.vectors.copy()
-    vectors[:, 0] = (null.vectors * fit.contrast[null.keys]).sum(axis=1)
+    vectors[:, 0] = (vectors * contrast_of(fit.origin[null.keys], vectors.shape[1])).sum(axis=1)
     return vectors
 
 
-def involved(fit: "Estimates", null: Directions) -> Array:
+def involved(fit: "Estimates | Solved", null: Directions) -> Array:
     """By null vector and term."""
     return is_undetermined(reported_vectors(fit, null), fit.lengths[null.keys])
+
+
+def separation(found: Iterable[tuple[Array, Directions, Solved]]) -> Directions | None:
+    """From the separations that IRLS found: for each direction, 1 for the terms that it moves."""
+    return Directions.joined(
+        [Directions(keys[n.keys], involved(rest, n) * 1.0, n.terms) for keys, n, rest in found]
+    )
 
 
 def misnaming(fit: "Estimates") -> Directions | None:
@@ -50,12 +65,12 @@ def misnaming(fit: "Estimates") -> Directions | None:
     Dropping part of a category does not. Nor does dropping a category that its own margins
     explain, which happens when its reference cell is empty.
     """
-    null, contrasts = fit.null, fit.form.contrasts
+    null, contrasts = fit.null, fit.model.contrasts
     if null is None or contrasts is None:
         return null
     is_misnaming, terms = (
         np.zeros(len(null.keys), bool),
-        whole_terms(contrasts) if contrasts.sparse else [],
+        whole_terms(contrasts) if contrasts.categorical else [],
     )
     for term in (term for term in terms if term.factors):
         if part := null.chosen(rows := np.isin(null.terms, term.columns)):
@@ -74,7 +89,7 @@ def unbounded_terms(fit: "Estimates") -> Array:
 
 
 def unbounded_rows(fit: "Estimates", inverse_cholesky: Array) -> Array:
-    """By key, one row that stands for those of the root that are directions of separation."""
+    """By key, one row that stands for those of R that are directions of separation."""
     assert fit.unbounded is not None
     keys, terms = fit.unbounded.keys, fit.unbounded.terms
     return Directions(keys, inverse_cholesky[keys, terms], terms).mixture(len(inverse_cholesky))[
@@ -93,8 +108,8 @@ def undetermined(fit: "Estimates") -> Array:
         keys, starts = np.unique(null.keys, return_index=True)
         lost[keys] |= np.logical_or.reduceat(involved(fit, null), starts)
     if (
-        fit.form.contrasts
-        and (unmeasured := without_reference(fit.form.contrasts, fit.seen)) is not None
+        fit.model.contrasts
+        and (unmeasured := without_reference(fit.model.contrasts, fit.seen)) is not None
     ):
         lost |= unmeasured
     return lost
@@ -108,7 +123,7 @@ def untestable(fit: "Estimates", combination: Array) -> Array:
     inverse_cholesky, is_used = fit.reported_inverse_cholesky(), combination != 0
     length, null = np.linalg.norm(inverse_cholesky[0] @ combination), misnaming(fit)
     is_lost, dropped = not length, is_used & ~fit.kept[0]
-    if fit.form.contrasts and dropped.any():
+    if fit.model.contrasts and dropped.any():
         null = fit.null
         is_lost |= null is None
     if null is not None:
@@ -135,7 +150,7 @@ def determined_combinations(mapped: Array, along_null: Array) -> Array:
 
 def screen(fit: "Estimates") -> Array:
     """By key, the null space's mixture and the first row of R, whose product is below |Rc|."""
-    assert fit.null is not None and fit.inverse_cholesky is not None
+    assert fit.null is not None
     keys = np.arange(len(fit.inverse_cholesky))
     return np.stack(
         [fit.null.mixture(len(keys)), fit.inverse_cholesky[keys, fit.kept.argmax(axis=1)]], axis=1
@@ -152,9 +167,9 @@ def has_variance(variance: Array, floor: Array, lone_share: Array | float, blur:
 
 def dependencies(fit: "Estimates") -> Iterator[str]:
     """For one model, a sentence for each term that has a dropped column, about its cause."""
-    if fit.null is None or fit.form.contrasts is None:
+    if fit.null is None or fit.model.contrasts is None:
         return
-    terms, marks = whole_terms(fit.form.contrasts), involved(fit, fit.null)
+    terms, marks = whole_terms(fit.model.contrasts), involved(fit, fit.null)
     owner = np.zeros(marks.shape[1], int)
     for number, term in enumerate(terms):
         owner[term.columns] = number

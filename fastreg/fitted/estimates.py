@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..backends.wide import column_squares
+from ..backends.fetching import Arrays
 from ..columns import Array
-from ..design.frame import Selection
 from ..design.references import absent_terms, without_reference
-from ..models.forms import Form, Linear
+from ..design.selection import Selection
+from ..models.base import Model, positive
 from ..solvers.directions import Directions
 from . import estimability
+from .estimability import contrast_of
 
 STATUSES = (
     "ok",
@@ -35,19 +36,13 @@ RESIDUAL_NOISE, _MEAT_NOISE = 16 * 2.0**-52, 1e-14
 class Estimates:
     """Arrays go by key, then by target, then by term. Term 0 is the constant, used or not."""
 
-    form: Form
+    model: Model
     method: str
     selection: Selection
     keys: pa.Table | None
-    coef: Array
-    """Zero for an aliased term."""
-    level: Array
-    """The linear predictor at the origin, less the target's origin."""
-    origin: Array
-    """By key: the terms' origin, and then the targets'."""
-    inverse_cholesky: Array | None
-    """By key, R with R'R the inverse Gram about the origin. None where no errors are valid."""
-    stats: dict[str, Array]
+    arrays: Arrays
+    """Behind the properties of the same names. Many groups' stay on a GPU until they are read."""
+    stats: Arrays
     """What the fit measured. Each has a column for every target, or one for all."""
     seen: list[Array] = field(default_factory=list)
     """For each factor, by key, which levels had rows. Empty if that is all of them."""
@@ -63,28 +58,67 @@ class Estimates:
     """Rz for each row z of leverage 1, whose variance HC2 and HC3 cannot tell."""
     unbounded: Directions | None = None
     """For each direction of separation: 1 for the terms that it moves, and its row of R."""
+    has_full_rank: bool = False
+    """If it is known that no term was dropped, which spares reading the arrays that would tell."""
+
+    @property
+    def coef(self) -> Array:
+        """Zero for an aliased term."""
+        return self.arrays["coef"]
+
+    @property
+    def level(self) -> Array:
+        """The linear predictor at the origin, less the target's origin."""
+        return self.arrays["level"]
+
+    @property
+    def origin(self) -> Array:
+        """By key: the terms' origin, and then the targets'."""
+        return self.arrays["origin"]
+
+    @property
+    def inverse_cholesky(self) -> Array:
+        """By key, R with R'R the inverse Gram about the origin, if the fit `has_errors`."""
+        return self.arrays["inverse_cholesky"]
+
+    @property
+    def has_errors(self) -> bool:
+        """A penalised fit has no valid ones."""
+        return "inverse_cholesky" in self.arrays
+
+    @property
+    def key_count(self) -> int:
+        return 1 if self.keys is None else int(self.keys.num_rows)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The counts of keys and of targets."""
+        return self.key_count, len(self.model.targets)
+
+    @property
+    def terms(self) -> int:
+        contrasts = self.model.contrasts
+        return contrasts.size if contrasts else len(self.model.names) + 1
 
     def each_target(self) -> list["Estimates"]:
-        targets = self.coef.shape[1]
+        targets = len(self.model.targets)
         return [self] if targets == 1 else [self.part(slice(None), t) for t in range(targets)]
 
     def part(self, key: slice, number: int) -> "Estimates":
         """One key or all, and one target."""
-        target, terms, form = slice(number, number + 1), self.coef.shape[2], self.form
+        target, terms = slice(number, number + 1), self.terms
+        arrays = {name: values[key] for name, values in self.arrays.items()}
+        arrays["coef"], arrays["level"] = arrays["coef"][:, target], arrays["level"][:, target]
+        arrays["origin"] = arrays["origin"].take([*range(terms), terms + number], axis=1)
         null, lone, unbounded = (
             found and (found if key.start is None else found.of_key(key.start))
             for found in (self.null, self.lone, self.unbounded)
         )
         return replace(
             self,
-            form=form.for_target(number)
-            if isinstance(form, Linear) and len(form.targets) > 1
-            else form,
+            model=self.model.for_target(number),
             keys=None if self.keys is None else self.keys[key],
-            coef=self.coef[key, target],
-            level=self.level[key, target],
-            origin=self.origin[key].take([*range(terms), terms + number], axis=1),
-            inverse_cholesky=None if self.inverse_cholesky is None else self.inverse_cholesky[key],
+            arrays=arrays,
             stats={
                 n: a[key, target if a.shape[1] > 1 else slice(1)] for n, a in self.stats.items()
             },
@@ -99,23 +133,25 @@ class Estimates:
     @property
     def shown(self) -> slice:
         """The terms that have a name."""
-        return slice(0 if self.form.intercept else 1, None)
+        return slice(0 if self.model.intercept else 1, None)
 
     @cached_property
     def is_void(self) -> Array:
         """By key, whether there is no model: for want of rows, or of folds to choose alpha by."""
-        return (self.stats["n"][:, 0] == 0) | np.isnan(
-            self.stats.get("alpha", self.level[:, :0])
-        ).any(1)
+        is_empty, alpha = self.stats["n"][:, 0] == 0, self.stats.get("alpha")
+        return is_empty if alpha is None else is_empty | np.isnan(alpha).any(axis=1)
 
     @cached_property
     def kept(self) -> Array:
         """By key and term, whether it was estimated."""
-        if self.inverse_cholesky is not None:
+        if self.has_errors and not self.has_full_rank:
             return np.einsum("kii->ki", self.inverse_cholesky) != 0
-        kept = np.repeat(~self.is_void[:, None], self.coef.shape[2], axis=1)
-        kept[:, 0] &= self.form.intercept
-        absent = absent_terms(self.form.contrasts, self.seen) if self.form.contrasts else None
+        kept = np.ones((self.key_count, self.terms), bool)
+        if not self.has_errors:
+            kept[self.is_void] = False
+        kept[:, 0] &= self.model.intercept
+        contrasts = None if self.has_errors else self.model.contrasts
+        absent = absent_terms(contrasts, self.seen) if contrasts else None
         return kept if absent is None else kept & ~absent
 
     @cached_property
@@ -125,13 +161,15 @@ class Estimates:
     def named(self, values: Array) -> Array:
         """Values by term, for the terms that have a name, and NaN for those with no estimate."""
         is_plain = self.null is None and self.unbounded is None and not self.seen
+        if is_plain and self.has_full_rank:
+            return values[..., self.shown].copy()
         known = self.kept if is_plain else self.kept & ~self.undetermined
         return np.where(known[:, None], values, np.nan)[..., self.shown]
 
     @property
     def reported(self) -> Array:
         """The coefficients that have a name. Those of a curve include the ones that were pinned."""
-        if self.form.contrasts is None:
+        if self.model.contrasts is None:
             is_known = ~self.is_void[:, None] & ~self.undetermined
             return np.where(is_known[:, None], self.coef, np.nan)[..., self.shown]
         return self.named(self.coef)
@@ -143,33 +181,27 @@ class Estimates:
         else:
             with np.errstate(all="ignore"):
                 values = _DERIVED[name](self)
-        return np.broadcast_to(values, self.level.shape)
+        return np.broadcast_to(values, self.shape)
 
     @cached_property
     def contrast(self) -> Array:
         """By key, the combination of the terms about the origin that is the reported intercept."""
-        contrast = -self.origin[:, : self.coef.shape[2]]
-        contrast[:, 0] = 1.0
-        return contrast
+        return contrast_of(self.origin, self.terms)
 
     def reported_inverse_cholesky(self) -> Array:
-        """`inverse_cholesky` for the coefficients as they are reported, not about the origin."""
-        assert self.inverse_cholesky is not None
-        inverse_cholesky = self.inverse_cholesky.copy()
-        inverse_cholesky[:, :, 0] = np.einsum("kij,kj->ki", self.inverse_cholesky, self.contrast)
-        return inverse_cholesky
+        """For the coefficients as they are reported, and not about the origin."""
+        factor = self.inverse_cholesky.copy()
+        factor[:, :, 0] = np.einsum("kij,kj->ki", self.inverse_cholesky, self.contrast)
+        return factor
 
-    @cached_property
+    @property
     def lengths(self) -> Array:
         """By key and term, |Rc| for each reported coefficient: its error if sigma were 1."""
-        assert self.inverse_cholesky is not None
-        squares = column_squares(self.inverse_cholesky)
-        squares[:, 0] = (np.einsum("kij,kj->ki", self.inverse_cholesky, self.contrast) ** 2).sum(
-            axis=1
-        )
-        return np.sqrt(squares)
+        if "lengths" not in self.arrays:
+            self.arrays["lengths"] = _column_lengths(self.reported_inverse_cholesky())
+        return self.arrays["lengths"]
 
-    def _unit_root(self) -> Array:
+    def _unit_factor(self) -> Array:
         """By key and target. Variances can be out of range where errors are not."""
         return (self.reported_inverse_cholesky() / np.where(self.kept, self.lengths, 1.0)[:, None])[
             :, None
@@ -177,7 +209,7 @@ class Estimates:
 
     def covariance(self) -> Array:
         """By key and target. NaN for the terms that have no standard error."""
-        inverse_cholesky = self._unit_root()
+        inverse_cholesky = self._unit_factor()
         middle, scale = inverse_cholesky, self.se
         if self.meat is not None:
             middle = self.meat @ inverse_cholesky
@@ -187,11 +219,11 @@ class Estimates:
 
     @cached_property
     def se(self) -> Array:
-        if self.inverse_cholesky is None:
+        if not self.has_errors:
             return np.full(self.coef.shape, np.nan)
         if self.meat is None:
             return self.statistic("sigma")[..., None] * self.lengths[:, None]
-        inverse_cholesky = self._unit_root()
+        inverse_cholesky = self._unit_factor()
         variance, share = ((self.meat @ inverse_cholesky) * inverse_cholesky).sum(axis=2), 0.0
         floor, blur = (self.statistic(name)[..., None] for name in ("floor", "blur"))
         if self.lone is not None:
@@ -206,7 +238,7 @@ class Estimates:
         with np.errstate(all="ignore"):
             t = self.coef / self.se
             if (
-                self.inverse_cholesky is None
+                not self.has_errors
                 or not (is_exact := self.is_rounding(self.statistic("rss"))).any()
             ):
                 return t
@@ -231,7 +263,7 @@ class Estimates:
 
     def status(self) -> Array:
         """By key and target, a position in STATUSES."""
-        contrasts = self.form.contrasts
+        contrasts = self.model.contrasts
         is_aliased = ~self.kept[:, self.shown].all(axis=1, keepdims=True) & (contrasts is not None)
         lost = without_reference(contrasts, self.seen) if contrasts else None
         conditions = {
@@ -239,29 +271,29 @@ class Estimates:
             SEPARATION: self.stats.get("separated", 0) > 0,
             NOT_CONVERGED: self.statistic("converged") == 0,
             TOO_FEW_ROWS: self.is_void[:, None]
-            if self.inverse_cholesky is None
+            if not self.has_errors
             else self.statistic("df_resid") <= 0,
             NO_REFERENCE: lost is not None and lost.any(axis=1, keepdims=True),
             ALIASED: is_aliased,
         }
-        masks = [np.broadcast_to(mask, self.level.shape) for mask in conditions.values()]
+        masks = [np.broadcast_to(mask, self.shape) for mask in conditions.values()]
         return np.select(masks, list(conditions), OK)
 
 
-def _positive(values: Array) -> Array:
-    return np.where(values > 0, values, np.nan)
+def _column_lengths(matrices: Array) -> Array:
+    return np.sqrt(np.einsum("kij,kij->kj", matrices, matrices))
 
 
 def _r2(fit: Estimates) -> Array:
     rss, explained = fit.statistic("rss"), fit.statistic("explained")
-    return explained / _positive(explained + rss)
+    return explained / positive(explained + rss)
 
 
 def _adj_r2(fit: Estimates) -> Array:
-    rss, df = fit.statistic("rss"), _positive(fit.statistic("df_resid"))
-    centred = fit.form.intercept or fit.form.contrasts is None
+    rss, df = fit.statistic("rss"), positive(fit.statistic("df_resid"))
+    centred = fit.model.is_centred
     return (
-        1 - rss / _positive(rss + fit.statistic("explained")) * (fit.statistic("n") - centred) / df
+        1 - rss / positive(rss + fit.statistic("explained")) * (fit.statistic("n") - centred) / df
     )
 
 
@@ -270,11 +302,11 @@ def _df_model(fit: Estimates) -> Array:
 
 
 def _f(fit: Estimates) -> Array:
-    if fit.inverse_cholesky is None or fit.form.contrasts is None or fit.form.family:
+    if not fit.has_errors or fit.model.contrasts is None or not fit.model.is_least_squares:
         return np.array(np.nan)
     if fit.meat is None:
-        return fit.statistic("explained") / _positive(_df_model(fit)) / fit.statistic("dispersion")
-    # In the coordinates of the root, the slopes are zero where the later projections are.
+        return fit.statistic("explained") / positive(_df_model(fit)) / fit.statistic("dispersion")
+    # In the coordinates of R, the slopes are zero where the later projections are.
     unused = ~fit.kept[:, None, :, None] * np.eye(fit.coef.shape[2])
     projections = np.linalg.solve(
         (fit.inverse_cholesky[:, None] + unused).swapaxes(2, 3)[..., 1:, 1:],
@@ -290,22 +322,20 @@ def _f(fit: Estimates) -> Array:
     if fit.lone is not None:
         shares = np.linalg.norm(fit.lone.mixture(len(meat))[:, None, 1:], axis=2)
         is_whole &= shares <= fit.statistic("blur")
-    return np.where(is_whole, wald / _positive(_df_model(fit)), np.nan)
+    return np.where(is_whole, wald / positive(_df_model(fit)), np.nan)
 
 
 def _rounding(fit: Estimates) -> Array:
     """The sum of squares that rounding alone leaves in the residuals."""
-    if not fit.form.family:
+    if fit.model.is_least_squares:
         return RESIDUAL_NOISE**2 * (fit.statistic("rss") + fit.statistic("explained"))
-    assert fit.inverse_cholesky is not None
-    return np.nan_to_num(1e3 * (RESIDUAL_NOISE / _positive(fit.inverse_cholesky[:, :1, 0])) ** 2)
+    return np.nan_to_num(1e3 * (RESIDUAL_NOISE / positive(fit.inverse_cholesky[:, :1, 0])) ** 2)
 
 
 def _blur(fit: Estimates) -> Array:
     """A bound on the rounding of a leverage, which grows with the design's condition number."""
-    assert fit.inverse_cholesky is not None
     pivots = np.where(fit.kept, np.einsum("kii->ki", fit.inverse_cholesky), 1.0)
-    condition = (np.sqrt(column_squares(fit.inverse_cholesky)) / pivots).max(axis=1, keepdims=True)
+    condition = (_column_lengths(fit.inverse_cholesky) / pivots).max(axis=1, keepdims=True)
     return np.clip(4 * RESIDUAL_NOISE * condition, 1e-10, 1e-4)
 
 
@@ -323,25 +353,13 @@ def _f_p(fit: Estimates) -> Array:
     return fdtrc(_df_model(fit), fit.statistic("df_tests"), fit.statistic("f"))
 
 
-def _loglik(fit: Estimates) -> Array:
-    n, log_weight = fit.statistic("n"), fit.stats.get("log_weight", 0.0)
-    value = (log_weight - n * (np.log(2 * np.pi * fit.statistic("rss") / n) + 1)) / 2
-    return value if fit.inverse_cholesky is not None else np.array(np.nan)
-
-
 def _parameters(fit: Estimates) -> Array:
     """As in R, sigma counts as one wherever it is estimated."""
-    return fit.kept.sum(axis=1, keepdims=True) + (fit.form.family is None)
+    return _rank(fit) + fit.model.estimates_dispersion
 
 
-def _df_resid(fit: Estimates) -> Array:
-    return fit.statistic("n") - fit.kept.sum(axis=1, keepdims=True)
-
-
-def _dispersion(fit: Estimates) -> Array:
-    if fit.form.family:
-        return np.array(1.0)
-    return fit.statistic("rss") / _positive(fit.statistic("df_resid"))
+def _rank(fit: Estimates) -> Array:
+    return fit.kept.sum(axis=1, keepdims=True)
 
 
 _DERIVED: dict[str, Callable[[Estimates], Array]] = {
@@ -350,9 +368,11 @@ _DERIVED: dict[str, Callable[[Estimates], Array]] = {
     "converged": lambda _: 1.0,
     "deviance": lambda fit: fit.statistic("rss"),
     "df_model": _df_model,
-    "df_resid": _df_resid,
-    "df_tests": lambda fit: np.inf if fit.form.family else _positive(fit.statistic("df_resid")),
-    "dispersion": _dispersion,
+    "df_resid": lambda fit: fit.model.df_resid(fit.stats, _rank(fit)),
+    "df_tests": lambda fit: (
+        positive(fit.statistic("df_resid")) if fit.model.estimates_dispersion else np.inf
+    ),
+    "dispersion": lambda fit: fit.model.dispersion(fit.stats, fit.statistic("df_resid")),
     "rounding": _rounding,
     "floor": _floor,
     "blur": _blur,
@@ -361,7 +381,7 @@ _DERIVED: dict[str, Callable[[Estimates], Array]] = {
     "adj_r2": _adj_r2,
     "f": _f,
     "f_p": _f_p,
-    "loglik": _loglik,
+    "loglik": lambda fit: fit.model.loglik(fit.stats) if fit.has_errors else np.nan,
     "aic": lambda fit: 2 * _parameters(fit) - 2 * fit.statistic("loglik"),
     "bic": lambda fit: np.log(fit.statistic("n")) * _parameters(fit) - 2 * fit.statistic("loglik"),
 }

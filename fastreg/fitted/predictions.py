@@ -1,5 +1,6 @@
 """The values that a model gives for each row of new data."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +15,8 @@ from ..design.index import Codes
 from ..errors import OptionError, check_choice
 from ..formula.checking import days
 from ..formula.nodes import Node
-from ..passes.job import Job, Resources, run
+from ..passes.job import Job, Needs, run
+from ..passes.resources import Resources
 from ..schema import Field
 from .estimability import has_variance, is_unbounded, unbounded_rows
 from .estimates import Estimates
@@ -44,6 +46,10 @@ def _lone_root(fit: Estimates) -> Array:
     return fit.lone.mixture(len(fit.coef))[:, None] @ fit.inverse_cholesky
 
 
+def _unbounded_root(fit: Estimates) -> Array:
+    return unbounded_rows(fit, fit.inverse_cholesky)
+
+
 @dataclass(frozen=True)
 class Values:
     """Gives a block's predictions, its residuals, or its predictions and their bounds."""
@@ -56,11 +62,11 @@ class Values:
         if self.kind in INTERVALS:
             check_level(self.level)
             fit = self.predictors[0].estimates
-            if fit.inverse_cholesky is None:
+            if not fit.has_errors:
                 raise OptionError(
                     "A penalised fit has no valid standard errors, so it has no intervals."
                 )
-            if fit.form.family and self.kind == "prediction":
+            if not fit.model.is_least_squares and self.kind == "prediction":
                 raise OptionError("A GLM has intervals only for its mean. Ask for 'confidence'.")
 
     def __call__(self, block: Block, backend: Backend) -> Array:
@@ -69,45 +75,47 @@ class Values:
         return parts[0] if len(parts) == 1 else backend.xp.concatenate(parts)
 
     def _values(self, predictor: Predictor, block: Block, backend: Backend) -> Array:
-        rows, codes = predictor.rows(block, backend)
-        eta = predictor.linear(rows, codes)
+        frame, codes = predictor.frame(block, backend)
+        eta = predictor.linear(frame, codes)
         with np.errstate(all="ignore"):
             if self.kind == "residual":
-                values = predictor.residuals(eta, rows, codes)
+                values = predictor.residuals(predictor.observed(frame), eta, frame, codes)
             else:
                 if self.kind in INTERVALS:
-                    reach = self._reach(predictor, rows, codes)
+                    reach = self._reach(predictor, frame, codes)
                     eta = backend.xp.concatenate([eta, eta - reach, eta + reach])
-                values = predictor.mean(eta, rows, codes)
-        return values if rows.dropped() is None else backend.xp.where(rows.usable(), values, np.nan)
+                values = predictor.mean(eta, frame, codes)
+        return (
+            values if frame.dropped() is None else backend.xp.where(frame.usable(), values, np.nan)
+        )
 
-    def _reach(self, predictor: Predictor, rows: ModelFrame, codes: Codes) -> Array:
-        fit, jacobian = predictor.estimates, predictor.jacobian(rows, codes)
+    def _reach(self, predictor: Predictor, frame: ModelFrame, codes: Codes) -> Array:
+        fit, jacobian, xp = predictor.estimates, predictor.jacobian(frame, codes), frame.xp
 
-        def by_row(label: str, make: Callable[[], Array]) -> Array:
-            return predictor.by_row(predictor.on(rows.backend, label, make), codes)
+        def statistic(name: str) -> Array:
+            return predictor.by_row(name, partial(fit.statistic, name), frame, codes)
 
-        dispersion = by_row("dispersion", lambda: fit.statistic("dispersion"))
-        squares = predictor.squared_length(jacobian, "root", lambda: fit.inverse_cholesky)
+        def norms(make: Callable[[Estimates], Array]) -> Array:
+            matrix = predictor.on(frame.backend, make.__name__, partial(make, fit))
+            return jacobian.squared_norms(matrix)
+
+        squares = jacobian.squared_norms(predictor.inverse_cholesky(frame.backend))
         if fit.meat is None:
-            variance = dispersion * squares
+            variance = statistic("dispersion") * squares
         else:
-            variance = predictor.squared_length(
-                jacobian, "robust root", lambda: _covariance_root(fit)
-            )
-            lone = 0.0
-            if fit.lone is not None:
-                lone = predictor.squared_length(jacobian, "lone", lambda: _lone_root(fit))
-            floor, blur = (by_row(n, partial(fit.statistic, n)) for n in ("floor", "blur"))
-            is_known = has_variance(variance / squares, floor, (lone / squares) ** 0.5, blur)
-            variance = rows.xp.where(is_known | (squares == 0), variance, np.nan)
+            variance, lone = norms(_covariance_root), norms(_lone_root) if fit.lone else 0.0
+            share, floor = (lone / squares) ** 0.5, statistic("floor")
+            is_known = has_variance(variance / squares, floor, share, statistic("blur"))
+            variance = xp.where(is_known | (squares == 0), variance, np.nan)
         if fit.unbounded is not None:
-            along = predictor.squared_length(
-                jacobian, "unbounded", lambda: unbounded_rows(fit, fit.inverse_cholesky)
+            variance = xp.where(
+                is_unbounded(norms(_unbounded_root) ** 0.5, squares**0.5), np.nan, variance
             )
-            variance = rows.xp.where(is_unbounded(along**0.5, squares**0.5), np.nan, variance)
-        variance = variance + dispersion if self.kind == "prediction" else variance
-        return by_row("critical", lambda: fit.critical_value(self.level)) * rows.xp.sqrt(variance)
+        variance = variance + statistic("dispersion") if self.kind == "prediction" else variance
+        critical = predictor.by_row(
+            "critical", partial(fit.critical_value, self.level), frame, codes
+        )
+        return critical * xp.sqrt(variance)
 
 
 def interval_values(predictors: Sequence[Predictor], kind: str, level: float) -> Values:
@@ -155,10 +163,10 @@ def apply(
     def checked(job: Job) -> Result:
         for predictor in predictors:
             predictor.check(job.schema, with_targets)
-        job.reads(names, kept)
+        job.reads(Needs.of(job.schema, names, kept))
         return work(job)
 
-    data = _with_times(data, predictors[0].form.fields) if isinstance(data, dict) else data
+    data = _with_times(data, predictors[0].model.fields) if isinstance(data, dict) else data
     trees = [condition for condition in conditions if isinstance(condition, Node)]
     return run(data, predictors[0].hints(with_targets, kept, trees), resources, checked)
 
@@ -186,15 +194,30 @@ def stream(job: Job, values: Values) -> Iterator[tuple[Array, dict[str, Any]]]:
 def collect(values: Values, data: Any, resources: Resources, on_host: bool = False) -> Array:
     """By output and row. The result is on the GPU if the data was, unless wanted `on_host`."""
 
+    targets = sum(len(predictor.model.targets) for predictor in values.predictors)
+    outputs = targets * (3 if values.kind in INTERVALS else 1)
+
     def gather(job: Job) -> Array:
-        stays = job.source.device is not None and not on_host
-        parts = list(
-            job.map(values, "Predicting") if stays else (p for p, _ in stream(job, values))
-        )
-        if not parts:
-            targets = sum(len(predictor.form.targets) for predictor in values.predictors)
-            return np.empty((targets * (3 if values.kind in INTERVALS else 1), 0))
-        with job.backend.active():
-            return (job.backend.xp if stays else np).concatenate(parts, axis=1)
+        source = job.source
+        if source.device is not None and not on_host:
+            parts = list(job.map(values, "Predicting"))
+        elif source.in_memory and resources.client is None:
+            return _in_place(job, values, np.empty((outputs, source.rows or 0)))
+        else:
+            parts = [part for part, _ in stream(job, values)]
+        if len(parts) < 2:
+            return parts[0] if parts else np.empty((outputs, 0))
+        return np.concatenate(parts, axis=1)
 
     return apply(values.predictors, data, resources, gather, values.kind == "residual")
+
+
+def _in_place(job: Job, values: Values, out: Array) -> Array:
+    """Each thread writes its own blocks, while they are in its cache."""
+
+    def write(block: Block, backend: Backend) -> None:
+        assert block.start is not None
+        out[:, block.start : block.start + block.rows] = backend.to_host(values(block, backend))
+
+    deque(job.map(write, "Predicting"), 0)
+    return out

@@ -1,7 +1,6 @@
 """Applying estimates to blocks of rows."""
 
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -15,20 +14,21 @@ from ..codes import is_spelled
 from ..columns import Array, Block, Labels, Numbers, to_arrow
 from ..design.contrasts import labels_of
 from ..design.encoders import Encoder, KeyEncoder
-from ..design.frame import ModelFrame, Selection, inputs_of
+from ..design.frame import ModelFrame
 from ..design.index import Codes, Index
 from ..design.plan import column_names
+from ..design.selection import Selection
+from ..design.terms import inputs_of
 from ..design.uses import uses_of
 from ..errors import DataError, SchemaError, listing
 from ..formula.nodes import Node, name
-from ..models.forms import Jacobian, Parameters
+from ..models.base import Parameters
+from ..models.jacobian import Jacobian
 from ..schema import Schema, require
 from ..sources import Uses
 from ..values import convert
 from . import estimability
 from .estimates import Estimates
-
-_VALUES_AT_ONCE = 1 << 22
 
 
 class Predictor:
@@ -40,42 +40,23 @@ class Predictor:
     def __init__(
         self, estimates: Estimates, selection: Selection, unseen: str | None = None
     ) -> None:
-        self.estimates, self.form, self.unseen = estimates, estimates.form, unseen
+        self.estimates, self.model, self.unseen = estimates, estimates.model, unseen
         self.selection = selection
-        contrasts = self.form.contrasts
-        factors, levels = (contrasts.design.factors, contrasts.encoders) if contrasts else ((), [])
-        keys = KeyEncoder.of(estimates.keys) if selection.by and estimates.keys else None
-        self.index = Index(factors, levels, keys, grows=False)
+        self.index = Index.settled(self.model.contrasts, estimates.keys if selection.by else None)
         self._on_backend: dict[str, Array] = {}
         self._is_void = estimates.is_void if estimates.is_void.any() else None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_on_backend": {}}
 
-    def using(self, estimates: Estimates) -> "Predictor":
-        """For other coefficients of the same model."""
-        other = copy(self)
-        other.estimates, other._on_backend = estimates, {}
-        return other
-
-    def only(self, rows: ModelFrame, codes: Codes, chosen: Array) -> tuple[ModelFrame, Codes]:
-        """Just the chosen rows, which must have been selected."""
-        positions, selection = (
-            rows.xp.flatnonzero(chosen),
-            replace(self.selection, where=None, test=None),
-        )
-        keys = None if codes.keys is None else codes.keys.take(positions)
-        levels = [level.take(positions) for level in codes.levels]
-        return ModelFrame(rows.only(chosen), selection, rows.backend), Codes(keys, levels)
-
     def columns(self, with_targets: bool) -> list[str]:
-        targets = column_names(self.form.targets) if with_targets else []
-        return list(dict.fromkeys([*self.form.inputs, *targets, *self.selection.columns]))
+        targets = column_names(self.model.targets) if with_targets else []
+        return list(dict.fromkeys([*self.model.inputs, *targets, *self.selection.columns]))
 
     def hints(self, with_targets: bool, kept: Sequence[str], conditions: Sequence[Node]) -> Uses:
         names = self.columns(with_targets)
         keys = self.estimates.keys
-        fields = {column: field.type for column, field in self.form.fields.items()}
+        fields = {column: field.type for column, field in self.model.fields.items()}
         fields.update(zip(keys.column_names, keys.schema.types, strict=True) if keys else ())
         text = [column for column, kind in fields.items() if "string" in str(kind)]
         labels = [str(f.values.value) for f in self.index.factors if f.values.op == "name"]
@@ -86,7 +67,7 @@ class Predictor:
     def check(self, schema: Schema, with_targets: bool) -> None:
         numeric = self._numeric_columns()
         for column in self.columns(with_targets):
-            found, known = require(schema, column), self.form.fields.get(column)
+            found, known = require(schema, column), self.model.fields.get(column)
             if known is None or str(found.type) == "null":
                 continue
             if found.width != known.width:
@@ -136,11 +117,11 @@ class Predictor:
             )
 
     def _numeric_columns(self) -> set[str]:
-        contrasts = self.form.contrasts
+        contrasts = self.model.contrasts
         nodes = [n for term in contrasts.design.dense for n in term] if contrasts else []
         nodes += [f.values for f in self.index.factors if f.values.op != "name"]
-        used = column_names(nodes) if contrasts else self.form.fields
-        return {column for column in used if self.form.fields[column].kind != "category"}
+        used = column_names(nodes) if contrasts else self.model.fields
+        return {column for column in used if self.model.fields[column].kind != "category"}
 
     def on(self, backend: Backend, label: str, make: Any) -> Array:
         """A constant array, moved to the backend once."""
@@ -159,92 +140,94 @@ class Predictor:
                 lambda: np.concatenate([fit.level[..., None], fit.coef[..., 1:]], axis=2),
             ),
             self.on(backend, "origin", lambda: fit.origin[:, :terms]),
-            self.on(backend, "target origin", lambda: fit.origin[:, terms:]),
         )
 
-    def rows(self, block: Block, backend: Backend) -> tuple[ModelFrame, Codes]:
+    def inverse_cholesky(self, backend: Backend) -> Array:
+        return self.on(backend, "inverse Cholesky", lambda: self.estimates.inverse_cholesky)
+
+    def frame(self, block: Block, backend: Backend) -> tuple[ModelFrame, Codes]:
         """Rows that no estimate covers are flagged as missing, and given harmless codes."""
-        rows, xp = ModelFrame(block, self.selection, backend), backend.xp
-        keys, levels = self.index.encode(rows)
+        frame, xp = ModelFrame(block, self.selection, backend), backend.xp
+        keys, levels = self.index.encode(frame, backend)
         if keys is not None:
-            self._refuse(rows, keys < 0, [name(column) for column in self.selection.by], "groups")
+            self._refuse(frame, keys < 0, [name(column) for column in self.selection.by], "groups")
             keys = xp.maximum(keys, 0)
         if self._is_void is not None:
             is_void = self.on(backend, "void", lambda: self._is_void)
-            rows.flag(is_void.repeat(rows.count) if keys is None else is_void[keys], MISSING)
+            frame.flag(is_void.repeat(frame.count) if keys is None else is_void[keys], MISSING)
         for number, (factor, codes) in enumerate(zip(self.index.factors, levels, strict=True)):
+            if codes.dtype == np.int8 and not self.estimates.seen:  # A boolean, with both levels.
+                continue
             unknown, levels[number] = codes < 0, xp.maximum(codes, 0)
             if self.estimates.seen:
                 seen = self.on(backend, f"seen {number}", lambda n=number: self.estimates.seen[n])
                 unknown |= ~(
                     seen[0].take(levels[number]) if keys is None else seen[keys, levels[number]]
                 )
-            self._refuse(rows, unknown, [factor.values], "levels")
-        return rows, Codes(keys, levels)
+            self._refuse(frame, unknown, [factor.values], "levels")
+        return frame, Codes(keys, levels)
 
-    def _refuse(self, rows: ModelFrame, unknown: Array, nodes: list[Node], noun: str) -> None:
-        unknown = unknown & rows.usable()
+    def _refuse(self, frame: ModelFrame, unknown: Array, nodes: list[Node], noun: str) -> None:
+        unknown = unknown & frame.usable()
         if not bool(unknown.any()):
             return
         if self.unseen == "raise":
-            found = rows.backend.to_host(rows.xp.flatnonzero(unknown)[:100])
-            values = zip(*(_labels_at(rows, node, found) for node in nodes), strict=True)
+            found = frame.backend.to_host(frame.xp.flatnonzero(unknown)[:100])
+            values = zip(*(_labels_at(frame, node, found) for node in nodes), strict=True)
             raise DataError(
                 f"Column {listing(node.label for node in nodes)} has {noun} that the model was not "
                 f"fitted on: {listing(dict.fromkeys(map(', '.join, values)), 5)}, first at "
-                f"{rows.block.place(int(found[0]))}. Pass unseen='nan' to predict NaN for them."
+                f"{frame.block.place(int(found[0]))}. Pass unseen='nan' to predict NaN for them."
             )
-        rows.flag(unknown, MISSING)
+        frame.flag(unknown, MISSING)
 
-    def linear(self, rows: ModelFrame, codes: Codes) -> Array:
+    def linear(self, frame: ModelFrame, codes: Codes) -> Array:
         with np.errstate(all="ignore"):
-            eta = self.form.linear(rows, codes, self.parameters(rows.backend))
-            self.excuse_undefined(rows)
+            eta = self.model.linear(frame, codes, self.parameters(frame.backend))
+            self.excuse_undefined(frame)
             if self.unseen and self.estimates.null is not None:
-                self._check_determined(rows, codes)
+                self._check_determined(frame, codes)
         return eta
 
-    def excuse_undefined(self, rows: ModelFrame) -> None:
+    def excuse_undefined(self, frame: ModelFrame) -> None:
         """In new rows a transform with no value, such as log(0), is a gap. Bad input is not."""
-        if not self.unseen or self.selection.testing or int(rows.status.max()) < INFINITE:
+        if not self.unseen or self.selection.testing or int(frame.status.max()) < INFINITE:
             return
-        undefined = rows.status == INFINITE
-        for node in inputs_of(rows.terms):
-            if isinstance(rows.evaluator.column(node), Numbers):
-                undefined &= ~rows.xp.isinf(rows.evaluator.array(node))
-        for weights in (rows.precision, rows.counts):
+        undefined = frame.status == INFINITE
+        for node in inputs_of(frame.terms):
+            if isinstance(frame.evaluator.column(node), Numbers):
+                undefined &= ~frame.xp.isinf(frame.evaluator.array(node))
+        for weights in (frame.precision, frame.counts):
             undefined &= weights is None or ~(weights < 0)
-        rows.status[undefined] = MISSING
+        frame.status[undefined] = MISSING
 
-    def _check_determined(self, rows: ModelFrame, codes: Codes) -> None:
-        fit, xp, jacobian = self.estimates, rows.xp, self.jacobian(rows, codes)
+    def _check_determined(self, frame: ModelFrame, codes: Codes) -> None:
+        fit, xp, jacobian = self.estimates, frame.xp, self.jacobian(frame, codes)
         along, least = jacobian.times(
-            self.on(rows.backend, "null", lambda: estimability.screen(fit))
+            self.on(frame.backend, "null", lambda: estimability.screen(fit))
         )
-        suspects = xp.flatnonzero(estimability.is_undetermined(along, abs(least)) & rows.usable())
+        suspects = xp.flatnonzero(estimability.is_undetermined(along, abs(least)) & frame.usable())
         if not len(suspects):
             return
-        lengths = xp.sqrt(
-            self.squared_length(jacobian.at(suspects), "root", lambda: fit.inverse_cholesky)
-        )
-        slack = self._rounding(rows, jacobian.at(suspects))
+        lengths = xp.sqrt(jacobian.at(suspects).squared_norms(self.inverse_cholesky(frame.backend)))
+        slack = self._rounding(frame, jacobian.at(suspects))
         lost = xp.flatnonzero(estimability.is_undetermined(along[suspects], lengths + slack))
         if len(lost) and self.unseen == "raise":
             first = suspects[lost[:1]]
             names = self._needed(jacobian.at(first), float(lengths[lost[0]]))
             raise DataError(
-                f"The model was not fitted on any row like {rows.block.place(int(first[0]))}: its "
+                f"The model was not fitted on any row like {frame.block.place(int(first[0]))}: its "
                 f"prediction needs {listing(names, 5)}, which the data did not determine. "
                 "Pass unseen='nan' to predict NaN for such rows."
             )
-        rows.status[suspects[lost]] = MISSING
+        frame.status[suspects[lost]] = MISSING
 
-    def _rounding(self, rows: ModelFrame, jacobian: Jacobian) -> Array | float:
+    def _rounding(self, frame: ModelFrame, jacobian: Jacobian) -> Array | float:
         """What float32 may put along the null space, in new rows for a model fitted in float64."""
-        columns = (rows.evaluator.column(node) for node in inputs_of(rows.terms))
+        columns = (frame.evaluator.column(node) for node in inputs_of(frame.terms))
         if not any(isinstance(c, Numbers) and c.values.dtype == np.float32 for c in columns):
             return 0.0
-        null = self.on(rows.backend, "null", lambda: estimability.screen(self.estimates))
+        null = self.on(frame.backend, "null", lambda: estimability.screen(self.estimates))
         return 2.0**-24 * jacobian.magnitudes().times(abs(null[:, :1]))[0]
 
     def _needed(self, row: Jacobian, length: float) -> list[str]:
@@ -255,50 +238,38 @@ class Predictor:
         row = replace(row, keys=None, origin=row.origin[key : key + 1])
         along = abs(row.backend.to_host(row.times(row.backend.to_device(null.vectors[None])))[:, 0])
         is_needed = estimability.is_undetermined(along, length) | (along == along.max())
-        return [fit.form.names[term - fit.shown.start] for term in null.terms[is_needed]]
+        return [fit.model.names[term - fit.shown.start] for term in null.terms[is_needed]]
 
-    def jacobian(self, rows: ModelFrame, codes: Codes) -> Jacobian:
-        return self.form.jacobian(rows, codes, self.parameters(rows.backend))
+    def jacobian(self, frame: ModelFrame, codes: Codes) -> Jacobian:
+        return self.model.jacobian(frame, codes, self.parameters(frame.backend))
 
-    def by_row(self, values: Array, codes: Codes) -> Array:
-        """Values by key and target, arranged to go with those by target and row."""
+    def by_row(self, label: str, make: Any, frame: ModelFrame, codes: Codes) -> Array:
+        """Constants by key and target, arranged to go with values by target and row."""
+        values = self.on(frame.backend, label, make)
         return values[0][:, None] if codes.keys is None else values[codes.keys].T
 
-    def mean(self, eta: Array, rows: ModelFrame, codes: Codes) -> Array:
-        if self.form.family:
-            return self.form.family.mean(eta, rows.xp)
-        return eta + self.by_row(self.parameters(rows.backend).target_origin, codes)
-
-    def observed(self, rows: ModelFrame) -> Array:
+    def observed(self, frame: ModelFrame) -> Array:
         """By target and row. Flags the rows in which a target is bad."""
-        targets = self.form.targets
-        if self.form.family:
-            values = self.form.family.observed(rows, targets[0])[None]
-        else:
-            columns = rows.numbers([(target,) for target in targets])
-            values = rows.backend.widen(columns, rows.count, rows.xp.zeros(1 + len(targets)))[1:]
-            rows.screen(columns, values[0])
-        self.excuse_undefined(rows)
+        values = self.model.observed(frame)
+        self.excuse_undefined(frame)
         return values
 
-    def residuals(self, eta: Array, rows: ModelFrame, codes: Codes) -> Array:
-        with np.errstate(all="ignore"):
-            if self.form.family:
-                return self.observed(rows) - self.mean(eta, rows, codes)
-            origin = self.by_row(self.parameters(rows.backend).target_origin, codes)
-            return (self.observed(rows) - origin) - eta
+    def mean(self, eta: Array, frame: ModelFrame, codes: Codes) -> Array:
+        """It may overwrite `eta`."""
+        mean = self.model.mean(eta, frame.backend)
+        mean += self._target_origin(frame, codes)
+        return mean
 
-    def squared_length(self, jacobian: Jacobian, label: str, make: Any) -> Array:
-        """|M z|^2 for each row z, where `make` gives a matrix M for each key."""
-        matrix, step = (
-            self.on(jacobian.backend, label, make),
-            max(1, _VALUES_AT_ONCE // jacobian.rows),
-        )
+    def about_origin(self, y: Array, frame: ModelFrame, codes: Codes) -> Array:
+        return y - self._target_origin(frame, codes)
+
+    def residuals(self, y: Array, eta: Array, frame: ModelFrame, codes: Codes) -> Array:
         with np.errstate(all="ignore"):
-            parts = (
-                jacobian.times(matrix[:, i : i + step]) for i in range(0, matrix.shape[1], step)
-            )
-            return sum((part * part).sum(axis=0) for part in parts)
+            return self.about_origin(y, frame, codes) - self.model.mean(eta, frame.backend)
+
+    def _target_origin(self, frame: ModelFrame, codes: Codes) -> Array:
+        fit = self.estimates
+        return self.by_row("target origin", lambda: fit.origin[:, fit.terms :], frame, codes)
 
 
 def for_new_rows(estimates: Estimates, unseen: str, by_key: bool) -> Predictor:
@@ -313,13 +284,15 @@ def for_test_rows(estimates: Estimates) -> Predictor:
 
 def scored_weights(estimates: Estimates) -> str | None:
     """A GLM's weights are exposures or trials, which belong to its likelihood."""
-    return estimates.selection.weights if estimates.form.family else None
+    return None if estimates.model.is_least_squares else estimates.selection.weights
 
 
-def _labels_at(rows: ModelFrame, node: Node, positions: Array) -> list[str]:
-    column, kind = rows.key(node)
+def _labels_at(frame: ModelFrame, node: Node, positions: Array) -> list[str]:
+    column, kind = frame.key(node)
     if isinstance(column, Labels):
-        codes = positions if column.codes is None else rows.backend.to_host(column.codes)[positions]
+        codes = (
+            positions if column.codes is None else frame.backend.to_host(column.codes)[positions]
+        )
         return labels_of(column.dictionary.take(to_arrow(codes)))
     assert isinstance(column, Numbers)
-    return labels_of(to_arrow(rows.backend.to_host(column.values)[positions]).view(kind))
+    return labels_of(to_arrow(frame.backend.to_host(column.values)[positions]).view(kind))

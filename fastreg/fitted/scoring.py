@@ -1,129 +1,119 @@
-"""Metrics of predictions against the truth, as mergeable sums."""
+"""Metrics of a model's predictions: those of regression, and for a GLM or classes some more."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
-from ..backends import Backend, WeightedColumns
-from ..backends.interim import choose_origin
-from ..backends.packing import packing
+from ..backends import Backend, Operands
+from ..backends.program import ONE, Program, input_, where
 from ..columns import Array, Block, Numbers
 from ..design.frame import ModelFrame
-from ..statistics.cross_products import DROPPED, OVERFLOWED, CrossProducts
+from ..design.index import Codes
+from ..models.families import Family
+from ..models.glm import Glm
+from ..passes.reducers import State
+from ..statistics.errors import Errors, Scores
+from ..statistics.roc import RocHistogram
 from .predictor import Predictor
 
-Scores = dict[str, Array]
-# An exponential can be this far out on a row that it was not fitted to. It counts as infinite.
-_LARGEST_ERROR = 1e140
+_GLM_TOTALS = ("loss", "least_loss", "trials", "correct")
+_LARGEST_LOSS = 1e250
 
 
-def _scores(n: Array, skipped: Array, absolute: Array, squared: Array, scatter: Array) -> Scores:
-    with np.errstate(all="ignore"):
-        r2 = np.where(scatter > 0, 1 - squared / scatter, np.nan)
-        mse = squared / n
-        return {
-            "n": n,
-            "n_skipped": skipped,
-            "mae": absolute / n,
-            "mse": mse,
-            "rmse": np.sqrt(mse),
-            "r2": r2,
-        }
+@dataclass
+class Scored(State):
+    errors: Errors
+    roc: RocHistogram
+
+    def parts(self) -> Iterable[State]:
+        return self.errors, self.roc
 
 
-class Errors:
-    """The sums of 1, |e|, e^2, d and d^2, where d is the truth less a centre near its values."""
-
-    def __init__(self) -> None:
-        self.sums, self.centre, self.skipped = np.zeros(5), 0.0, 0
-
-    def add(self, rows: ModelFrame, truth: Numbers, prediction: Numbers) -> None:
-        sample = WeightedColumns([truth, prediction], rows.status, rows.counts)
-        if not self.sums[0]:
-            self.centre = float(choose_origin(sample, False, rows.backend)[1])
-        self.sums += rows.backend.error_sums(sample, self.centre)
-        if (dropped := rows.dropped()) is not None:
-            self.skipped += int(rows.xp.count_nonzero(dropped))
-
-    def merge(self, other: "Errors", backend: Backend) -> None:
-        self.centre = self.centre if self.sums[0] else other.centre
-        n, _, _, linear, _ = other.sums
-        shift = other.centre - self.centre
-        self.sums += other.sums + np.array([0, 0, 0, n * shift, shift * (2 * linear + n * shift)])
-        self.skipped += other.skipped
-
-    def move(self, transfer: Callable[[Array], Array]) -> None:
-        """They are always on the host."""
-
-    def copies(self, memory: int) -> int:
-        return memory
-
-    def scores(self) -> Scores:
-        n, absolute, squared, linear, quadratic = self.sums[:, None]
-        scatter = quadratic - linear * (linear / np.maximum(n, 1e-300))
-        return _scores(n, np.array([self.skipped]), absolute, squared, scatter)
+@lru_cache(maxsize=32)
+def _glm_totals(family: Family, is_weighted: bool) -> Program:
+    y, eta, weight = input_(0), input_(1), input_(2) if is_weighted else ONE
+    # Cut short of infinity, which would spoil the other totals too.
+    loss = family.loss(y, eta)
+    outputs = (
+        where(loss < _LARGEST_LOSS, loss, _LARGEST_LOSS),
+        family.least_loss(y),
+        1,
+        where(eta > 0, y, 1 - y),
+    )
+    return Program([weight * output for output in outputs])
 
 
 @dataclass(frozen=True)
-class Score:
-    """For one linear model."""
+class Scorer:
+    """For a predictor of one target. `finish` gives an array by key for each metric."""
 
     predictor: Predictor
 
-    def start(self, backend: Backend) -> Errors:
-        return Errors()
+    def start(self, backend: Backend) -> Scored:
+        index = self.predictor.index
+        return Scored(Errors(index, backend.xp), RocHistogram(index.key_count))
 
-    def update(self, state: Errors, block: Block, backend: Backend) -> None:
-        rows, codes = self.predictor.rows(block, backend)
-        (target,) = self.predictor.form.targets
-        (truth,) = rows.numbers([(target,)])
-        if target.op not in ("name", "index"):
-            self.predictor.observed(rows)  # The transform may have no value in some rows.
-        prediction = self.predictor.mean(self.predictor.linear(rows, codes), rows, codes)[0]
-        state.add(rows, truth, Numbers(prediction))
-
-    def finish(self, state: Errors, backend: Backend) -> Scores:
-        return state.scores()
-
-
-@dataclass(frozen=True)
-class ScoreByKey:
-    """For each group, from the Gram of 1, the truth and the absolute error."""
-
-    predictor: Predictor
-
-    def start(self, backend: Backend) -> CrossProducts:
-        return CrossProducts(packing(1, 2), self.predictor.index, None, True, backend.xp)
-
-    def update(self, state: CrossProducts, block: Block, backend: Backend) -> None:
-        self.add(state, block, backend)
+    def prepare(self, block: Block, backend: Backend) -> tuple[ModelFrame, Codes, Array]:
+        frame, codes = self.predictor.frame(block, backend)
+        return frame, codes, self.predictor.linear(frame, codes)
 
     def add(
-        self, state: CrossProducts, block: Block, backend: Backend
-    ) -> tuple[ModelFrame, Array | None, Array, Array]:
-        """Returns the rows, their keys, the truth and the linear predictor."""
-        predictor = self.predictor
-        rows, codes = predictor.rows(block, backend)
-        eta = predictor.linear(rows, codes)
-        truth, errors = predictor.observed(rows)[0], abs(predictor.residuals(eta, rows, codes)[0])
-        if bool((overflows := (errors > _LARGEST_ERROR) & rows.usable()).any()):
-            state.count(OVERFLOWED, rows, overflows, None, codes.keys)
-            errors[overflows] = 0.0
-        state.add_products(
-            WeightedColumns([Numbers(truth), Numbers(errors)], rows.status, rows.counts),
-            codes,
-            backend,
-        )
-        if (dropped := rows.dropped()) is not None:
-            state.count(DROPPED, rows, dropped, None, predictor.index.encode(rows).keys)
-        return rows, codes.keys, truth, eta[0]
+        self, state: Scored, prepared: tuple[ModelFrame, Codes, Array], backend: Backend
+    ) -> None:
+        (frame, codes, eta), predictor, errors = prepared, self.predictor, state.errors
+        model, keys = predictor.model, codes.keys
+        if keys is None and model.is_least_squares and model.contrasts:  # It cannot overflow.
+            (truth,) = frame.numbers([(target := model.targets[0],)])
+            if target.op not in ("name", "index"):
+                predictor.observed(frame)  # The transform may have no value in some rows.
+            errors.compare(frame, truth, Numbers(predictor.mean(eta, frame, codes)[0]), backend)
+        else:
+            y = predictor.observed(frame)
+            errors.add_errors(
+                frame, y[0], predictor.residuals(y, eta, frame, codes)[0], keys, backend
+            )
+            if isinstance(model, Glm):
+                self._add_glm(state, model, frame, keys, y[0], eta[0], backend)
+        if (dropped := frame.dropped()) is not None:
+            known = keys if keys is None else predictor.index.encode(frame, backend).keys
+            errors.totals.count("dropped", dropped, None, known, backend)
 
-    def finish(self, state: CrossProducts, backend: Backend) -> Scores:
-        n, linear, quadratic, absolute, squared = backend.to_host(state.gram[:, 0, :5]).T
-        offset = backend.to_host(state.origin[:, 2])
-        scatter = quadratic - linear * (linear / np.maximum(n, 1e-300))
-        beyond = np.where(state.tally(OVERFLOWED, backend) > 0, np.inf, 0.0)
-        squared = squared + offset * (2 * absolute + n * offset) + beyond
-        absolute = absolute + n * offset + beyond
-        return _scores(n, state.tally(DROPPED, backend), absolute, squared, scatter)
+    def _add_glm(
+        self,
+        state: Scored,
+        model: Glm,
+        frame: ModelFrame,
+        keys: Array | None,
+        y: Array,
+        eta: Array,
+        backend: Backend,
+    ) -> None:
+        xp, weights = backend.xp, frame.weights
+        inputs = [Numbers(values) for values in (y, eta, weights) if values is not None]
+        program, totals = _glm_totals(model.family, weights is not None), state.errors.totals
+        operands = Operands((), inputs, frame.status, keys)
+        backend.add_totals(program, operands, totals.table(_GLM_TOTALS, backend).used)
+        if model.is_binary:
+            owners = xp.zeros(frame.count) if keys is None else keys.astype(np.float64)
+            events, others = (share if weights is None else share * weights for share in (y, 1 - y))
+            state.roc.add(
+                [backend.to_host(xp.stack([owners, eta, events, others])[:, frame.usable()])]
+            )
+
+    def finish(self, state: Scored, backend: Backend) -> Scores:
+        scores, model = state.errors.scores(backend), self.predictor.model
+        if not isinstance(model, Glm):
+            return scores
+        loss, least, trials, correct = (
+            backend.to_host(state.errors.total(name, backend)) for name in _GLM_TOTALS
+        )
+        scores["deviance"] = np.where(
+            loss < 1e-50 * _LARGEST_LOSS, np.maximum(2 * (loss - least), 0), np.inf
+        )
+        if model.is_binary:
+            with np.errstate(all="ignore"):
+                scores.update(accuracy=correct / trials, log_loss=loss / trials)
+            scores["auc"], scores["auc_error"] = state.roc.auc()
+        return scores

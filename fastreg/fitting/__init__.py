@@ -1,1 +1,1 @@
-"""The fitting functions."""
+"""How each kind of model is estimated, and the one course that every fit follows."""

@@ -1,96 +1,107 @@
 """The first pass of an iterative fit: it checks the rows, settles the levels and draws a sample."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
-import numpy as np
 import pyarrow as pa
 
-from .. import backends
-from ..backends import Backend
-from ..columns import Array, Block
+from .. import backends, tuning
+from ..backends import Backend, Operands
+from ..backends.program import ONE, Program, input_
+from ..columns import Array, Block, Numbers
 from ..design.contrasts import labels_of
 from ..design.encoders import Encoder
-from ..design.frame import ModelFrame, Selection
-from ..design.plan import Design
+from ..design.frame import ModelFrame
+from ..design.selection import Selection
 from ..errors import DataError, listing
 from ..formula.nodes import Node
 from ..models.families import Family
+from ..models.glm import checked_target
 from ..passes.job import Job
+from ..passes.reducers import State
 from ..passes.sampling import joined, taken
-from ..statistics.accumulate import Accumulate, Gathered
-from ..statistics.cross_products import LEAST_LOSS, LEFT_OUT
-from ..statistics.normal_equations import NormalEquations, check_sums, pool
-from .options import key_schema
+from ..statistics.accumulate import Accumulate, Framed, Gathered
+from ..statistics.normal_equations import NormalEquations, Settled
 
-_SAMPLE_ROWS, _SAMPLE_ROWS_FOR_A_TERM = 1 << 15, 400
+_CONSTANTS = ("least_loss", "constant")
+# A sample that is more than one row in this many would save nothing.
+_LEAST_STRIDE = 4
 
 
 @dataclass
-class Surveyed:
+class _Found(State):
     gathered: Gathered
-    labels: Encoder | None
+    classes: Encoder | None
     samples: list[pa.Table] = field(default_factory=list)
 
-    def merge(self, other: "Surveyed", backend: Backend) -> None:
-        self.gathered.merge(other.gathered, backend)
+    def parts(self) -> Iterable[State]:
+        return (self.gathered,)
+
+    def merge(self, other: "_Found", backend: Backend) -> None:
+        super().merge(other, backend)
         self.samples += other.samples
-        if self.labels is not None and other.labels is not None:
-            self.labels.codes_of(other.labels.values(), grow=True)
-
-    def move(self, transfer: Callable[[Array], Array]) -> None:
-        self.gathered.move(transfer)
-
-    def copies(self, memory: int) -> int:
-        return self.gathered.copies(memory)
+        if self.classes is not None and other.classes is not None:
+            self.classes.codes_of(other.classes.values(), grow=True)
 
 
 @dataclass(frozen=True)
-class Survey:
+class Inspect:
+    """What to look at. The design of `accumulate` holds the columns whose gaps drop a row."""
+
     accumulate: Accumulate
     target: Node
-    family: Family | None
-    label_type: pa.DataType | None
+    family: Family | None = None
+    class_type: pa.DataType | None = None
     """The type of a target that holds labels."""
+
+
+@dataclass
+class _Inspector:
+    inspect: Inspect
+    exact: bool
     stride: int
     """One row in so many is sampled, or none for 0."""
 
-    def start(self, backend: Backend) -> Surveyed:
-        labels = None if self.label_type is None else Encoder(self.label_type)
-        gathered = self.accumulate.start(backend)
-        gathered.common.probes = False
-        return Surveyed(gathered, labels)
+    def start(self, backend: Backend) -> _Found:
+        kind = self.inspect.class_type
+        return _Found(self.inspect.accumulate.start(self.exact, backend), kind and Encoder(kind))
 
-    def update(self, state: Surveyed, block: Block, backend: Backend) -> None:
-        rows, codes = self.accumulate.add(state.gathered, block, backend)
-        if state.labels is not None:
-            state.labels.encode(*rows.key(self.target), rows.usable(), backend, True)
-            check_two_labels(self.target, state.labels, enough=1)
-        elif self.family and state.gathered.common.index.key_count:
-            self._add_constants(state, rows, self.family, codes.keys)
+    def prepare(self, block: Block, backend: Backend) -> Framed:
+        return self.inspect.accumulate.prepare(block, backend)
+
+    def add(self, state: _Found, prepared: Framed, backend: Backend) -> None:
+        frame, inspect = prepared[0], self.inspect
+        keys = inspect.accumulate.add(state.gathered, prepared, backend).keys
+        if state.classes is not None:
+            state.classes.encode(*frame.key(inspect.target), frame.usable(), backend, True)
+            check_classes(inspect.target, state.classes, fewest=0)
+        elif inspect.family and state.gathered.common.gram.keys:
+            target = checked_target(frame, inspect.target, inspect.family)
+            if inspect.family.has_constants(target.values):
+                given = [frame.precision, frame.counts]
+                program = _constants(inspect.family, *(values is not None for values in given))
+                inputs = [target, *(Numbers(values) for values in given if values is not None)]
+                totals = state.gathered.common.totals.table(_CONSTANTS, backend).used
+                backend.add_totals(program, Operands((), inputs, frame.status, keys), totals)
         if self.stride:
-            positions = backend.xp.arange(
-                -(block.start or 0) % self.stride, block.rows, self.stride
-            )
-            state.samples.append(taken(rows, positions[rows.status[positions] == 0]))
-
-    def _add_constants(
-        self, state: Surveyed, rows: ModelFrame, family: Family, keys: Array | None
-    ) -> None:
-        usable = rows.usable()
-        y = rows.xp.where(usable, family.observed(rows, self.target), 0.0)
-        with np.errstate(all="ignore"):
-            parts = family.saturated(y, rows.precision, rows.backend)
-            for kind, part in zip((LEAST_LOSS, LEFT_OUT), parts or (), strict=False):
-                values = part if rows.counts is None else part * rows.counts
-                state.gathered.common.count(kind, rows, usable, values, keys)
+            first = -(frame.block.start or 0) % self.stride
+            positions = backend.xp.arange(first, frame.count, self.stride)
+            state.samples.append(taken(frame, positions[frame.status[positions] == 0]))
 
 
-def check_two_labels(target: Node, labels: Encoder, enough: int) -> None:
-    if len(labels) > 2 or (enough == 2 and len(labels) < 2):
+@lru_cache(maxsize=32)
+def _constants(family: Family, is_weighted: bool, is_counted: bool) -> Program:
+    y, weight = input_(0), input_(1) if is_weighted else ONE
+    count = input_(1 + is_weighted) if is_counted else ONE
+    return Program([count * weight * family.least_loss(y), count * family.constant(y, weight)])
+
+
+def check_classes(target: Node, classes: Encoder, fewest: int) -> None:
+    if not fewest <= len(classes) <= 2:
         raise DataError(
             f"A binomial target has two levels, but {target.label!r} has "
-            f"{listing(sorted(labels_of(labels.values())), 5)}. "
+            f"{listing(sorted(labels_of(classes.values())), 5)}. "
             f"To choose the event, write the target as I({target} == '...')."
         )
 
@@ -98,42 +109,35 @@ def check_two_labels(target: Node, labels: Encoder, enough: int) -> None:
 @dataclass
 class FirstPass:
     normal: NormalEquations
-    labels: Encoder | None
+    classes: Encoder | None
     sample: pa.Table | None
-    is_whole: bool
-    """Whether the sample is so much of the data that fitting it first would save nothing."""
+    is_small: bool
+    """Whether there is so little data that fitting a sample first would save nothing."""
+
+    @property
+    def rows_read(self) -> int:
+        return self.normal.states[0].rows_read
+
+    @property
+    def has_gaps(self) -> bool:
+        return self.normal.states[0].totals.get("dropped") is not None
 
 
-def survey(
-    job: Job,
-    design: Design,
-    selection: Selection,
-    target: Node,
-    exact: bool,
-    family: Family | None = None,
-    label_type: pa.DataType | None = None,
-    sample_rows: int | None = None,
-) -> FirstPass:
-    """`design` holds the columns whose gaps drop a row."""
-    wanted = (
-        max(_SAMPLE_ROWS, _SAMPLE_ROWS_FOR_A_TERM * len(design.features))
-        if sample_rows is None
-        else sample_rows
-    )
+def first_pass(job: Job, inspect: Inspect, exact: bool, search_rows: int = 0) -> FirstPass:
+    """`search_rows` asks for a sample even where it would not serve as a start."""
+    design, selection = inspect.accumulate.design, inspect.accumulate.selection
+    wanted = max(tuning.SAMPLE_ROWS, tuning.SAMPLE_ROWS_FOR_A_TERM * len(design.features))
+    wanted = search_rows if selection.by else wanted
     # The sample may be twice as long as wanted, and joining its pieces copies it.
     wanted = min(wanted, max(job.memory // (128 * max(job.width, 1)), 1000))
     # An odd stride is less likely to fall in step with the data's own order.
     stride = (job.source.rows or 1 << 26) // wanted | 1 if wanted else 0
-    keys = key_schema(selection.by, job.schema)
-    accumulate = Accumulate([design], selection, keys, exact, complete_rows=True)
-    state = job.reduce(Survey(accumulate, target, family, label_type, stride), "Checking")
-    with job.backend.active():
-        check_sums([state.gathered.common], selection, job.source, job.backend)
-        (normal,) = pool(state.gathered, 0, design, job.backend)
+    is_small = stride < _LEAST_STRIDE
+    stride = 0 if is_small and not search_rows else stride
+    state = job.reduce(_Inspector(inspect, exact, stride), "Checking")
+    (normal,) = Settled(state.gathered, selection, job.backend).equations(design)
     sample = joined(state.samples) if state.samples else None
-    return FirstPass(
-        normal, state.labels, sample if sample and sample.num_rows else None, stride < 4
-    )
+    return FirstPass(normal, state.classes, sample if sample else None, is_small)
 
 
 def for_sample(selection: Selection) -> Selection:
@@ -146,5 +150,5 @@ def evaluated(
 ) -> tuple[list[Array], ModelFrame]:
     stored = {name: table[name].combine_chunks() for name in table.column_names}
     with backends.host().loaded(Block(table.num_rows, stored, 0, str)) as block:
-        rows = ModelFrame(block, selection, backends.host())
-        return [rows.evaluator.array(node) for node in nodes], rows
+        frame = ModelFrame(block, selection, backends.host())
+        return [frame.evaluator.array(node) for node in nodes], frame

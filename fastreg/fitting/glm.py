@@ -1,108 +1,178 @@
-"""Logistic and Poisson regression."""
+"""Fitting a generalised linear model: its first pass, its start, and what IRLS leaves."""
 
-from dataclasses import replace
-from typing import Any
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from .. import backends
 from ..backends import Backend
 from ..columns import Array, is_text
-from ..covariance.heteroscedastic import WITH_LEVERAGE
 from ..design.contrasts import Contrasts, labels_of, sorted_levels, take
 from ..design.encoders import Encoder
-from ..design.frame import Selection
+from ..design.index import Index
 from ..design.plan import Design, plan
 from ..design.references import absent_terms
-from ..errors import ConvergenceWarning, FormulaError, OptionError, check_choice, listing, warn
-from ..fitted.estimability import unbounded_terms
+from ..design.selection import Selection, key_schema
+from ..design.terms import Runs
+from ..errors import ConvergenceWarning, FormulaError, listing, warn
+from ..fitted.estimability import contrast_of, separation, unbounded_terms
 from ..fitted.estimates import Estimates
 from ..formula.checking import check_numeric, kind_of, with_constants
 from ..formula.nodes import Node, call, name
 from ..formula.parser import parse
 from ..formula.terms import Formula, expand
-from ..models.families import FAMILIES, Binomial, Family
-from ..models.forms import Linear
-from ..passes.job import Job, Resources, run
-from ..schema import Schema, require
+from ..models.families import Family
+from ..models.glm import Glm, applied
+from ..passes.job import Job
+from ..schema import Field, Schema, require
 from ..solvers.irls import Irls, UnweightedGram
-from ..solvers.least_squares import Imprecise, precisely
-from ..solvers.products import Products
-from ..statistics.arrange import solve_keys
-from ..statistics.cross_products import LEAST_LOSS, LEFT_OUT
+from ..solvers.least_squares import solve_in_batches
+from ..solvers.precision import Precision
+from ..solvers.products import Products, ridge_weights
+from ..sources import Uses
+from ..statistics.accumulate import Accumulate
 from ..statistics.equations import GramBatch
-from ..statistics.normal_equations import NormalEquations
-from .finish import result, second_pass, stamp
-from .first_pass import FirstPass, check_two_labels, evaluated, for_sample, survey
-from .linear import planned, prepare, starts_exact
-from .options import Names, bind, covariance, hints, select
-from .penalised import checked_alpha
-from .shrinkage import ridge_weights
-
-# About how many passes a fit takes, for judging whether to keep the data or to use a GPU.
-USUAL_PASSES = 8
+from .course import Estimated, Estimator
+from .first_pass import FirstPass, Inspect, check_classes, evaluated, first_pass, for_sample
+from .linear import check_terms
+from .reweighting import Reweighting
 
 
-def glm(
-    formula: str,
-    data: Any,
-    *,
-    family: str = "binomial",
-    offset: str | None = None,
-    alpha: float = 0.0,
-    standardize: bool = True,
-    weights: str | None = None,
-    freq: str | None = None,
-    where: str | None = None,
-    missing: str = "drop",
-    cov: str = "classical",
-    cluster: Names = None,
-    test: float | str | None = None,
-    seed: int = 0,
-    by: Names = None,
-    backend: str | None = None,
-    threads: int | None = None,
-    memory: int | str | None = None,
-    progress: bool = False,
-    client: Any = None,
-) -> Any:
-    """Fit a generalised linear model with its canonical link.
+class _Plan(NamedTuple):
+    design: Design
+    classes: Design | None
+    """For a target of labels, a design in which it is the one category."""
+    offset: Node | None
+    offset_fields: dict[str, Field]
+    inspect: Inspect
 
-    Args:
-        family: "binomial", for a target of 0 and 1, booleans or two labels, of which the later in
-            order is the event unless `C(y, ref=...)` names the other; or "poisson", for counts.
-        offset: A column or an expression, such as "log(exposure)", with its coefficient fixed at 1.
-        alpha: A ridge penalty: alpha |b|² is added to the deviance.
-        standardize: As for `ridge`.
 
-    The other keywords are those of `ols`.
-    """
-    check_choice("family", family, FAMILIES)
-    selection = select(weights, freq, where, missing, by, cluster, test, seed)
-    kind, strength = covariance(cov, selection), checked_alpha(alpha)
-    if not isinstance(strength, float):
-        raise OptionError("A GLM takes one value of alpha.")
-    if strength and kind != "classical":
-        raise OptionError("A penalised fit has no valid standard errors, robust or not.")
-    shift = None if offset is None else parse_offset(offset)
+class _Start(NamedTuple):
+    found: FirstPass
+    blank: Estimates
+    """With the origin, the counts and the null space, but no coefficients yet."""
+    unweighted: UnweightedGram
 
-    def work(job: Job) -> Any:
-        chosen = bind(selection, job.schema)
-        added = name(offset) if offset is not None and offset in job.schema else shift
-        added = added and with_constants(added, job.schema)
-        fit, rows, exact = _fit(
-            job, formula, FAMILIES[family](), added, chosen, strength, standardize, kind
+
+@dataclass
+class Reweighted(Estimator[_Plan]):
+    family: Family
+    offset: str | None
+    alpha: float
+    standardize: bool
+
+    passes = 8
+
+    @property
+    def key(self) -> Hashable:
+        return super().key, self.family, self.offset
+
+    def uses(self, *others: Node | None) -> Uses:
+        return super().uses(None if self.offset is None else parse_offset(self.offset))
+
+    def plan(self, schema: Schema, selection: Selection) -> tuple[_Plan, Iterable[str]]:
+        offset = None
+        if (text := self.offset) is not None:
+            offset = with_constants(name(text) if text in schema else parse_offset(text), schema)
+        added = {column: require(schema, column) for column in (offset.names() if offset else ())}
+        formula = expand(self.formulas[0], schema, [*selection.reserved, *added])
+        if len(formula.targets) > 1:
+            raise FormulaError("A GLM has one target.")
+        classes = _classes(formula, schema) if self.family.is_binary else None
+        (target,) = (checked,) = formula.targets
+        if classes is not None:
+            target = classes.factors[0].values
+            # A number that is missing just where the label is.
+            checked = Node("%", (Node("number", value=1), Node("not", (call("is_null", target),))))
+        design = plan(replace(formula, targets=(target,)), schema, text_targets=classes is not None)
+        if offset is not None:
+            check_numeric(offset, schema)
+        screened = plan(replace(formula, targets=(checked, *filter(None, [offset]))), schema)
+        accumulate = Accumulate([screened], selection, key_schema(selection.by, schema), True)
+        inspect = Inspect(
+            accumulate, target, self.family, classes and classes.factors[0].field.type
         )
-        second_pass(job, [fit], kind, exact)
-        stamp([fit], job.backend_name, job.began, cov=kind, rows_read=rows)
-        return result([fit], job.inputs)
+        return _Plan(design, classes, offset, added, inspect), [*design.fields, *added]
 
-    return run(
-        data,
-        hints([formula], selection, shift),
-        Resources(backend, threads, progress, client, memory),
-        work,
-    )
+    def estimate(self, job: Job, selection: Selection, plan: _Plan) -> Estimated:
+        check_terms(plan.design, job)
+        checking = Precision.of(job)
+        start = checking.judged(lambda: self._start(job, plan, checking.exact))
+        screened = plan.inspect.accumulate.design.runs if start.found.has_gaps else None
+        sweep = _sweep(job, start.blank, selection, screened)
+        irls = Irls(sweep, sweep.contrasts, start.unweighted, Precision.of(job), job.backend)
+        irls.run(_warm_start(job, start, irls))
+        if self.cov in ("hc2", "hc3"):
+            irls.refactor()
+        fit = self._finished(start, irls)
+        return Estimated([[fit]], start.found.normal.states[0], irls.precision)
+
+    def _start(self, job: Job, plan: _Plan, exact: bool) -> _Start:
+        """The rank is settled here, since in a weighted pass a lost term may mean separation."""
+        found = first_pass(job, plan.inspect, exact)
+        normal, backend = found.normal, job.backend
+        contrasts = Contrasts.of(plan.design, normal.contrasts.levels)
+        classes = plan.classes and _ordered(plan.classes, found.classes)
+        model = Glm(contrasts, self.family, plan.offset, plan.offset_fields, classes)
+        terms, seen, batch = (
+            contrasts.size,
+            normal.seen(),
+            _well_placed(normal.equations(), backend),
+        )
+        penalty = null = pivots = None
+        if self.alpha:
+            excluded = absent_terms(contrasts, seen)
+            penalty = self.alpha * ridge_weights(batch, self.standardize, backend)
+        else:
+            rank = solve_in_batches(
+                lambda keys: batch[keys[0] : keys[-1] + 1].of_terms(),
+                np.arange(len(batch.gram)),
+                terms,
+                backend,
+            )
+            null, pivots = rank.null, np.einsum("kii->ki", rank.inverse_cholesky).copy()
+            excluded = pivots == 0 if null else None
+        batch = batch if model.intercept else batch.about_zero(backend)
+        products, origin = Products.of(batch, backend), backend.to_host(batch.origin)
+        centres, *offsets = (origin[:, terms:] + products.xy[..., 0] / products.weight).T
+        level = applied(self.family.start, backends.host(), centres, centres) - sum(offsets)
+        origin = np.concatenate([origin[:, :terms], np.zeros((len(origin), 1))], axis=1)
+        stats = {label: backend.to_host(values) for label, values in normal.counts().items()}
+        selection = normal.settled.selection
+        blank = Estimates(
+            model, "glm", selection, normal.keys, {"origin": origin}, stats, seen, null=null
+        )
+        summary = (stats["n"][:, 0], products.xx, centres, model.intercept * level)
+        return _Start(found, blank, UnweightedGram(*summary, penalty, excluded, pivots))
+
+    def _finished(self, start: _Start, irls: Irls) -> Estimates:
+        fit, normal, theta = start.blank, start.found.normal, irls.theta
+        coef, loss = theta[:, None].copy(), np.where(np.isfinite(irls.loss), irls.loss, np.nan)
+        coef[:, 0, 0] = (theta * contrast_of(fit.origin, theta.shape[1])).sum(axis=1)
+        totals = {n: normal.backend.to_host(normal.total(n)) for n in ("least_loss", "constant")}
+        totals.update(loss=loss[:, None], weight=start.unweighted.xx[:, :1, 0])
+        fit.arrays.update(coef=coef, level=theta[:, :1].copy())
+        fit.stats.update(
+            deviance=np.maximum(2 * (totals["loss"] - totals["least_loss"]), 0),
+            pearson=irls.pearson[:, None],
+            converged=irls.converged[:, None] * 1.0,
+            separated=irls.separated[:, None] * 1.0,
+        )
+        if self.alpha:
+            fit.stats["alpha"] = np.full((len(loss), 1), self.alpha)
+        else:
+            fit.arrays["inverse_cholesky"] = irls.inverse_cholesky
+            with np.errstate(all="ignore"):
+                fit.stats["loglik"] = self.family.loglik(totals)
+        if (null := fit.null) is not None:  # Its tolerance must go with the working weights.
+            variance = np.where(irls.variance > 0, irls.variance, 1.0)
+            fit.null = replace(null, vectors=null.vectors / np.sqrt(variance[null.keys, None]))
+        fit.unbounded = separation(irls.separations)
+        fit.details.update(iterations=irls.passes, notes=_notes(fit, irls))
+        return fit
 
 
 def parse_offset(text: str) -> Node:
@@ -115,86 +185,18 @@ def parse_offset(text: str) -> Node:
         return name(text)
 
 
-def _fit(
-    job: Job,
-    formula: str,
-    family: Family,
-    offset: Node | None,
-    selection: Selection,
-    alpha: float,
-    standardize: bool,
-    cov: str,
-) -> tuple[Estimates, int, bool]:
-    offset_fields = {
-        column: require(job.schema, column) for column in (offset.names() if offset else ())
-    }
-    expanded = expand(formula, job.schema, [*selection.reserved, *offset_fields])
-    if len(expanded.targets) > 1:
-        raise FormulaError("A GLM has one target.")
-    classes = _classes(expanded, job.schema) if isinstance(family, Binomial) else None
-    if classes is not None:
-        expanded = replace(expanded, targets=(classes.factors[0].values,))
-    design = planned(expanded, job, text_targets=classes is not None)
-    if offset is not None:
-        check_numeric(offset, job.schema)
-    prepare(job, selection, [*design.fields, *offset_fields], USUAL_PASSES)
-
-    def first_pass(exact: bool) -> tuple[FirstPass, Estimates, UnweightedGram]:
-        found = _survey(job, design, family, classes, offset, selection, exact)
-        chosen = family if classes is None else Binomial(_ordered(classes, found.labels))
-        form = Linear(
-            Contrasts(design, found.normal.contrasts.levels), chosen, offset, offset_fields
-        )
-        with job.backend.active():
-            return found, *_blank_fit(found.normal, form, selection, alpha, standardize)
-
-    found, fit, unweighted = precisely(first_pass, starts_exact(job))
-    with job.backend.active():
-        least, left_out = found.normal.tally(LEAST_LOSS), found.normal.tally(LEFT_OUT)
-    irls = Irls(job, fit, unweighted, starts_exact(job))
-    irls.run(_warm_start(job, fit, found, irls))
-    if cov in WITH_LEVERAGE:
-        irls.refactor()
-    coef, separated = irls.theta[:, None].copy(), irls.separated[:, None]
-    coef[:, 0, 0] = (irls.theta * fit.contrast).sum(axis=1)
-    loss = np.where(np.isfinite(irls.loss), irls.loss, np.nan)[:, None]
-    stats = {
-        **fit.stats,
-        "deviance": np.maximum(2 * (loss - least), 0),
-        "converged": irls.converged[:, None] * 1.0,
-        "separated": separated * 1.0,
-        **({"alpha": np.full(loss.shape, alpha)} if alpha else {"loglik": left_out - loss}),
-    }
-    null = fit.null
-    if null is not None:  # Its noise, like the root, must go with the working weights.
-        variance = np.where(irls.variance > 0, irls.variance, 1.0)
-        null = replace(null, vectors=null.vectors / np.sqrt(variance[null.keys, None]))
-    fit = replace(
-        fit,
-        coef=coef,
-        level=irls.theta[:, :1].copy(),
-        inverse_cholesky=None if alpha else irls.inverse_cholesky,
-        stats=stats,
-        null=null,
-        unbounded=irls.unbounded,
-    )
-    fit.details.update(iterations=irls.passes, notes=_notes(fit, irls))
-    return fit, found.normal.states[0].rows_read, irls.exact
-
-
 def _classes(formula: Formula, schema: Schema) -> Design | None:
-    """For a target of labels, a design in which it is the one category."""
     (target,) = formula.targets
     if not (target.calls("C", "factor") or kind_of(target, schema) == "category"):
         return None
-    return plan(replace(formula, targets=(), terms=((target,),)), schema)
+    return plan(replace(formula, targets=(), terms=((target,),)), schema, any_coding=True)
 
 
 def _ordered(classes: Design, found: Encoder | None) -> pa.Array:
     """The other level, and then the event."""
     assert found is not None
     (factor,) = classes.factors
-    check_two_labels(factor.values, found, enough=2)
+    check_classes(factor.values, found, fewest=2)
     levels = take(found.values(), sorted_levels(factor, found.values()))
     if factor.reference is not None:
         is_reversed = Contrasts(classes, (levels,)).references[0] == 1
@@ -204,103 +206,63 @@ def _ordered(classes: Design, found: Encoder | None) -> pa.Array:
     return take(levels, np.array([1, 0])) if is_reversed else levels
 
 
-def _survey(
-    job: Job,
-    design: Design,
-    family: Family,
-    classes: Design | None,
-    offset: Node | None,
-    selection: Selection,
-    exact: bool,
-) -> FirstPass:
-    (target,) = design.formula.targets
-    # A number that is missing just where the label is.
-    present = Node("%", (Node("number", value=1), Node("not", (call("is_null", target),))))
-    targets = (present if classes else target, *([offset] if offset else []))
-    checked = plan(replace(design.formula, targets=targets), job.schema)
-    label_type, sample_rows = classes and classes.factors[0].field.type, 0 if selection.by else None
-    return survey(job, checked, selection, target, exact, family, label_type, sample_rows)
-
-
-def _blank_fit(
-    normal: NormalEquations, form: Linear, selection: Selection, alpha: float, standardize: bool
-) -> tuple[Estimates, UnweightedGram]:
-    """The rank is settled here, since in a weighted pass a lost term may mean separation."""
-    backend, terms, seen = normal.backend, form.contrasts.size, normal.seen()
-    equations = _well_placed(normal.equations(normal.codes), backend)
-    penalty = null = pivots = None
-    if alpha:
-        excluded = absent_terms(form.contrasts, seen)
-        penalty = alpha * ridge_weights(equations, standardize, backend)
-    else:
-        design = solve_keys(
-            lambda keys: equations[backend.to_device(keys)].of_terms(),
-            np.arange(len(normal.codes)),
-            terms + 1,
-            backend,
-        )
-        if not design.is_precise:
-            raise Imprecise
-        null, pivots = design.null, np.einsum("kii->ki", design.inverse_cholesky).copy()
-        excluded = pivots == 0 if null else None
-    equations = equations if form.intercept else equations.about_zero(backend)
-    products, origin = Products.of(equations, backend), backend.to_host(equations.origin)
-    centres, *offsets = (origin[:, terms:] + products.xy[..., 0] / products.weight).T
-    assert form.family is not None
-    levels = form.intercept * (form.family.first_guess(centres, centres, np) - sum(offsets))
-    origin, zeros = np.pad(origin[:, :terms], ((0, 0), (0, 1))), np.zeros((len(origin), 1, terms))
-    fitted = (zeros, zeros[..., 0], origin, None, normal.counts(selection), seen)
-    fit = Estimates(form, "glm", selection, normal.keys, *fitted, null=null)
-    return fit, UnweightedGram(products.xx, centres, levels, penalty, excluded, pivots)
-
-
-def _well_placed(equations: GramBatch, backend: Backend) -> GramBatch:
+def _well_placed(batch: GramBatch, backend: Backend) -> GramBatch:
     """A group's origin is its first row. If that is wild, eta would lose its digits in the rest."""
-    origin, float64_squares = equations.origin, equations.float64_squares
-    means = equations.means(backend)
-    moved = equations.about(origin * (abs(means - origin) <= abs(means)), backend)
-    return replace(moved, float64_squares=float64_squares)
+    origin, means = batch.origin, batch.means(backend)
+    moved = batch.about(origin * (abs(means - origin) <= abs(means)), backend)
+    return replace(moved, float64_squares=batch.float64_squares)
 
 
-def _warm_start(job: Job, fit: Estimates, found: FirstPass, whole: Irls) -> Array | None:
+def _sweep(job: Job, blank: Estimates, selection: Selection, screened: Runs | None) -> Reweighting:
+    assert isinstance(model := blank.model, Glm)
+    index = Index.settled(model.contrasts, blank.keys)
+    return Reweighting(job, model, selection, index, blank.origin, screened)
+
+
+def _warm_start(job: Job, start: _Start, whole: Irls) -> Array | None:
     """The fit to the sample, if that settles every term."""
-    if found.sample is None or found.is_whole:
+    if (sample := start.found.sample) is None:
         return None
-    share, unweighted = (
-        found.sample.num_rows / max(found.normal.states[0].rows_read, 1),
-        whole.unweighted,
+    selection, unweighted = for_sample(start.blank.selection), start.unweighted
+    share = sample.num_rows / max(start.found.rows_read, 1)
+    unweighted = replace(
+        unweighted,
+        counts=np.full(1, evaluated(sample, [], selection)[1].total_count()),
+        xx=unweighted.xx * share,
+        penalty=None if unweighted.penalty is None else unweighted.penalty * share,
+        pivots=None,
     )
-    penalty = None if unweighted.penalty is None else unweighted.penalty * share
-    count = evaluated(found.sample, [], selection := for_sample(fit.selection))[1].total_count()
-    small = replace(fit, selection=selection, stats={"n": np.full((1, 1), count)})
-    unweighted = replace(unweighted, xx=unweighted.xx * share, penalty=penalty, pivots=None)
-    irls = Irls(job.on(found.sample), small, unweighted, whole.exact)
+    small, precision = job.on(sample), replace(whole.precision)
+    sweep = _sweep(small, start.blank, selection, None)
+    irls = Irls(sweep, sweep.contrasts, unweighted, precision, small.backend)
     irls.run(examines=False)
     if not irls.converged.all():
         return None
-    whole.exact = irls.exact
+    whole.precision = precision
     return irls.theta
 
 
 def _notes(fit: Estimates, irls: Irls) -> list[str]:
-    family, notes = fit.form.family, []
-    if isinstance(family, Binomial) and family.levels is not None:
-        notes.append(f"The event is {fit.form.targets[0].label} = {labels_of(family.levels)[1]!r}.")
-    problems, separated = [], irls.separated
+    model, notes, problems, separated = fit.model, [], [], irls.separated
+    assert isinstance(model, Glm)
+    if model.classes is not None:
+        notes.append(f"The event is {model.targets[0].label} = {labels_of(model.classes)[1]!r}.")
+
+    def among(word: str, groups: Array) -> str:
+        return f" {word} {int(groups.sum()):,} of the groups" if fit.selection.by else ""
+
     if separated.any():
-        key = int(separated.argmax())
+        key, where = int(separated.argmax()), among("in", separated)
         blamed = np.flatnonzero(unbounded_terms(fit)[key, 1:]) + 1 - fit.shown.start
-        where = f" in {int(separated.sum()):,} of the groups" * bool(fit.selection.by)
         problems.append(
-            f"Separation{where}: {listing(fit.form.names[j] for j in blamed)} can predict some "
+            f"Separation{where}: {listing(model.names[j] for j in blamed)} can predict some "
             "outcomes perfectly, so there is no finite estimate. Drop or merge those terms, or add "
             "a ridge penalty with alpha=."
             if len(blamed) and not irls.is_one_valued[key]
             else f"Separation{where}: the target has only one value, so the intercept is infinite."
         )
     if (stopped := (fit.stats["n"][:, 0] > 0) & ~irls.converged & ~separated).any():
-        where = f" for {int(stopped.sum()):,} of the groups" * bool(fit.selection.by)
-        problems.append(f"The fit did not converge in {irls.passes} passes{where}.")
+        problems.append(f"The fit did not converge in {irls.passes} passes{among('for', stopped)}.")
     for problem in problems:
         warn(problem, ConvergenceWarning)
     return notes + problems

@@ -1,138 +1,147 @@
-"""The course of every fit that needs only moments: gather them, solve, and redo if imprecise."""
+"""The fits that need only one pass of cross products."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, replace
+from time import perf_counter
+from typing import NamedTuple
 
-from ..design.frame import Selection
+from .. import backends, machine
+from ..backends.fetching import on_demand
 from ..design.plan import Design, plan
+from ..design.selection import Selection, key_schema
+from ..errors import FormulaError, OptionError, SchemaError
 from ..fitted.estimates import Estimates
-from ..formula.terms import Formula, expand
-from ..machine import check_fits
-from ..models.forms import Linear
-from ..passes.job import Job, Resources, run
-from ..passes.runner import Together
-from ..solvers.least_squares import Imprecise, precisely
+from ..formula.terms import expand
+from ..models.linear import linear_model
+from ..passes.job import Job
+from ..passes.reducers import Together
+from ..passes.resources import Resources
+from ..schema import Schema
+from ..solvers.least_squares import solve_all
+from ..solvers.precision import Precision
 from ..statistics.accumulate import Accumulate, Gathered
-from ..statistics.arrange import solve_keys
-from ..statistics.normal_equations import NormalEquations, check_sums, pool
-from .finish import needs_second_pass, result, second_pass, stamp
-from .options import bind, formula_list, hints, key_schema
+from ..statistics.cross_products import CrossProducts, total_of
+from ..statistics.normal_equations import NormalEquations, Settled
+from .course import Estimated, Estimator, stamp
 
-# Below this many products, exact sums take no time that anyone would notice.
-_ALWAYS_EXACT = 1 << 24
+Solver = Callable[[NormalEquations], Estimates | None]
 
 
-Estimator = Callable[[NormalEquations, Selection], Estimates]
-
-
-class InPlaceOfData(ABC):
-    """Sums that were gathered earlier."""
-
-    @abstractmethod
-    def _fit(
-        self,
-        formula: str,
-        selection: Selection,
-        cov: str,
-        resources: Resources,
-        estimator: Estimator,
-    ) -> Any: ...
-
-
-def least_squares(normal: NormalEquations, selection: Selection) -> Estimates:
-    width = normal.contrasts.size + 1
-    solution = solve_keys(normal.equations, normal.codes, width, normal.backend)
-    if not solution.is_precise:
-        raise Imprecise
-    stats = {**normal.counts(selection), "rss": solution.rss, "explained": solution.explained}
-    arrays = (solution.coef, solution.level, solution.origin, solution.inverse_cholesky)
-    form, seen = Linear(normal.contrasts), normal.seen()
-    return Estimates(form, "ols", selection, normal.keys, *arrays, stats, seen, null=solution.null)
-
-
-def plan_for(formula: str, job: Job, reserved: Sequence[str]) -> Design:
-    return planned(expand(formula, job.schema, reserved), job)
-
-
-def planned(formula: Formula, job: Job, text_targets: bool = False) -> Design:
-    design = plan(formula, job.schema, text_targets)
-    terms = len(design.features)
-    check_fits(56 * terms**2, job.memory, f"{terms:,} terms", "Use fewer of them.")
-    return design
-
-
-def starts_exact(job: Job) -> bool:
-    rows = job.source.rows
-    return (
-        not job.source.is_repeatable or rows is None or rows * (job.width + 1) ** 2 <= _ALWAYS_EXACT
+def least_squares(normal: NormalEquations) -> Estimates:
+    solution, backend = solve_all(normal), normal.backend
+    normal.settled.check(solution if normal.is_whole else None)
+    stats = {**normal.counts(solution), "rss": solution.rss, "explained": solution.explained}
+    return Estimates(
+        linear_model(normal.contrasts),
+        "ols",
+        normal.settled.selection,
+        normal.keys,
+        on_demand(
+            solution.fields("coef", "level", "origin", "lengths", "inverse_cholesky"), backend
+        ),
+        on_demand(stats, backend),
+        normal.seen(),
+        null=solution.null,
+        has_full_rank=solution.null is None,
     )
 
 
-def gather(
-    job: Job,
-    designs: Sequence[Design],
-    selection: Selection,
-    exact: bool,
-    complete_rows: bool = False,
-    is_judged: bool = False,
-) -> list[tuple[Gathered, int]]:
-    """One pass. For each design: the state that holds it, and its number there."""
-    plain = [design for design in designs if not design.factors]
-    groups = [plain] * bool(plain) + [[design] for design in designs if design.factors]
-    keys, rows = key_schema(selection.keys, job.schema), job.source.rows if is_judged else None
-    states = job.reduce(
-        Together(Accumulate(g, selection, keys, exact, complete_rows, rows) for g in groups)
-    )
-    with job.backend.active():
-        for state in states:
-            check_sums([state.common, *state.own.values()], selection, job.source, job.backend)
-    places = {
-        id(d): (state, n) for g, state in zip(groups, states, strict=True) for n, d in enumerate(g)
-    }
-    return [places[id(design)] for design in designs]
+def check_terms(design: Design, job: Job) -> None:
+    if 70 * (terms := design.packing.terms) ** 2 > job.memory:
+        machine.check_fits(56 * terms**2, job.memory, f"{terms:,} terms", "Use fewer of them.")
 
 
-def prepare(job: Job, selection: Selection, columns: Iterable[str], passes: int) -> None:
-    """Tell the job what it will read."""
-    key_schema(selection.labels, job.schema)
-    job.reads([*columns, *selection.columns], passes=passes, positions=selection.needs_positions)
+class _Plan(NamedTuple):
+    accumulators: list[Accumulate]
+    """Designs with no categories share one."""
+    places: list[tuple[Design, int, int]]
+    """Each formula's design, its accumulator, and its number there."""
 
 
-def fit_linear(
-    formulas: Any,
-    data: Any,
-    selection: Selection,
-    cov: str,
-    resources: Resources,
-    estimator: Estimator,
-) -> Any:
-    listed = formula_list(formulas)
+@dataclass
+class OnePass(Estimator[_Plan]):
+    solver: Solver | None
+    """With none, the sums are exact: there is no telling what they will be used for."""
+    keeps_sums: bool = False
+    """Whether they are wanted on the host, over the rows that have every column."""
 
-    def work(job: Job) -> list[Any]:
-        chosen = bind(selection, job.schema)
-        designs = [plan_for(formula, job, chosen.reserved) for formula in listed]
+    @property
+    def key(self) -> Hashable:
+        return self.__class__, self.formulas, self.selection, self.keeps_sums
+
+    def plan(self, schema: Schema, selection: Selection) -> tuple[_Plan, Iterable[str]]:
+        formulas = [expand(formula, schema, selection.reserved) for formula in self.formulas]
+        designs = [plan(formula, schema, any_coding=self.keeps_sums) for formula in formulas]
+        groups = [[design] for design in designs if design.factors]
+        if plain := [design for design in designs if not design.factors]:
+            groups.insert(0, plain)
+        places = {id(d): (d, g, n) for g, group in enumerate(groups) for n, d in enumerate(group)}
+        keys = key_schema(selection.keys, schema)
+        accumulators = [Accumulate(group, selection, keys, self.keeps_sums) for group in groups]
         columns = (column for design in designs for column in design.fields)
-        prepare(job, chosen, columns, 1 + needs_second_pass(cov, chosen))
+        return _Plan(accumulators, [places[id(design)] for design in designs]), columns
 
-        def attempt(exact: bool) -> tuple[list[list[Estimates]], bool, int]:
-            found = gather(job, designs, chosen, exact, is_judged=estimator is least_squares)
-            with job.backend.active():
-                parts = [
-                    [estimator(normal, chosen) for normal in pool(*place, design, job.backend)]
-                    for place, design in zip(found, designs, strict=True)
-                ]
-            sums = found[0][0].common
-            return parts, any(state.common.exact for state, _ in found), sums.rows_read
+    def estimate(self, job: Job, selection: Selection, plan: _Plan) -> Estimated:
+        precision = Precision.of(job) if self.solver else Precision(exact=True)
+        awaits_solve = self.solver is least_squares and not plan.places[1:]
+        for design, _, _ in plan.places:
+            check_terms(design, job)
 
-        fitted, exact, rows = precisely(attempt, starts_exact(job))
-        everything = [part for parts in fitted for part in parts]
-        second_pass(job, everything, cov, exact)
-        stamp(everything, job.backend_name, job.began, cov=cov, rows_read=rows)
-        return [result(parts, job.inputs) for parts in fitted]
+        def attempt() -> Estimated:
+            reducers = [precision.reducer(each, job, awaits_solve) for each in plan.accumulators]
+            states = job.reduce(Together(reducers)) if reducers[1:] else [job.reduce(reducers[0])]
+            settled = [Settled(state, selection, job.backend, awaits_solve) for state in states]
+            fits = [self._solved(settled[g], design, number) for design, g, number in plan.places]
+            if self.keeps_sums:
+                states[0].move(job.backend.to_host)
+            return Estimated(fits, states[0].common, precision)
 
-    if isinstance(data, InPlaceOfData):
-        results = [data._fit(formula, selection, cov, resources, estimator) for formula in listed]
-    else:
-        results = run(data, hints(listed, selection), resources, work)
-    return results if isinstance(formulas, list | tuple) else results[0]
+        return precision.judged(attempt)
+
+    def from_sums(
+        self, sums: CrossProducts, held: Selection, resources: Resources
+    ) -> list[list[Estimates]]:
+        """With no rows, from sums that were gathered with the selection `held`."""
+        began, selection = perf_counter(), self._within(held)
+        assert sums.design is not None
+        designs = [_within(formula, sums.design) for formula in self.formulas] or [sums.design]
+        backend = resources.backend_for(0, 0, 1, None)
+        with machine.blas_limit(backend.threads), backend.active():
+            if not backend.shares_host_memory:
+                sums = total_of([sums], sums.design, backends.host())
+                sums.move(backend.to_device)
+            settled = Settled(Gathered(sums), selection, backend, is_checked=True)
+            fits = [self._solved(settled, design, 0) for design in designs]
+        stamp([part for parts in fits for part in parts], backend.name, began, self.cov, 0)
+        return fits
+
+    def _solved(self, settled: Settled, design: Design, number: int) -> list[Estimates]:
+        if self.solver is None:
+            return []
+        found = map(self.solver, settled.equations(design, number))
+        return [part for part in found if part is not None]
+
+    def _within(self, held: Selection) -> Selection:
+        wanted = self.selection
+        if self.needs_second_pass or wanted.where is not None:
+            raise OptionError(
+                "Moments hold no rows, so they take no where=, test=, cov= or cluster=."
+            )
+        for option in ("weights", "freq"):
+            if getattr(wanted, option) not in (None, getattr(held, option)):
+                raise OptionError(f"The {option} must be given when the moments are gathered.")
+        has_folds = wanted.folds is not None
+        by = held.by[:-1] if has_folds else held.by
+        if (has_folds and (wanted.folds,) != held.by[-1:]) or wanted.by not in ((), by):
+            raise OptionError(
+                "Moments give groups and folds only if gathered with by=, the folds last. "
+                "Or pass alpha=."
+            )
+        return replace(held, by=by, folds=wanted.folds)
+
+
+def _within(formula: str, held: Design) -> Design:
+    try:
+        return plan(expand(formula, held.fields), held.fields, any_coding=True)
+    except SchemaError as error:
+        raise FormulaError(str(error).replace("The data has", "The moments have")) from None

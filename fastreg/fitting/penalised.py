@@ -1,135 +1,225 @@
-"""Ridge, the lasso and the elastic net, with scikit-learn's meaning of alpha."""
+"""Estimating a penalised model from its moments: at a given alpha, or by cross-validation."""
 
-from collections.abc import Sequence
-from dataclasses import fields, replace
-from numbers import Integral, Real
-from typing import Any, TypedDict, Unpack
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
-from ..errors import OptionError
-from ..passes.job import Resources
-from ..solvers.penalised import Penalty
-from .linear import fit_linear
-from .options import Names, select
-from .shrinkage import Shrinkage
+from .. import backends
+from ..backends import Backend
+from ..columns import Array, to_arrow
+from ..design.encoders import KeyEncoder
+from ..design.references import absent_terms
+from ..errors import ConvergenceWarning, DataError, warn
+from ..fitted.estimates import Estimates
+from ..machine import check_fits, in_parallel
+from ..models.linear import linear_model
+from ..solvers.least_squares import solve
+from ..solvers.penalised import Penalty, Problem
+from ..solvers.precision import MOST_CANCELLATION
+from ..solvers.products import moved, ridge_weights, squared_errors
+from ..statistics.equations import GramBatch
+from ..statistics.normal_equations import NormalEquations
+from .linear import least_squares
 
-Alpha = float | Sequence[float] | None
-_FOLDS, _MOST_FOLDS = 5, 100
+_PATH_LENGTH = 100
+_VALUES_IN_A_BATCH = 1 << 21
 
-
-class Options(TypedDict, total=False):
-    """The keywords that mean the same as for `ols`."""
-
-    weights: str | None
-    freq: str | None
-    where: str | None
-    missing: str
-    test: float | str | None
-    seed: int
-    by: Names
-    backend: str | None
-    threads: int | None
-    memory: int | str | None
-    progress: bool
-    client: Any
+Arrays = dict[str, Array]
 
 
-def ridge(
-    formula: str | Sequence[str],
-    data: Any,
-    *,
-    alpha: Alpha = None,
-    cv: int | str | None = None,
-    standardize: bool = True,
-    positive: bool = False,
-    **options: Unpack[Options],
-) -> Any:
-    """Minimise RSS + alpha |b|². The intercept is not penalised.
+@dataclass(frozen=True)
+class Shrinkage:
+    method: str
+    penalty: Penalty
+    alpha: float | Array | None
+    """One value; or, to choose by cross-validation, a grid or None."""
 
-    Args:
-        alpha: The strength of the penalty. With None or a list, cross-validation chooses it.
-        cv: The count of folds (5 by default), or a column of fold labels.
-        standardize: Whether to penalise the terms as if each had a standard deviation of 1.
-            Coefficients are in the data's units either way.
-        positive: Whether to keep the slopes from being negative.
-        options: weights, freq, where, missing, test, seed, by, backend, threads, memory,
-            progress and client, as for `ols`.
-    """
-    return _fit(
-        "ridge", formula, data, alpha, cv, Penalty(None, bool(standardize), bool(positive)), options
-    )
+    def __call__(self, normal: NormalEquations) -> Estimates:
+        selection, backend = normal.settled.selection, normal.backend
+        details = {"l1_ratio": self.penalty.l1_ratio, "standardize": self.penalty.standardize}
+        is_given = isinstance(self.alpha, float)
+        if is_given and not self.alpha and not self.penalty.positive:
+            fit = least_squares(normal)  # With no penalty to settle redundant terms.
+            fit.stats["alpha"] = np.zeros(fit.shape)
+            return replace(fit, method=self.method, details=details)
+        keys, seen = normal.keys, normal.seen()
+        counts = {name: backend.to_host(values) for name, values in normal.counts().items()}
+        edges = np.arange(len(normal.codes) + 1)
+        if not is_given:
+            keys, edges = _groups(normal.keys, selection.by)
+            folds = np.add.reduceat(counts["n"][:, 0] > 0, edges[:-1], dtype=int)
+            if keys is None and folds[0] < 2:
+                raise DataError(
+                    "Cross-validation needs usable rows in two folds or more. Pass alpha=."
+                )
+            counts = {name: np.add.reduceat(values, edges[:-1]) for name, values in counts.items()}
+            seen = [np.logical_or.reduceat(used, edges[:-1]) for used in seen]
+            details["folds"] = int(folds.max())
+        absent = absent_terms(normal.contrasts, seen)
 
-
-def lasso(
-    formula: str | Sequence[str],
-    data: Any,
-    *,
-    alpha: Alpha = None,
-    cv: int | str | None = None,
-    standardize: bool = True,
-    positive: bool = False,
-    **options: Unpack[Options],
-) -> Any:
-    """Minimise RSS / 2n + alpha |b|₁. The keywords are those of `ridge`."""
-    return _fit(
-        "lasso", formula, data, alpha, cv, Penalty(1.0, bool(standardize), bool(positive)), options
-    )
-
-
-def elastic_net(
-    formula: str | Sequence[str],
-    data: Any,
-    *,
-    alpha: Alpha = None,
-    l1_ratio: float = 0.5,
-    cv: int | str | None = None,
-    standardize: bool = True,
-    positive: bool = False,
-    **options: Unpack[Options],
-) -> Any:
-    """Minimise RSS / 2n + alpha (l1_ratio |b|₁ + (1 - l1_ratio) |b|² / 2). See `ridge`."""
-    if not (isinstance(l1_ratio, Real) and 0 <= l1_ratio <= 1):
-        raise OptionError(f"l1_ratio must be from 0 to 1, not {l1_ratio!r}.")
-    penalty = Penalty(float(l1_ratio), bool(standardize), bool(positive))
-    return _fit("elastic_net", formula, data, alpha, cv, penalty, options)
-
-
-def checked_alpha(alpha: Any) -> Any:
-    """A float, or a falling array of them."""
-    try:
-        values = np.asarray(alpha, float)
-    except (TypeError, ValueError):
-        values = np.array(np.nan)
-    if not (values.ndim <= 1 and values.size and np.isfinite(values).all() and (values >= 0).all()):
-        raise OptionError(f"alpha must be a number from 0 up, or a list of them, not {alpha!r}.")
-    return np.unique(values)[::-1] if values.ndim else float(values)
-
-
-def _fit(
-    method: str, formula: Any, data: Any, alpha: Alpha, cv: Any, penalty: Penalty, options: Options
-) -> Any:
-    if unknown := options.keys() - Options.__optional_keys__:
-        raise TypeError(f"{method}() got an unexpected keyword argument {min(unknown)!r}")
-    given: dict[str, Any] = dict(options)
-    resources = Resources(
-        **{field.name: given.pop(field.name) for field in fields(Resources) if field.name in given}
-    )
-    strength, selection = None if alpha is None else checked_alpha(alpha), select(**given)
-    if not isinstance(strength, float):
-        if not (
-            cv is None
-            or isinstance(cv, str)
-            or (isinstance(cv, Integral) and 2 <= int(cv) <= _MOST_FOLDS)
-        ):
-            raise OptionError(
-                f"cv must be a column or a count from 2 to {_MOST_FOLDS}, not {cv!r}."
+        def work(models: slice) -> Arrays:
+            bounds = edges[models.start : models.stop + 1]
+            equations, sizes = (
+                normal.equations(normal.codes[bounds[0] : bounds[-1]]),
+                np.diff(bounds),
             )
-        if cv in selection.by:
-            raise OptionError(f"{cv!r} cannot be both the groups and the folds.")
-        selection = replace(selection, folds=cv if isinstance(cv, str) else int(cv or _FOLDS))
-    elif cv is not None:
-        raise OptionError("cv= chooses alpha, so leave alpha out or give a list of them.")
-    return fit_linear(
-        formula, data, selection, "classical", resources, Shrinkage(method, penalty, strength)
+            if absent is not None:
+                equations = equations.without(absent[models].repeat(sizes, axis=0), normal.backend)
+            if is_given:
+                return self._given(equations, normal.backend)
+            return self._chosen(equations.on_host(normal.backend), sizes)
+
+        arrays = _in_batches(work, edges, normal, 1 if is_given else _PATH_LENGTH)
+        if not is_given:
+            for name in ("alpha", "rss", "explained"):
+                arrays[name][folds < 2] = np.nan
+        if not arrays["converged"].all():
+            warn("Coordinate descent did not converge. Try a larger alpha.", ConvergenceWarning)
+        stats = {
+            **counts,
+            **{name: arrays[name] for name in ("rss", "explained", "alpha", "converged")},
+        }
+        paths = {name[5:]: values for name, values in arrays.items() if name.startswith("path ")}
+        fitted = {name: arrays[name] for name in ("coef", "level", "origin")}
+        described = (
+            linear_model(normal.contrasts),
+            self.method,
+            replace(selection, folds=None),
+            keys,
+        )
+        fit = Estimates(*described, fitted, stats, seen, paths=paths, details=details)
+        if paths:
+            np.copyto(paths["coef"], np.nan, where=(~fit.kept | fit.undetermined)[:, None, None])
+        return fit
+
+    def _given(self, equations: GramBatch, backend: Backend) -> Arrays:
+        alphas = np.full((len(equations.gram), equations.packing.targets, 1), self.alpha)
+        if self.penalty.l1_ratio is None and not self.penalty.positive:
+            return {**self._ridge(equations, backend), "alpha": alphas[..., 0]}
+        equations = equations.on_host(backend)
+        problem = Problem(equations, self.penalty)
+        coef, converged = problem.path(alphas)
+        fitted = _summary(problem, coef, equations)
+        return {**fitted, "alpha": alphas[..., 0], "converged": converged * 1.0}
+
+    def _ridge(self, equations: GramBatch, backend: Backend) -> Arrays:
+        strength = self.alpha * ridge_weights(equations, self.penalty.standardize, backend)
+        equations = equations if equations.intercept else equations.about_zero(backend)
+        solution = solve(equations, backend, ridge=strength)
+        cost = (solution.coef**2 * strength[:, None, :]).sum(axis=2)
+        rss = solution.rss - cost
+        if (cost > MOST_CANCELLATION * rss).any():
+            coef = np.concatenate([solution.level[..., None], solution.coef[..., 1:]], axis=2)
+            rss = squared_errors(equations.on_host(backend), coef[:, :, None])[..., 0]
+        sums = {"rss": rss, "explained": solution.explained + cost}
+        fitted = {"coef": solution.coef, "level": solution.level, "origin": solution.origin}
+        return {**fitted, **sums, "converged": np.ones(cost.shape)}
+
+    def _chosen(self, folds: GramBatch, sizes: Array) -> Arrays:
+        """Each fold is judged by a path fitted to the other folds of its model."""
+        host, starts = backends.host(), np.cumsum(sizes) - sizes
+        owner = np.arange(len(sizes)).repeat(sizes)
+        others = _earlier(folds, starts, sizes, 1).plus(
+            _earlier(folds, starts + sizes - 1, sizes, -1), host
+        )
+        whole = folds[starts].plus(others[starts], host)
+        problem, training = Problem(whole, self.penalty), Problem(others, self.penalty)
+        alphas = (
+            problem.alphas(_PATH_LENGTH)
+            if self.alpha is None
+            else np.ones((*problem.total.shape, 1)) * self.alpha
+        )
+        coef, converged = problem.path(alphas)
+        held, weight = folds.centred(host), folds.gram[:, 0, 0]
+        trained = moved(training.path(alphas[owner])[0], training.equations.origin, held.origin)
+        errors = squared_errors(held, trained) / np.maximum(weight, 1e-300)[:, None, None]
+        mse, mse_se = _across_folds(errors, weight > 0, starts, owner)
+        best = np.argmin(np.nan_to_num(mse, nan=np.inf), axis=2)[..., None]
+        chosen = np.take_along_axis(coef, best[..., None], axis=2)
+        fitted = _summary(problem, chosen, whole)
+        reported = moved(coef, problem.equations.origin, 0.0)
+        fitted["coef"] = np.take_along_axis(reported, best[..., None], axis=2)[:, :, 0]
+        path = {"alpha": alphas, "mse": mse, "mse_se": mse_se, "coef": reported}
+        fitted.update(alpha=np.take_along_axis(alphas, best, 2)[..., 0], converged=converged * 1.0)
+        return {**fitted, **{f"path {name}": values for name, values in path.items()}}
+
+
+def _in_batches(
+    work: Callable[[slice], Arrays], edges: Array, normal: NormalEquations, steps: int
+) -> Arrays:
+    """`edges` bound each model's rows of the pooled keys."""
+    terms, targets = normal.contrasts.size, len(normal.contrasts.design.formula.targets)
+    each = terms * (terms + steps * targets) * -(-edges[-1] // (len(edges) - 1))
+    kept = (len(edges) - 1) * terms * steps * targets
+    advice = "Use fewer terms or groups."
+    check_fits(8 * (10 * each + 2 * kept), normal.backend.memory(), "The penalised fit", advice)
+    size = max(1, _VALUES_IN_A_BATCH // each)
+
+    def run(start: int) -> Arrays:
+        with normal.backend.active():
+            return work(slice(start, start + size))
+
+    if len(edges) - 1 <= size:
+        return work(slice(0, size))
+    normal.backend.finish()
+    parts = in_parallel(run, range(0, len(edges) - 1, size), normal.backend.threads)
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _earlier(folds: GramBatch, firsts: Array, sizes: Array, stride: int) -> GramBatch:
+    """For each fold, the total of those before it in its model, counting from `firsts`.
+
+    The total less the fold would be quicker, but a wild row would leave its rounding behind.
+    """
+    float64_squares = (
+        None if folds.float64_squares is None else np.zeros(folds.float64_squares.shape)
     )
+    gram, origin = np.zeros(folds.gram.shape), np.zeros(folds.origin.shape)
+    totals = replace(folds, gram=gram, origin=origin, float64_squares=float64_squares)
+    for place in range(1, sizes.max()):
+        rows = firsts[sizes > place] + stride * place
+        total = totals[rows - stride].plus(folds[rows - stride], backends.host())
+        gram[rows], origin[rows] = total.gram, total.origin
+        if float64_squares is not None:
+            float64_squares[rows] = total.float64_squares
+    return totals
+
+
+def _across_folds(mse: Array, has_rows: Array, starts: Array, owner: Array) -> tuple[Array, Array]:
+    """The mean over each group's folds, and its standard error."""
+    used = has_rows[:, None, None] * 1.0
+    count = np.add.reduceat(used, starts)
+    with np.errstate(all="ignore"):
+        mean = np.where(count > 1, np.add.reduceat(mse * used, starts) / count, np.nan)
+        # Relative to the mean, since the square of a square may be out of range.
+        scatter = np.add.reduceat(np.nan_to_num(mse / mean[owner] - 1) ** 2 * used, starts)
+        return mean, mean * np.sqrt(scatter / (count * (count - 1)))
+
+
+def _summary(problem: Problem, coef: Array, equations: GramBatch) -> Arrays:
+    """Of a path of one step. Predictions need it about the sums' origin, and not their means."""
+    rss, centre = (
+        squared_errors(problem.equations, coef, problem.sums)[..., 0],
+        problem.equations.origin,
+    )
+    origin = equations.origin if equations.intercept else centre
+    return {
+        "coef": moved(coef, centre, 0.0)[:, :, 0],
+        "level": (coef if centre is origin else moved(coef, centre, origin))[:, :, 0, 0],
+        "origin": origin,
+        "rss": rss,
+        "explained": problem.total - rss,
+    }
+
+
+def _groups(keys: pa.Table | None, by: tuple[str, ...]) -> tuple[pa.Table | None, Array]:
+    """The groups among sorted keys whose last column is the fold, and the edges between them."""
+    assert keys is not None
+    if not by:
+        return None, np.array([0, keys.num_rows])
+    groups = keys.select(list(by))
+    codes = KeyEncoder(by, groups.schema.types).codes_of(groups, grow=True)
+    starts = np.flatnonzero(np.diff(codes, prepend=-1))
+    return groups.take(to_arrow(starts)), np.append(starts, len(codes))

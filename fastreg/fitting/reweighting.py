@@ -1,60 +1,100 @@
-"""A GLM's working weights and response, for a block of rows."""
+"""A GLM's working weights and response, for the passes of IRLS."""
 
-from dataclasses import dataclass
+from functools import lru_cache
 
-from fastreg_kernels.layout import SKIPPED
+import numpy as np
 
-from ..backends import WeightedColumns
+from ..backends.program import ETA, ONE, Expr, Program, input_, maximum, minimum, parameter, where
 from ..columns import Array, Numbers
 from ..design.frame import ModelFrame
-from ..design.index import Codes
-from ..fitted.predictor import Predictor
-from ..models.forms import Linear
+from ..design.index import Codes, Index
+from ..design.selection import Selection
+from ..design.terms import Runs
+from ..models.families import Family
+from ..models.glm import Glm
+from ..passes.job import Job
+from ..solvers.irls import Reweight, Way
+from ..statistics.cross_products import CrossProducts
+from .iteration import Columns, Iterations, Reader
 
-_LEAST_VARIANCE = 1e-100
+_LEAST_INFORMATION = 1e-100
 
 
-@dataclass(frozen=True)
-class Reweight:
-    """Arrays go by key."""
+@lru_cache(maxsize=64)
+def _program(family: Family, way: Way, is_weighted: bool, offsets: int, width: int) -> Program:
+    """The inputs are the target, any weight, and the offsets. Parameter `width` is the way's."""
+    y, weight, given = input_(0), input_(1) if is_weighted else ONE, parameter(width)
+    eta: Expr = ETA
+    for number in range(offsets):
+        eta += input_(1 + is_weighted + number)
+    point = family.start(y, given) if way is Way.START else eta
+    score, loss = family.score(y, point), family.loss(y, eta)
+    # It keeps the response finite, and gives no weight to a far row that is fitted.
+    information = maximum(family.information(point), _LEAST_INFORMATION * abs(score) + 1e-305)
+    if way is Way.UNSATURATED_PLAIN:
+        information = ONE
+    response, working = score / information, weight * information
+    if way is Way.START:
+        response, loss = response + (point - eta), minimum(loss, 1e200)
+    elif way is not Way.NEWTON:
+        working = where((abs(score) <= given) * family.is_extreme(y), 0, working)
+    return Program([weight * loss, working, response])
 
-    centres: Array | None = None
-    """With no coefficients yet, each row starts from a mean between its target and this."""
-    saturated: Array | None = None
-    """Leave out the rows whose target is at an end of its range, and is fitted within this."""
-    is_plain: bool = False
-    """Whether the rows keep their own weights."""
+
+class _Columns:
+    def __init__(self, model: Glm) -> None:
+        self._model, self._features = model, Runs(model.contrasts.design.features[1:])
+
+    def __call__(self, frame: ModelFrame, codes: Codes) -> Columns:
+        model = self._model
+        inputs = [model.target(frame), *([] if frame.weights is None else [Numbers(frame.weights)])]
+        if model.offset is not None:
+            inputs += frame.numbers([(model.offset,)])
+        return Columns(frame.read(self._features), inputs, model.entries(frame, codes))
+
+
+class Reweighting:
+    """The sweep that `Irls` calls. `origin` is by key and term."""
+
+    def __init__(
+        self,
+        job: Job,
+        model: Glm,
+        selection: Selection,
+        index: Index,
+        origin: Array,
+        screened: Runs | None,
+    ) -> None:
+        self._model = model
+        self.contrasts = contrasts = model.contrasts
+        design, (self._terms, self._features) = contrasts.design, contrasts.dense
+        self._width, self._is_weighted = (
+            len(design.features),
+            bool(selection.weights or selection.freq),
+        )
+        self._offsets = (model.offset is not None) + bool(contrasts.sparse)
+        placed = self._by_feature(origin)
+        placed[:, 0] = 1.0
+        computed = sum(
+            len(term) > 1 or term[0].op not in ("name", "index") for term in design.dense[1:]
+        )
+        arrays = (
+            computed + len(design.factors) + 2 * len(contrasts.sparse) + len(selection.reserved)
+        )
+        reader = Reader(_Columns(model), selection, index, screened)
+        self.iterations = Iterations(job, reader, design, placed, 1 + 8 * (arrays + self._offsets))
 
     def __call__(
-        self, predictor: Predictor, rows: ModelFrame, codes: Codes
-    ) -> tuple[WeightedColumns, Array]:
-        form, xp = predictor.form, rows.xp
-        assert isinstance(form, Linear) and form.family is not None
+        self, theta: Array, reweight: Reweight, active: Array, exact: bool
+    ) -> CrossProducts:
+        coef, way = self._by_feature(theta), reweight.way
+        coef[:, -1] = reweight.values
+        program = _program(self._model.family, way, self._is_weighted, self._offsets, self._width)
+        effects = theta if self._model.contrasts.sparse else None
+        return self.iterations.sweep(program, coef, active, exact, effects)
 
-        def by_row(label: str, values: Array) -> Array:
-            return predictor.by_row(
-                predictor.on(rows.backend, label, lambda: values[:, None]), codes
-            )[0]
-
-        point = eta = predictor.linear(rows, codes)[0]
-        y = form.family.observed(rows, form.targets[0])
-        if self.centres is not None:
-            point = form.family.first_guess(y, by_row("centres", self.centres), xp)
-        response, weights, loss = form.family.working(y, point, xp)
-        if self.saturated is not None:
-            is_fitted = abs(response) <= by_row("saturated", self.saturated)
-            rows.flag(is_fitted & form.family.is_extreme(y), SKIPPED)
-        if not float(weights.min()) > _LEAST_VARIANCE:
-            # It keeps the response finite, and gives no weight to a far row that is fitted.
-            xp.maximum(weights, _LEAST_VARIANCE * abs(response) + 1e-305, out=weights)
-        if self.is_plain:
-            weights[:] = 1.0
-        response /= weights
-        if self.centres is not None:
-            response += point - eta
-            loss = xp.minimum(form.family.working(y, eta, xp).loss, 1e200)
-        if rows.weights is not None:
-            weights *= rows.weights
-            loss *= rows.weights
-        columns = [*rows.numbers(form.contrasts.design.features[1:]), Numbers(response)]
-        return WeightedColumns(columns, rows.status, weights), loss
+    def _by_feature(self, by_term: Array) -> Array:
+        """With one more column, of zeros."""
+        placed = np.zeros((len(by_term), self._width + 1))
+        placed[:, self._features] = by_term[:, self._terms]
+        return placed

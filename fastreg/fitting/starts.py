@@ -1,18 +1,23 @@
 """Finding start values for a curve: many seeded guesses, fitted together on a sample."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from ..columns import Array, to_arrow
-from ..design.frame import Selection
-from ..fitted.estimates import Estimates
+from ..design.frame import ModelFrame
+from ..design.index import Codes, Index
+from ..design.selection import Selection
+from ..design.terms import Runs
 from ..formula.derivative import depends_on
 from ..models.curve import Curve
 from ..passes.job import Job
-from ..solvers.marquardt import Marquardt
+from ..solvers.marquardt import Marquardt, Sweep
+from ..solvers.precision import Precision
 from .first_pass import evaluated
+from .iteration import Columns, Iterations, Reader
 
 _ROWS, _GUESSES, _FINALISTS, _PASSES = 128, 600, 40, 60
 _GUESS = "\0guess"
@@ -27,13 +32,22 @@ def linear_terms(curve: Curve, among: Array) -> list[int]:
     return list(chosen.values())
 
 
-def blank_fit(
-    curve: Curve, selection: Selection, keys: pa.Table | None, counts: Array, squares: Array
-) -> Estimates:
-    zeros = np.zeros((len(counts), 1, len(curve.names) + 1))
-    stats = {"n": counts.reshape(-1, 1), "squares": squares.reshape(-1, 1)}
-    origin = np.zeros((len(counts), len(curve.names) + 2))
-    return Estimates(curve, "nls", selection, keys, zeros, zeros[..., 0], origin, None, stats)
+def _columns(curve: Curve, frame: ModelFrame, codes: Codes) -> Columns:
+    return Columns((), curve.step_inputs(frame))
+
+
+def curve_sweep(
+    job: Job, curve: Curve, selection: Selection, keys: pa.Table | None, screened: Runs | None
+) -> Sweep:
+    index, program = (
+        Index.settled(None, keys),
+        curve.step(bool(selection.weights or selection.freq)),
+    )
+    origin = np.zeros((index.key_count, len(curve.names) + 2))
+    origin[:, 0] = 1.0
+    reader = Reader(partial(_columns, curve), selection, index, screened)
+    arrays = 2 * len(curve.data_terms) + 1 + len(selection.reserved)
+    return partial(Iterations(job, reader, None, origin, 1 + 8 * arrays).sweep, program)
 
 
 @dataclass(frozen=True)
@@ -48,24 +62,22 @@ class Search:
 
     def solver(self, table: pa.Table, copies: int | None = None) -> Marquardt:
         """For the rows of a table, or for so many copies of them as groups."""
-        (y,), rows = evaluated(table, [self.curve.target], self.selection)
-        count = rows.total_count()
-        squares, selection, keys = (
-            (y**2 * (1 if rows.weights is None else rows.weights)).sum(),
-            self.selection,
-            None,
-        )
+        (y,), frame = evaluated(table, [self.curve.target], self.selection)
+        squares = (y**2 * (1 if frame.weights is None else frame.weights)).sum()
+        selection, keys = self.selection, None
         if copies is not None:
             guess, row = np.divmod(np.arange(copies * table.num_rows), table.num_rows)
             table = table.take(to_arrow(row)).append_column(_GUESS, to_arrow(guess))
-            selection, keys = (
-                replace(selection, by=(_GUESS,)),
-                pa.table([to_arrow(np.arange(copies))], [_GUESS]),
-            )
-        fit = blank_fit(
-            self.curve, selection, keys, np.full(copies or 1, count), np.full(copies or 1, squares)
+            selection = replace(selection, by=(_GUESS,))
+            keys = pa.table([to_arrow(np.arange(copies))], [_GUESS])
+        job, totals = (
+            self.job.on(table),
+            (np.full(copies or 1, t) for t in (frame.total_count(), squares)),
         )
-        return Marquardt(self.job.on(table), fit, self.bounds, exact=True)
+        sweep = curve_sweep(job, self.curve, selection, keys, None)
+        return Marquardt(
+            sweep, next(totals), next(totals), self.bounds, Precision(True), job.backend
+        )
 
     def best(self, sample: pa.Table) -> Array | None:
         """The parameters that fit the sample best, or None if no guess is even finite."""

@@ -45,7 +45,7 @@ _ARITHMETIC = {
     "/": operator.truediv,
     "%": operator.mod,
 }
-_MULTIPLIED_POWERS = range(2, 33)
+MULTIPLIED_POWERS = range(2, 33)
 _MOST_PLACES = 76
 
 
@@ -212,7 +212,7 @@ class Evaluator:
 
     def _power(self, base: Node, exponent: Node) -> Any:
         whole = literal(exponent)
-        if isinstance(whole, int) and whole in _MULTIPLIED_POWERS:
+        if isinstance(whole, int) and whole in MULTIPLIED_POWERS:
             # Products are faster than pow, and give the same bits on every device.
             half = whole // 2
             parts = [Node("^", (base, Node("number", (), k))) for k in (half, whole - half)]

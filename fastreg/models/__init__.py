@@ -1,1 +1,1 @@
-"""Fitted models as arrays, and the passes that apply them to rows."""
+"""One file for each kind of model. A model takes coefficients, and never a finished fit."""

@@ -1,134 +1,185 @@
-"""The families of generalised linear models, with canonical links, over either array module."""
+"""The families of generalised linear models, as expressions. A subclass is known by its name.
 
+Each expression is for a row of weight 1 and a dispersion of 1.
+"""
+
+import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import ClassVar
 
 import numpy as np
-import pyarrow as pa
 
-from ..backends import Backend
+from ..backends.program import Expr, Operand, equal, exp, gammaln, log, where
 from ..columns import Array
-from ..design.contrasts import labels_of
-from ..design.encoders import Encoder
-from ..design.frame import ModelFrame
-from ..errors import DataError
-from ..formula.nodes import Node
+from ..errors import check_choice
+from .base import Stats
+from .links import LINKS, Link, Probability
 
-Constants = tuple[Array, Array]
+FAMILIES: dict[str, type["Family"]] = {}
 
 
-class Working(NamedTuple):
-    residual: Array
-    """The target less its mean."""
-    variance: Array
-    loss: Array
-    """Minus the log-likelihood, but for a part that depends only on the target."""
-
-
-def _checked(rows: ModelFrame, target: Node, highest: float, wanted: str) -> Array:
-    rows.screen(rows.numbers([(target,)]), values := rows.evaluator.array(target))
-    if float(values.min()) >= 0 and float(values.max()) <= highest:
-        return values
-    if bool((bad := ((values < 0) | (values > highest)) & rows.usable()).any()):
-        row = int(bad.argmax())
-        place = rows.block.place(row)
-        raise DataError(f"{target.label!r} is {float(values[row]):g} at {place}, but {wanted}.")
-    return values
-
-
-@dataclass(frozen=True, eq=False)
-class Binomial:
-    levels: pa.Array | None = None
-    """For a target of labels: the other level, and then the event."""
-    name = "binomial"
-
-    def observed(self, rows: ModelFrame, target: Node) -> Array:
-        if self.levels is None:
-            return _checked(rows, target, 1, "a binomial target is from 0 to 1")
-        column, kind = rows.labels(target)
-        codes = Encoder.of(self.levels).encode(column, kind, None, rows.backend, False)
-        if bool((bad := (codes < 0) & rows.usable()).any()):
-            known, place = (
-                " or ".join(map(repr, labels_of(self.levels))),
-                rows.block.place(int(bad.argmax())),
-            )
-            raise DataError(f"{target.label!r} is not {known} at {place}.")
-        return codes.astype(np.float64)
-
-    def mean(self, eta: Array, xp: Any) -> Array:
-        tail = xp.exp(-abs(eta))
-        return xp.where(eta > 0, 1.0, tail) / (1 + tail)
-
-    def variance(self, eta: Array, xp: Any) -> Array:
-        tail = xp.exp(-abs(eta))
-        return tail / (1 + tail) ** 2
-
-    def first_guess(self, y: Array, centre: Array, xp: Any) -> Array:
-        return xp.log((y + 0.5) / (1.5 - y))
-
-    def is_extreme(self, y: Array) -> Array:
-        return (y == 0) | (y == 1)
-
-    def working(self, y: Array, eta: Array, xp: Any) -> Working:
-        # The mean rounds to 1 near eta = 37, so everything comes from the smaller tail.
-        tail = xp.copysign(eta, -1.0)
-        xp.exp(tail, out=tail)
-        variance = xp.reciprocal(tail + 1.0)
-        loss, residual = xp.log1p(tail), y - (~xp.signbit(eta))
-        loss -= residual * eta
-        tail *= variance
-        variance *= tail
-        residual += xp.copysign(tail, eta, out=tail)
-        return Working(residual, variance, loss)
-
-    def saturated(self, y: Array, weights: Array | None, backend: Backend) -> Constants | None:
-        """The least possible loss, and the part of the log-likelihood left out of it.
-
-        None if both are zero. A share y of w trials is binomial, as in R.
-        """
-        if not bool((y * (1 - y)).any()):
-            return None
-        from scipy.special import entr, gammaln
-
-        y, w = backend.to_host(y), 1.0 if weights is None else backend.to_host(weights)
-        ways = gammaln(w + 1) - gammaln(w * y + 1) - gammaln(w * (1 - y) + 1)
-        return backend.to_device(w * (entr(y) + entr(1 - y))), backend.to_device(ways)
+def family_named(name: str, link: str | None = None) -> "Family":
+    check_choice("family", name, FAMILIES)
+    kind = FAMILIES[name]
+    links = [known for known, found in LINKS.items() if isinstance(found, kind.links)]
+    check_choice(f"The link of a {name} model", chosen := link or kind.default_link, links)
+    return kind(LINKS[chosen])
 
 
 @dataclass(frozen=True)
-class Poisson:
-    name = "poisson"
+class Family(ABC):
+    def __init_subclass__(cls, name: str) -> None:
+        cls.name, FAMILIES[name] = name, cls
 
-    def observed(self, rows: ModelFrame, target: Node) -> Array:
-        return _checked(rows, target, np.inf, "a Poisson target cannot be negative")
+    link: Link
+    name: ClassVar[str]
+    default_link: ClassVar[str] = "log"
+    links: ClassVar[type[Link]] = type(LINKS["log"])
+    """The kind that it takes."""
+    limits: ClassVar[tuple[float, float]] = (0, math.inf)
+    rule: ClassVar[str]
+    """The limits of the target, in words."""
+    estimates_dispersion: ClassVar[bool] = True
+    is_binary: ClassVar[bool] = False
+    quantity: ClassVar[str] = "mean"
+    """What is modelled on the log scale, if anything."""
 
-    def mean(self, eta: Array, xp: Any) -> Array:
-        return xp.exp(eta)
+    @abstractmethod
+    def variance(self, eta: Expr) -> Expr: ...
 
-    def variance(self, eta: Array, xp: Any) -> Array:
-        return xp.exp(eta)
+    @abstractmethod
+    def score(self, y: Expr, eta: Expr) -> Expr:
+        """Minus the slope of the loss."""
 
-    def first_guess(self, y: Array, centre: Array, xp: Any) -> Array:
-        return xp.log(y + 0.1 * xp.where(centre > 0, centre, 1.0))
+    @abstractmethod
+    def information(self, eta: Expr) -> Expr:
+        """The variance of the score."""
 
-    def is_extreme(self, y: Array) -> Array:
-        return y == 0
+    @abstractmethod
+    def loss(self, y: Expr, eta: Expr) -> Expr:
+        """Half the deviance, but for `least_loss`."""
 
-    def working(self, y: Array, eta: Array, xp: Any) -> Working:
-        mean = xp.exp(eta)
-        return Working(y - mean, mean, mean - y * eta)
+    def least_loss(self, y: Expr) -> Operand:
+        return 0.0
 
-    def saturated(self, y: Array, weights: Array | None, backend: Backend) -> Constants | None:
-        from scipy.special import entr, gammaln
+    def constant(self, y: Expr, weight: Operand) -> Operand:
+        """The part of a row's log-likelihood that has no parameter in it."""
+        return 0.0
 
-        counts = y.astype(np.int64)
-        # Counts repeat, and looking them up is many times faster than the functions.
-        repeats = bool((counts == y).all()) and (most := int(counts.max())) < len(y) // 4
-        values = np.arange(most + 1.0) if repeats else backend.to_host(y)
-        parts = map(backend.to_device, (values + entr(values), -gammaln(values + 1)))
-        least, left_out = (part.take(counts) if repeats else part for part in parts)
-        return (least, left_out) if weights is None else (weights * least, weights * left_out)
+    def has_constants(self, y: Array) -> bool:
+        """Whether `least_loss` or `constant` may be other than 0 for these targets."""
+        return True
+
+    def loglik(self, totals: Stats) -> Array:
+        """From the sums of "weight", "loss", "least_loss" and "constant"."""
+        return totals["constant"] - totals["loss"]
+
+    def start(self, y: Expr, centre: Expr) -> Expr:
+        """A finite eta that suits the row, given the mean of all the targets."""
+        return self.link.guess(y + 0.1 * where(centre > 0, centre, 1))
+
+    def is_extreme(self, y: Expr) -> Expr:
+        """Whether only an infinite eta would fit it."""
+        return equal(y, 0)
+
+    @property
+    def title(self) -> str:
+        return f"{self.name.replace('_', ' ').capitalize()} regression"
 
 
-Family = Binomial | Poisson
-FAMILIES: dict[str, type[Family]] = {"binomial": Binomial, "poisson": Poisson}
+def _entropy(x: Expr) -> Expr:
+    return where(x > 0, -(x * log(x)), 0)
+
+
+class Binomial(Family, name="binomial"):
+    """A share y of `weight` trials, as in R."""
+
+    link: Probability
+    default_link, links = "logit", Probability  # type: ignore[type-abstract]
+    limits, rule = (0, 1), "a binomial target is from 0 to 1"
+    estimates_dispersion, is_binary, quantity = False, True, "odds"
+
+    def variance(self, eta: Expr) -> Expr:
+        return exp(self.link.log_mean(eta) + self.link.log_complement(eta))
+
+    def score(self, y: Expr, eta: Expr) -> Expr:
+        return y * self.link.relative_slope(eta) - (1 - y) * self.link.hazard(eta)
+
+    def information(self, eta: Expr) -> Expr:
+        return self.link.relative_slope(eta) * self.link.hazard(eta)
+
+    def loss(self, y: Expr, eta: Expr) -> Expr:
+        return -(y * self.link.log_mean(eta) + (1 - y) * self.link.log_complement(eta))
+
+    def least_loss(self, y: Expr) -> Expr:
+        return _entropy(y) + _entropy(1 - y)
+
+    def constant(self, y: Expr, weight: Operand) -> Expr:
+        return gammaln(weight + 1) - gammaln(weight * y + 1) - gammaln(weight * (1 - y) + 1)
+
+    def has_constants(self, y: Array) -> bool:
+        return y.dtype.kind == "f" and bool(((y > 0) & (y < 1)).any())
+
+    def start(self, y: Expr, centre: Expr) -> Expr:
+        return self.link.guess((y + 0.5) / 2)
+
+    def is_extreme(self, y: Expr) -> Expr:
+        return equal(y, 0) + equal(y, 1)
+
+    @property
+    def title(self) -> str:
+        return (
+            f"{'Logistic' if self.link.name == 'logit' else self.link.name.capitalize()} regression"
+        )
+
+
+class Poisson(Family, name="poisson"):
+    rule, estimates_dispersion, quantity = "a Poisson target cannot be negative", False, "rate"
+
+    def variance(self, eta: Expr) -> Expr:
+        return self.link.mean(eta)
+
+    def score(self, y: Expr, eta: Expr) -> Expr:
+        return (y - self.link.mean(eta)) * self.link.relative_slope(eta)
+
+    def information(self, eta: Expr) -> Expr:
+        slope = self.link.relative_slope(eta)
+        return self.link.mean(eta) * slope * slope
+
+    def loss(self, y: Expr, eta: Expr) -> Expr:
+        return self.link.mean(eta) - y * self.link.log_mean(eta)
+
+    def least_loss(self, y: Expr) -> Expr:
+        return y + _entropy(y)
+
+    def constant(self, y: Expr, weight: Operand) -> Expr:
+        return -(weight * gammaln(y + 1))
+
+
+class Gamma(Family, name="gamma"):
+    limits, rule = (math.ulp(0), math.inf), "a gamma target is above 0"
+
+    def variance(self, eta: Expr) -> Expr:
+        return self.link.mean(eta) * self.link.mean(eta)
+
+    def score(self, y: Expr, eta: Expr) -> Expr:
+        return (y / self.link.mean(eta) - 1) * self.link.relative_slope(eta)
+
+    def information(self, eta: Expr) -> Expr:
+        return self.link.relative_slope(eta) * self.link.relative_slope(eta)
+
+    def loss(self, y: Expr, eta: Expr) -> Expr:
+        ratio = y / self.link.mean(eta)
+        return ratio - 1 - log(ratio)
+
+    def constant(self, y: Expr, weight: Operand) -> Expr:
+        return -(weight * log(y))
+
+    def loglik(self, totals: Stats) -> Array:
+        """As in R, at the dispersion that the deviance gives."""
+        from scipy.special import gammaln
+
+        shape = totals["weight"] / (2 * totals["loss"])
+        each = shape * np.log(shape) - gammaln(shape) - shape - 0.5
+        return totals["weight"] * each + totals["constant"]

@@ -21,10 +21,11 @@ from ..sources.base import Observer
 from ..sources.cache import Cache, Placed
 from ..sources.partitioned import FramePart
 from ..sources.storage import File, checksum
-from .runner import Reducer, Runner, S
+from .reducers import Reducer, S
+from .runner import Runner
 
 Result = TypeVar("Result")
-Advance = Callable[[int], None]
+Advance = Callable[[int], None] | None
 Future = Any
 
 _FAN_IN, _MOST_PARTITIONS_IN_A_TASK = 8, 128

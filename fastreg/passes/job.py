@@ -1,136 +1,108 @@
 """A source, a backend and threads, bound together for the passes of one call."""
 
-from collections.abc import Callable, Collection, Generator, Iterable, Mapping
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
-from dataclasses import dataclass, fields, replace
-from functools import cached_property
-from numbers import Integral
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import ExitStack, closing, nullcontext
+from copy import copy
+from dataclasses import replace
+from functools import lru_cache
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
 import pyarrow as pa
 
-from .. import backends, machine
+from .. import backends, machine, tuning
 from ..backends import Backend, Workload
 from ..columns import Block
-from ..errors import FastregError, LimitError, OptionError, nearest
-from ..schema import require, require_name
+from ..errors import FastregError, LimitError
+from ..schema import Schema, require, require_name
 from ..sources import Partition, Request, Source, Uses, cache, in_memory, reading
+from .cluster import Cluster
 from .progress import progress_bar
-from .runner import Reducer, Runner, S
-
-if TYPE_CHECKING:
-    from .cluster import Cluster
+from .reducers import Reducer, S
+from .resources import Resources
+from .runner import Prepared, Runner
 
 Result = TypeVar("Result")
 
-# A block is about this many values, so that it is still in a cache when it is used again.
-_BLOCK_VALUES, _FEWEST_ROWS, _MOST_ROWS = 1 << 21, 1 << 13, 1 << 16
-# On a GPU the cost of a block is mostly Python's, so blocks are long and threads that would only
-# wait for the GIL are left out. Blocks that stay there for many passes are longer still.
-_GPU_BLOCK_VALUES, _GPU_KEPT_VALUES = 1 << 24, 1 << 26
-_THREADS_TO_COPY, _THREADS_TO_LAUNCH = 8, 2
-# Of a call's memory, a quarter is for columns that are kept, and half for the blocks in hand.
-# Each thread has pages or text to decode besides a few copies of its block's columns.
+# Of a call's memory, a quarter is for columns that are kept, an eighth for what is computed from
+# them, and half for the blocks in hand. Each thread has pages or text to decode besides a few
+# copies of its block's columns.
 _COPIES_OF_A_BLOCK, _BYTES_TO_DECODE, _BYTES_TO_FETCH = 4, 32 << 20, 64 << 20
 
+_request = lru_cache(maxsize=64)(Request)
 
-@dataclass(frozen=True)
-class Resources:
-    backend: str | None = None
-    threads: int | None = None
-    progress: bool = False
-    client: Any = None
-    memory: int | str | None = None
 
-    def __post_init__(self) -> None:
-        backends.requested(self.backend)
-        if self.threads is not None and not (
-            isinstance(self.threads, Integral) and self.threads > 0
-        ):
-            raise OptionError(f"threads must be a whole number above 0, not {self.threads!r}.")
-        machine.memory_bound(self.memory)
+class Needs(NamedTuple):
+    """What the passes of a call will read."""
+
+    columns: tuple[str, ...]
+    verbatim: tuple[str, ...]
+    width: int
+    positions: bool
 
     @classmethod
-    def of(cls, keywords: Mapping[str, Any]) -> "Resources":
-        known = [field.name for field in fields(cls)]
-        if unknown := sorted(keywords.keys() - known):
-            raise OptionError(
-                f"There is no keyword {unknown[0]!r} here. {nearest(unknown[0], known)}"
-            )
-        return cls(**keywords)
-
-    def backend_for(self, work: Workload) -> Backend:
-        """The backend for work that reads no rows."""
-        bounded = replace(work, memory=machine.memory_bound(self.memory))
-        return backends.choose(self.backend, bounded, int(self.threads or machine.cores()))[0]
-
-
-def block_rows(columns: int, values: int = _BLOCK_VALUES, most: int = _MOST_ROWS) -> int:
-    return min(max(values // max(columns, 1), _FEWEST_ROWS), most)
+    def of(
+        cls,
+        schema: Schema,
+        columns: Iterable[str],
+        verbatim: Sequence[str] = (),
+        positions: bool = False,
+    ) -> "Needs":
+        names = tuple(dict.fromkeys(columns))
+        width = sum(require(schema, name).width or 1 for name in names)
+        for name in verbatim:
+            require_name(schema, name)
+        return cls(names, tuple(verbatim), width + len(verbatim), positions)
 
 
 class Job:
+    backend: Backend
+    """Where states are merged and solved. It is active from `reads` until the job ends."""
+    request: Request
+
     def __init__(
         self, source: Source, resources: Resources, cleanup: ExitStack, began: float
     ) -> None:
         self.source, self.resources, self.cleanup = source, resources, cleanup
-        self.schema, self.began = source.schema, began
-        self.inputs = list(source.inputs)
-        self.threads = int(resources.threads or machine.cores())
-        self._bound = machine.memory_bound(resources.memory)
+        self.schema, self.began, self.inputs = source.schema, began, list(source.inputs)
+        self.threads, self.passes, self.width = resources.threads, 1, 0
+        self._host = backends.host(self.threads, resources.memory)
         self.memory = self._host.memory()
         """The bytes that the call may keep on the host."""
-        self._has_spare_cores = machine.has_spare_cores(self.threads)
+        self._has_spare_cores, self._is_loaded = machine.has_spare_cores(self.threads), False
         self._limit_blas()
-        self.request, self.passes, self.width = Request(), 1, 0
-        self._is_loaded = False
-        self._cluster: Cluster | None = None
-        if resources.client is not None:
-            from . import cluster
+        client = resources.client
+        self._cluster = None if client is None else Cluster(client, resources.backend)
 
-            self._cluster = cluster.Cluster(resources.client, resources.backend)
-
-    def reads(
-        self,
-        columns: Iterable[str],
-        verbatim: Collection[str] = (),
-        passes: int = 1,
-        positions: bool = False,
-    ) -> None:
+    def reads(self, needs: Needs, passes: int = 1) -> None:
         """Say what the passes will read, before the first of them."""
-        names = tuple(dict.fromkeys(columns))
-        width = sum(require(self.schema, name).width or 1 for name in names)
-        for name in verbatim:
-            require_name(self.schema, name)
-        self.width, self.passes = width + len(verbatim), passes
-        rows = self._affordable(block_rows(self.width))
-        self.request = Request(names, tuple(verbatim), rows, self.threads, passes > 2)
-        if not self.source.in_memory:  # Every thread that decodes has buffers of its own.
-            self.request = replace(
-                self.request, threads=min(self.threads, self._in_hand(self.threads))
-            )
-        self.source.prepare(self.request)
-        source, uncounted = self.source, positions and not self.source.is_counted
+        self.width, self.passes, source = needs.width, passes, self.source
+        self.request = self._sized(needs, tuning.CPU)
+        source.prepare(self.request)
+        uncounted = needs.positions and not source.is_counted
         if self._cluster and source.is_repeatable:
             if uncounted:
                 self.source = self._cluster.counted(source, self.request, self._workload)
         elif uncounted or (passes > 1 and not source.is_cheap):
             self._spool()
-        if self.backend.xp is not np:
-            self._lengthen_blocks()
+        self.backend = self._host
+        if not self._cluster:  # Its workers choose their own.
+            rows, device = self.source.rows, self.source.device
+            self.backend = self.resources.backend_for(rows, self.width, passes, device)
+        self.cleanup.enter_context(self.backend.active())
+        if self.backend.sizes is not tuning.CPU:
+            self.request = self._sized(needs, self.backend.sizes)
         if passes > 2 and not self._cluster:
             self._keep_loaded()
 
     def on(self, table: pa.Table) -> "Job":
         """A job on a sample of the same columns, in this process."""
-        resources = replace(self.resources, progress=False, client=None)
-        resources = replace(resources, backend="cpu") if self._cluster else resources
-        source = in_memory(table)
+        resources, source = copy(self.resources), in_memory(table)
+        resources.progress, resources.client = False, None
+        resources.backend = "cpu" if self._cluster else resources.backend
         assert source is not None
         job = Job(source, resources, self.cleanup, self.began)
-        job.reads(table.column_names)
+        job.reads(Needs.of(job.schema, table.column_names))
         return job
 
     def stored_type(self, column: str, first: pa.DataType) -> pa.DataType:
@@ -139,23 +111,19 @@ class Job:
         is_plain = field.width is None and not pa.types.is_dictionary(first)
         return field.type if is_plain else first
 
-    @cached_property
-    def backend(self) -> Backend:
-        """Where states are merged and solved. A cluster's workers choose their own for blocks."""
-        if self._cluster:
-            return self._host
-        return backends.choose(self.resources.backend, self._workload, self.threads)[0]
-
     @property
     def backend_name(self) -> str:
         return self._cluster.backend_name if self._cluster else self.backend.name
 
-    def reduce(self, reducer: Reducer[S], title: str = "Fitting") -> S:
+    def reduce(
+        self, reducer: Reducer[S], title: str = "Fitting", kept: list[Prepared] | None = None
+    ) -> S:
+        """Over the source, or over the blocks that were `kept` for a reducer like this one."""
         with self._progress(title) as advance:
             if self._cluster:
                 partitions = self.source.partitions(replace(self.request, whole_files=True))
                 return self._cluster.reduce(reducer, partitions, self._workload, advance)
-            state = self._runner(self.backend, advance).reduce(reducer, self._partitions())
+            state = self._runner(self.backend, advance).reduce(reducer, kept or self._partitions())
         self._limit_blas()  # For the solve, since a call on another thread may have lifted it.
         return state
 
@@ -166,51 +134,65 @@ class Job:
             else:
                 yield from self._runner(self.backend, advance).map(work, self._partitions())
 
+    def keep(
+        self, prepare: Callable[[Block, Backend], Any], bytes_a_row: int
+    ) -> list[Prepared] | None:
+        """Each block prepared once, if the columns stay in place and what this adds fits."""
+        size = (self.source.rows or 0) * bytes_a_row
+        if self._cluster or not self._is_resident or size > self.backend.memory() // 8:
+            return None
+        found = list(self.map(lambda block, on: (block.rows, prepare(block, on)), "Preparing"))
+        return [Prepared(rows, value, len(found) == 1) for rows, value in found]
+
     @property
     def _workload(self) -> Workload:
         source = self.source
-        return Workload(source.rows, self.width, self.passes, source.device, self._bound)
+        return Workload(source.rows, self.width, self.passes, source.device, self.resources.memory)
 
-    @cached_property
-    def _host(self) -> Backend:
-        return backends.host(self.threads, self._bound)
+    @property
+    def _is_resident(self) -> bool:
+        """Whether the columns are where the backend works."""
+        source = self.source
+        is_at_home = source.in_memory and self.backend.shares_host_memory
+        return self._is_loaded or is_at_home or source.device is not None
 
     def _limit_blas(self) -> None:
         if self._has_spare_cores:
             self.cleanup.enter_context(machine.blas_limit(self.threads))
 
-    def _affordable(self, rows: int) -> int:
-        """A block's rows, cut down if even one such block would crowd the memory."""
-        most = self.memory // (4 * _COPIES_OF_A_BLOCK * 8 * max(self.width, 1))
-        return min(rows, max(most, _FEWEST_ROWS // 8))
+    def _sized(self, needs: Needs, sizes: tuning.Sizes) -> Request:
+        width, is_iterated, threads = needs.width or 1, self.passes > 2, self.threads
+        # Even one block may crowd the memory.
+        affordable = self.memory // (32 * _COPIES_OF_A_BLOCK * width)
+        affordable = max(affordable, tuning.FEWEST_BLOCK_ROWS // 8)
+        if self.source.in_memory:
+            values = sizes.kept_values if is_iterated else sizes.array_values
+            rows = tuning.block_rows(width, values, min(sizes.most_array_rows, values // 8))
+            rows = min(rows, affordable) if self.resources.memory else rows
+            threads = min(threads, sizes.threads_to_copy)
+        else:
+            rows = tuning.block_rows(width, sizes.block_values, tuning.MOST_BLOCK_ROWS)
+            rows = min(rows, affordable)
+            threads = min(threads, self._in_hand(threads, rows))  # Each has buffers of its own.
+        return _request(needs.columns, needs.verbatim, rows, threads, is_iterated)
 
-    def _in_hand(self, threads: int) -> int:
+    def _in_hand(self, threads: int, rows: int) -> int:
         """How many partitions to work on at once: more if they are remote, and no more than fit."""
         waiting = self.source.concurrency
-        each = _COPIES_OF_A_BLOCK * 8 * self.request.block_rows * self.width
+        each = _COPIES_OF_A_BLOCK * 8 * rows * self.width
         each += _BYTES_TO_FETCH if waiting else _BYTES_TO_DECODE
-        return max(1, min(max(threads, waiting), self.memory // (2 * each)))
+        return min(waiting if waiting > threads else threads, self.memory // (2 * each)) or 1
 
     def _partitions(self) -> Iterable[Partition]:
         return self.source.partitions(self.request)
 
-    def _runner(self, backend: Backend, advance: Callable[[int], None]) -> Runner:
-        if backend.xp is not np:
-            is_there = self.source.device is not None or self._is_loaded
-            most = _THREADS_TO_LAUNCH if is_there else self.request.threads
-            backend = backend.with_threads(min(backend.threads, most))
-        rows_ahead = self.memory // (32 * max(self.width, 1))
-        return Runner(backend, advance, self._in_hand(backend.threads), rows_ahead)
-
-    def _lengthen_blocks(self) -> None:
-        rows, threads = block_rows(self.width, _GPU_BLOCK_VALUES), self.threads
-        if self.source.in_memory:
-            values = _GPU_KEPT_VALUES if self.request.is_iterated else _GPU_BLOCK_VALUES
-            rows = block_rows(self.width, values, values // 8)
-            threads = min(threads, _THREADS_TO_COPY)
-        if self._bound or not self.source.in_memory:  # Arrays take no more room on the host.
-            rows = self._affordable(rows)
-        self.request = replace(self.request, block_rows=rows, threads=threads)
+    def _runner(self, backend: Backend, advance: Callable[[int], None] | None) -> Runner:
+        sizes, is_there = backend.sizes, self._is_loaded or self.source.device is not None
+        most = sizes.threads_to_copy if self.source.in_memory else tuning.MANY
+        if backend.threads > (most := sizes.threads_to_launch if is_there else most):
+            backend = backend.with_threads(most)
+        in_hand = self._in_hand(backend.threads, self.request.block_rows)
+        return Runner(backend, advance, in_hand, self.memory // (32 * (self.width or 1)))
 
     def _spool(self) -> None:
         """Read the data once, and serve later passes from a copy."""
@@ -222,11 +204,9 @@ class Job:
 
     def _keep_loaded(self) -> None:
         """For many passes, hold the columns where the backend works, if they fit with ease."""
-        source, backend = self.source, self.backend
-        is_there = source.device is not None or (source.in_memory and backend.name == "cpu")
-        room = backend.memory() // 4
+        source, room = self.source, self.backend.memory() // 4
         fits = source.rows is not None and 8 * source.rows * self.width < room
-        if is_there or not (fits and source.is_counted):
+        if self._is_resident or not (fits and source.is_counted):
             return
         copy = cache.Cache(source)
         with closing(self.map(lambda block, _: block, "Reading")) as loaded:
@@ -234,10 +214,11 @@ class Job:
             if copy.keep(loaded, room):
                 self.source, self._is_loaded = copy, True
 
-    def _progress(self, title: str) -> AbstractContextManager[Callable[[int], None]]:
-        if self.resources.progress:
-            return progress_bar(title, self.source.rows)
-        return nullcontext(lambda _: None)
+    def _progress(self, title: str) -> Any:
+        return progress_bar(title, self.source.rows) if self.resources.progress else _SILENCE
+
+
+_SILENCE = nullcontext()
 
 
 def _unloaded(block: Block, _: Backend) -> Block:

@@ -1,72 +1,40 @@
 """The one pass runner: it maps a reducer over partitions, and merges states in a fixed order."""
 
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import reduce
 from itertools import chain, islice
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, TypeVar
 
+from .. import tuning
 from ..backends import Backend
-from ..columns import Array, Block
+from ..columns import Block
 from ..sources import Partition
+from .reducers import Reducer, S
 
 Result = TypeVar("Result")
 
 _ROWS_IN_A_STEP = 1 << 20
-
-
-class State(Protocol):
-    def merge(self, other: Self, backend: Backend) -> None:
-        """Take in the rows that `other` has seen."""
-
-    def move(self, transfer: Callable[[Array], Array]) -> None:
-        """Pass every array through `transfer`, to change device."""
-
-    def copies(self, memory: int) -> int:
-        """How many states like this one may be at work at once; 0 if it takes rows to tell."""
-
-
-S = TypeVar("S", bound=State)
-
-
-class Reducer(Protocol[S]):
-    """Reducers, states and partitions all pickle, so that a pass can run on other machines."""
-
-    def start(self, backend: Backend) -> S: ...
-
-    def update(self, state: S, block: Block, backend: Backend) -> None: ...
-
-
-class States(list[S]):
-    def merge(self, other: Self, backend: Backend) -> None:
-        for mine, theirs in zip(self, other, strict=True):
-            mine.merge(theirs, backend)
-
-    def move(self, transfer: Callable[[Array], Array]) -> None:
-        for state in self:
-            state.move(transfer)
-
-    def copies(self, memory: int) -> int:
-        return min(state.copies(memory // len(self)) for state in self)
-
-
-class Together(list[Reducer[Any]]):
-    """Several reducers that share one read of the data."""
-
-    def start(self, backend: Backend) -> States[Any]:
-        return States(reducer.start(backend) for reducer in self)
-
-    def update(self, state: States[Any], block: Block, backend: Backend) -> None:
-        for reducer, part in zip(self, state, strict=True):
-            reducer.update(part, block, backend)
+# Of the backend's memory, the copies of a state may take one part in this many.
+_SHARE_FOR_COPIES = 24
 
 
 class Stopped(Exception):
     """Ends a task whose pass has failed or been interrupted."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A block that was prepared once for many passes. It is its own partition."""
+
+    rows: int
+    value: Any
+    is_small: bool
+
+    def blocks(self, threads: int) -> Iterator[Any]:
+        yield self
 
 
 @dataclass(frozen=True)
@@ -79,59 +47,51 @@ class _Started:
 
 
 class Runner:
+    """Its caller must have the backend active."""
+
     def __init__(
         self,
         backend: Backend,
-        advance: Callable[[int], None],
+        advance: Callable[[int], None] | None,
         in_hand: int = 1,
         rows_ahead: int = 1 << 40,
     ) -> None:
         self.backend, self.threads, self.advance = backend, backend.threads, advance
         self._in_hand = in_hand
         """How many partitions are worked on at once. Spare threads help within each."""
-        self._rows_in_a_step = min(_ROWS_IN_A_STEP, rows_ahead // (self._in_hand + 2))
-        """What a thread may map before its results are taken."""
-        self._stop = threading.Event()
+        self._rows_ahead = rows_ahead
+        """What may be mapped before the results are taken."""
+        self._is_stopped = False
 
     def reduce(self, reducer: Reducer[S], partitions: Iterable[Partition]) -> S:
-        """Each partition continues the state of the oldest task in the queue.
+        """Threads each fill a copy of the state, until it is too large to copy.
 
-        So states are few, the order of every sum is fixed, and errors surface in the data's order.
+        From then on they prepare blocks, and the primitives share out the keys of the one state.
         """
-        first, partitions = _peek(partitions, self.threads)
-        with self.backend.active():
-            state = reducer.start(self.backend)
-        if not first or (len(first) == 1 and first[0].is_small):
-            return reduce(
-                lambda s, part: self.fold(reducer, s, part, self.threads), partitions, state
-            )
-        if not state.copies(self.backend.memory()):
-            started = _Started(next(partitions).blocks(self.threads))
+        first, rest = _peek(partitions, self.threads)
+        state = reducer.start(self.backend)
+        if _is_small(first):
+            return self.fold(reducer, state, first[0], self.threads) if first else state
+        if state.is_keyed and not state.nbytes:  # It takes some rows to tell its size.
+            started = _Started(next(rest).blocks(self.threads))
             self.fold(reducer, state, _Started(islice(started.rest, 1)), self.threads)
-            partitions = chain([started], partitions)
-        queue: deque[Future[S]] = deque()
-        room = self._room(state, self._in_hand + self.threads)
-        with self._pool() as pool:
-            for position, partition in enumerate(partitions):
-                if len(queue) >= room:
-                    state = queue.popleft().result()
-                    while len(queue) >= (room := self._room(state, room)):
-                        self._merge(state, queue.popleft().result())
-                elif position:
-                    with self.backend.active():
-                        state = reducer.start(self.backend)
-                spare = max(1, self.threads // min(room, len(first), self._in_hand))
-                queue.append(pool.submit(self.fold, reducer, state, partition, spare))
-            state = queue.popleft().result()
-            while queue:
-                self._merge(state, queue.popleft().result())
+            rest = chain([started], rest)
+        spare = max(1, self.threads // min(len(first), self._in_hand))
+        state, rest = self._in_copies(reducer, state, rest, spare)
+        for prepared in self.map(reducer.prepare, rest):
+            reducer.add(state, prepared, self.backend)
+            self.backend.finish()  # Once freed, its arrays go back to another thread's stream.
         return state
 
     def fold(self, reducer: Reducer[S], state: S, partition: Partition, threads: int) -> S:
-        backend = self.backend.with_threads(threads)
+        backend = self.backend if threads == self.threads else self.backend.with_threads(threads)
         for block in self._blocks(partition, threads):
-            with backend.loaded(block) as loaded:
-                reducer.update(state, loaded, backend)
+            if isinstance(block, Prepared):
+                with backend.active():
+                    reducer.add(state, block.value, backend)
+            else:
+                with backend.loaded(block) as loaded:
+                    reducer.add(state, reducer.prepare(loaded, backend), backend)
         return state
 
     def map(
@@ -141,22 +101,62 @@ class Runner:
         first, partitions = _peek(partitions, self.threads)
         spare = max(1, self.threads // max(1, min(len(first), self._in_hand)))
         backend = self.backend.with_threads(spare)
+        most_rows = min(_ROWS_IN_A_STEP, self._rows_ahead // (self._in_hand + 2))
 
         def step(blocks: Iterator[Block]) -> tuple[list[Result], Iterator[Block] | None]:
             results, rows = [], 0
             for block in blocks:
                 with backend.loaded(block) as loaded:
                     results.append(work(loaded, backend))
-                if (rows := rows + block.rows) > self._rows_in_a_step:
+                if (rows := rows + block.rows) > most_rows:
                     return results, blocks
             return results, None
 
-        if len(first) == 1 and first[0].is_small:
+        if first and isinstance(first[0], Prepared):
             for partition in partitions:
+                yield from (block.value for block in self._blocks(partition, 1))
+        elif _is_small(first):
+            for partition in first:
                 yield from step(self._blocks(partition, spare))[0]
-            return
+        else:
+            yield from self._in_steps(step, (self._blocks(part, spare) for part in partitions))
+
+    def _in_copies(
+        self, reducer: Reducer[S], state: S, partitions: Iterator[Partition], threads: int
+    ) -> tuple[S, Iterator[Partition]]:
+        """The total so far, and the partitions that are left.
+
+        Each partition continues the state of the oldest task in the queue. So states are few, the
+        order of every sum is fixed, and errors surface in the data's order.
+        """
+        room, queue = self._in_hand + self.threads, deque[Future[S]]()
+        most = self.backend.memory() // (_SHARE_FOR_COPIES * room)
+        most = min(most, tuning.KEYED_COPY_BYTES) if state.is_keyed else most
         with self._pool() as pool:
-            tasks = (pool.submit(step, self._blocks(part, spare)) for part in partitions)
+            for partition in partitions:
+                if queue:
+                    is_full = len(queue) >= room
+                    state = queue.popleft().result() if is_full else reducer.start(self.backend)
+                if state.nbytes > most:
+                    partitions = chain([partition], partitions)
+                    break
+                self.backend.finish()
+                queue.append(pool.submit(self.fold, reducer, state, partition, threads))
+            else:
+                state = queue.popleft().result()
+            while queue:
+                state.merge(other := queue.popleft().result(), self.backend)
+                self.backend.finish()
+                del other
+        return state, partitions
+
+    def _in_steps(
+        self,
+        step: Callable[[Iterator[Block]], tuple[list[Result], Iterator[Block] | None]],
+        partitions: Iterator[Iterator[Block]],
+    ) -> Iterator[Result]:
+        with self._pool() as pool:
+            tasks = (pool.submit(step, blocks) for blocks in partitions)
             queue = deque(islice(tasks, self._in_hand + 1))
             while queue:
                 results, rest = queue.popleft().result()
@@ -166,28 +166,23 @@ class Runner:
                     queue.appendleft(pool.submit(step, rest))
                 yield from results
 
-    def _blocks(self, partition: Partition, threads: int) -> Iterator[Block]:
+    def _blocks(self, partition: Partition, threads: int) -> Iterator[Any]:
         for block in partition.blocks(threads):
-            if self._stop.is_set():
+            if self._is_stopped:
                 raise Stopped
             if block.rows:
                 yield block
-                self.advance(block.rows)
-
-    def _room(self, state: State, most: int) -> int:
-        return max(1, min(most, state.copies(self.backend.memory())))
-
-    def _merge(self, state: S, other: S) -> None:
-        with self.backend.active():
-            state.merge(other, self.backend)
+                if self.advance:
+                    self.advance(block.rows)
 
     @contextmanager
     def _pool(self) -> Iterator[ThreadPoolExecutor]:
+        self.backend.finish()  # Its threads will read what this one has written.
         pool = ThreadPoolExecutor(self._in_hand, "fastreg")
         try:
             yield pool
         except BaseException as error:
-            self._stop.set()
+            self._is_stopped = True
             # Ctrl-C does not wait for the blocks in hand, which may be long ones.
             pool.shutdown(wait=isinstance(error, Exception), cancel_futures=True)
             raise
@@ -196,5 +191,9 @@ class Runner:
 
 def _peek(items: Iterable[Any], count: int) -> tuple[list[Any], Iterator[Any]]:
     rest = iter(items)
-    first = list(islice(rest, max(count, 2)))
+    first = list(islice(rest, count if count > 2 else 2))
     return first, chain(first, rest)
+
+
+def _is_small(partitions: list[Partition]) -> bool:
+    return not partitions or (not partitions[1:] and partitions[0].is_small)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from ..columns import Array, Labels, rows_at, to_arrow
-from ..design.frame import DEALT_FOLD, ModelFrame
+from ..design.frame import ModelFrame
+from ..design.selection import DEALT_FOLD
 from ..formula.nodes import name
 from ..values import in_one_type
 

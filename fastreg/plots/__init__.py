@@ -1,19 +1,21 @@
 """Plots and reports. matplotlib is imported only when something is drawn."""
 
 import os
+from collections.abc import Mapping, Sequence
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pyarrow as pa
 
 from ..errors import DataError, FastregError, OptionError, check_choice
 from ..fitted.estimates import Estimates
 from ..output import check_destination, replacing
-from ..passes.job import Resources
+from ..passes.resources import Resources
+from ..text import Summary
 from .gather import gather
 from .kinds import KINDS, WITHOUT_DATA, main_kind, objection, report_kinds
-
-if TYPE_CHECKING:
-    from ..results.fit import Fit
 
 __all__ = ["KINDS", "check_request", "plot", "save_figure", "write_report"]
 
@@ -35,12 +37,15 @@ def check_request(path: Location | None, kind: str) -> None:
         )
 
 
-def plot(fit: "Fit", kind: str = "fit", data: Any = None, **resources: Any) -> Any:
+def plot(
+    estimates: Estimates, inputs: Sequence[str], kind: str, data: Any, resources: Mapping[str, Any]
+) -> Any:
     """A matplotlib figure of one of the `KINDS`, from one pass over `data` if it needs any."""
     check_request(None, kind)
     from .drawing import draw
 
-    estimates, evidence, means = _estimates(fit), None, Resources.of(resources)
+    _check_rows(estimates)
+    evidence, means = None, Resources.of(resources)
     _check_suits(kind, objection(estimates, kind))
     if kind not in WITHOUT_DATA and data is not None:
         evidence = gather(estimates, data, means, lambda _: None)
@@ -52,7 +57,7 @@ def plot(fit: "Fit", kind: str = "fit", data: Any = None, **resources: Any) -> A
     if kind == "fit":
         kind = main_kind(estimates, evidence.variables if evidence else None)
     figure = draw(kind, estimates, evidence)
-    figure.inputs = [*fit._inputs, *(evidence.inputs if evidence else ())]
+    figure.inputs = [*inputs, *(evidence.inputs if evidence else ())]
     return figure
 
 
@@ -63,29 +68,37 @@ def save_figure(figure: Any, path: Location) -> None:
         figure.savefig(temporary, format=kind)
 
 
-def write_report(fit: "Fit", path: Location, data: Any = None, **resources: Any) -> None:
+def write_report(
+    estimates: Estimates,
+    inputs: Sequence[str],
+    summary: Summary,
+    importance: pa.Table | None,
+    path: Location,
+    data: Any,
+    resources: Mapping[str, Any],
+) -> None:
     """Write one page with the summary and every plot that suits, from one pass over `data`."""
     check_request(None, "fit")
     from .drawing import draw
     from .page import page
 
-    estimates, evidence, means = _estimates(fit), None, Resources.of(resources)
-    check_destination(path, fit._inputs)
+    _check_rows(estimates)
+    evidence, means = None, Resources.of(resources)
+    check_destination(path, inputs)
     if data is not None:
-        evidence = gather(estimates, data, means, lambda inputs: check_destination(path, inputs))
+        evidence = gather(estimates, data, means, partial(check_destination, path))
     variables, has_test = (
         (evidence.variables, bool(evidence.held_out)) if evidence else (None, False)
     )
     kinds = report_kinds(estimates, variables, has_test)
-    text = page(fit, ((kind, draw(kind, estimates, evidence)) for kind in kinds))
-    with replacing(path, [*fit._inputs, *(evidence.inputs if evidence else ())]) as temporary:
+    text = page(summary, importance, ((kind, draw(kind, estimates, evidence)) for kind in kinds))
+    with replacing(path, [*inputs, *(evidence.inputs if evidence else ())]) as temporary:
         temporary.write_text(text, "utf-8")
 
 
-def _estimates(fit: "Fit") -> Estimates:
-    if not fit.n:
+def _check_rows(fit: Estimates) -> None:
+    if not fit.stats["n"].any():
         raise DataError("This model had no usable rows, so there is nothing to draw.")
-    return fit._first
 
 
 def _check_suits(kind: str, lack: str | None) -> None:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from .. import backends
 from ..columns import Array
-from ..fitted.classification import RocHistogram
 from ..fitted.estimates import Estimates
-from ..models.families import Binomial
+from ..statistics.roc import RocHistogram
 from . import canvas
 from .canvas import GREY, Axes, Figure
 from .gather import Evidence, Part
@@ -57,7 +57,7 @@ def draw_roc(fit: Estimates, evidence: Evidence) -> Figure:
     return figure
 
 
-def _slices(part: Part) -> tuple[Array, Array, Array]:
+def _slices(fit: Estimates, part: Part) -> tuple[Array, Array, Array]:
     """For slices of about equal weight: the mean probability, the share of events, the weight."""
     linear, events, others = _ranked(part.ranking)
     count = int(np.clip(np.sqrt(part.n / _FEWEST_ROWS_IN_A_SLICE) * 2, 2, _MOST_SLICES))
@@ -65,7 +65,7 @@ def _slices(part: Part) -> tuple[Array, Array, Array]:
     middles = (np.cumsum(weights) - weights / 2) / weights.sum()
     slices = np.unique((middles * count).astype(int), return_inverse=True)[1]
     totals = np.bincount(slices, weights)
-    expected = np.bincount(slices, weights * Binomial().mean(linear, np))
+    expected = np.bincount(slices, weights * fit.model.mean(linear, backends.host()))
     return expected / totals, np.bincount(slices, events) / totals, totals
 
 
@@ -79,7 +79,7 @@ def draw_calibration(fit: Estimates, evidence: Evidence) -> Figure:
     figure = canvas.new_figure(fit, "Calibration")
     axes, entries, high = canvas.new_axes(figure), [], 0.0
     for part, colour, name in canvas.sides(evidence):
-        expected, share, weight = _slices(part)
+        expected, share, weight = _slices(fit, part)
         lower, upper = _wilson(share, weight)
         axes.vlines(expected, lower, upper, colour, linewidth=1, alpha=0.7)
         entries.append((axes.plot(expected, share, "o-", color=colour, markersize=4)[0], name))

@@ -28,7 +28,7 @@ def fitted_band(fit: Estimates, at: list[tuple[Number | Category, Array]]) -> Ar
         rows, codes = predictor.rows(block, backend)
         predictor.linear(rows, codes)
         if (defined := rows.usable()).any():
-            values = Values([predictor], "mean" if fit.inverse_cholesky is None else "confidence")
+            values = Values([predictor], "mean" if not fit.has_errors else "confidence")
             found = values(rows.only(defined), backend)
             band[: len(found), defined] = found
     return np.where(np.isfinite(band), band, np.nan)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .. import backends
 from ..columns import Array
 from ..fitted.estimates import Estimates
 from ..text import number_text
@@ -9,7 +10,6 @@ from . import canvas
 from .canvas import BLUE, GREY, INK, RED, Axes, Figure
 from .gather import Evidence
 from .sample import Points
-from .variables import is_binomial, target_label
 
 _MOST_IN_A_SERIES, _FEWEST_FOR_MEANS = 150, 100
 
@@ -24,7 +24,7 @@ def draw_actual(fit: Estimates, evidence: Evidence) -> Figure:
     ends = [min(ends), max(ends)]
     (line,) = axes.plot(ends, ends, color=INK, linewidth=1, linestyle="--")
     axes.set(xlim=ends, ylim=ends)
-    name = canvas.shortened(target_label(fit, target), 30)
+    name = canvas.shortened(fit.model.target_label, 30)
     canvas.label(axes, f"actual {name}", f"predicted {name}")
     canvas.tidy_dates(axes)
     canvas.legend(axes, [*entries, (line, "perfect prediction")])
@@ -49,7 +49,7 @@ def draw_series(fit: Estimates, evidence: Evidence) -> Figure:
     style = {"marker": "o", "markersize": 4 if len(points) <= 60 else 2.2, "linewidth": 1.1}
     (actual,) = axes.plot(x, target.shown(points.observed), color=BLUE, **style)
     (predicted,) = axes.plot(x, target.shown(points.fitted), color=RED, **style)
-    canvas.label(axes, along, target_label(fit, target))
+    canvas.label(axes, along, fit.model.target_label)
     canvas.tidy_dates(axes)
     canvas.legend(axes, [(actual, "actual"), (predicted, "predicted")])
     canvas.footnote(figure, [canvas.sampling((points, part, noun))])
@@ -58,14 +58,13 @@ def draw_series(fit: Estimates, evidence: Evidence) -> Figure:
 
 def residuals_of(fit: Estimates, points: Points) -> Array:
     """Times the root of the weight, so that all have one variance. For a GLM, Pearson's."""
-    family = fit.form.family
     with np.errstate(all="ignore"):
-        variance = np.maximum(family.variance(points.linear, np), 1e-300) if family else 1.0
+        variance = np.maximum(fit.model.variance(points.linear, backends.host()), 1e-300)
         return (points.observed - points.fitted) * np.sqrt(points.precision / variance)
 
 
 def _residual_name(fit: Estimates, points: Points) -> str:
-    if fit.form.family:
+    if not fit.model.is_least_squares:
         return "Pearson residual"
     return "residual" if (points.precision == 1).all() else "residual × √weight"
 
@@ -80,11 +79,11 @@ def draw_residuals(fit: Estimates, evidence: Evidence) -> Figure:
     if len(points) >= _FEWEST_FOR_MEANS:
         x, y = canvas.running_means(points.fitted, residuals, points.count)
         entries.append((axes.plot(target.shown(x), y, color=RED, linewidth=1.8)[0], "local mean"))
-    if len(points) < part.rows and not is_binomial(fit):
+    if len(points) < part.rows and not fit.model.is_binary:
         marks, note = _outliers(axes, fit, evidence, 1.3 * abs(residuals).max())
         entries.append((marks, f"the {len(part.outliers)} largest errors of all"))
         notes.append(note)
-    name = canvas.shortened(target_label(fit, target), 36)
+    name = canvas.shortened(fit.model.target_label, 36)
     canvas.label(axes, f"fitted {name}", _residual_name(fit, points))
     canvas.tidy_dates(axes)
     canvas.legend(axes, entries)

@@ -10,19 +10,20 @@ from fastreg_kernels.layout import SKIPPED
 
 from ..backends import Backend, WeightedColumns
 from ..columns import Array, Block, Numbers
-from ..design.frame import ModelFrame, Selection
+from ..design.frame import ModelFrame
 from ..design.index import Codes
+from ..design.selection import Selection, bind
 from ..errors import DataError
-from ..fitted.classification import RocHistogram
 from ..fitted.estimates import Estimates
 from ..fitted.predictions import apply
 from ..fitted.predictor import Predictor, for_new_rows
-from ..fitting.options import bind
-from ..passes.job import Job, Resources
+from ..passes.job import Job, Needs
+from ..passes.resources import Resources
 from ..schema import Schema
+from ..statistics.roc import RocHistogram
 from .sample import Pile, Points, lottery, lowest, misfit
 from .trends import Levels, Lines
-from .variables import Variables, is_binomial, variables_of
+from .variables import Variables, variables_of
 
 MOST_FITTED, MOST_HELD_OUT, MOST_OUTLIERS = 4000, 2000, 20
 
@@ -71,13 +72,13 @@ class Digester:
             sides[True] = ModelFrame(
                 block, replace(self.selection.for_test(), weights=None), backend
             )
-        rows, codes = self.predictor.rows(block, backend)
+        rows, codes = self.predictor.frame(block, backend)
         for side in sides.values():
             side.dropped()
         rows.flag(~(sides[False].usable() | sides[len(sides) > 1].usable()), SKIPPED)
         linear, observed = self.predictor.linear(rows, codes), self.predictor.observed(rows)[0]
         with np.errstate(all="ignore"):
-            fitted = self.predictor.mean(linear, rows, codes)[0]
+            fitted = self.predictor.mean(linear.copy(), rows, codes)[0]
         rows.dropped()
         rows.flag(~backend.xp.isfinite(fitted), SKIPPED)  # A curve may be undefined on other data.
         on_host = [backend.to_host(values) for values in (observed, fitted, linear[0])]
@@ -87,7 +88,7 @@ class Digester:
             if len(places := np.flatnonzero(backend.to_host(side.usable()))):
                 view = _View(side, codes, places, self.variables, *on_host)
                 most = MOST_HELD_OUT if is_held else MOST_FITTED
-                digest.parts[is_held] = view.part(most, is_binomial(self.predictor.estimates))
+                digest.parts[is_held] = view.part(most, self.predictor.model.is_binary)
                 if not is_held:
                     digest.lines, digest.levels = view.lines(observed), view.levels(self._centre)
         return digest
@@ -230,7 +231,8 @@ def gather(
     def work(job: Job) -> Evidence:
         check(job.inputs)
         selection = _selection(fit.selection, job.schema)
-        job.reads([*job.request.columns, *selection.columns], positions=selection.needs_positions)
+        columns = [*job.request.columns, *selection.columns]
+        job.reads(Needs.of(job.schema, columns, (), selection.needs_positions))
         variables = variables_of(fit, job.schema)
         digests = job.map(Digester(predictor, selection, variables), "Plotting")
         return _evidence(digests, variables, job.inputs)

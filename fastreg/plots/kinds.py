@@ -1,7 +1,7 @@
 """The kinds of plot, and which of them suit a model."""
 
 from ..fitted.estimates import Estimates
-from .variables import Variables, is_binomial
+from .variables import Variables
 
 KINDS = {
     "fit": "The data, with the fitted line or curve and its 95% band",
@@ -22,7 +22,7 @@ def objection(fit: Estimates, kind: str, variables: Variables | None = None) -> 
     """What the model lacks for this kind, if anything."""
     if kind == "path" and not fit.paths:
         return "a penalised fit that chose alpha by cross-validation"
-    if kind in ("roc", "calibration") and not is_binomial(fit):
+    if kind in ("roc", "calibration") and not fit.model.is_binary:
         return "a binomial GLM"
     if kind == "predictors" and variables and not variables.predictors:
         return "a model with a predictor"
@@ -35,9 +35,9 @@ def main_kind(fit: Estimates, variables: Variables | None) -> str:
         return "path" if fit.paths else "coefficients"
     if variables.is_simple:
         return "fit"
-    if not fit.form.inputs:
+    if not fit.model.inputs:
         return "series"
-    return "roc" if is_binomial(fit) else "actual"
+    return "roc" if fit.model.is_binary else "actual"
 
 
 def report_kinds(fit: Estimates, variables: Variables | None, has_test: bool) -> list[str]:
@@ -46,9 +46,9 @@ def report_kinds(fit: Estimates, variables: Variables | None, has_test: bool) ->
     if variables:
         useful = {
             "fit": variables.is_simple,
-            "actual": not is_binomial(fit),
-            "series": not is_binomial(fit) and (has_test or variables.clock is not None),
-            "qq": not fit.form.family,
+            "actual": not fit.model.is_binary,
+            "series": not fit.model.is_binary and (has_test or variables.clock is not None),
+            "qq": fit.model.is_least_squares,
             "predictors": len(variables.predictors) > 1,
         }
         kinds = [kind for kind in KINDS if useful.get(kind, True)]

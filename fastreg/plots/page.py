@@ -3,17 +3,13 @@
 import base64
 import html
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 
-from ..results import summary
-from ..text import html_table, number_text, p_text, printable
+from ..text import Summary, html_table, number_text, p_text, printable
 from .canvas import Figure
 from .kinds import KINDS
-
-if TYPE_CHECKING:
-    from ..results.fit import Fit
 
 _MOST_TERMS, _WIDE_INCHES = 40, 7
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -37,8 +33,9 @@ td:first-child { white-space: normal; min-width: 8em; max-width: 26em; }
 """
 
 
-def page(fit: "Fit", figures: Iterable[tuple[str, Figure]]) -> str:
-    described = summary.of_fit(fit)
+def page(
+    described: Summary, importance: pa.Table | None, figures: Iterable[tuple[str, Figure]]
+) -> str:
     title = _text(described.title)
     parts = [
         '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
@@ -47,7 +44,7 @@ def page(fit: "Fit", figures: Iterable[tuple[str, Figure]]) -> str:
         f"<title>{title}</title>\n<style>{_STYLE}</style>\n</head>\n<body>\n<h1>{title}</h1>",
         f'<div class="table">{html_table(described.cells)}</div>',
         *(_line(line) for line in described.lines),
-        *_importance(fit),
+        *(_importance(importance) if importance else ()),
         '<h2>Plots</h2>\n<div class="plots">',
         *(_image(kind, figure) for kind, figure in figures),
         "</div>\n</body>\n</html>\n",
@@ -64,11 +61,8 @@ def _line(line: str) -> str:
     return "<p>" + "".join(f"<span>{_text(part)}</span> " for part in line.split("   ")) + "</p>"
 
 
-def _importance(fit: "Fit") -> list[str]:
-    estimates = fit._first
-    if estimates.inverse_cholesky is None or estimates.form.contrasts is None or not fit.df_model:
-        return []
-    rows = fit.importance().to_pylist()
+def _importance(table: pa.Table) -> list[str]:
+    rows = table.to_pylist()
     cells = [["term", "std coef", "partial R²", "VIF", "df", "F", "p"]]
     for row in rows[:_MOST_TERMS]:
         numbers = [row[name] for name in ("std_coef", "partial_r2", "vif", "df", "f")]

@@ -21,7 +21,7 @@ def draw_coefficients(fit: Estimates) -> Figure:
     axes.axvline(0, color=GREY, linewidth=1)
     axes.hlines(places, coef - reach, coef + reach, BLUE, linewidth=2)
     axes.plot(coef, places, "o", color=BLUE, markersize=5)
-    canvas.name_ticks(axes.yaxis, [fit.form.names[j] for j in chosen], 26)
+    canvas.name_ticks(axes.yaxis, [fit.model.names[j] for j in chosen], 26)
     # Terms have different units, so some are too small to read off the axis.
     values = axes.twinx()
     canvas.name_ticks(values.yaxis, list(map(_estimate_text, coef, reach)), 40)
@@ -30,20 +30,19 @@ def draw_coefficients(fit: Estimates) -> Figure:
     for side in (axes, values):
         side.set_ylim(len(chosen) - 0.4, -0.6)
     axes.locator_params("x", nbins=5)
-    family = fit.form.family
-    scale = {"binomial": " (log odds)", "poisson": " (log rate)"}[family.name] if family else ""
+    scale = f" ({fit.model.scale})" if fit.model.scale else ""
     canvas.label(axes, f"coefficient{scale}", "")
     canvas.footnote(
-        figure, [*notes, "A penalised fit has no valid intervals." * (fit.inverse_cholesky is None)]
+        figure, [*notes, "A penalised fit has no valid intervals." * (not fit.has_errors)]
     )
     return figure
 
 
 def _terms_to_show(fit: Estimates, coef: Array, se: Array) -> tuple[Array, list[str]]:
-    first = int(fit.form.intercept and len(coef) > 1)
+    first = int(fit.model.intercept and len(coef) > 1)
     notes = [f"The intercept, {number_text(coef[0], 4)}, is not drawn."] * first
     notes = [] if np.isnan(coef[0]) else notes
-    if fit.inverse_cholesky is None and len(coef) > 1:
+    if not fit.has_errors and len(coef) > 1:
         order, measure = _by_merit(fit)
     else:
         with np.errstate(all="ignore"):
@@ -101,7 +100,7 @@ def _alpha_scale(axes: Axes, alphas: Array) -> None:
 
 
 def _coefficient_paths(axes: Axes, fit: Estimates, alphas: Array, slopes: Array) -> str:
-    names = fit.form.names[int(fit.form.intercept) :]
+    names = fit.model.names[int(fit.model.intercept) :]
     order, measure = _by_merit(fit)
     named, others = np.sort(order[: len(COLOURS)]), order[len(COLOURS) :]
     # One broken line draws thousands of terms as quickly as one.

@@ -12,7 +12,7 @@ from .curves import fitted_band, grid_over
 from .gather import Evidence
 from .sample import Points, joined, lottery
 from .trends import Band
-from .variables import Category, Number, is_binomial, target_label
+from .variables import Category, Number
 
 _MOST_LEVELS, _MOST_LEVELS_IN_A_PANEL, _MOST_DOTS_IN_A_PANEL = 24, 10, 1500
 _FEWEST_ROWS_FOR_SHARES = 100
@@ -22,7 +22,7 @@ Entries = list[tuple[Any, str]]
 
 def draw_fit(fit: Estimates, evidence: Evidence) -> Figure:
     variables, fitted = evidence.variables, evidence.fitted
-    figure = canvas.new_figure(fit, " ".join(fit.form.text.split()))
+    figure = canvas.new_figure(fit, " ".join(fit.model.text.split()))
     axes, notes = canvas.new_axes(figure), [canvas.sampling_of_sides(evidence)]
     number = next(iter(variables.numbers), None)
     category = next((c for c in variables.categories if c.node.op == "name"), None)
@@ -34,9 +34,9 @@ def draw_fit(fit: Estimates, evidence: Evidence) -> Figure:
         notes = _mean_for_each_level(axes, fit, evidence, category)
     driver = number or category
     assert driver is not None
-    canvas.label(axes, driver.label, target_label(fit, variables.target))
+    canvas.label(axes, driver.label, fit.model.target_label)
     canvas.tidy_dates(axes)
-    penalised = "A penalised fit has no valid band." * (fit.inverse_cholesky is None)
+    penalised = "A penalised fit has no valid band." * (not fit.has_errors)
     canvas.footnote(figure, [*notes, canvas.weighting(fitted.sample), penalised])
     return figure
 
@@ -61,7 +61,7 @@ def _one_line(axes: Axes, fit: Estimates, evidence: Evidence, number: Number) ->
 
 
 def _has_shares(fit: Estimates, points: Points) -> bool:
-    return is_binomial(fit) and len(points) >= _FEWEST_ROWS_FOR_SHARES
+    return fit.model.is_binary and len(points) >= _FEWEST_ROWS_FOR_SHARES
 
 
 def _shares(axes: Axes, points: Points, number: Number) -> Any:
@@ -96,7 +96,7 @@ def _line_for_each_level(
         entries.append((_band(axes, number.shown(grid), band, target, colour), names[code]))
     canvas.legend(axes, [*entries, *rest], category.label or " ")
     return [
-        "Bands are 95% intervals for the mean." * (fit.inverse_cholesky is not None),
+        "Bands are 95% intervals for the mean." * (fit.has_errors),
         "Hollow dots were held out." * bool(is_held.any()),
         _few_levels(len(chosen), len(levels)),
     ]
@@ -118,7 +118,7 @@ def _mean_for_each_level(
 def draw_predictors(fit: Estimates, evidence: Evidence) -> Figure:
     variables, count = evidence.variables, len(evidence.variables.predictors)
     across = count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4
-    down, name = -(-count // across), target_label(fit, variables.target)
+    down, name = -(-count // across), fit.model.target_label
     title = f"{canvas.shortened(name, 24)} against each predictor alone"
     figure = canvas.new_figure(fit, title, 12.4 if across > 2 else 6.4, max(3.6, 2.4 * down + 0.8))
     points, first = evidence.fitted.sample.at_random(_MOST_DOTS_IN_A_PANEL), None

@@ -8,12 +8,11 @@ import pyarrow as pa
 
 from ..columns import TICKS_PER_DAY, Array
 from ..design.contrasts import labels_of
-from ..design.frame import inputs_of
 from ..design.plan import column_names
+from ..design.terms import inputs_of
 from ..fitted.estimates import Estimates
 from ..formula.nodes import Node, name
 from ..models.curve import Curve
-from ..models.families import Binomial
 from ..schema import Field, Schema
 
 MOST_PANELS = 12
@@ -79,17 +78,17 @@ class Variables:
 
 
 def variables_of(fit: Estimates, schema: Schema) -> Variables:
-    form, found = fit.form, _predictors(fit)
+    model, found = fit.model, _predictors(fit)
     strongest = set(sorted(found, key=_strengths(fit).get, reverse=True)[:MOST_PANELS])  # type: ignore[arg-type]
     shown = [variable for node, variable in found.items() if node in strongest]
     # A category such as I(x > 5) follows from x, so it only bends the line for x.
     numbers = [v for v in found.values() if isinstance(v, Number)]
     columns = [v for v in found.values() if isinstance(v, Category) and v.node.op == "name"]
     free: list[Number | Category] = [*numbers, *columns]
-    covers = bool(free) and set(column_names(v.node for v in free)) == set(form.inputs)
-    target = form.targets[0]
+    covers = bool(free) and set(column_names(v.node for v in free)) == set(model.inputs)
+    target = model.targets[0]
     return Variables(
-        Number(target, form.fields.get(str(target.value)) if target.op == "name" else None),
+        Number(target, model.fields.get(str(target.value)) if target.op == "name" else None),
         shown,
         len(found) - len(shown),
         covers and len(numbers) <= 1 and len(columns) <= 1 and len(shown) == len(found),
@@ -97,26 +96,15 @@ def variables_of(fit: Estimates, schema: Schema) -> Variables:
     )
 
 
-def is_binomial(fit: Estimates) -> bool:
-    return isinstance(fit.form.family, Binomial)
-
-
-def target_label(fit: Estimates, target: Number) -> str:
-    family = fit.form.family
-    if isinstance(family, Binomial) and family.levels is not None:
-        return f"{target.label} = {labels_of(family.levels)[1]}"
-    return target.label
-
-
 def _expressions(fit: Estimates) -> list[Node]:
-    if isinstance(fit.form, Curve):
-        return [fit.form.expression]
-    assert fit.form.contrasts is not None
-    return [node for term in fit.form.contrasts.design.formula.terms for node in term]
+    if isinstance(fit.model, Curve):
+        return [fit.model.expression]
+    assert fit.model.contrasts is not None
+    return [node for term in fit.model.contrasts.design.formula.terms for node in term]
 
 
 def _predictors(fit: Estimates) -> dict[Node, Number | Category]:
-    contrasts, expressions = fit.form.contrasts, _expressions(fit)
+    contrasts, expressions = fit.model.contrasts, _expressions(fit)
     factors = (
         enumerate(zip(contrasts.design.factors, contrasts.levels, strict=True)) if contrasts else ()
     )
@@ -129,7 +117,7 @@ def _predictors(fit: Estimates) -> dict[Node, Number | Category]:
             if node in categories:
                 found[node] = categories[node]
             elif node not in gappy:
-                field = fit.form.fields[node.names()[0]]
+                field = fit.model.fields[node.names()[0]]
                 if field.kind in ("number", "time"):
                     found[node] = Number(node, field)
     return found
@@ -143,10 +131,10 @@ def _parts(expression: Node, categories: Iterable[Node]) -> list[Node]:
 
 def _strengths(fit: Estimates) -> dict[Node, float]:
     """For each predictor, the largest |t| among its terms; with a penalty, whether any is kept."""
-    contrasts = fit.form.contrasts
+    contrasts = fit.model.contrasts
     if contrasts is None:
         return dict.fromkeys(inputs_of([tuple(_expressions(fit))]), 0.0)
-    sizes = fit.coef[0, 0] != 0 if fit.inverse_cholesky is None else np.nan_to_num(abs(fit.t[0, 0]))
+    sizes = fit.coef[0, 0] != 0 if not fit.has_errors else np.nan_to_num(abs(fit.t[0, 0]))
     factors, strengths = [factor.values for factor in contrasts.design.factors], dict[Node, float]()
     for node in _expressions(fit):
         strengths.update(dict.fromkeys(_parts(node, factors), 0.0))
@@ -159,6 +147,6 @@ def _strengths(fit: Estimates) -> dict[Node, float]:
 
 def _clock(fit: Estimates, schema: Schema) -> Number | None:
     test = fit.selection.test
-    columns = [*(test.names() if isinstance(test, Node) else ()), *fit.form.inputs]
+    columns = [*(test.names() if isinstance(test, Node) else ()), *fit.model.inputs]
     dates = (Number(name(column), schema[column]) for column in columns)
     return next((date for date in dates if date.is_date), None)

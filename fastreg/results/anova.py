@@ -27,9 +27,9 @@ class _Dropping(NamedTuple):
 
 
 def _terms(fit: Estimates) -> list[WholeTerm]:
-    if fit.form.contrasts:
-        return whole_terms(fit.form.contrasts)
-    return [WholeTerm(n, np.array([j]), frozenset()) for j, n in enumerate(fit.form.names, 1)]
+    if fit.model.contrasts:
+        return whole_terms(fit.model.contrasts)
+    return [WholeTerm(n, np.array([j]), frozenset()) for j, n in enumerate(fit.model.names, 1)]
 
 
 def _droppings(fit: Estimates) -> Iterator[_Dropping]:
@@ -66,10 +66,10 @@ def _restrictions(
     pivots = np.arange(0) if fit.null is None else fit.null.terms
     is_own = np.isin(pivots, columns)
     lines.append(null[~is_own])
-    if fit.form.contrasts and any(term.factors for term in dropped):
+    if fit.model.contrasts and any(term.factors for term in dropped):
         labels = {term.label for term in dropped}
         staying = [term for term in terms if term.factors and term.label not in labels]
-        for margins in _shared_margins(fit.form.contrasts, columns, staying):
+        for margins in _shared_margins(fit.model.contrasts, columns, staying):
             # In terms of the kept columns alone.
             margins -= (margins[:, pivots[is_own]] / null[is_own, pivots[is_own]]) @ null[is_own]
             lines.append(margins * _CERTAIN * fit.lengths[0, kept].max(initial=0))
@@ -116,7 +116,6 @@ def inflation(fit: Estimates) -> tuple[Array, Array]:
     """For each term, its variance inflation; and the factor L of the Gram L L' about the mean."""
     from scipy.linalg import solve_triangular
 
-    assert fit.inverse_cholesky is not None
     inverse_cholesky = fit.inverse_cholesky[0, 1:, 1:]
     factor = np.eye(len(inverse_cholesky))
     if len(inverse_cholesky):  # Older SciPy refuses an empty system.
@@ -129,7 +128,9 @@ def importance(fit: Estimates) -> pa.Table:
     inverse_cholesky, coef, droppings = require_errors(fit), fit.coef[0, 0], list(_droppings(fit))
     factor, values = inflation(fit)[1], np.full((3, len(droppings)), np.nan)
     unexplained = fit.statistic("deviance")[0, 0]
-    total = np.nan if fit.form.family else unexplained + fit.statistic("explained").item()
+    total = (
+        unexplained + fit.statistic("explained").item() if fit.model.is_least_squares else np.nan
+    )
     with np.errstate(all="ignore"):
         for row, (term, _, gain) in zip(values.T, droppings, strict=True):
             row[1], columns = gain / (gain + unexplained), term.columns[fit.kept[0, term.columns]]

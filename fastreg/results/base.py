@@ -8,18 +8,20 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from .. import saving
 from ..columns import Array, to_arrow
+from ..design.selection import bind
 from ..errors import ConvergenceWarning, DataError, OptionError, check_choice, warn
-from ..fitted.classification import scorer
 from ..fitted.estimates import NOT_CONVERGED, SEPARATION, Estimates
 from ..fitted.predictions import Values, apply, collect, interval_values, stream
 from ..fitted.predictor import Predictor, for_new_rows, scored_weights
-from ..fitting.options import bind
+from ..fitted.scoring import Scorer
 from ..formula.parser import parse
 from ..metrics import Metrics, as_counts
 from ..output import check_destination, table_format, write_tables
-from ..passes.job import Job, Resources
-from ..passes.runner import Together
+from ..passes.job import Job, Needs
+from ..passes.reducers import Together
+from ..passes.resources import Resources
 from ..values import cast_unchanged
 from .tables import coefficient_table
 
@@ -67,24 +69,24 @@ class Result:
 
     @property
     def formula(self) -> str:
-        return self._first.form.text
+        return self._first.model.text
 
     @property
     def names(self) -> list[str]:
-        return list(self._first.form.names)
+        return list(self._first.model.names)
 
     @property
     def columns(self) -> list[str]:
         """The columns that `predict` needs."""
         groups = self._first.selection.by if self._is_batch else ()
-        return list(dict.fromkeys([*self._first.form.inputs, *groups]))
+        return list(dict.fromkeys([*self._first.model.inputs, *groups]))
 
     @property
     def scale_note(self) -> str | None:
         """Says which scale predictions are on, if the target is transformed."""
-        targets = [target for part in self._parts for target in part.form.targets]
+        targets = [target for part in self._parts for target in part.model.targets]
         computed = [target.label for target in targets if target.op not in ("name", "index")]
-        if not computed or self._first.form.family:
+        if not computed or not self._first.model.is_least_squares:
             return None
         return f"Predictions and metrics are on the scale of {', '.join(computed[:3])}."
 
@@ -218,13 +220,10 @@ class Result:
             for predictor in predictors:
                 predictor.selection = chosen
             if extra := [c for c in chosen.columns if c not in job.request.columns]:
-                job.reads([*job.request.columns, *extra])
-            scorers = [scorer(predictor) for predictor in predictors]
+                job.reads(Needs.of(job.schema, [*job.request.columns, *extra]))
+            scorers = [Scorer(predictor) for predictor in predictors]
             states = job.reduce(Together(scorers), "Scoring")
-            with job.backend.active():
-                parts = [
-                    s.finish(state, job.backend) for s, state in zip(scorers, states, strict=True)
-                ]
+            parts = [s.finish(state, job.backend) for s, state in zip(scorers, states, strict=True)]
             scores = {
                 name: self._flat([part[name][:, None] for part in parts]) for name in parts[0]
             }
@@ -244,9 +243,7 @@ class Result:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a JSON file from which `fastreg.load` restores this exactly."""
-        from ..saving import save_result
-
-        save_result(self._parts, self._is_batch, path, self._inputs)
+        saving.save_result(self._parts, self._is_batch, path, self._inputs)
 
     def _model_keys(self) -> pa.Table | None:
         return None
@@ -287,7 +284,7 @@ class Result:
             warn(f"{what} did not converge. {cause}", ConvergenceWarning)
 
     def _output_names(self, bounded: bool) -> list[str]:
-        targets = [target.label for part in self._parts for target in part.form.targets]
+        targets = [target.label for part in self._parts for target in part.model.targets]
         names = ("prediction", "lower", "upper") if bounded else ("prediction",)
         return [name if len(targets) == 1 else f"{name}[{t}]" for t in targets for name in names]
 

@@ -13,12 +13,12 @@ from ..text import (
     escape,
     html_table,
     number_text,
+    plain,
     printable,
     python_values,
     table_cells,
     time_text,
 )
-from .tables import plain
 
 END_ROWS, MOST_DISTINCT = 5, 10_000
 _MOST_SHOWN, _MOST_DAYS = 12, 1e12

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from .. import plots
 from ..columns import Array
 from . import anova, inference, summary
 from .base import Result
@@ -17,7 +18,7 @@ class Fit(Result):
     def aliased(self) -> list[str]:
         """The terms that were dropped because earlier ones explain them."""
         fit = self._first
-        return self._marked(~fit.kept & (fit.undetermined | (fit.form.contrasts is not None)))
+        return self._marked(~fit.kept & (fit.undetermined | (fit.model.contrasts is not None)))
 
     @property
     def undetermined(self) -> list[str]:
@@ -28,7 +29,7 @@ class Fit(Result):
     def vcov(self) -> Array:
         """The covariance of `coef`, of the kind that was asked for."""
         fit, size = self._first, len(self.names)
-        if fit.inverse_cholesky is None:
+        if not fit.has_errors:
             return np.full((size, size), np.nan)
         is_known = ~np.isnan(self.se)
         return np.where(
@@ -37,9 +38,9 @@ class Fit(Result):
 
     @property
     def odds_ratios(self) -> Array:
-        """exp(coef). For a Poisson model they are ratios of rates."""
-        if self._first.form.family is None:
-            raise AttributeError("Only a GLM has odds ratios.")
+        """exp(coef). With a log link they are ratios of rates or means."""
+        if self._first.model.ratio is None:
+            raise AttributeError("Only a GLM with a logit or log link has odds ratios.")
         with np.errstate(over="ignore"):
             return np.exp(self.coef)
 
@@ -66,15 +67,14 @@ class Fit(Result):
 
     def plot(self, kind: str = "fit", data: Any = None, **resources: Any) -> Any:
         """A matplotlib figure. See `fastreg.plots.KINDS`."""
-        from ..plots import plot
-
-        return plot(self, kind, data, **resources)
+        return plots.plot(self._first, self._inputs, kind, data, resources)
 
     def report(self, path: str | os.PathLike[str], data: Any = None, **resources: Any) -> None:
         """Write one self-contained HTML page with the summary and the plots."""
-        from ..plots import write_report
-
-        write_report(self, path, data, **resources)
+        fit = self._first
+        has_importance = fit.has_errors and fit.model.contrasts and self.df_model
+        text = (summary.of_fit(self), self.importance() if has_importance else None)
+        plots.write_report(fit, self._inputs, *text, path, data, resources)
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes, as values that strict JSON can hold."""

@@ -46,7 +46,7 @@ class Fits(Result):
             "n",
             "n_dropped",
             "df_resid",
-            "deviance" if self._first.form.family else "sigma",
+            "sigma" if self._first.model.is_least_squares else "deviance",
             "r2",
         ]
         columns = {"status": self._status_column(1), **{n: getattr(self, n) for n in names}}
@@ -61,7 +61,7 @@ class Fits(Result):
         return attributes(self, "keys", "status")
 
     def __len__(self) -> int:
-        return len(self._first.coef) * len(self._targets)
+        return self._first.key_count * len(self._targets)
 
     def __getitem__(self, key: Any) -> Fit:
         """The model with this key: a value, or a tuple with one for each column of `keys`."""
@@ -88,7 +88,7 @@ class Fits(Result):
     def _targets(self) -> list[tuple[str, int, int]]:
         """Each target's label, its part, and its place in the part."""
         parts = enumerate(self._parts)
-        return [(t.label, i, j) for i, part in parts for j, t in enumerate(part.form.targets)]
+        return [(t.label, i, j) for i, part in parts for j, t in enumerate(part.model.targets)]
 
     @cached_property
     def _encoder(self) -> KeyEncoder:

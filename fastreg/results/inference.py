@@ -40,7 +40,7 @@ class Test:
 
 
 def require_errors(fit: Estimates) -> Array:
-    if fit.inverse_cholesky is None:
+    if not fit.has_errors:
         raise OptionError("A penalised fit has no valid standard errors, so it has no tests.")
     return fit.reported_inverse_cholesky()[0]
 
@@ -94,10 +94,10 @@ def wald(fit: Estimates, hypotheses: Sequence[str]) -> Test:
     inverse_cholesky, first = require_errors(fit), fit.shown.start
     if not hypotheses:
         raise OptionError("Give at least one hypothesis, as in wald('a = b', 'c = 0').")
-    rows = np.array([_restriction(text, fit.form.names) for text in hypotheses])
+    rows = np.array([_restriction(text, fit.model.names) for text in hypotheses])
     matrix, constants = np.pad(rows[:, :-1], ((0, 0), (first, 0))), rows[:, -1]
     for text, row in zip(hypotheses, matrix, strict=True):
-        if blamed := [fit.form.names[j - first] for j in untestable(fit, row)]:
+        if blamed := [fit.model.names[j - first] for j in untestable(fit, row)]:
             raise FormulaError(
                 f"{text!r} cannot be tested, because {listing(blamed)} has no estimate of its own."
             )

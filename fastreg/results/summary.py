@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -15,13 +14,10 @@ from ..fitted.estimability import dependencies
 from ..fitted.estimates import EMPTY, Estimates
 from ..text import (
     Cells,
-    aligned,
+    Summary,
     count_text,
-    escape,
-    html_table,
     number_text,
     p_text,
-    printable,
     table_cells,
 )
 from .anova import inflation
@@ -38,33 +34,14 @@ _TITLES = {
     "elastic_net": "Elastic net",
     "nls": "Nonlinear least squares",
 }
-_FAMILIES = {"binomial": "Logistic regression", "poisson": "Poisson regression"}
 _MOST_TERMS, _MOST_MODELS, _MOST_COLUMNS, _MOST_DEPENDENCIES = 120, 10, 6, 8
 # Below this share of its own length, what a term adds to the others may be rounding in a file.
 _NEARLY_REDUNDANT = 1e-5
 
 
-@dataclass
-class Summary:
-    title: str
-    cells: Cells
-    lines: list[str]
-
-    def __str__(self) -> str:
-        return "\n".join(
-            [printable(self.title), "", aligned(self.cells), "", *map(printable, self.lines)]
-        )
-
-    def html(self) -> str:
-        lines = "<br>".join(escape(line).replace("   ", " &emsp; ") for line in self.lines)
-        return (
-            f"<div><p><b>{escape(self.title)}</b></p>{html_table(self.cells)}<p>{lines}</p></div>"
-        )
-
-
 def _title(fit: Estimates) -> str:
-    kind = _FAMILIES[fit.form.family.name] if fit.form.family else _TITLES[fit.method]
-    text = " ".join(fit.form.text.split())
+    kind = fit.model.title or _TITLES[fit.method]
+    text = " ".join(fit.model.text.split())
     return f"{kind}: {text if len(text) <= 300 else text[:300] + '...'}"
 
 
@@ -81,19 +58,20 @@ def of_fit(fit: "Fit") -> Summary:
 
 
 def _coefficients(fit: "Fit") -> Cells:
-    family = fit._first.form.family
+    model = fit._first.model
     columns = {"term": fit.names, "coef": [number_text(value) for value in fit.coef]}
-    if fit._first.inverse_cholesky is not None:
+    if fit._first.has_errors:
         lower, upper = bounds(fit, 0.95)
         columns["std err"] = [number_text(value) for value in fit.se]
-        columns["z" if family else "t"] = [number_text(value, 4) for value in fit.t]
+        columns["t" if model.estimates_dispersion else "z"] = [
+            number_text(value, 4) for value in fit.t
+        ]
         columns["p"] = [p_text(value) for value in fit.p]
         columns["2.5%"], columns["97.5%"] = (
             [number_text(v) for v in ends] for ends in (lower, upper)
         )
-    if family:
-        label = "odds ratio" if family.name == "binomial" else "rate ratio"
-        columns[label] = [number_text(value, 4) for value in fit.odds_ratios]
+    if model.ratio:
+        columns[model.ratio] = [number_text(value, 4) for value in fit.odds_ratios]
     rows = [list(row) for row in zip(*columns.values(), strict=True)]
     reasons = dict.fromkeys(fit.aliased, "aliased") | dict.fromkeys(
         fit.undetermined, "undetermined"
@@ -116,21 +94,20 @@ def _labelled(values: dict[str, float], digits: int = 6) -> str:
 
 
 def _statistics(fit: "Fit") -> Iterator[str]:
-    estimates, form = fit._first, fit._first.form
+    estimates, model = fit._first, fit._first.model
     used = f"n {count_text(fit.n)}" + f" ({fit.n_dropped:,} dropped for gaps)" * bool(fit.n_dropped)
-    r2 = (
-        "R²"
-        + " (uncentred)" * (not form.intercept and form.contrasts is not None)
-        + f" {number_text(fit.r2)}"
-    )
+    r2 = "R²" + ("" if model.is_centred else " (uncentred)") + f" {number_text(fit.r2)}"
     criteria = _labelled(
         {"log-likelihood": fit.loglik, "AIC": fit.aic, "BIC": fit.bic}, _digits(fit.aic)
     )
     freedom = f"{used}   residual df {count_text(fit.df_resid)}"
-    if form.family:
+    if not model.is_least_squares:
         yield f"{freedom}   deviance {number_text(fit.deviance, _digits(fit.deviance))}"
-        yield from [criteria] * (estimates.inverse_cholesky is not None)
-    elif estimates.inverse_cholesky is None:
+        if model.estimates_dispersion:
+            yield _labelled({"dispersion": estimates.statistic("dispersion").item()})
+        if estimates.has_errors:
+            yield criteria
+    elif not estimates.has_errors:
         yield f"{used}   {r2}   non-zero slopes {np.count_nonzero(estimates.coef[0, 0, 1:])}"
     else:
         yield f"{freedom}   sigma {number_text(fit.sigma)}"
@@ -157,48 +134,41 @@ def _method(result: "Fit | Fits") -> Iterator[str]:
         yield f"Standard errors: clustered by {' and '.join(selection.clusters)} (CR1), {fewest}"
     elif details.get("cov", "classical") != "classical":
         yield f"Standard errors: {details['cov'].upper()}"
-    if "alpha" in fit.stats and fit.level.size == 1:
+    if "alpha" in fit.stats and fit.shape == (1, 1):
         how = f", chosen by {details['folds']}-fold cross-validation" if "folds" in details else ""
         is_last = "alpha" in fit.paths and fit.paths["alpha"].min() == fit.stats["alpha"].item()
         how += " (the smallest tried)" * bool(is_last)
         yield f"Penalty: alpha {number_text(fit.stats['alpha'].item())}{how}"
     yield from filter(None, [result.scale_note])
-    yield from fit.form.contrasts.notes if fit.form.contrasts else ()
+    yield from fit.model.contrasts.notes if fit.model.contrasts else ()
     yield from details.get("notes", ())
 
 
 def _notes(fit: "Fit") -> Iterator[str]:
     estimates = fit._first
-    if fit.aliased and estimates.form.contrasts:
+    if fit.aliased and estimates.model.contrasts:
         yield f"Aliased (redundant, so dropped): {listing(fit.aliased)}"
     yield from _lacking_references(estimates)
     yield from islice(dependencies(estimates), _MOST_DEPENDENCIES) if fit.n else ()
     if fit.undetermined:
         yield f"Undetermined (the data cannot give them): {listing(fit.undetermined)}"
-    if (
-        estimates.inverse_cholesky is not None
-        and estimates.form.contrasts
-        and len(fit.names) <= 1000
-    ):
+    if estimates.has_errors and estimates.model.contrasts and len(fit.names) <= 1000:
         close = (
             np.flatnonzero(inflation(estimates)[0] > _NEARLY_REDUNDANT**-2) - estimates.shown.start
         )
         if len(close):
             names = listing(fit.names[j] for j in close)
             yield f"Nearly redundant, so sensitive to rounding in the data: {names}"
-    if estimates.inverse_cholesky is not None and fit.df_resid <= 0:
+    if estimates.has_errors and fit.df_resid <= 0:
         yield "There are too few rows to estimate errors."
-    elif (
-        estimates.inverse_cholesky is not None
-        and estimates.is_rounding(estimates.statistic("rss")).all()
-    ):
+    elif estimates.has_errors and estimates.is_rounding(estimates.statistic("rss")).all():
         yield "The fit is exact: it has no robust errors, and no test of a term that adds nothing."
     if not fit.converged:
         yield "NOT CONVERGED: the estimates are only where the iterations stopped."
 
 
 def _lacking_references(fit: Estimates) -> Iterator[str]:
-    contrasts = fit.form.contrasts
+    contrasts = fit.model.contrasts
     if (
         contrasts
         and fit.status().item() != EMPTY
@@ -221,7 +191,7 @@ def _speed(fit: Estimates) -> str:
 def of_fits(fits: "Fits") -> Summary:
     shown, first = slice(_MOST_MODELS + 1), fits._first
     names = fits.names[:_MOST_COLUMNS]
-    measure = "deviance" if first.form.family else "r2"
+    measure = "r2" if first.model.is_least_squares else "deviance"
     columns = {
         "n": fits.n[shown],
         measure: getattr(fits, measure)[shown],
@@ -241,7 +211,7 @@ def of_fits(fits: "Fits") -> Summary:
             f"Showing {len(cells) - 1} models and {len(names)} of {len(fits.names):,} terms. "
             "The table has them all."
         )
-    if (dropped := fits.n_dropped.reshape(len(first.coef), -1).sum(axis=0)).any():
+    if (dropped := fits.n_dropped.reshape(first.key_count, -1).sum(axis=0)).any():
         most = "For a target, up to " * bool(dropped.min() < dropped.max())
         lines.append(f"{most}{int(dropped.max()):,} rows dropped for gaps")
     if (test := fits.test) is not None and (n := test.n.sum()):

@@ -1,6 +1,5 @@
 """Results as Arrow tables and as plain values."""
 
-import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +8,7 @@ import pyarrow as pa
 
 from ..columns import Array, text_array, to_arrow
 from ..fitted.predictions import check_level
-from ..text import python_values
+from ..text import plain
 
 if TYPE_CHECKING:
     from .base import Result
@@ -52,23 +51,6 @@ def coefficient_table(result: "Result", level: float) -> pa.Table:
         None if keys is None else keys.take(to_arrow(np.repeat(np.arange(models), len(names))))
     )
     return table_of(columns, repeated)
-
-
-def plain(value: Any) -> Any:
-    """Values that strict JSON can hold. NaN and infinity become None."""
-    if isinstance(value, pa.Table):
-        value = dict(zip(value.column_names, map(python_values, value.columns), strict=True))
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if hasattr(value, "to_dict"):
-        return plain(value.to_dict())
-    return value if value is None or isinstance(value, str | int) else str(value)
 
 
 def attributes(result: "Result", *extra: str) -> dict[str, Any]:

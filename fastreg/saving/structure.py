@@ -5,14 +5,16 @@ from typing import Any
 import pyarrow as pa
 
 from ..design.contrasts import Contrasts
-from ..design.frame import Selection
 from ..design.plan import Design, plan
+from ..design.selection import Selection
 from ..formula.checking import check_numeric
 from ..formula.nodes import Node
 from ..formula.terms import Formula
+from ..models.base import Model
 from ..models.curve import Curve
-from ..models.families import FAMILIES, Binomial
-from ..models.forms import Form, Linear
+from ..models.families import family_named
+from ..models.glm import Glm
+from ..models.linear import LinearModel
 from ..schema import Field
 from .container import pack_table, pack_values, unpack_table, unpack_values
 
@@ -64,37 +66,42 @@ def pack_design(design: Design) -> Plain:
     }
 
 
-def unpack_design(packed: Plain) -> Design:
+def unpack_design(packed: Plain, any_coding: bool = False) -> Design:
     targets = tuple(map(unpack_node, packed["targets"]))
     terms = tuple(tuple(map(unpack_node, term)) for term in packed["terms"])
     formula = Formula(packed["text"], targets, terms, packed["intercept"], tuple(packed["notes"]))
-    return plan(formula, _unpack_fields(packed["fields"]), text_targets=True)
+    return plan(formula, _unpack_fields(packed["fields"]), True, any_coding)
 
 
-def pack_form(form: Form) -> Plain:
-    if isinstance(form, Curve):
-        nodes = {"target": pack_node(form.target), "expression": pack_node(form.expression)}
+def pack_model(model: Model) -> Plain:
+    if isinstance(model, Curve):
+        nodes = {"target": pack_node(model.target), "expression": pack_node(model.expression)}
         return {
             "kind": "curve",
-            "text": form.text,
+            "text": model.text,
             **nodes,
-            "names": form.names,
-            "fields": _pack_fields(form.fields),
+            "names": model.names,
+            "fields": _pack_fields(model.fields),
         }
-    assert isinstance(form, Linear)
-    events = form.family.levels if isinstance(form.family, Binomial) else None
-    return {
+    assert isinstance(model, LinearModel)
+    packed = {
         "kind": "linear",
-        "design": pack_design(form.contrasts.design),
-        "levels": [pack_values(levels) for levels in form.contrasts.levels],
-        "family": form.family and form.family.name,
-        "target_levels": None if events is None else pack_values(events),
-        "offset": form.offset and pack_node(form.offset),
-        "offset_fields": _pack_fields(form.offset_fields),
+        "design": pack_design(model.contrasts.design),
+        "levels": [pack_values(levels) for levels in model.contrasts.levels],
+        "family": None,
+    }
+    if not isinstance(model, Glm):
+        return packed
+    return packed | {
+        "family": model.family.name,
+        "link": model.family.link.name,
+        "target_levels": None if model.classes is None else pack_values(model.classes),
+        "offset": model.offset and pack_node(model.offset),
+        "offset_fields": _pack_fields(model.offset_fields),
     }
 
 
-def unpack_form(packed: Plain) -> Form:
+def unpack_model(packed: Plain) -> Model:
     if packed["kind"] == "curve":
         target, expression = unpack_node(packed["target"]), unpack_node(packed["expression"])
         curve = Curve(
@@ -105,15 +112,18 @@ def unpack_form(packed: Plain) -> Form:
     contrasts = Contrasts(
         unpack_design(packed["design"]), tuple(map(unpack_values, packed["levels"]))
     )
-    family = packed["family"] and FAMILIES[packed["family"]]()
-    family = Binomial(unpack_values(packed["target_levels"])) if packed["target_levels"] else family
+    if packed["family"] is None:
+        return LinearModel(contrasts)
+    classes = packed["target_levels"] and unpack_values(packed["target_levels"])
     offset, fields = (
         packed["offset"] and unpack_node(packed["offset"]),
         _unpack_fields(packed["offset_fields"]),
     )
     if offset:
         check_numeric(offset, fields)
-    return Linear(contrasts, family, offset, fields)
+    return Glm(
+        contrasts, family_named(packed["family"], packed.get("link")), offset, fields, classes
+    )
 
 
 def pack_selection(selection: Selection) -> Plain:

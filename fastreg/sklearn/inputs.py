@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_array, validate_data
 
 from .. import backends
 from ..columns import Array
-from ..design.frame import Selection
+from ..design.selection import Selection
 from ..errors import DataError
 
 WEIGHTS = "sample_weight"

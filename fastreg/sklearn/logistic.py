@@ -10,11 +10,12 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
+from ..api.glm import glm
 from ..columns import Array
 from ..errors import DataError, OptionError
 from ..fitted.estimates import Estimates
-from ..fitting.glm import glm
-from ..models.families import Binomial
+from ..models.glm import applied
+from ..models.links import LINKS
 from .base import Estimator
 from .inputs import Features, Training, check_finite, formula, on_host, require_target
 from .minimum_norm import shortened
@@ -78,13 +79,11 @@ class LogisticRegression(Estimator, linear_model.LogisticRegression):  # type: i
 
     def predict_proba(self, X: Any) -> Array:
         """By row and class."""
-        xp, odds = self._log_odds(X)
-        return Binomial().mean(odds, xp)
+        return self._of_both_classes(LINKS["logit"].mean, X)
 
     def predict_log_proba(self, X: Any) -> Array:
         """By row and class. It is finite even where the probability rounds to zero."""
-        xp, odds = self._log_odds(X)
-        return -xp.logaddexp(0.0, -odds)
+        return self._of_both_classes(LINKS["logit"].log_mean, X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of the predictions."""
@@ -101,10 +100,11 @@ class LogisticRegression(Estimator, linear_model.LogisticRegression):  # type: i
         tags.classifier_tags.multi_class = False
         return tags
 
-    def _log_odds(self, X: Any) -> tuple[Any, Array]:
+    def _of_both_classes(self, function: Any, X: Any) -> Array:
         odds = self.decision_function(X)
-        xp = backend_of(odds).xp
-        return xp, xp.stack([-odds, odds], axis=1)
+        with (backend := backend_of(odds)).active():
+            both = backend.xp.stack([-odds, odds], axis=1)
+            return applied(function, backend, both).astype(odds.dtype, copy=False)
 
     def _check_options(self) -> None:
         super()._check_options()
@@ -150,4 +150,4 @@ class LogisticRegression(Estimator, linear_model.LogisticRegression):  # type: i
                 threads=self._threads(),
                 progress=bool(self.verbose),
             )
-        return fit._first  # type: ignore[no-any-return]
+        return fit._first

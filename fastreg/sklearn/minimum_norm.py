@@ -5,15 +5,15 @@ import numpy as np
 from ..backends import Backend
 from ..columns import Array
 from ..solvers.directions import Directions
-from ..solvers.least_squares import Imprecise, solve
+from ..solvers.least_squares import solve
 from ..statistics.equations import GramBatch
 
 
-def shortest_solution(equations: GramBatch, backend: Backend) -> tuple[Array, int]:
+def shortest_solution(
+    equations: GramBatch, backend: Backend, ridge: Array | None = None
+) -> tuple[Array, int]:
     """Coefficients by target and term, and the rank of the terms other than the constant."""
-    solution = solve(equations, backend)
-    if not solution.is_precise:
-        raise Imprecise
+    solution = solve(equations, backend, ridge)
     rank = int(np.count_nonzero(solution.inverse_cholesky[0].diagonal()[1:]))
     return shortened(solution.coef[0], solution.null, solution.origin[0]), rank
 

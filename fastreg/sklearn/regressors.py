@@ -7,29 +7,29 @@ from sklearn import linear_model
 from sklearn.metrics import r2_score
 
 from .. import backends
+from ..api.options import checked_alpha
 from ..columns import Array
-from ..design.frame import Selection
 from ..errors import DataError, OptionError
-from ..fitting.penalised import checked_alpha
-from ..fitting.shrinkage import Shrinkage
-from ..solvers.least_squares import Imprecise
+from ..fitting.penalised import Shrinkage
 from ..solvers.penalised import Penalty, Problem
-from ..statistics.cross_products import CrossProducts
+from ..solvers.precision import Imprecise
+from ..statistics.cross_products import CrossProducts, total_of
 from ..statistics.equations import GramBatch
 from ..statistics.normal_equations import NormalEquations
 from .base import Estimator
 from .inputs import Features, Training, require_target
 from .minimum_norm import shortest_solution, singular_values
-from .passes import added, normal, summarise
+from .passes import equations_of, summarise
 
-_ALL_ROWS = Selection()
 _DEFAULT_TOL = 1e-6
 
 
-def _descend(pool: NormalEquations, l1_ratio: float | None, alpha: float, positive: bool) -> Array:
+def _descend(
+    normal: NormalEquations, l1_ratio: float | None, alpha: float, positive: bool
+) -> Array:
     method = "ridge" if l1_ratio is None else "elastic_net"
     shrinkage = Shrinkage(method, Penalty(l1_ratio, False, bool(positive)), float(alpha))
-    return shrinkage(pool, _ALL_ROWS).coef[0]
+    return shrinkage(normal).coef[0]
 
 
 class Regressor(Estimator):
@@ -38,7 +38,7 @@ class Regressor(Estimator):
     _keeps_one_column = False
     """Whether a y of one column gives a `coef_` of two dimensions."""
 
-    def _estimate(self, pool: NormalEquations) -> Array:
+    def _estimate(self, normal: NormalEquations) -> Array:
         """Coefficients by target and term. Also sets the attributes that describe the solve."""
         raise NotImplementedError
 
@@ -54,12 +54,13 @@ class Regressor(Estimator):
         training = self._training(X, y, sample_weight)
         sums = summarise(training, self.fit_intercept, self._threads())[0]
         if hasattr(self, "_sums"):
-            now, before = sums.packing.targets, self._sums.packing.targets
+            now, before = sums.gram.packing.targets, self._sums.gram.packing.targets
             if now != before:
                 raise DataError(f"y has {now} targets, but the earlier rows had {before}.")
-            sums = added(self._sums, sums)
+            assert sums.design is not None
+            sums = total_of([self._sums, sums], sums.design, backends.host())
         try:
-            coef = self._estimate(normal(sums, backends.host(self._threads())))
+            coef = self._estimate(equations_of(sums, backends.host(self._threads())))
         except Imprecise:
             raise DataError(
                 "The sums that fit() kept are not precise enough for this model. "
@@ -90,8 +91,7 @@ class Regressor(Estimator):
         return self
 
     def _equations(self) -> GramBatch:
-        pool = normal(self._sums, backends.host())
-        return pool.equations(pool.codes)
+        return equations_of(self._sums, backends.host()).equations()
 
 
 class LinearRegression(Regressor, linear_model.LinearRegression):  # type: ignore[misc]
@@ -105,11 +105,11 @@ class LinearRegression(Regressor, linear_model.LinearRegression):  # type: ignor
         if getattr(self, "tol", 0) > _DEFAULT_TOL:
             self._refuse("tol", "It cuts off no singular value but zero. To shrink, use Ridge.")
 
-    def _estimate(self, pool: NormalEquations) -> Array:
+    def _estimate(self, normal: NormalEquations) -> Array:
         if self.positive:
             self.__dict__.pop("rank_", None)
-            return _descend(pool, None, 0.0, True)
-        coef, self.rank_ = shortest_solution(pool.equations(pool.codes), pool.backend)
+            return _descend(normal, None, 0.0, True)
+        coef, self.rank_ = shortest_solution(normal.equations(), normal.backend)
         return coef
 
     @property
@@ -129,26 +129,26 @@ class Ridge(Regressor, linear_model.Ridge):  # type: ignore[misc]
         "alpha fit_intercept copy_X max_iter tol solver positive random_state".split()  # noqa: SIM905
     )
 
-    def _estimate(self, pool: NormalEquations) -> Array:
+    def _estimate(self, normal: NormalEquations) -> Array:
         alphas = np.ravel(self.alpha).tolist()
         checked_alpha(alphas[0] if len(alphas) == 1 else alphas)
-        targets = len(pool.contrasts.design.formula.targets)
+        targets = len(normal.contrasts.design.formula.targets)
         if len(alphas) not in (1, targets):
             raise OptionError(f"alpha has {len(alphas)} penalties, but y has {targets} targets.")
-        fits = {alpha: self._at(alpha, pool) for alpha in set(alphas)}
+        fits = {alpha: self._at(alpha, normal) for alpha in set(alphas)}
         self.n_iter_ = np.ones(targets, np.int32)
         self.solver_ = "coordinate descent" if self.positive else "cholesky"
         if len(fits) == 1:
             return fits[alphas[0]]
         return np.stack([fits[alpha][target] for target, alpha in enumerate(alphas)])
 
-    def _at(self, alpha: float, pool: NormalEquations) -> Array:
+    def _at(self, alpha: float, normal: NormalEquations) -> Array:
         if self.positive:
-            return _descend(pool, None, alpha, True)
-        strength = np.full((1, pool.contrasts.size), float(alpha))
+            return _descend(normal, None, alpha, True)
+        strength = np.full((1, normal.contrasts.size), float(alpha))
         strength[0, 0] = 0.0
-        equations = pool.equations(pool.codes).penalised(strength, pool.backend)
-        return shortest_solution(equations, pool.backend)[0]
+        equations = normal.equations()
+        return shortest_solution(equations, normal.backend, strength)[0]
 
 
 class ElasticNet(Regressor, linear_model.ElasticNet):  # type: ignore[misc]
@@ -168,8 +168,8 @@ class ElasticNet(Regressor, linear_model.ElasticNet):  # type: ignore[misc]
         if not isinstance(self.precompute, bool | np.bool_):
             self._refuse("precompute", "It computes the Gram itself, so pass True or False.")
 
-    def _estimate(self, pool: NormalEquations) -> Array:
-        coef = _descend(pool, float(self.l1_ratio), self.alpha, self.positive)
+    def _estimate(self, normal: NormalEquations) -> Array:
+        coef = _descend(normal, float(self.l1_ratio), self.alpha, self.positive)
         self.n_iter_ = 1 if len(coef) == 1 else [1] * len(coef)
         self._solved = (float(self.alpha), Penalty(self.l1_ratio, False, self.positive), coef)
         return coef

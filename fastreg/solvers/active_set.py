@@ -10,7 +10,7 @@ from .. import backends
 from ..backends.packing import packing
 from ..columns import Array
 from ..statistics.equations import GramBatch
-from .least_squares import Imprecise, Solution, solve
+from .least_squares import Solution, solve
 
 # Penalties are rounded to float64, so pulls that differ by less than this are a tie.
 _TIE = 1e-12
@@ -80,10 +80,7 @@ class ActiveSet:
         is_held = (signs == 0) & (order > 0)
         part = GramBatch(shape, gram, origin, float64_squares, noise, whole.intercept)
         part = part.without(is_held, self.host).penalised(l2 + is_held, self.host, -l1 * signs)
-        solution = solve(part, self.host)
-        if not solution.is_precise:
-            raise Imprecise
-        return solution
+        return solve(part, self.host)
 
     def _direction(
         self, problems: Array, order: Array, solution: Solution, coef: Array, signs: Array

@@ -2,27 +2,25 @@
 
 Newton's steps stay long while their gain vanishes in two cases: separation, and a far row that is
 already fitted perfectly. They differ in whether the other rows determine every term, which one
-more pass finds out.
+more look finds out.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
 
 import numpy as np
 
+from ..backends import Backend
 from ..columns import Array
 from ..design.contrasts import Contrasts
-from ..fitted.estimability import involved
-from ..fitted.estimates import Estimates
-from ..fitted.predictor import Predictor
-from ..fitting.newton import Step
-from ..fitting.reweighting import Reweight
-from ..passes.job import Job
-from ..passes.runner import Together
-from ..statistics.arrange import Arrangement, solve_keys
-from ..statistics.cross_products import COUNT, LOSS, CrossProducts
+from ..statistics.arrange import Arrangement
+from ..statistics.cross_products import CrossProducts
 from ..statistics.equations import GramBatch
 from .directions import Directions
-from .least_squares import Imprecise, Solution, precisely
+from .least_squares import Solution, solve_in_batches
+from .precision import Precision
 from .products import Products
 
 _MOST_PASSES = 100
@@ -35,10 +33,35 @@ _LONG_STEP_IN_ETA, _FAR_START = 1e-2, 0.1
 _UNBOUNDED_ERROR = 1e4
 
 
+class Way(Enum):
+    NEWTON = auto()
+    START = auto()
+    """With no coefficients yet, each row starts from a mean between its target and the value."""
+    UNSATURATED = auto()
+    """Without the rows whose target is at an end of its range, and is fitted within the value."""
+    UNSATURATED_PLAIN = auto()
+    """The same rows, with their own weights."""
+
+
+class Reweight(NamedTuple):
+    way: Way = Way.NEWTON
+    values: Array = 0.0
+    """By key."""
+
+
+# For coefficients by key, the keys that are active, and whether to be exact: the Gram of the terms
+# and the working response, and the total "loss".
+Sweep = Callable[[Array, Reweight, Array, bool], CrossProducts]
+# The keys that were examined; the directions in which some of them separate; and the solution for
+# the other rows, to whose keys those directions refer.
+Separation = tuple[Array, Directions, Solution]
+
+
 @dataclass
 class UnweightedGram:
     """What the rows say with no reweighting, by key. Steps are measured against it."""
 
+    counts: Array
     xx: Array
     """About the fit's origin."""
     centres: Array
@@ -50,39 +73,50 @@ class UnweightedGram:
     excluded: Array | None
     """By term, whether it is left out of the model."""
     pivots: Array | None
-    """With no penalty, the diagonal of the root."""
+    """With no penalty, the diagonal of the inverse Cholesky factor."""
 
 
 class Irls:
-    """Works on `fit`, whose coefficients about the origin are `theta`."""
+    """`theta` holds the coefficients about the origin of the sweep's sums."""
 
-    def __init__(self, job: Job, fit: Estimates, unweighted: UnweightedGram, exact: bool) -> None:
-        self.job, self.fit, self.unweighted, self.exact = job, fit, unweighted, exact
-        self.predictor, self.passes = Predictor(fit, fit.selection), 0
-        assert fit.form.contrasts is not None
-        self._contrasts, self._dummies = fit.form.contrasts, _dummies(fit.form.contrasts)
+    def __init__(
+        self,
+        sweep: Sweep,
+        contrasts: Contrasts,
+        unweighted: UnweightedGram,
+        precision: Precision,
+        backend: Backend,
+    ) -> None:
+        self.sweep, self.unweighted, self.precision, self.backend = (
+            sweep,
+            unweighted,
+            precision,
+            backend,
+        )
+        self._contrasts, self._dummies, self.passes = contrasts, _dummies(contrasts), 0
         self._wanted = (
             np.ones(unweighted.xx.shape[:2], bool)
             if unweighted.excluded is None
             else ~unweighted.excluded
         )
-        self._wanted[:, 0] = fit.form.intercept
+        self._wanted[:, 0] = contrasts.design.formula.intercept
         self._reset()
 
     def _reset(self) -> None:
-        keys, _, terms = self.fit.coef.shape
+        keys, terms = self._wanted.shape
         self.theta, self.step, self._cautious_step = np.zeros((3, keys, terms))
         self.inverse_cholesky = np.zeros((keys, terms, terms))
-        self.unbounded: Directions | None = None
+        self.separations: list[Separation] = []
         self.separated, self._has_stopped = np.zeros((2, keys), bool)
         self.objective, self.loss, self._gain = np.full((3, keys), np.inf)
+        self.pearson = np.full(keys, np.nan)
         self.variance = np.zeros(keys)
         """Of a typical row, at the first pass."""
         self.converged, self.is_one_valued, self._is_bold, self._is_suspect = np.zeros(
             (4, keys), bool
         )
         self._retreats, self._failed_leaps, self._wait = np.zeros((3, keys), int)
-        self.active = self.fit.stats["n"][:, 0] > 0
+        self.active = self.unweighted.counts > 0
 
     @property
     def _mass(self) -> Array:
@@ -102,7 +136,7 @@ class Irls:
             self._reset()
             # The first step must beat this, or a far row's mean would take long to come down.
             self.step[:, 0] = self.unweighted.levels
-            self._take_pass(Reweight(self.unweighted.centres))
+            self._take_pass(Reweight(Way.START, self.unweighted.centres))
             if not examines:
                 self._wanted &= _kept(self.inverse_cholesky)
         while self.passes < _MOST_PASSES:
@@ -117,43 +151,39 @@ class Irls:
         self.theta[is_done] += self.step[is_done]
 
     def refactor(self) -> None:
-        """Take the root at the solution itself. 1 - leverage needs all its digits."""
+        """Take the factor at the solution itself. 1 - leverage needs all its digits."""
         if (converged := self.converged.copy()).any():
             self.active, self.step[converged] = converged.copy(), 0.0
             self._take_pass(Reweight())
             self.converged = converged
 
-    def _reduce(
-        self, theta: Array, ways: list[Reweight], keys: Array, exact: bool
-    ) -> list[CrossProducts]:
-        predictor = self.predictor.using(replace(self.fit, coef=theta[:, None], level=theta[:, :1]))
+    def _sweep(self, theta: Array, reweight: Reweight, keys: Array, exact: bool) -> CrossProducts:
         self.passes += 1
-        steps = Together(Step(predictor, way, exact, keys) for way in ways)
-        return self.job.reduce(steps, f"Iteration {self.passes}")
+        return self.sweep(theta, reweight, keys, exact)
 
     def _take_pass(self, reweight: Reweight) -> None:
-        def attempt(exact: bool) -> None:
-            self.exact, trial = exact, self.theta + self.step
-            (sums,) = self._reduce(trial, [reweight], self.active, exact)
-            with self.job.backend.active(), np.errstate(all="ignore"):
-                self._advance(trial, sums, is_first=reweight.centres is not None)
+        def attempt() -> None:
+            trial = self.theta + self.step
+            sums = self._sweep(trial, reweight, self.active, self.precision.exact)
+            with np.errstate(all="ignore"):
+                self._advance(trial, sums, is_first=reweight.way is Way.START)
 
-        precisely(attempt, self.exact)
+        self.precision.judged(attempt)
 
     def _advance(self, trial: Array, sums: CrossProducts, is_first: bool) -> None:
         """Move the groups whose trial is no worse, and shorten the others' steps."""
-        backend, penalty = self.job.backend, self.unweighted.penalty
-        objective = loss = sums.tally(LOSS, backend)
+        backend, penalty = self.backend, self.unweighted.penalty
+        objective = loss = backend.to_host(sums.total("loss", backend))
         if penalty is not None:
             objective = loss + (penalty * trial**2).sum(axis=1) / 2
         keys = np.flatnonzero(good := self._is_no_worse(objective, sums))
         if len(keys):
             solution, gain = self._solve(keys, sums, trial)
             self.theta[keys], self.loss[keys] = trial[keys], loss[keys]
-            self.objective[keys] = objective[keys]
-            if len(first := keys[self.variance[keys] == 0]):
-                weight = backend.to_host(sums.gram[:, 0, 0].copy())
-                self.variance[first] = weight[first] / self.unweighted.xx[first, 0, 0]
+            self.objective[keys], self.pearson[keys] = objective[keys], solution.rss[:, 0] + gain
+            if (is_new := self.variance[keys] == 0).any():
+                first = keys[is_new]
+                self.variance[first] = solution.weight[is_new, 0] / self.unweighted.xx[first, 0, 0]
             self.step[keys], self.inverse_cholesky[keys] = (
                 _step_of(solution),
                 solution.inverse_cholesky,
@@ -165,11 +195,9 @@ class Irls:
             self._retreat(rejected)
 
     def _is_no_worse(self, objective: Array, sums: CrossProducts) -> Array:
-        backend = self.job.backend
-        is_whole = sums.tally(COUNT, backend) >= self.fit.stats["n"][:, 0] * (1 - 1e-12)
-        is_finite = backend.to_host(backend.xp.isfinite(sums.gram[:, 0].sum(axis=1)))
+        is_finite = np.isfinite(self.backend.to_host(sums.gram.packed.used[:, 0].sum(axis=1)))
         limit = self.objective + 1e-12 * (abs(self.objective) + self._mass)
-        return self.active & is_whole & is_finite & np.isfinite(objective) & (objective <= limit)
+        return self.active & is_finite & np.isfinite(objective) & (objective <= limit)
 
     def _retreat(self, rejected: Array) -> None:
         leapt, keys = rejected & self._is_bold, np.flatnonzero(rejected & ~self._is_bold)
@@ -191,7 +219,7 @@ class Irls:
         """Settle which groups have converged, and set aside those that may never."""
         xx, step = self.unweighted.xx[keys], self.step[keys]
         weight, length = xx[:, 0, 0], np.einsum("ki,kij,kj->k", step, xx, step)
-        unit, variance = weight / self.fit.stats["n"][keys, 0], self.variance[keys]
+        unit, variance = weight / self.unweighted.counts[keys], self.variance[keys]
         moves = self._moves(keys, step, xx)
         is_long = length > _LONG_STEP_IN_ETA**2 * unit
         if len(self._dummies):
@@ -228,10 +256,12 @@ class Irls:
 
     def _examine(self, keys: Array) -> None:
         """Without the rows that are fitted perfectly: are all terms determined, and where?"""
-        backend, limits = self.job.backend, _SATURATED * self.variance
-        ways = [Reweight(None, limits, is_plain) for is_plain in (True, False)]
-        plain, weighted = self._reduce(self.theta, ways, self._is_suspect, True)
-        with backend.active(), np.errstate(all="ignore"):
+        backend, limits = self.backend, _SATURATED * self.variance
+        plain, weighted = (
+            self._sweep(self.theta, Reweight(way, limits), self._is_suspect, True)
+            for way in (Way.UNSATURATED_PLAIN, Way.UNSATURATED)
+        )
+        with np.errstate(all="ignore"):
             design = self._solve(keys, plain, self.theta)[0]
             leap = _step_of(solution := self._solve(keys, weighted, self.theta)[0])
             xx = Products.of(
@@ -268,15 +298,8 @@ class Irls:
     def _separate(
         self, keys: Array, null: Directions, design: Solution, inverse_cholesky: Array
     ) -> None:
-        """The root becomes that of the other rows, with a vast error along each null vector."""
-        part = replace(
-            self.fit,
-            coef=design.coef,
-            origin=design.origin,
-            inverse_cholesky=design.inverse_cholesky,
-        )
-        blamed = Directions(keys[null.keys], involved(part, null) * 1.0, null.terms)
-        self.unbounded = Directions.joined([self.unbounded, blamed])
+        """The factor becomes that of the other rows, with a vast error along each null vector."""
+        self.separations.append((keys, null, design))
         if self.unweighted.pivots is not None:
             scales = self._unbounded_pivots(keys)[null.keys, null.terms, None]
             inverse_cholesky[null.keys, null.terms] = null.with_unit_pivots() * scales
@@ -285,26 +308,20 @@ class Irls:
 
     def _solve(self, keys: Array, sums: CrossProducts, theta: Array) -> tuple[Solution, Array]:
         """The Newton step from `theta`, and the fall in deviance that it promises."""
-        backend, penalty, excluded = (
-            self.job.backend,
-            self.unweighted.penalty,
-            self.unweighted.excluded,
-        )
+        backend, penalty, excluded = self.backend, self.unweighted.penalty, self.unweighted.excluded
         arrangement = Arrangement(sums, self._contrasts, backend)
 
         def equations(chosen: Array) -> GramBatch:
-            found = arrangement.equations(chosen)
-            if penalty is not None:
-                found = found.penalised(penalty[chosen], backend, -penalty[chosen] * theta[chosen])
-            return found if excluded is None else found.without(excluded[chosen], backend)
+            found = arrangement.equations(None if len(chosen) == len(theta) else chosen)
+            if penalty is None:
+                return found
+            return found.penalised(penalty[chosen], backend, -penalty[chosen] * theta[chosen])
 
-        solution = solve_keys(equations, keys, theta.shape[1] + 1, backend)
-        if not solution.is_precise:
-            raise Imprecise
-        totals = backend.to_host(sums.gram[:, 0, sums.packing.starts[-1]].copy())
-        return solution, solution.explained[:, 0] + (
-            solution.inverse_cholesky[:, 0, 0] * totals[keys]
-        ) ** 2
+        excluded = None if excluded is None else excluded[keys]
+        solution = solve_in_batches(equations, keys, theta.shape[1], backend, excluded)
+        totals = backend.to_host(sums.gram.packed.used[:, 0, int(sums.gram.packing.starts[-1])])
+        of_level = (solution.inverse_cholesky[:, 0, 0] * totals[keys]) ** 2
+        return solution, solution.explained[:, 0] + of_level
 
 
 def _kept(inverse_cholesky: Array) -> Array:
@@ -316,5 +333,5 @@ def _step_of(solution: Solution) -> Array:
 
 
 def _dummies(contrasts: Contrasts) -> Array:
-    spans = [span for piece, span in contrasts.sparse if not piece.feature]
+    spans = [span for piece, span in contrasts.categorical if not piece.feature]
     return np.concatenate([np.arange(0), *map(np.array, spans)])

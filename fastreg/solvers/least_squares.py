@@ -1,99 +1,106 @@
-"""Solving batches of normal equations, and judging whether their sums were precise enough."""
+"""Solving batches of normal equations. Each function raises `Imprecise` if the sums will not do."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
-from ..backends import Backend, Grams, System, Tolerances
-from ..backends.solved import Solved
+from .. import tuning
+from ..backends import Backend, Grams, System
+from ..backends.solved import DEFICIENT, IMPRECISE, Solved
 from ..columns import Array
+from ..machine import check_fits, in_parallel
 from ..statistics.equations import GramBatch
+from ..statistics.normal_equations import NormalEquations
 from .directions import Directions
-
-Result = TypeVar("Result")
-
-# Past these, sums in plain float64 would leave fewer than about twelve digits.
-MOST_INFLATION, MOST_CANCELLATION = 1e3, 1e5
-# A column this near to a combination of others, next to its spread, is that combination.
-_SPREAD_NOISE = 1e-12
-# The root of the relative error of double-double sums.
-SUM_NOISE = 2.0**-48
+from .precision import Imprecise, tolerances
 
 
-class Imprecise(Exception):
-    """The sums must be taken again in double-double."""
+class Solution(Solved):
+    """Its `inverse_cholesky` has a row of zeros for each dropped term."""
 
-
-def precisely(attempt: Callable[[bool], Result], exact: bool) -> Result:
-    """Make an attempt, and if its sums prove imprecise make another with exact ones."""
-    try:
-        return attempt(exact)
-    except Imprecise:
-        pass  # Leaving the handler first frees the sums that its traceback holds.
-    return attempt(True)
-
-
-@dataclass
-class Solution:
-    """By key and then by target. `inverse_cholesky` is in the coordinates of `origin`."""
-
-    is_precise: bool
-    coef: Array
-    level: Array
-    """The fitted value at the origin, less the target's origin."""
-    origin: Array
-    """Of the terms and then of the targets."""
-    inverse_cholesky: Array
-    rss: Array
-    explained: Array
     null: Directions | None = None
-    """For each dropped term, the combination of the terms that is zero, over its noise."""
-
-    def arrays(self) -> tuple[Array, ...]:
-        return self.coef, self.level, self.origin, self.inverse_cholesky, self.rss, self.explained
+    """For each dropped term, the combination of the terms that is zero, over its tolerance."""
 
 
 def solve(
-    equations: GramBatch, backend: Backend, move: Callable[[Array], Array] | None = None
+    batch: GramBatch, backend: Backend, ridge: Array | None = None, excluded: Array | None = None
 ) -> Solution:
-    """The solution's arrays go through `move`, which by default brings them to the host."""
-    move = move or backend.to_host
-    if not equations.intercept:
-        equations = equations.about_zero(backend)
-    grams = Grams(equations.packing, equations.gram, equations.origin, equations.float64_squares)
-    limits = Tolerances(
-        equations.noise, _SPREAD_NOISE, SUM_NOISE, MOST_INFLATION, MOST_CANCELLATION, 1e-280, 1e300
-    )
-    solved = backend.solve(System(grams, equations.intercept), limits)
-    solved = Solved(move(solved.buffer), solved.shape)
-    verdicts = backend.to_host(solved.verdicts)
-    null = _take_null_space(solved.inverse_cholesky, True, backend) if verdicts[1] else None
-    arrays = (
-        solved.coef,
-        solved.level,
-        solved.origin,
-        solved.inverse_cholesky,
-        solved.rss,
-        solved.explained,
-    )
-    return Solution(not verdicts[0], *arrays, null)
+    """On the host."""
+    solved = backend.solve(batch.system(backend, ridge, excluded), tolerances(batch.stored_error))
+    return judged(solved, backend, backend.to_host)
 
 
-def _take_null_space(
-    inverse_cholesky: Array, intercept: bool, backend: Backend
-) -> Directions | None:
-    """Move the dropped terms' rows out, which leaves R with R'R the inverse Gram."""
-    if not intercept:
-        inverse_cholesky[:, 0] = 0.0
-    dropped = backend.to_host(inverse_cholesky.diagonal(axis1=1, axis2=2) < 0)
-    if not dropped.any():
-        return None
-    keys, terms = np.nonzero(dropped)
-    rows = (keys, terms)
-    if not isinstance(inverse_cholesky, np.ndarray):
-        rows = (backend.to_device(keys.copy()), backend.to_device(terms.copy()))
-    vectors = -backend.to_host(inverse_cholesky[rows])
+def solve_all(normal: NormalEquations) -> Solution:
+    """For every key, in order. A large solution stays on the backend."""
+    contrasts, backend = normal.contrasts, normal.backend
+    intercept = contrasts.design.formula.intercept
+    if not (normal.is_whole and intercept):
+        return solve_in_batches(normal.equations, normal.codes, contrasts.size, backend, stays=True)
+    grams: Grams = normal.states[0].gram.grams
+    keys = None if normal.order is None else backend.to_device(normal.order)
+    solved = backend.solve(System(grams, True, keys), tolerances(contrasts.stored_error))
+    return judged(solved, backend, _when_small(solved, backend))
+
+
+def solve_in_batches(
+    equations: Callable[[Array], GramBatch],
+    keys: Array,
+    terms: int,
+    backend: Backend,
+    excluded: Array | None = None,
+    stays: bool = False,
+) -> Solution:
+    """For each of `keys`, laying out only a few of their equations at a time."""
+    what = f"Solving for {terms + 1:,} terms" + (
+        f" in {len(keys):,} groups" if keys[1:].size else ""
+    )
+    check_fits(8 * (terms + 1) ** 2 * (len(keys) + 4), backend.memory(), what, "Use fewer of them.")
+    size = max(1, min(backend.sizes.batch_values, backend.memory() >> 9) // (terms + 1) ** 2)
+
+    def solved(start: int, on: Backend) -> Solved:
+        batch = equations(keys[start : start + size])
+        system = batch.system(
+            on, None, None if excluded is None else excluded[start : start + size]
+        )
+        return on.solve(system, tolerances(batch.stored_error))
+
+    whole = solved(0, backend)
+    if len(keys) > size:
+        first, whole = whole, Solved.empty(len(keys), *whole.shape[1:], backend.xp)
+        alone = backend.with_threads(1)
+
+        def store(start: int) -> Array:
+            with alone.active():
+                part = solved(start, alone) if start else first
+                whole.put(start, part)
+                return alone.to_host(part.verdicts).copy()
+
+        backend.finish()
+        threads = min(backend.threads, backend.sizes.threads_to_launch)
+        verdicts = in_parallel(store, range(0, len(keys), size), threads)
+        whole.verdicts[...] = backend.to_device(np.max(verdicts, axis=0))
+    return judged(whole, backend, _when_small(whole, backend) if stays else backend.to_host)
+
+
+def _when_small(solved: Solved, backend: Backend) -> Callable[[Array], Array]:
+    """What brings a solution to the host if that costs no more than its verdicts alone would."""
+    return backend.to_host if solved.buffer.size <= 4 * tuning.FEW_VALUES else backend.to_device
+
+
+def judged(solved: Solved, backend: Backend, move: Callable[[Array], Array]) -> Solution:
+    buffer = move(solved.buffer)
+    solution = Solution(buffer, solved.shape)
+    verdicts = solution.verdicts = backend.to_host(solution.verdicts)
+    if verdicts[IMPRECISE]:
+        raise Imprecise
+    if verdicts[DEFICIENT]:
+        solution.null = _take_null_space(solution.inverse_cholesky, backend)
+    return solution
+
+
+def _take_null_space(inverse_cholesky: Array, backend: Backend) -> Directions:
+    dropped = inverse_cholesky.diagonal(axis1=1, axis2=2) < 0
+    vectors = -backend.to_host(inverse_cholesky[rows := dropped.nonzero()])
     inverse_cholesky[rows] = 0.0
+    keys, terms = map(backend.to_host, rows)
     return Directions(keys, vectors, terms)

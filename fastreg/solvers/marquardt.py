@@ -1,26 +1,21 @@
 """Levenberg-Marquardt with scaling and bounds, for all groups at once."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..backends import WeightedColumns, bookkeeping
+from .. import backends
+from ..backends import Backend, Grams, System, bookkeeping
 from ..backends.packing import packing
-from ..columns import Array, Numbers
-from ..design.frame import ModelFrame
-from ..design.index import Codes
-from ..fitted.estimates import Estimates
-from ..fitted.predictor import Predictor
-from ..fitting.newton import Step
-from ..models.curve import Curve
-from ..passes.job import Job
-from ..statistics.arrange import solve_keys
-from ..statistics.cross_products import COUNT, CrossProducts
-from ..statistics.equations import GramBatch
+from ..columns import Array
+from ..statistics.cross_products import CrossProducts
 from .directions import Directions
-from .least_squares import Solution
+from .least_squares import Solution, judged
+from .precision import Precision, tolerances
+
+# For parameters by key, the keys that are active, and whether to be exact: the Gram, about zero,
+# of the Jacobian and the residual.
+Sweep = Callable[[Array, Array, bool], CrossProducts]
 
 _RELATIVE_STEP = 1e-8
 FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-3, 1e-40, 1e20
@@ -33,41 +28,32 @@ _LEAST_QUALITY = 0.1
 _BLURRED = 1e3
 
 
-def linearise(predictor: Predictor, rows: ModelFrame, codes: Codes) -> tuple[WeightedColumns, None]:
-    curve, parameters = predictor.form, predictor.parameters(rows.backend)
-    assert isinstance(curve, Curve)
-    residuals = rows.evaluator.array(curve.target) - curve.values(rows, codes, parameters)
-    columns = [*curve.jacobian(rows, codes, parameters).columns, Numbers(residuals)]
-    return WeightedColumns(columns, rows.status, rows.weights), None
-
-
 class Marquardt:
     """Arrays by key and term, where term 0 is not used. For many keys they are on the backend.
 
-    `fit.stats` holds `n`, and the target's `squares`. The public arrays are copies on the host.
+    `squares` are the target's, about zero. The public arrays are on the host.
     """
 
-    def __init__(self, job: Job, fit: Estimates, bounds: tuple[Array, Array], exact: bool) -> None:
-        self.job, self.fit, self.bounds, self.exact = job, fit, bounds, exact
-        self.predictor = Predictor(fit, fit.selection)
-        self.counts, self.packing = fit.stats["n"][:, 0], packing(fit.coef.shape[2], 1)
-        self.passes = 0
-        self.xp, self._here = bookkeeping(fit.origin.size, job.backend)
-        with self._working():
-            self._counts, self._squares = map(self._here, (self.counts, fit.stats["squares"][:, 0]))
-            self._lower, self._upper = map(self._here, bounds)
-            self._is_pinned = self._lower == self._upper
-            self._diagonal = self._here(self.packing.diagonal[:-1])
-            self._origin = self.xp.zeros(fit.origin.shape)
-
-    @contextmanager
-    def _working(self) -> Iterator[None]:
-        with self.job.backend.active(), np.errstate(all="ignore"):
-            yield
-
-    def _on_host(self, array: Array) -> Array:
-        with self._working():
-            return self.job.backend.to_host(array)
+    def __init__(
+        self,
+        sweep: Sweep,
+        counts: Array,
+        squares: Array,
+        bounds: tuple[Array, Array],
+        precision: Precision,
+        backend: Backend,
+    ) -> None:
+        self.sweep, self.counts, self.bounds, self.precision = sweep, counts, bounds, precision
+        self.packing, self.passes = packing(len(bounds[0]), 1), 0
+        self.xp, self._here = bookkeeping(len(counts) * self.packing.width, backend)
+        self._on_host = backend.to_host
+        self._solver = backend if self.xp is backend.xp else backends.host()
+        self._counts, self._squares = self._here(counts), self._here(squares)
+        self._lower, self._upper = map(self._here, bounds)
+        self._is_pinned, self._is_bounded = self._lower == self._upper, np.isfinite(bounds).any()
+        self._diagonal = self._here(self.packing.diagonal[:-1])
+        self._origin = self.xp.zeros((len(counts), self.packing.width))
+        self._tolerances = tolerances(np.full(self.packing.terms, _ROUNDING))
 
     @property
     def theta(self) -> Array:
@@ -82,34 +68,34 @@ class Marquardt:
         return self._on_host(self._converged)
 
     def factors(self) -> tuple[Array, Directions | None]:
-        """The roots of the inverse Grams, and the Jacobians' null spaces, at the last points."""
-        with self._working():
-            is_whole = self._converged & self._has_root
+        """The inverse Cholesky factors, and the Jacobians' null spaces, at the last points."""
+        with np.errstate(all="ignore"):
+            is_whole = self._converged & self._has_factor
             keys, null = self.xp.flatnonzero(~is_whole & self.xp.isfinite(self._rss)), None
             if len(keys):
                 solution = self._solve(keys, self._held(keys, at_bounds=False), None)
-                self._root[keys], null = solution.inverse_cholesky, solution.null
+                self._factors[keys], null = solution.inverse_cholesky, solution.null
         null = null and null.chosen(self.bounds[0][null.terms] < self.bounds[1][null.terms])
-        return self._on_host(self._root), null and null.renumbered(self._on_host(keys))
+        return self._on_host(self._factors), null and null.renumbered(self._on_host(keys))
 
     def start(self, theta: Array, damping: float = FIRST_DAMPING) -> None:
         """`theta` has a row for each key, or one for all."""
         xp, keys, terms = self.xp, len(self.counts), theta.shape[1]
-        with self._working():
+        with np.errstate(all="ignore"):
             self._theta, self._trial, self._scale = xp.zeros((3, keys, terms))
             self._theta[:] = self._trial[:] = self._clipped(self._here(theta))
             self._rss, self._promised = xp.full((2, keys), np.inf)
             self._damping, self._growth = xp.full(keys, damping), xp.full(keys, 2.0)
-            self._root = xp.zeros((keys, terms, terms))
+            self._factors = xp.zeros((keys, terms, terms))
             self._gram = xp.zeros((keys, 2, self.packing.length))
-            self._converged, self._has_root = xp.zeros((2, keys), bool)
+            self._converged, self._has_factor = xp.zeros((2, keys), bool)
             self._active = self._counts > 0
 
     def run(self, most_passes: int) -> None:
         for _ in range(most_passes):
             if not self._evaluate():
                 return
-            with self._working():
+            with np.errstate(all="ignore"):
                 self._propose()
 
     def refactor(self) -> None:
@@ -122,7 +108,7 @@ class Marquardt:
     def project(self, linear: Sequence[int]) -> Array:
         """Solve for the terms in which the curve is linear. Returns the RSS that should follow."""
         self._evaluate()
-        with self._working():
+        with np.errstate(all="ignore"):
             xp, theta = self.xp, self._theta
             keys, rss = xp.flatnonzero(self._active), self._rss.copy()
             if len(keys) and linear:
@@ -139,41 +125,24 @@ class Marquardt:
 
     def _evaluate(self) -> bool:
         """Take a pass at the trial, if any key is still active."""
-        if not (active := self._on_host(self._active)).any():
+        if not len(keys := self.xp.flatnonzero(self._active)):
             return False
-        fit = replace(
-            self.fit, coef=self._trial[:, None], level=self._trial[:, :1], origin=self._origin
-        )
+        self.precision.judged(lambda: self._take_pass(keys))
+        return True
+
+    def _take_pass(self, keys: Array) -> None:
         self.passes += 1
-        step = Step(self.predictor.using(fit), linearise, self.exact, active)
-        sums = self.job.reduce(step, f"Iteration {self.passes}")
-        with self._working():
-            keys = self.xp.flatnonzero(self._active)
-            gram, float64_squares, good = self._found(sums, keys)
-            good, quality = self._appraise(keys, gram, good)
-            if self.exact or self._is_precise(gram, float64_squares, good):
-                self._accept(keys, gram, good, quality)
-                return True
-        self.exact = True
-        return self._evaluate()
-
-    def _is_precise(self, gram: Array, float64_squares: Array, good: Array) -> bool:
-        if not (good.any() and float64_squares.any()):
-            return True
-        rows = self.xp.flatnonzero(good)
-        held = self._is_pinned[None].repeat(len(rows), axis=0)
-        return self._solved(gram, float64_squares, rows, held, None).is_precise
-
-    def _found(self, sums: CrossProducts, keys: Array) -> tuple[Array, Array, Array]:
-        """At the trial: the Grams about zero, their rough squares, and whether all is finite."""
-        backend = self.job.backend
-        found = sums.equations(keys, backend)
-        gram, counts = self._here(found.gram), self._here(sums.tally(COUNT, backend))[keys]
-        float64_squares = (
-            0 * found.origin if found.float64_squares is None else found.float64_squares
-        )
-        is_whole = counts >= self._counts[keys] * (1 - 1e-12)
-        return gram, self._here(float64_squares), is_whole & (abs(gram[:, 0]).max(axis=1) < 1e290)
+        _, packed, _, rounded = self.sweep(
+            self._trial, self._active, self.precision.exact
+        ).gram.grams
+        with np.errstate(all="ignore"):
+            gram = (packed := self._here(packed))[keys]
+            good, quality = self._appraise(keys, gram, abs(gram[:, 0]).max(axis=1) < 1e290)
+            if rounded is not None and good.any() and (rounded := self._here(rounded)).any():
+                rows = keys[good]
+                held = self._is_pinned[None].repeat(len(rows), axis=0)
+                self._solved(Grams(self.packing, packed, self._origin, rounded), rows, held, None)
+            self._accept(keys, gram, good, quality)
 
     def _appraise(self, keys: Array, gram: Array, good: Array) -> tuple[Array, Array]:
         """Whether the trial is enough of a gain, and what share of its promise it gained."""
@@ -232,7 +201,7 @@ class Marquardt:
         done = self._is_short(keys, step, solution.explained[:, 0])
         keys, step, inverse_cholesky = keys[done], step[done], solution.inverse_cholesky[done]
         is_kept = inverse_cholesky.diagonal(axis1=1, axis2=2) != 0
-        self._root[keys], self._has_root[keys] = (
+        self._factors[keys], self._has_factor[keys] = (
             inverse_cholesky,
             (is_kept | self._is_pinned)[:, 1:].all(axis=1),
         )
@@ -260,7 +229,7 @@ class Marquardt:
 
     def _held(self, keys: Array, at_bounds: bool = True) -> Array | None:
         """The pinned parameters, and those that press against a bound. None with no bounds."""
-        if not np.isfinite(self.bounds).any():
+        if not self._is_bounded:
             return None
         theta, gradient = self._theta[keys], self._gradient(keys)
         is_low, is_high = theta <= self._lower, theta >= self._upper
@@ -274,28 +243,12 @@ class Marquardt:
 
     def _solve(self, keys: Array, held: Array | None, damping: Array | None) -> Solution:
         """From the last accepted sums, which have been judged."""
-        return self._solved(self._gram, None, keys, held, damping)
+        return self._solved(
+            Grams(self.packing, self._gram, self._origin, None), keys, held, damping
+        )
 
     def _solved(
-        self,
-        grams: Array,
-        float64_squares: Array | None,
-        keys: Array,
-        held: Array | None,
-        damping: Array | None,
+        self, grams: Grams, keys: Array, held: Array | None, damping: Array | None
     ) -> Solution:
-        backend, noise = self.job.backend, np.full(self.packing.terms, _ROUNDING)
-
-        def equations(rows: Array) -> GramBatch:
-            part = slice(rows[0], rows[-1] + 1)
-            gram = backend.to_device(grams[keys[part]])
-            origin = backend.xp.zeros((len(rows), self.packing.width))
-            judged = (
-                None if float64_squares is None else backend.to_device(float64_squares[keys[part]])
-            )
-            system = GramBatch(self.packing, gram, origin, judged, noise, False)
-            if held is not None and held[part, 1:].any():
-                system = system.without(held[part], backend)
-            return system if damping is None else system.penalised(damping[part], backend)
-
-        return solve_keys(equations, np.arange(len(keys)), self.packing.width, backend, self._here)
+        solved = self._solver.solve(System(grams, False, keys, damping, held), self._tolerances)
+        return judged(solved, self._solver, self._here)

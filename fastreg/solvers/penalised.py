@@ -12,7 +12,7 @@ from ..columns import Array
 from ..machine import interruptibly
 from ..statistics.equations import GramBatch
 from .active_set import ActiveSet
-from .least_squares import MOST_INFLATION, Imprecise
+from .precision import check_inflation
 from .products import Products, spreads
 
 _LONG_DESCENT, _VALUES_IN_A_BATCH = 1 << 22, 1 << 20
@@ -120,10 +120,6 @@ class Problem:
             descend(gram, products, l1, l2, self.penalty.positive, *scratch, coef, inflation)
 
         interruptibly(run) if coef.size * terms > _LONG_DESCENT else run()
-        float64_squares = self.equations.float64_squares
-        if (
-            float64_squares is not None
-            and (inflation[float64_squares.any(axis=1)] > MOST_INFLATION).any()
-        ):
-            raise Imprecise
+        if (rounded := self.equations.float64_squares) is not None:
+            check_inflation(inflation[rounded.any(axis=1)], 1.0)
         return coef, inflation > _MOST_DESCENT_INFLATION

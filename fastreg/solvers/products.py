@@ -8,7 +8,7 @@ from .. import backends
 from ..backends import Backend
 from ..columns import Array
 from ..statistics.equations import GramBatch
-from .least_squares import MOST_CANCELLATION, MOST_INFLATION, SUM_NOISE, Imprecise
+from .precision import MOST_CANCELLATION, SUM_NOISE, check_cancellation, check_inflation
 
 
 @dataclass
@@ -49,12 +49,19 @@ def spreads(equations: GramBatch, centred: GramBatch, backend: Backend) -> tuple
     scatter = np.maximum(found[:, :terms] - sums * (shifts := sums / weight), 0)
     sizes = abs(backend.to_host(centred.origin)[:, :terms] + shifts)
     if equations.float64_squares is not None:
-        float64_squares = backend.to_host(equations.float64_squares)[:, :terms]
-        if (float64_squares[:, 1:] > MOST_INFLATION * scatter[:, 1:]).any():
-            raise Imprecise
+        check_inflation(backend.to_host(equations.float64_squares)[:, 1:terms], scatter[:, 1:])
     spread = np.sqrt(scatter / weight)
-    varies = spread > equations.noise * sizes + SUM_NOISE * np.sqrt(raw[:, :terms] / weight)
+    varies = spread > equations.stored_error * sizes + SUM_NOISE * np.sqrt(raw[:, :terms] / weight)
     return np.where(varies, spread, sizes + (sizes == 0)), varies
+
+
+def ridge_weights(equations: GramBatch, standardize: bool, backend: Backend) -> Array:
+    """By key and term, what alpha is multiplied by: 0 for the constant."""
+    weights = np.ones((len(equations.gram), equations.packing.terms))
+    if standardize:
+        weights = spreads(equations, equations.centred(backend), backend)[0] ** 2
+    weights[:, 0] = 0.0
+    return weights
 
 
 def squared_errors(equations: GramBatch, coef: Array, high: Products | None = None) -> Array:
@@ -64,18 +71,17 @@ def squared_errors(equations: GramBatch, coef: Array, high: Products | None = No
         3
     )
 
-    def cancels(squares: Array) -> Array:
-        """By key, whether the terms that make up some error are far larger than it."""
+    def gross(squares: Array) -> Array:
+        """The square that each error would have if none of its parts cancelled."""
         lengths = np.sqrt(abs(squares))
-        reach = lengths[:, terms:, None] + (abs(coef) @ lengths[:, None, :terms, None])[..., 0]
-        return (reach**2 > MOST_CANCELLATION * errors).any(axis=(1, 2))
+        return (
+            lengths[:, terms:, None] + (abs(coef) @ lengths[:, None, :terms, None])[..., 0]
+        ) ** 2
 
-    if (
-        equations.float64_squares is not None
-        and (cancels(equations.float64_squares) & equations.float64_squares.any(1)).any()
-    ):
-        raise Imprecise
-    if (keys := cancels(equations.gram[:, 0].take(equations.packing.diagonal, axis=1))).any():
+    if (rounded := equations.float64_squares) is not None:
+        check_cancellation(gross(rounded)[rounded.any(axis=1)], errors[rounded.any(axis=1)])
+    squares = equations.gram[:, 0].take(equations.packing.diagonal, axis=1)
+    if (keys := (gross(squares) > MOST_CANCELLATION * errors).any(axis=(1, 2))).any():
         errors[keys] = _exact_errors(equations[keys], coef[keys], backends.host())
     return np.maximum(errors, 0.0)
 

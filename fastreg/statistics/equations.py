@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from ..backends import Backend
+from ..backends import Backend, Grams, System
 from ..backends.packing import Packing
 from ..columns import Array
 
@@ -18,7 +18,7 @@ class GramBatch:
     gram: Array
     origin: Array
     float64_squares: Array | None
-    noise: Array
+    stored_error: Array
     """On the host, the relative error of each term's stored values."""
     intercept: bool
 
@@ -27,6 +27,16 @@ class GramBatch:
         return replace(
             self, gram=self.gram[keys], origin=self.origin[keys], float64_squares=float64_squares
         )
+
+    def system(
+        self, backend: Backend, ridge: Array | None = None, excluded: Array | None = None
+    ) -> System:
+        batch = self if self.intercept else self.about_zero(backend)
+        grams = Grams(self.packing, batch.gram, batch.origin, batch.float64_squares)
+        changes = [
+            None if array is None else backend.to_device(array) for array in (ridge, excluded)
+        ]
+        return System(grams, self.intercept, None, *changes)
 
     def of_terms(self) -> "GramBatch":
         """For a solve that is wanted only for its rank, and so is not judged by its targets."""
@@ -52,13 +62,11 @@ class GramBatch:
         backend.merge(
             gram, other.gram, xp.arange(len(gram)), (origin, other.origin, self.packing.terms)
         )
-        roughs = [
-            float64_squares
-            for float64_squares in (self.float64_squares, other.float64_squares)
-            if float64_squares is not None
-        ]
-        float64_squares = sum(roughs[1:], roughs[0]) if roughs else None
-        return GramBatch(self.packing, gram, origin, float64_squares, self.noise, self.intercept)
+        rounded = [b.float64_squares for b in (self, other) if b.float64_squares is not None]
+        float64_squares = sum(rounded[1:], rounded[0]) if rounded else None
+        return GramBatch(
+            self.packing, gram, origin, float64_squares, self.stored_error, self.intercept
+        )
 
     def about(self, origin: Array, backend: Backend) -> "GramBatch":
         xp = backend.xp
@@ -71,8 +79,10 @@ class GramBatch:
         if float64_squares is not None:
             float64_squares = (
                 float64_squares + (self.origin - origin) ** 2 * self.gram[:, 0, :1]
-            ) * (float64_squares[:, :1] > 0)
-        return GramBatch(self.packing, gram, origin, float64_squares, self.noise, self.intercept)
+            ) * float64_squares.any(axis=1, keepdims=True)
+        return GramBatch(
+            self.packing, gram, origin, float64_squares, self.stored_error, self.intercept
+        )
 
     def about_zero(self, backend: Backend) -> "GramBatch":
         return self.about(backend.xp.zeros(self.origin.shape), backend)

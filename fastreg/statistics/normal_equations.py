@@ -1,138 +1,159 @@
 """A model's sums with its levels and keys settled, ready to be solved."""
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property, reduce
+from operator import add
 
 import numpy as np
 import pyarrow as pa
 
 from ..backends import Backend
+from ..backends.solved import OUT_OF_RANGE, Solved
 from ..columns import Array, numbers_of, to_arrow
-from ..design.contrasts import Contrasts
-from ..design.frame import Selection
+from ..design.contrasts import Contrasts, sorted_levels, take
 from ..design.index import Index
-from ..design.plan import Design
-from ..errors import DataError, listing, warn
-from ..sources import Source
-from .accumulate import Gathered, check_folds, for_targets
-from .arrange import Arrangement, check_range, find_factor, level_use, settle_levels
-from .cross_products import COUNT, DROPPED, LOG_WEIGHT, CrossProducts
+from ..design.plan import Design, for_targets
+from ..design.selection import Selection
+from .accumulate import Gathered
+from .arrange import Arrangement, find_factor, level_use
+from .checks import check_range, check_rows, check_weights
+from .cross_products import CrossProducts
 from .equations import GramBatch
 
 
-def sorted_keys(index: Index) -> tuple[pa.Table | None, Array]:
-    """The keys in order with nulls last, and their codes."""
-    if index.keys is None:
-        return None, np.arange(1)
-    table = index.keys.values()
-    if (
-        table.num_columns == 1
-        and pa.types.is_integer(table.schema.types[0])
-        and not table[0].null_count
-    ):
-        values = numbers_of(table[0].combine_chunks()).values
-        if (values[1:] > values[:-1]).all():
-            return table, np.arange(len(values))
-        order = np.argsort(values)
-    else:
-        import pyarrow.compute as pc
-
-        ranked = table.rename_columns([str(i) for i in range(table.num_columns)])
-        order = numbers_of(
-            pc.sort_indices(ranked, [(n, "ascending") for n in ranked.column_names])
-        ).values
-    return table.take(to_arrow(order)), order.astype(np.int64)
-
-
-@dataclass
 class NormalEquations:
-    states: Sequence[CrossProducts]
-    """They share an index, and between them hold each of the model's rows once."""
-    contrasts: Contrasts
-    keys: pa.Table | None
-    codes: Array
-    """The states' code for each row of `keys`."""
-    backend: Backend
+    """Its `states` share an index, and between them hold each of the model's rows once."""
+
+    def __init__(
+        self, states: Sequence[CrossProducts], contrasts: Contrasts, settled: "Settled"
+    ) -> None:
+        self.states, self.contrasts, self.settled = states, contrasts, settled
+        self.keys, self.order, self.backend = settled.keys, settled.order, settled.backend
+        self.is_whole = not states[1:] and contrasts.is_all_of(states[0].design)
+        """Whether the state's Grams are the equations as they stand."""
+
+    @cached_property
+    def codes(self) -> Array:
+        """The states' code for each row of `keys`."""
+        return np.arange(self.states[0].gram.keys) if self.order is None else self.order
 
     @cached_property
     def _arrangements(self) -> list[Arrangement]:
         return [Arrangement(sums, self.contrasts, self.backend) for sums in self.states]
 
-    def equations(self, codes: Array) -> GramBatch:
+    def equations(self, codes: Array | None = None) -> GramBatch:
+        """For these codes, or else for every row of `keys`."""
+        codes = self.order if codes is None else codes
         parts = (arrangement.equations(codes) for arrangement in self._arrangements)
         return reduce(lambda total, part: total.plus(part, self.backend), parts)
 
-    def tally(self, kind: int) -> Array:
-        tallies = [part.sums.tally(kind, self.backend) for part in self._arrangements]
-        return reduce(np.add, tallies).take(self.codes)[:, None]
+    def total(self, name: str) -> Array:
+        """By row of `keys`, as a column on the backend."""
+        total = reduce(add, [sums.total(name, self.backend) for sums in self.states])
+        if self.order is not None:
+            return total.take(self.backend.to_device(self.order))[:, None]
+        return total.copy()[:, None]
 
-    def counts(self, selection: Selection) -> dict[str, Array]:
-        stats = {"n": self.tally(COUNT), "n_dropped": self.tally(DROPPED)}
-        return {**stats, "log_weight": self.tally(LOG_WEIGHT)} if selection.weights else stats
+    def counts(self, solved: Solved | None = None) -> dict[str, Array]:
+        """On the backend, or wherever `solved` is."""
+        selection, first = self.settled.selection, self.states[0]
+        if solved and self.is_whole and not first.totals.tables:
+            return {"n": (n := solved.weight), "n_dropped": np.zeros(n.shape)}
+        stats = {"n": self.total("count"), "n_dropped": self.total("dropped")}
+        return {**stats, "log_weight": self.total("log_weight")} if selection.weights else stats
 
     def seen(self) -> list[Array]:
         """Which levels each key had rows for, unless all had all."""
-        index, seen = self.states[0].index, []
-        for factor, levels in zip(
-            self.contrasts.design.factors, self.contrasts.levels, strict=True
-        ):
+        if self.keys is None and not self.settled.gathered.own:
+            return []
+        index, contrasts, seen = self.states[0].index, self.contrasts, []
+        for factor, levels in zip(contrasts.design.factors, contrasts.levels, strict=True):
             held = find_factor(factor, index.factors)
             used = level_use(self.states, held, self.backend)
             seen.append(used[self.codes][:, index.levels[held].codes_of(levels)])
         return [] if all(used.all() for used in seen) else seen
 
 
-def pool(
-    gathered: Gathered, number: int, design: Design, backend: Backend
-) -> list[NormalEquations]:
-    """For one of the designs gathered: its targets together, or apart if their rows differ."""
-    common = gathered.common
-    own = {target: sums for (d, target), sums in gathered.own.items() if d == number}
-    levels = settle_levels([common, *own.values()], design, backend)
-    keys, codes = sorted_keys(common.index)
-    if not own:
-        return [NormalEquations([common], Contrasts(design, levels), keys, codes, backend)]
-    singles = [for_targets(design, [target]) for target in design.formula.targets]
-    return [
-        NormalEquations([common, own[t]], Contrasts(d, levels), keys, codes, backend)
-        for t, d in enumerate(singles)
-    ]
+class Settled:
+    """What a pass gathered, with its keys in order.
+
+    Its sums are checked at once, unless a solve that is to come may spare most of that work.
+    """
+
+    def __init__(
+        self,
+        gathered: Gathered,
+        selection: Selection,
+        backend: Backend,
+        awaits_solve: bool = False,
+        is_checked: bool = False,
+    ) -> None:
+        self.gathered, self.selection, self.backend = gathered, selection, backend
+        common = gathered.common
+        self._is_checked = is_checked
+        for sums in gathered.parts():
+            sums.reserve(backend)
+        if not (awaits_solve and common.gram.keys and not (common.levels or gathered.own)):
+            self.check()
+        self.keys, self.order = _sorted_keys(common.index)
+
+    def check(self, solved: Solved | None = None) -> None:
+        """Raise if the rows cannot give a fit. `solved` is of the whole Grams."""
+        if self._is_checked:
+            return
+        self._is_checked, gathered, backend = True, self.gathered, self.backend
+        is_in_range = solved is not None and not backend.to_host(solved.verdicts)[OUT_OF_RANGE]
+        if solved and gathered.unaudited and solved.weight[0, 0] == gathered.common.rows_read:
+            gathered.unaudited = None  # Every row was used.
+            if is_in_range:
+                return
+        gathered.audit(backend)
+        states = list(gathered.parts())
+        check_rows(states, self.selection, backend)
+        for sums in states:
+            if self.selection.weights:
+                check_weights(sums, backend)
+            if not is_in_range:
+                check_range(sums, backend)
+
+    def equations(self, design: Design, number: int = 0) -> list[NormalEquations]:
+        """For one of the designs gathered: its targets together, or apart if their rows differ."""
+        common = self.gathered.common
+        own = {t: sums for (d, t), sums in self.gathered.own.items() if d == number}
+        levels = tuple(self._levels([common, *own.values()], design)) if design.factors else ()
+        if not own:
+            return [NormalEquations([common], Contrasts.of(design, levels), self)]
+        singles = [for_targets(design, [target]) for target in design.formula.targets]
+        return [
+            NormalEquations([common, own[t]], Contrasts(single, levels), self)
+            for t, single in enumerate(singles)
+        ]
+
+    def _levels(self, states: Sequence[CrossProducts], design: Design) -> list[pa.Array]:
+        """For each factor of the design, the levels that have a usable row, in order."""
+        index, settled = states[0].index, []
+        for factor in design.factors:
+            held = find_factor(factor, index.factors)
+            used = np.flatnonzero(level_use(states, held, self.backend).any(axis=0))
+            levels = take(index.levels[held].values(), used)
+            settled.append(take(levels, sorted_levels(factor, levels)))
+        return settled
 
 
-def check_sums(
-    states: Sequence[CrossProducts], selection: Selection, source: Source | None, backend: Backend
-) -> None:
-    """Raise if the rows cannot give a fit, and warn if most of them were lost."""
-    first = states[0]
-    check_folds(first.index, selection)
-    for sums in states:
-        sums.make_room(backend)
-    used = max(float(sums.tally(COUNT, backend).sum()) for sums in states)
-    dropped = int(first.tally(DROPPED, backend).sum())
-    gaps: Counter[str] = first.gaps
-    blamed = listing(
-        [name for name, count in gaps.most_common() if 10 * count >= max(gaps.values())], 5
-    )
-    if not used:
-        raise DataError(
-            f"There are no usable rows: {_why_empty(first.rows_read, dropped, blamed, selection)}."
-        )
-    for sums in states:
-        check_range(sums, bool(selection.weights), backend)
-    total = dropped + used if not selection.freq else first.rows_read
-    if len(states) == 1 and 2 * dropped > total:
-        warn(f"Gaps dropped {dropped:,} of {total:,.0f} rows. Most are in {blamed}.")
+def _sorted_keys(index: Index) -> tuple[pa.Table | None, Array | None]:
+    """The keys in order with nulls last; and their codes, unless those are in order too."""
+    if index.keys is None:
+        return None, None
+    table = index.keys.values()
+    if table.num_columns == 1 and pa.types.is_integer(table[0].type) and not table[0].null_count:
+        values = numbers_of(table[0].combine_chunks()).values
+        if (values[1:] > values[:-1]).all():
+            return table, None
+        order = np.argsort(values)
+    else:
+        import pyarrow.compute as pc
 
-
-def _why_empty(read: int, dropped: int, blamed: str, selection: Selection) -> str:
-    if not read:
-        return "the data is empty"
-    if dropped:
-        return f"{dropped:,} of {read:,} have gaps" + f", mostly in {blamed}" * bool(blamed)
-    causes = [f"where={str(selection.where)!r}"] * bool(selection.where) + ["test="] * (
-        selection.test is not None
-    )
-    causes += ["weights of 0"] * bool(selection.weights or selection.freq)
-    return f"{' or '.join(causes)} left out all {read:,}"
+        ranked = table.rename_columns([str(i) for i in range(table.num_columns)])
+        ascending = [(name, "ascending") for name in ranked.column_names]
+        order = numbers_of(pc.sort_indices(ranked, ascending)).values
+    return table.take(to_arrow(order)), order.astype(np.int64)

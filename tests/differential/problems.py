@@ -159,14 +159,14 @@ def _rows(count, model, options, random, chance):
 def _tuning(chance):
     """Sizes at which a few hundred rows go the way of many millions."""
     tuning = {
-        "fastreg.fitting.first_pass._SAMPLE_ROWS": 40,
-        "fastreg.fitting.first_pass._SAMPLE_ROWS_FOR_A_TERM": 5,
+        "fastreg.tuning.SAMPLE_ROWS": 40,
+        "fastreg.tuning.SAMPLE_ROWS_FOR_A_TERM": 5,
         "fastreg.backends.interim._PRODUCTS_TO_REPAY_A_RUN": 1,
     }
     if chance(0.8):
         tuning["fastreg.statistics.accumulate._EXACT_BESIDE_CATEGORIES"] = 0
     if chance(0.5):
-        tuning["fastreg.statistics.cross_products._WIDEST_PROBE"] = 0
+        tuning["fastreg.tuning.WIDEST_PROBE"] = 0
     if chance(0.5):
         tuning["fastreg.statistics.cross_products._NARROWEST_TO_SORT"] = 0
     if chance(0.2):

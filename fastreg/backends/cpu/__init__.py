@@ -23,7 +23,7 @@ _VALUES_IN_CACHE = 2048
 class Cpu:
     name = "cpu"
     xp: Any = np
-    sizes = tuning.CPU
+    sizes, shares_host_memory = tuning.CPU, True
     add_grams, cell_sums, squared_norms = grams.add_grams, grams.cell_sums, interim.squared_norms
     solve, eliminate, inverse_root = wide.solve, solving.eliminate, solving.inverse_root
     prepare, conclude = solving.prepare, solving.conclude

@@ -52,7 +52,7 @@ def describe() -> str:
 class Cuda:
     name = "cuda"
     xp = cupy
-    sizes = tuning.CUDA
+    sizes, shares_host_memory = tuning.CUDA, False
     add_grams, solve, squared_norms = interim.add_grams, interim.solve, interim.squared_norms
     evaluate, add_totals, linearise = programs.evaluate, programs.add_totals, programs.linearise
 

@@ -1,0 +1,1 @@
+"""The public fitting functions: their keywords, checked, and their results."""

@@ -1,0 +1,108 @@
+"""Least squares, and the sums behind it."""
+
+from typing import Any, Unpack, overload
+
+from ..fitting.course import fit
+from ..fitting.linear import OnePass, least_squares
+from ..passes.resources import Resources
+from ..results import result
+from ..results.fit import Fit
+from ..results.fits import Fits
+from ..results.moments import Moments
+from .options import Formulas, Names, Options, covariance, formula_list, one_formula, select
+
+
+@overload
+def ols(
+    formula: str, data: Any, *, cov: str = ..., cluster: Names = ..., **options: Unpack[Options]
+) -> Fit | Fits: ...
+@overload
+def ols(
+    formula: Formulas,
+    data: Any,
+    *,
+    cov: str = ...,
+    cluster: Names = ...,
+    **options: Unpack[Options],
+) -> list[Fit | Fits]: ...
+def ols(
+    formula: str | Formulas,
+    data: Any,
+    *,
+    weights: str | None = None,
+    freq: str | None = None,
+    where: str | None = None,
+    missing: str = "drop",
+    cov: str = "classical",
+    cluster: Names = None,
+    test: float | str | None = None,
+    seed: int = 0,
+    by: Names = None,
+    backend: str | None = None,
+    threads: int | None = None,
+    memory: int | str | None = None,
+    progress: bool = False,
+    client: Any = None,
+) -> Fit | Fits | list[Fit | Fits]:
+    """Fit a linear model by least squares, in one pass over data of any size.
+
+    Args:
+        formula: R's notation, such as "y ~ a + b". A list of formulas shares one read.
+        data: A path, glob, folder or URL; a data frame; a mapping of names to arrays; an iterable
+            of those; the result of `scan`; or `Moments`.
+        weights: A column of precision weights.
+        freq: A column of row counts.
+        where: A condition that selects the rows, such as "year >= 2020".
+        missing: Whether to "drop" a row with a gap, or "raise".
+        cov: The standard errors: "classical", or "hc0" to "hc3".
+        cluster: One column or two, for cluster-robust standard errors.
+        test: A fraction of the rows, or a condition, to hold out and score as `fit.test`.
+        seed: Decides which rows a fraction holds out.
+        by: One column or several. Each group gets its own model.
+        backend: "auto", "cpu" or "cuda". The default is FASTREG_BACKEND, or else "auto".
+        threads: The default is FASTREG_THREADS, or else the cores that this process may use.
+        memory: A bound on what the call keeps, such as "4GB". The default is FASTREG_MEMORY, or
+            else the memory that this process may use.
+        progress: Whether to show a bar on standard error.
+        client: A Dask client, on whose workers the passes run.
+
+    Returns:
+        A `Fit`; `Fits` with `by` or several targets; a list of those for a list of formulas.
+    """
+    selection = select(weights, freq, where, missing, by, cluster, test, seed)
+    resources = Resources(backend, threads, progress, client, memory)
+    estimator = OnePass(formula_list(formula), selection, covariance(cov, selection), least_squares)
+    results = fit_once(estimator, data, resources)
+    return results[0] if isinstance(formula, str) else results
+
+
+def fit_once(estimator: OnePass, data: Any, resources: Resources) -> list[Fit | Fits]:
+    if isinstance(data, Moments):
+        return data._fit(estimator, resources)
+    fitted = fit(estimator, data, resources)
+    return [result(parts, fitted.inputs) for parts in fitted.fits]
+
+
+def moments(
+    formula: str,
+    data: Any,
+    *,
+    weights: str | None = None,
+    freq: str | None = None,
+    where: str | None = None,
+    missing: str = "drop",
+    by: Names = None,
+    backend: str | None = None,
+    threads: int | None = None,
+    memory: int | str | None = None,
+    progress: bool = False,
+    client: Any = None,
+) -> Moments:
+    """Gather the sums for a formula, over the rows that have all of its columns.
+
+    The keywords are those of `ols`.
+    """
+    selection = select(weights, freq, where, missing, by)
+    estimator = OnePass(one_formula(formula), selection, "classical", None, keeps_sums=True)
+    fitted = fit(estimator, data, Resources(backend, threads, progress, client, memory))
+    return Moments(fitted.sums, fitted.selection, fitted.inputs)

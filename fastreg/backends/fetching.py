@@ -1,0 +1,42 @@
+"""Arrays that stay where they were computed until someone asks for them."""
+
+from collections.abc import Iterator, MutableMapping
+from typing import Any
+
+from ..columns import Array
+from .base import Backend
+
+Arrays = MutableMapping[str, Array]
+
+
+class _Fetched(Arrays):
+    def __init__(self, arrays: dict[str, Array], backend: Backend) -> None:
+        self._arrays, self._backend = arrays, backend
+
+    def __getitem__(self, name: str) -> Array:
+        with self._backend.active():
+            array = self._arrays[name] = self._backend.to_host(self._arrays[name])
+        return array
+
+    def __setitem__(self, name: str, array: Array) -> None:
+        self._arrays[name] = array
+
+    def __delitem__(self, name: str) -> None:
+        del self._arrays[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._arrays
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (list(self.items()),)
+
+
+def on_demand(arrays: dict[str, Array], backend: Backend) -> Arrays:
+    """A mapping that brings each of the arrays to the host when it is first read."""
+    return arrays if backend.shares_host_memory else _Fetched(arrays, backend)

@@ -1,0 +1,89 @@
+"""Which rows a call uses, with what weights, and in what groups."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from ..errors import SchemaError
+from ..formula.checking import check_condition, with_constants
+from ..formula.nodes import Node
+from ..schema import Schema, require
+from .plan import column_names
+
+DEALT_FOLD = "\0fold"
+
+
+@dataclass(frozen=True)
+class Selection:
+    weights: str | None = None
+    freq: str | None = None
+    where: Node | None = None
+    missing: str = "drop"
+    by: tuple[str, ...] = ()
+    clusters: tuple[str, ...] = ()
+    test: float | Node | None = None
+    seed: int = 0
+    folds: int | str | None = None
+    """For cross-validation: a count, or a column of labels."""
+    testing: bool = False
+    """Whether to take the rows that `test` holds out, instead of the others."""
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The columns of clusters and folds. A row with a gap in one is dropped."""
+        return (*self.clusters, self.folds) if isinstance(self.folds, str) else self.clusters
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The columns by which sums are kept apart."""
+        fold = self.folds if isinstance(self.folds, str) else DEALT_FOLD
+        return self.by if self.folds is None else (*self.by, fold)
+
+    @property
+    def needs_positions(self) -> bool:
+        return isinstance(self.test, float) or isinstance(self.folds, int)
+
+    @cached_property
+    def reserved(self) -> list[str]:
+        """The columns whose use keeps them out of `.`."""
+        return [*filter(None, (self.weights, self.freq)), *self.by, *self.labels]
+
+    @cached_property
+    def columns(self) -> list[str]:
+        conditions = [node for node in (self.where, self.test) if isinstance(node, Node)]
+        return list(dict.fromkeys(self.reserved + column_names(conditions)))
+
+    def for_test(self) -> "Selection":
+        return replace(self, testing=True, clusters=())
+
+
+def bind(selection: Selection, schema: Schema) -> Selection:
+    """Check the selection against the columns."""
+    for column in filter(None, (selection.weights, selection.freq)):
+        field = require(schema, column)
+        if field.kind not in ("number", "boolean") or field.width is not None:
+            raise SchemaError(f"The weights in {column!r} must be one column of numbers.")
+    if selection.where is None and not isinstance(selection.test, Node):
+        return selection
+
+    def condition(node: Any) -> Any:
+        if isinstance(node, Node):
+            check_condition(node := with_constants(node, schema), schema)
+        return node
+
+    return replace(selection, where=condition(selection.where), test=condition(selection.test))
+
+
+def key_schema(columns: Sequence[str], schema: Schema) -> pa.Schema | None:
+    def key_type(column: str) -> pa.DataType:
+        if column == DEALT_FOLD:
+            return pa.int64()
+        field = require(schema, column)
+        if field.kind == "other" or field.width is not None:
+            raise SchemaError(f"Column {column!r} cannot be a key: a row has several values in it.")
+        return field.type
+
+    return pa.schema([(column, key_type(column)) for column in columns]) if columns else None

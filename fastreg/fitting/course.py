@@ -1,0 +1,167 @@
+"""The course of every fit: plan, read, estimate, and then robust errors and held-out metrics."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from time import perf_counter
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from ..covariance import attach, sandwich
+from ..design.selection import Selection, bind, key_schema
+from ..design.uses import uses_of
+from ..errors import warn
+from ..fitted.estimates import Estimates
+from ..fitted.predictor import for_test_rows
+from ..fitted.scoring import Scorer
+from ..formula.nodes import Node
+from ..formula.parser import parse_formula
+from ..passes.job import Job, Needs, run
+from ..passes.reducers import Together
+from ..passes.resources import Resources
+from ..schema import Schema
+from ..solvers.precision import Precision
+from ..sources import Uses
+from ..statistics.cross_products import CrossProducts
+
+Plan = TypeVar("Plan")
+
+
+class Estimated(NamedTuple):
+    fits: list[list[Estimates]]
+    """For each formula, the parts that share out its targets."""
+    sums: CrossProducts
+    """Of the first pass."""
+    precision: Precision
+
+
+class Fitted(NamedTuple):
+    fits: list[list[Estimates]]
+    sums: CrossProducts
+    selection: Selection
+    inputs: Sequence[str]
+    """The files that were read."""
+
+
+@dataclass
+class Estimator(ABC, Generic[Plan]):
+    formulas: tuple[str, ...]
+    selection: Selection
+    cov: str
+
+    passes = 1
+    """About how many it takes, for judging whether to keep the data or to use a GPU."""
+
+    @property
+    def key(self) -> Hashable:
+        """All that its plan depends on, apart from the columns."""
+        return self.__class__, self.formulas, self.selection
+
+    @property
+    def needs_second_pass(self) -> bool:
+        return self.cov != "classical" or self.selection.test is not None
+
+    def uses(self, *others: Node | None) -> Uses:
+        chosen = self.selection
+        sides = [side for formula in self.formulas for side in parse_formula(formula)]
+        sides += [node for node in (*others, chosen.where, chosen.test) if isinstance(node, Node)]
+        weights = filter(None, (chosen.weights, chosen.freq))
+        return uses_of(sides, chosen.columns, [*chosen.by, *chosen.labels], weights)
+
+    @abstractmethod
+    def plan(self, schema: Schema, selection: Selection) -> tuple[Plan, Iterable[str]]:
+        """What can be worked out with no rows, and the columns to read. It is kept, unchanged."""
+
+    @abstractmethod
+    def estimate(self, job: Job, selection: Selection, plan: Plan) -> Estimated: ...
+
+
+class _Planned(NamedTuple):
+    names: tuple[str, ...]
+    signature: Hashable
+    """Of the fields with those names, which are all that the plan has looked at."""
+    selection: Selection
+    needs: Needs
+    plan: Any
+
+
+class _Known:
+    """What an earlier call worked out. Planning takes far longer than a small fit."""
+
+    uses: Uses | None = None
+    planned: _Planned | None = None
+
+
+@lru_cache(maxsize=32)
+def _known(key: Hashable) -> _Known:
+    return _Known()
+
+
+def fit(estimator: Estimator[Any], data: Any, resources: Resources) -> Fitted:
+    known, cov = _known(estimator.key), estimator.cov
+    known.uses = uses = known.uses or estimator.uses()
+
+    def work(job: Job) -> Fitted:
+        planned = known.planned
+        if planned is None or job.source.signature(planned.names) != planned.signature:
+            planned = known.planned = _plan(estimator, uses, job)
+        is_judged = estimator.needs_second_pass
+        job.reads(planned.needs, estimator.passes + is_judged)
+        fits, sums, precision = estimator.estimate(job, planned.selection, planned.plan)
+        parts = [part for parts in fits for part in parts]
+        if is_judged:
+            _second_pass(job, parts, cov, precision)
+        stamp(parts, job.backend_name, job.began, cov, sums.rows_read)
+        return Fitted(fits, sums, planned.selection, job.inputs)
+
+    return run(data, uses, resources, work)
+
+
+def _plan(estimator: Estimator[Any], uses: Uses, job: Job) -> _Planned:
+    selection = bind(estimator.selection, job.schema)
+    plan, columns = estimator.plan(job.schema, selection)
+    key_schema(selection.labels, job.schema)
+    needs = Needs.of(job.schema, [*columns, *selection.columns], (), selection.needs_positions)
+    sides = (side for formula in estimator.formulas for side in parse_formula(formula))
+    has_dot = any(node.op == "." for side in sides for node in side.walk())
+    names = tuple(job.schema if has_dot else dict.fromkeys([*needs.columns, *uses.names]))
+    return _Planned(names, job.source.signature(names), selection, needs, plan)
+
+
+def _second_pass(job: Job, parts: Sequence[Estimates], cov: str, precision: Precision) -> None:
+    """Fill in each part's robust covariance and held-out metrics."""
+    singles = [single for part in parts for single in part.each_target()]
+    scorers = [Scorer(for_test_rows(s)) for s in singles if s.selection.test is not None]
+
+    def attempt() -> tuple[list[Any], list[Any]]:
+        robust = [
+            sandwich(s, cov, job.schema, precision.exact) for s in singles if cov != "classical"
+        ]
+        reducers: list[Any] = [*robust, *scorers]
+        states = job.reduce(Together(reducers), "Residuals")
+        found = [r.finish(state, job.backend) for r, state in zip(reducers, states, strict=True)]
+        return found[: len(robust)], found[len(robust) :]
+
+    meats, scores = precision.judged(attempt)
+    first = 0
+    for part in parts:
+        mine = slice(first, first := first + len(part.model.targets))
+        if meats:
+            attach(part, meats[mine])
+        for name in scores[0] if scores else ():
+            part.stats[f"test {name}"] = np.column_stack([found[name] for found in scores[mine]])
+        if scores and not part.stats["test n"].any():
+            warn("test= held out no usable rows.")
+
+
+def stamp(parts: Sequence[Estimates], backend: str, began: float, cov: str, rows_read: int) -> None:
+    facts = {
+        "cov": cov,
+        "rows_read": rows_read,
+        "backend": backend,
+        "seconds": perf_counter() - began,
+    }
+    for part in parts:
+        part.details |= facts

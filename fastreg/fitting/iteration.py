@@ -1,0 +1,119 @@
+"""The passes of an iterative fit. Each sums one more set of weighted normal equations."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.layout import MISSING
+
+from ..backends import Backend, Operands
+from ..backends.packing import packing
+from ..backends.program import Program
+from ..columns import Array, Block, Numbers
+from ..design.frame import ModelFrame
+from ..design.index import Codes, Index
+from ..design.plan import Design
+from ..design.selection import Selection
+from ..design.terms import Runs
+from ..models.jacobian import Entries, effects
+from ..passes.job import Job
+from ..statistics.cross_products import CrossProducts
+
+_LOSS = ("loss",)
+
+
+class Columns(NamedTuple):
+    """What a model's program reads of a block."""
+
+    design: Sequence[Numbers]
+    inputs: list[Numbers]
+    entries: Entries = ()
+    """If there are any, the sum of their effects is one more input."""
+
+
+class _Rows(NamedTuple):
+    columns: Columns
+    status: Array
+    codes: Codes
+
+
+@dataclass(frozen=True)
+class Reader:
+    columns: Callable[[ModelFrame, Codes], Columns]
+    selection: Selection
+    index: Index
+    screened: Runs | None
+    """The terms in which the first pass met gaps, if it did."""
+
+    def __call__(self, block: Block, backend: Backend) -> _Rows:
+        frame, xp = ModelFrame(block, self.selection, backend), backend.xp
+        keys, levels = self.index.encode(frame, backend)
+        if self.screened:
+            columns = frame.read(self.screened)
+            shape = (1, 1, 1 + sum(column.width for column in columns))
+            zeros, tiny = xp.zeros(shape[1:]), xp.full(shape, 2.0**-100)
+            sums = backend.linear_predictor(columns, frame.count, zeros, tiny, None)
+            frame.flag(~xp.isfinite(sums[0]), MISSING)
+
+        def known(codes: Array) -> Array:
+            frame.flag(codes < 0, MISSING)
+            return xp.maximum(codes, 0)
+
+        codes = Codes(None if keys is None else known(keys), list(map(known, levels)))
+        return _Rows(self.columns(frame, codes), frame.status, codes)
+
+
+class Iterations:
+    """`origin` is by key: a 1, that of each term after the constant, and a 0."""
+
+    def __init__(
+        self, job: Job, reader: Reader, design: Design | None, origin: Array, bytes_a_row: int
+    ) -> None:
+        self._job, self._reader, self._design = job, reader, design
+        self._origin, self.count = job.backend.to_device(origin), 0
+        self._kept = job.keep(reader, bytes_a_row)
+
+    def sweep(
+        self, program: Program, coef: Array, active: Array, exact: bool, theta: Array | None = None
+    ) -> CrossProducts:
+        """For the `active` keys. `theta` has every term's coefficient, for those of categories."""
+        backend = self._job.backend
+        arrays = (coef, theta, None if self._reader.index.keys is None else active)
+        moved = [
+            a if a is None else backend.xp.ascontiguousarray(backend.to_device(a)) for a in arrays
+        ]
+        step = _Step(self._reader, self._design, program, exact, self._origin, *moved)
+        self.count += 1
+        return self._job.reduce(step, f"Iteration {self.count}", self._kept)
+
+
+@dataclass
+class _Step:
+    prepare: Reader
+    design: Design | None
+    program: Program
+    exact: bool
+    origin: Array
+    coef: Array
+    theta: Array | None
+    active: Array | None
+
+    def start(self, backend: Backend) -> CrossProducts:
+        shape, index = packing(self.origin.shape[1] - 1, 1), self.prepare.index
+        sums = CrossProducts(shape, index, self.design, self.exact, backend.xp)
+        sums.gram.origin.used[...] = backend.to_device(self.origin)
+        return sums
+
+    def add(self, state: CrossProducts, prepared: _Rows, backend: Backend) -> None:
+        (design, inputs, entries), status, codes = prepared
+        if entries:
+            with np.errstate(all="ignore"):
+                added = effects(entries, backend.to_device(self.theta)[:, None], codes.keys)
+            inputs = [*inputs, Numbers(added[0])]
+        coef, grams = backend.to_device(self.coef), state.gram.grams
+        active = None if self.active is None else backend.to_device(self.active)
+        operands = Operands(design, inputs, status, codes.keys, coef, grams.origin, active)
+        totals = state.totals.table(_LOSS, backend).used
+        backend.linearise(self.program, operands, totals, grams, state.tables(codes, backend))

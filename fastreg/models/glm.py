@@ -1,0 +1,122 @@
+"""A generalised linear model: a design, a family with its link, and perhaps an offset."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+
+import numpy as np
+import pyarrow as pa
+
+from ..backends import Backend, Operands
+from ..backends.program import Expr, Program, input_
+from ..columns import Array, Numbers
+from ..design.contrasts import labels_of
+from ..design.encoders import Encoder
+from ..design.frame import ModelFrame
+from ..design.index import Codes
+from ..errors import DataError
+from ..formula.nodes import Node
+from ..schema import Field
+from .base import Parameters, Stats, positive
+from .families import Family
+from .linear import LinearModel
+
+
+@lru_cache(maxsize=64)
+def _program(function: Callable[..., Expr], arguments: int) -> Program:
+    return Program([function(*map(input_, range(arguments)))])
+
+
+def applied(function: Callable[..., Expr], backend: Backend, *arrays: Array) -> Array:
+    """A method of a family or a link, for arrays of one shape."""
+    inputs = [Numbers(array.ravel()) for array in arrays]
+    operands = Operands((), inputs, backend.xp.zeros(arrays[0].size, np.uint8))
+    return backend.evaluate(_program(function, len(arrays)), operands)[0].reshape(arrays[0].shape)
+
+
+def checked_target(frame: ModelFrame, target: Node, family: Family) -> Numbers:
+    """Raises if a usable row is outside the family's limits."""
+    (column,), (lowest, highest) = frame.numbers([(target,)]), family.limits
+    values = column.values if column.ticks == 1 else frame.evaluator.array(target)
+    if values.dtype.kind == "f":
+        frame.screen([column], values)
+    if float(values.min()) >= lowest and float(values.max()) <= highest:
+        return column
+    if bool((bad := ((values < np.float64(lowest)) | (values > highest)) & frame.usable()).any()):
+        row = int(bad.argmax())
+        place = frame.block.place(row)
+        raise DataError(
+            f"{target.label!r} is {float(values[row]):g} at {place}, but {family.rule}."
+        )
+    return column
+
+
+@dataclass(frozen=True, eq=False)
+class Glm(LinearModel):
+    family: Family
+    offset: Node | None = None
+    offset_fields: dict[str, Field] = field(default_factory=dict)
+    classes: pa.Array | None = None
+    """For a target of labels: the other level, and then the event."""
+    is_least_squares = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        family = self.family
+        is_ratio = family.link.name in ("log", "logit")
+        vars(self).update(
+            fields={**self.fields, **self.offset_fields},
+            title=family.title,
+            is_binary=family.is_binary,
+            estimates_dispersion=family.estimates_dispersion,
+            scale=f"log {family.quantity}" if is_ratio else family.link.name,
+            ratio=f"{family.quantity} ratio" if is_ratio else None,
+        )
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        return list(dict.fromkeys([*self.contrasts.design.predictors, *self.offset_fields]))
+
+    @property
+    def target_label(self) -> str:
+        event = "" if self.classes is None else f" = {labels_of(self.classes)[1]}"
+        return self.targets[0].label + event
+
+    def linear(self, frame: ModelFrame, codes: Codes, parameters: Parameters) -> Array:
+        eta = super().linear(frame, codes, parameters)
+        if self.offset is not None:
+            read, offset = frame.numbers([(self.offset,)]), frame.evaluator.array(self.offset)
+            frame.screen(read, offset)
+            eta += offset
+        return eta
+
+    def target(self, frame: ModelFrame) -> Numbers:
+        """In its stored type. Flags the rows in which it is bad."""
+        (target,) = self.targets
+        if self.classes is None:
+            return checked_target(frame, target, self.family)
+        column, kind = frame.labels(target)
+        codes = Encoder.of(self.classes).encode(column, kind, None, frame.backend, False)
+        if bool((bad := (codes < 0) & frame.usable()).any()):
+            known = " or ".join(map(repr, labels_of(self.classes)))
+            place = frame.block.place(int(bad.argmax()))
+            raise DataError(f"{target.label!r} is not {known} at {place}.")
+        return Numbers(codes)
+
+    def observed(self, frame: ModelFrame) -> Array:
+        return frame.evaluator.floats(self.target(frame))[None]
+
+    def mean(self, eta: Array, backend: Backend) -> Array:
+        return applied(self.family.link.mean, backend, eta)
+
+    def variance(self, eta: Array, backend: Backend) -> Array:
+        return applied(self.family.variance, backend, eta)
+
+    def score(self, y: Array, eta: Array, backend: Backend) -> Array:
+        return applied(self.family.score, backend, y, eta)
+
+    def information(self, eta: Array, backend: Backend) -> Array:
+        return applied(self.family.information, backend, eta)
+
+    def dispersion(self, stats: Stats, df_resid: Array) -> Array:
+        return stats["pearson"] / positive(df_resid) if self.estimates_dispersion else np.array(1.0)

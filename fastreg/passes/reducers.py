@@ -1,0 +1,67 @@
+"""What a pass computes: a reducer adds blocks to a state, and states merge."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol, Self, TypeVar
+
+from ..backends import Backend
+from ..columns import Array, Block
+
+
+class State:
+    """One that is made of others need only list them, and say how they merge."""
+
+    def parts(self) -> Iterable["State"]:
+        return ()
+
+    def merge(self, other: Self, backend: Backend) -> None:
+        """Take in the rows that `other` has seen."""
+        for mine, theirs in zip(self.parts(), other.parts(), strict=True):
+            mine.merge(theirs, backend)
+
+    def move(self, transfer: Callable[[Array], Array]) -> None:
+        """Pass every array through `transfer`, to change device."""
+        for part in self.parts():
+            part.move(transfer)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in self.parts())
+
+    @property
+    def is_keyed(self) -> bool:
+        """Whether its size depends on the groups, levels or clusters in the rows."""
+        return any(part.is_keyed for part in self.parts())
+
+
+S = TypeVar("S", bound=State)
+
+
+class Reducer(Protocol[S]):
+    """Reducers, states and partitions all pickle, so that a pass can run on other machines."""
+
+    def start(self, backend: Backend) -> S: ...
+
+    def prepare(self, block: Block, backend: Backend) -> Any:
+        """The work on a block that needs no state, and so may be done on any thread."""
+
+    def add(self, state: S, prepared: Any, backend: Backend) -> None:
+        """A state has one owner at a time, which adds its blocks in their order."""
+
+
+class States(State, list[S]):
+    def parts(self) -> Iterable[State]:
+        return self
+
+
+class Together(list[Reducer[Any]]):
+    """Several reducers that share one read of the data."""
+
+    def start(self, backend: Backend) -> States[Any]:
+        return States([reducer.start(backend) for reducer in self])
+
+    def prepare(self, block: Block, backend: Backend) -> list[Any]:
+        return [reducer.prepare(block, backend) for reducer in self]
+
+    def add(self, state: States[Any], prepared: list[Any], backend: Backend) -> None:
+        for reducer, part, mine in zip(self, state, prepared, strict=True):
+            reducer.add(part, mine, backend)

@@ -1,0 +1,16 @@
+"""Opening saved results."""
+
+import os
+
+from .. import saving
+from .fit import Fit
+from .fits import Fits
+from .moments import Moments
+
+
+def load(path: str | os.PathLike[str]) -> Fit | Fits | Moments:
+    """The `Fit`, `Fits` or `Moments` that was saved to this file."""
+    saved = saving.read(path)
+    if isinstance(saved, saving.SavedMoments):
+        return Moments(*saved)
+    return (Fits if saved.is_batch else Fit)(saved.parts, is_loaded=True)
