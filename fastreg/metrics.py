@@ -29,7 +29,7 @@ _LABELS = {
     "log_loss": "log-loss",
 }
 _COUNTS = ("n", "n_skipped")
-_PAIR = Runs([(name("y_true"),), (name("y_pred"),)])
+_PAIR = [Runs([(name(column),)]) for column in ("y_true", "y_pred")]
 
 
 class Metrics:
@@ -91,7 +91,7 @@ class _Compare:
         return ModelFrame(block, self.selection, backend)
 
     def add(self, state: Errors, frame: ModelFrame, backend: Backend) -> None:
-        truth, guess = frame.read(_PAIR)
+        (truth,), (guess,) = map(frame.read, _PAIR)
         state.compare(frame, truth, guess, backend)
         if (dropped := frame.dropped()) is not None:
             state.totals.count("dropped", dropped, None, None, backend)

@@ -111,7 +111,7 @@ def test_targets_of_labels_and_booleans(backend):
         ("binomial", list("abca"), "two levels"),
         ("binomial", list("aaaa"), "two levels"),
         ("poisson", list("abab"), "holds labels"),
-        ("gamma", [1, 2, 3, 4], "family must be"),
+        ("gama", [1, 2, 3, 4], "family must be"),
     ],
 )
 def test_bad_targets(backend, family, y, message):

@@ -8,7 +8,7 @@ from reference import D, exact_least_squares
 from scipy.special import expit
 
 import fastreg
-from fastreg.statistics.cross_products import CrossProducts
+from fastreg.statistics.gram import GramTable
 
 WILD = 99999999.0
 
@@ -25,13 +25,13 @@ def unprobed(blocks_of, monkeypatch):
 @pytest.fixture
 def precisions(monkeypatch):
     """For each pass, or run of passes of one kind, whether its sums were exact."""
-    found, add = [], CrossProducts.add
+    found, start = [], GramTable.__init__
 
-    def watched(sums, *arguments):
-        found.extend([sums.exact] if found[-1:] != [sums.exact] else [])
-        add(sums, *arguments)
+    def watched(table, packing, keys, exact, xp):
+        found.extend([exact] if found[-1:] != [exact] else [])
+        start(table, packing, keys, exact, xp)
 
-    monkeypatch.setattr(CrossProducts, "add_products", watched)
+    monkeypatch.setattr(GramTable, "__init__", watched)
     return found
 
 

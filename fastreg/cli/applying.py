@@ -25,7 +25,7 @@ Model = Annotated[str, Argument(help="A file written by --save.", show_default=F
 
 def _load(path: str) -> Result:
     saved = fastreg.load(path)
-    return saved.fit() if isinstance(saved, fastreg.Moments) else saved  # type: ignore[no-any-return]
+    return saved.fit() if isinstance(saved, fastreg.Moments) else saved
 
 
 def _typed_rows(model: Result, texts: list[str]) -> pa.Table:

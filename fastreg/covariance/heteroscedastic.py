@@ -61,12 +61,12 @@ class Heteroscedastic:
     @cached_property
     def _features(self) -> Runs | None:
         contrasts = self.predictor.model.contrasts
-        return contrasts and Runs(contrasts.design.features[1:])
+        return Runs(contrasts.design.features[1:]) if contrasts else None
 
     def start(self, backend: Backend) -> ScoreProducts:
         contrasts, index = self.predictor.model.contrasts, self.predictor.index
         terms = len(contrasts.design.features) if contrasts else self.predictor.estimates.terms
-        design = contrasts and contrasts.design
+        design = contrasts.design if contrasts else None
         return ScoreProducts(
             CrossProducts(packing(terms, 1), index, design, self.exact, backend.xp)
         )
@@ -92,7 +92,7 @@ class Heteroscedastic:
         state.lone += [lone] if lone else []
 
     def _room(self, frame: ModelFrame, codes: Codes, eta: Array) -> tuple[Array, Directions | None]:
-        """1 - leverage. Where that is 0 it is given as infinity, and the row's direction is kept."""
+        """1 - leverage. Where that is 0 it becomes infinity, and the row's direction is kept."""
         predictor, fit = self.predictor, self.predictor.estimates
         jacobian = predictor.jacobian(frame, codes)
         leverage = jacobian.squared_norms(predictor.inverse_cholesky(frame.backend))

@@ -16,6 +16,7 @@ from ..formula.checking import is_condition
 from ..formula.evaluate import Evaluator
 from ..formula.nodes import Node, name
 from ..formula.terms import Term
+from ..runs import side_by_side
 from .selection import DEALT_FOLD, Selection
 from .split import folds_of, held_out
 from .terms import Runs, inputs_of, term_label
@@ -61,16 +62,18 @@ class ModelFrame:
         return self.read(Runs(terms))
 
     def read(self, runs: Runs) -> list[Numbers]:
-        """The terms as columns for a kernel. Rows in which they are null are flagged."""
+        """The terms for a kernel, in as few arrays as may be. Rows with a null are flagged."""
         self.terms += runs.terms
-        stored, columns = self.block.columns, list[Numbers]()
-        for first, width, names in runs.runs:
-            column = stored[names[0]] if names and names[1] not in stored else None
-            if not isinstance(column, Numbers) or column.has_infinite:
-                column = self._numbers(first, width)
+        columns: list[Numbers] = []
+        for names, first, width in runs.runs:
+            if not names:
+                columns.append(self._numbers(first, width))
+                continue
+            for span in side_by_side(self.block.columns, names):
+                columns += [self._numbers((name(span),), 1) if isinstance(span, str) else span]
+        for column in columns:
             if column.missing is not None:
                 self.flag(column.missing, MISSING)
-            columns += [column]
         return columns
 
     def labels(self, node: Node) -> tuple[Column, pa.DataType]:
@@ -229,4 +232,4 @@ def _with_folds(block: Block, folds: int, seed: int, backend: Backend) -> Block:
     assert block.start is not None
     dealt = folds_of(folds, seed, block.start, block.rows, backend.xp)
     column = Labels(dealt, to_arrow(np.arange(folds)))
-    return block.with_columns({**block.columns, DEALT_FOLD: column})
+    return block.with_columns(block.columns | {DEALT_FOLD: column})  # type: ignore[operator]

@@ -1,36 +1,35 @@
 """Terms as a block supplies them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
-from ..codes import values_name
 from ..formula.nodes import Node
 from ..formula.terms import Term
 
 
 class Run(NamedTuple):
-    """A term, or neighbouring columns of an array, which go together."""
+    """Neighbouring terms that go together."""
 
-    first: Term
-    width: int
-    names: tuple[str, str] | None
-    """For a bare column: its name, and that of its values where it is labels too."""
+    names: tuple[str, ...]
+    """Bare columns. If there are none, it is one term, or `width` columns of an array from it."""
+    first: Term = ()
+    width: int = 1
 
 
 class Runs:
     """Terms in the form in which blocks are read, so that no block costs Python for each one."""
 
     def __init__(self, terms: Sequence[Term]) -> None:
-        self.terms = terms
-        self.runs = [Run(first, width, _names(first)) for first, width in _runs(terms)]
+        self.terms, self.runs = terms, list[Run]()
+        for is_bare, alike in groupby(terms, lambda term: not term[1:] and term[0].op == "name"):
+            if is_bare:
+                self.runs.append(Run(tuple(str(term[0].value) for term in alike)))
+            else:
+                self.runs += [Run((), first, width) for first, width in _runs(alike)]
 
 
-def _names(term: Term) -> tuple[str, str] | None:
-    name = str(term[0].value)
-    return (name, values_name(name)) if len(term) == 1 and term[0].op == "name" else None
-
-
-def _runs(terms: Sequence[Term]) -> Iterator[tuple[Term, int]]:
+def _runs(terms: Iterable[Term]) -> Iterator[tuple[Term, int]]:
     first: Term = ()
     array, following, width = None, None, 0
     for term in terms:

@@ -214,7 +214,8 @@ def _well_placed(batch: GramBatch, backend: Backend) -> GramBatch:
 
 
 def _sweep(job: Job, blank: Estimates, selection: Selection, screened: Runs | None) -> Reweighting:
-    assert isinstance(model := blank.model, Glm)
+    model = blank.model
+    assert isinstance(model, Glm)
     index = Index.settled(model.contrasts, blank.keys)
     return Reweighting(job, model, selection, index, blank.origin, screened)
 

@@ -89,7 +89,9 @@ class Model(ABC):
     def observed(self, frame: ModelFrame) -> Array:
         """By target and row. Flags the rows in which a target is bad."""
         columns = frame.numbers([(target,) for target in self.targets])
-        values = frame.backend.widen(columns, frame.count, frame.xp.zeros(1 + len(columns)))[1:]
+        values = frame.backend.widen(columns, frame.count, frame.xp.zeros(1 + len(self.targets)))[
+            1:
+        ]
         frame.screen(columns, values[0])
         return values
 

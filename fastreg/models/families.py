@@ -96,7 +96,7 @@ class Binomial(Family, name="binomial"):
     """A share y of `weight` trials, as in R."""
 
     link: Probability
-    default_link, links = "logit", Probability  # type: ignore[type-abstract]
+    default_link, links = "logit", Probability
     limits, rule = (0, 1), "a binomial target is from 0 to 1"
     estimates_dispersion, is_binary, quantity = False, True, "odds"
 

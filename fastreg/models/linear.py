@@ -79,7 +79,7 @@ class LinearModel(Model):
 
     @cached_property
     def _dense(self) -> tuple[Runs, list[int], Array]:
-        """The numeric terms, the factors whose codes are their columns, and where all those stand."""
+        """The numeric terms, the factors whose codes are columns, and where all those stand."""
         design, (positions, features) = self.contrasts.design, self.contrasts.dense
         factors = {feature: factor for factor, feature in design.indicators.items()}
         order = np.argsort(np.isin(features, list(factors)), kind="stable")

@@ -1,4 +1,4 @@
-"""Links between a mean and its linear predictor, as expressions. A subclass is known by its name."""
+"""Links from a linear predictor to its mean, as expressions. A subclass is known by its name."""
 
 import math
 from abc import ABC, abstractmethod
@@ -86,7 +86,7 @@ class Probit(Probability, name="probit"):
 
     def relative_slope(self, eta: Expr) -> Expr:
         scaled, bell = self._tail(eta)
-        return where(eta > 0, bell / (1 - scaled * bell), 1 / scaled) * (2 * math.pi) ** -0.5
+        return where(eta > 0, bell / (1 - scaled * bell), 1 / scaled) * (1 / math.sqrt(2 * math.pi))
 
     def log_mean(self, eta: Expr) -> Expr:
         scaled, bell = self._tail(eta)

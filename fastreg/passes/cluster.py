@@ -25,7 +25,7 @@ from .reducers import Reducer, S
 from .runner import Runner
 
 Result = TypeVar("Result")
-Advance = Callable[[int], None] | None
+Advance = Callable[[int], None]
 Future = Any
 
 _FAN_IN, _MOST_PARTITIONS_IN_A_TASK = 8, 128

@@ -1,7 +1,7 @@
 """A source, a backend and threads, bound together for the passes of one call."""
 
 from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from copy import copy
 from dataclasses import replace
 from functools import lru_cache
@@ -186,7 +186,7 @@ class Job:
     def _partitions(self) -> Iterable[Partition]:
         return self.source.partitions(self.request)
 
-    def _runner(self, backend: Backend, advance: Callable[[int], None] | None) -> Runner:
+    def _runner(self, backend: Backend, advance: Callable[[int], None]) -> Runner:
         sizes, is_there = backend.sizes, self._is_loaded or self.source.device is not None
         most = sizes.threads_to_copy if self.source.in_memory else tuning.MANY
         if backend.threads > (most := sizes.threads_to_launch if is_there else most):
@@ -214,11 +214,11 @@ class Job:
             if copy.keep(loaded, room):
                 self.source, self._is_loaded = copy, True
 
-    def _progress(self, title: str) -> Any:
+    def _progress(self, title: str) -> AbstractContextManager[Callable[[int], None]]:
         return progress_bar(title, self.source.rows) if self.resources.progress else _SILENCE
 
 
-_SILENCE = nullcontext()
+_SILENCE = nullcontext(lambda rows: None)
 
 
 def _unloaded(block: Block, _: Backend) -> Block:

@@ -52,7 +52,7 @@ class Runner:
     def __init__(
         self,
         backend: Backend,
-        advance: Callable[[int], None] | None,
+        advance: Callable[[int], None],
         in_hand: int = 1,
         rows_ahead: int = 1 << 40,
     ) -> None:
@@ -172,8 +172,7 @@ class Runner:
                 raise Stopped
             if block.rows:
                 yield block
-                if self.advance:
-                    self.advance(block.rows)
+                self.advance(block.rows)
 
     @contextmanager
     def _pool(self) -> Iterator[ThreadPoolExecutor]:

@@ -25,7 +25,7 @@ def fitted_band(fit: Estimates, at: list[tuple[Number | Category, Array]]) -> Ar
     stored = {variable.node.names()[0]: _column(variable, values) for variable, values in at}
     band = np.full((3, size), np.nan)
     with backend.loaded(Block(size, stored, 0, str)) as block:
-        rows, codes = predictor.rows(block, backend)
+        rows, codes = predictor.frame(block, backend)
         predictor.linear(rows, codes)
         if (defined := rows.usable()).any():
             values = Values([predictor], "mean" if not fit.has_errors else "confidence")

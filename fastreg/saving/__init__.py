@@ -119,7 +119,9 @@ def _unpack(packed: Plain, keys: pa.Table | None) -> Estimates:
         packed["meat"] and unpack_array(packed["meat"], count, targets, terms, terms),
         {name: unpack_array(values, *values["shape"]) for name, values in packed["paths"].items()},
         packed["details"],
-        *(_unpack_directions(packed[name], count, terms) for name in ("null", "lone", "unbounded")),
+        _unpack_directions(packed["null"], count, terms),
+        _unpack_directions(packed["lone"], count, terms),
+        _unpack_directions(packed["unbounded"], count, terms),
     )
 
 

@@ -132,12 +132,12 @@ class Marquardt:
 
     def _take_pass(self, keys: Array) -> None:
         self.passes += 1
-        _, packed, _, rounded = self.sweep(
-            self._trial, self._active, self.precision.exact
-        ).gram.grams
+        sums = self.sweep(self._trial, self._active, self.precision.exact)
+        _, packed, _, rounded = sums.gram.grams
         with np.errstate(all="ignore"):
-            gram = (packed := self._here(packed))[keys]
-            good, quality = self._appraise(keys, gram, abs(gram[:, 0]).max(axis=1) < 1e290)
+            gram, loss = (packed := self._here(packed))[keys], self._here(sums.totals.get("loss"))
+            is_finite = abs(gram[:, 0]).max(axis=1) + loss[keys] < 1e290
+            good, quality = self._appraise(keys, gram, is_finite)
             if rounded is not None and good.any() and (rounded := self._here(rounded)).any():
                 rows = keys[good]
                 held = self._is_pinned[None].repeat(len(rows), axis=0)

@@ -1,4 +1,4 @@
-"""The mergeable moments behind every model and metric: a Gram for each key, about its own origin."""
+"""The mergeable moments behind every model and metric: by key, a Gram about its own origin."""
 
 from collections.abc import Iterable
 from typing import Any

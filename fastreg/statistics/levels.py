@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..backends import Backend, CellSums
+from ..columns import Array
 from ..design.index import Codes, Index
 from ..design.plan import Design
 from ..errors import LimitError
@@ -19,7 +20,7 @@ _ADVICE = "Use fewer of them."
 
 
 class LevelTables(State):
-    """By the factors that they cross. Each has an axis for the key, and then one for each factor."""
+    """By the factors that they cross. Each has an axis for the key, and one for each factor."""
 
     def __init__(self, design: Design, xp: Any) -> None:
         self.design = design
@@ -59,7 +60,7 @@ class LevelTables(State):
 
     def add(self, other: "LevelTables", codes: Codes, backend: Backend) -> None:
         for factors, table in other.tables.items():
-            axes = [codes.keys, *(codes.levels[factor] for factor in factors)]
+            axes: list[Array] = [codes.keys, *(codes.levels[factor] for factor in factors)]
             axes = [axis[:count] for axis, count in zip(axes, table.counts, strict=True)]
             self.tables[factors].add(table, axes, backend)
 

@@ -163,12 +163,12 @@ def _tuning(chance):
         "fastreg.tuning.SAMPLE_ROWS_FOR_A_TERM": 5,
         "fastreg.backends.interim._PRODUCTS_TO_REPAY_A_RUN": 1,
     }
-    if chance(0.8):
-        tuning["fastreg.statistics.accumulate._EXACT_BESIDE_CATEGORIES"] = 0
+    if not chance(0.8):
+        tuning["fastreg.tuning.FEW_VALUES"] = 1 << 13
     if chance(0.5):
         tuning["fastreg.tuning.WIDEST_PROBE"] = 0
     if chance(0.5):
-        tuning["fastreg.statistics.cross_products._NARROWEST_TO_SORT"] = 0
+        tuning["fastreg.tuning.KEYED_COPY_BYTES"] = 0
     if chance(0.2):
         tuning["fastreg.backends.wide.WIDEST_BY_ELIMINATION"] = 0
     return tuning
