@@ -30,7 +30,7 @@ def memory(table: Table) -> Any:
 def batches(
     path: Path, columns: list[str], groups: Any = None, metadata: Any = None
 ) -> Iterator[Any]:
-    with pq.ParquetFile(path, metadata=metadata, pre_buffer=False, buffer_size=1 << 16) as file:
+    with pq.ParquetFile(path, metadata=metadata, pre_buffer=False, buffer_size=1 << 14) as file:
         yield from file.iter_batches(1 << 14, groups, columns, use_threads=False)
 
 
@@ -62,7 +62,11 @@ def csv(table: Table) -> Any:
     """Ranges of 8 MiB that end at line ends, each parsed on its own thread in cached blocks."""
     path, schema = table["csv"], next(table.chunks(3)).schema
     read = pc.ReadOptions(use_threads=False, column_names=schema.names, block_size=1 << 19)
-    convert = pc.ConvertOptions(column_types=schema, include_columns=[*table.names, "y"])
+    # Arrow's leanest options: its own marks for nulls, and looking for quotes, cost time.
+    parse = pc.ParseOptions(quote_char='"' if table.quoting != "needed" else False)
+    convert = pc.ConvertOptions(
+        column_types=schema, include_columns=[*table.names, "y"], null_values=[""]
+    )
 
     def run() -> Any:
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as text:
@@ -70,7 +74,7 @@ def csv(table: Table) -> Any:
         with pa.memory_map(path) as mapped:
             whole = mapped.read_buffer()
             ranges = [whole[a:b] for a, b in pairwise([*edges, len(whole)]) if a < b]
-            return in_parallel(lambda r: len(pc.read_csv(r, read, None, convert)), ranges, cores())
+            return in_parallel(lambda r: len(pc.read_csv(r, read, parse, convert)), ranges, cores())
 
     return run
 

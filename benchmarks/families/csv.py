@@ -10,7 +10,7 @@ _PEERS = [
     replace(peer("csv"), slow=True)
     for peer in (peers.polars_ds, peers.partial_fit, peers.duckdb, peers.pandas_sklearn)
 ]
-_TARGETS = [faster(1), faster(1.25, "polars-ds"), near_floor(1.15)]
+_TARGETS = [faster(1), faster(1.25, "polars-ds"), near_floor(1.05)]
 _TABLES = {"long": Table("floats", sized(2_450_000)), "short": Table("prices", sized(10_800_000))}
 CASES = [
     Case(

@@ -113,7 +113,7 @@ class Range:
     """The lines that start within some bytes of a plain file. Any thread or machine can read it.
 
     It supposes that its first line starts a record, which is so if no earlier range ends inside
-    quotes. Each range checks its own end.
+    quotes. Whatever parses a range checks its end.
     """
 
     file: File
@@ -129,8 +129,6 @@ class Range:
         with self.file.reading() as stream:
             begin, end = self._line_start(stream, self.start), self._line_start(stream, self.stop)
             data: bytes = stream.read_at(end - begin, begin) if end > begin else b""
-        if self.dialect.records.open_quote(data, len(data)) is not None:
-            raise CutInQuotes
         return data
 
     def first_line(self) -> int:

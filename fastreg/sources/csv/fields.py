@@ -12,7 +12,7 @@ from pyarrow import csv
 from ...columns import Array, nulls_in, numbers_of, text_array
 from ...errors import DataError
 from ...formula.nodes import name as name_node
-from .chunks import Chunk, check_quotes, place_in
+from .chunks import Chunk, CutInQuotes, Range, check_quotes, place_in
 from .dialect import not_utf8
 from .records import single_spaced
 
@@ -24,11 +24,16 @@ _BYTES_IN_CACHE, _BYTES_FOR_A_COLUMN = 1 << 19, 1 << 13
 class Fields:
     chunk: Chunk
     data: bytes
+    has_quotes: bool
 
     @classmethod
     def of(cls, chunk: Chunk) -> "Fields":
         data = chunk.read()
-        fields = cls(chunk, single_spaced(data) if chunk.dialect.is_aligned else data)
+        has_quotes, records = b'"' in data, chunk.dialect.records
+        may_be_cut = has_quotes and isinstance(chunk, Range)
+        if may_be_cut and records.open_quote(data, len(data)) is not None:
+            raise CutInQuotes
+        fields = cls(chunk, single_spaced(data) if chunk.dialect.is_aligned else data, has_quotes)
         return fields.tidied() if chunk.dialect.pads_quotes else fields
 
     def tidied(self) -> "Fields":
@@ -56,14 +61,16 @@ class Fields:
                 pa.BufferReader(data),
                 csv.ReadOptions(use_threads=False, block_size=block_size, column_names=names),
                 csv.ParseOptions(
-                    delimiter=dialect.records.delimiter, invalid_row_handler=on_ragged
+                    delimiter=dialect.records.delimiter,
+                    quote_char='"' if self.has_quotes else False,
+                    invalid_row_handler=on_ragged,
                 ),
                 convert,
             )
-            return [_whole(column) for column in table.columns]
+            return [_whole(column) for column in table.combine_chunks().columns]
 
         # Arrow can be far faster on blocks that stay in cache, but it cuts them at any line break.
-        if on_ragged is None and b'"' not in data:
+        if on_ragged is None and not self.has_quotes:
             with suppress(pa.ArrowInvalid):  # A line may be longer than a block.
                 return read(max(_BYTES_IN_CACHE, _BYTES_FOR_A_COLUMN * len(names)))
         return read(len(data) + 1)
@@ -98,7 +105,7 @@ class Fields:
 
     def quoted(self, name: str, values: Collection[str]) -> int | None:
         """The first row whose field is one of `values`, in quotes."""
-        if b'"' not in self.data:
+        if not self.has_quotes:
             return None
         if not (present := [value for value in values if f'"{value}"'.encode() in self.data]):
             return None
@@ -148,9 +155,7 @@ class Fields:
 
 
 def _whole(column: pa.ChunkedArray) -> pa.Array:
-    if column.num_chunks == 1:
-        return column.chunk(0)
-    return column.combine_chunks() if column.num_chunks else pa.nulls(0, column.type)
+    return column.chunk(0) if column.num_chunks else pa.nulls(0, column.type)
 
 
 def among(texts: pa.Array, marks: Collection[str]) -> Array:

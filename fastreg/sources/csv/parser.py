@@ -108,7 +108,7 @@ class Parser:
             error = DataError(f"{chunk.file.name} has line breaks in quotes, and was cut at one.")
             raise Reread(error, None, table=self.table) from None
         rows = len(arrays[0])
-        if b'"' in fields.data and self.dialect.records.count_lines(fields.data) > rows:
+        if fields.has_quotes and self.dialect.records.count_lines(fields.data) > rows:
             check_quotes(chunk, fields.data)
         if not rows:
             return Block(0, {}, None, chunk.place(0))

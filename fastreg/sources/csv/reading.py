@@ -161,6 +161,8 @@ def _numbers(texts: pa.Array, reading: Reading, spelling: Spelling) -> pa.Array:
 def may_be_rounded(values: pa.Array) -> bool:
     """Whether any float is too large to tell one whole number from the next."""
     floats = numbers_of(values).values
+    if floats.min() > -(2.0**53) and floats.max() < 2.0**53:  # Quicker, but foiled by NaN.
+        return False
     return bool(max(np.fmax.reduce(floats), -np.fmin.reduce(floats)) >= 2.0**53)
 
 

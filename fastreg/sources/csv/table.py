@@ -205,7 +205,7 @@ class Table:
             return TEXT
         if not reading.spelling:
             return reading
-        is_quoted = b'"' in head.fields.data and head.quotes_labels(name)
+        is_quoted = head.fields.has_quotes and head.quotes_labels(name)
         # Quotes make text of decimals, unless they come from a program that quotes everything.
         is_meant = is_quoted and (not reading.style or head.has_bare_numbers)
         if is_meant and reading.type == pa.float64():
