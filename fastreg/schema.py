@@ -29,6 +29,9 @@ class Field:
 
 Schema = Mapping[str, Field]
 
+# A wide file has thousands of these.
+_PLAIN = {k.id: Field(k, "number") for k in (pa.float64(), pa.float32(), pa.int64(), pa.int32())}
+
 
 class LazySchema(Mapping[str, Field]):
     """Works out a field only when asked, so a column that is not used costs and breaks nothing."""
@@ -53,6 +56,8 @@ class LazySchema(Mapping[str, Field]):
 
 
 def field_of(kind: pa.DataType) -> Field:
+    if field := _PLAIN.get(kind.id):
+        return field
     if pa.types.is_dictionary(kind):
         return Field(plain_type(kind.value_type), "category")
     if pa.types.is_fixed_size_list(kind) and field_of(kind.value_type).kind == "number":

@@ -39,6 +39,10 @@ def _library(kind: type, classes: tuple[str, ...]) -> str | None:
     return bases[-1].__module__.partition(".")[0].lstrip("_") if bases else None
 
 
+def is_cupy(value: object) -> bool:
+    return origin(value, "ndarray") == "cupy"
+
+
 def is_on_device(stored: Stored) -> bool:
     return not isinstance(stored, _ON_HOST)
 
@@ -66,7 +70,7 @@ def numpy_view(values: pa.Array | pa.ChunkedArray) -> Array | None:
 
 
 def _as_array(name: str, value: Foreign) -> Stored:
-    if type(value).__module__.startswith("cupy"):
+    if is_cupy(value):
         return _checked(name, backends.adopt(value))
     if type(value) is np.ndarray or is_masked(value):
         return _from_numpy(name, value)

@@ -148,11 +148,9 @@ def owned(block: Block) -> Block:
     def copied(array: Stored) -> Stored:
         if isinstance(array, pa.Array):
             return pa.concat_arrays([array])
-        if not is_on_device(array):
-            return array.copy(order="K")
-        array.device.synchronize()  # A generator may fill its arrays on any stream.
         copy = array.copy(order="K")
-        array.device.synchronize()
+        if is_on_device(copy):
+            copy.device.synchronize()
         return copy
 
     stored, verbatim = (

@@ -35,8 +35,9 @@ def plain(values: pa.Array | pa.ChunkedArray, field: pa.Field) -> pa.Array | pa.
 
 def is_marked(field: pa.Field) -> bool:
     """Whether `plain` may change the column."""
-    marks = (field.metadata or {}).keys() & {_NAME, *_ENUM_MARKS}
-    return isinstance(field.type, pa.BaseExtensionType) or bool(marks)
+    if (marks := field.metadata) and not marks.keys().isdisjoint((_NAME, *_ENUM_MARKS)):
+        return True
+    return isinstance(field.type, pa.BaseExtensionType)
 
 
 def is_ordered(field: pa.Field) -> bool:

@@ -142,7 +142,8 @@ class Layout:
             raise SchemaError(f"{self._file.name} has {len(positions)} columns named {name!r}.")
         stored = self.arrow.field(name)
         kind = plain(pa.nulls(0, stored.type), stored).type if is_marked(stored) else stored.type
-        field = replace(field_of(kind), order=self._order(name) if is_ordered(stored) else None)
+        field = field_of(kind)
+        field = replace(field, order=self._order(name)) if is_ordered(stored) else field
         return labelled(field, name, self._index)
 
     def _order(self, name: str) -> tuple[object, ...] | None:

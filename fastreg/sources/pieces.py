@@ -12,7 +12,7 @@ import pyarrow as pa
 from ..columns import Stored, text_array
 from ..errors import DataError, SchemaError
 from ..schema import Field, LazySchema, field_of, require_name, widened
-from .arrays import Foreign, is_arrow_stream, is_on_device, origin, require_polars
+from .arrays import Foreign, is_arrow_stream, is_cupy, is_on_device, origin, require_polars
 from .base import Ready, Request, Source, owned
 from .extensions import is_ordered
 from .frames import from_arrow, in_memory
@@ -125,6 +125,8 @@ def _is_blank(stored: Stored) -> bool:
 
 def _as_table(piece: Foreign) -> Foreign:
     """A piece that is itself a stream is read whole, and only once."""
+    for value in filter(is_cupy, piece.values() if isinstance(piece, dict) else ()):
+        value.device.synchronize()  # The stream that a generator filled it on is no longer current.
     if in_memory(piece) is None and is_arrow_stream(piece):
         return _open_stream(piece).read_all()
     return piece

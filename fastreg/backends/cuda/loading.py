@@ -11,29 +11,39 @@ import numpy as np
 from ...columns import Array, Block, Column, Numbers, as_column
 from ...errors import DataError
 from ...runs import Columns
+from .grams import WIDE_VALUES
 from .transfer import Gpu, Lane
 
 # Besides its columns, a block needs about this much for each row: status, weights, codes, sorting.
 _WORKING_BYTES_A_ROW = 96
-# Partial sums or a tile take up to two floats for each of this many values.
-_WORKING_VALUES = 1 << 26
 
 
 def adopt(array: Any) -> Array:
-    """A view that any stream may read at once."""
+    """A view that a lane may read at once. The host does not wait for the work that fills it."""
     try:
-        with cupy.cuda.Device(int(array.__dlpack_device__()[1])) as device:
+        is_ours = isinstance(array, cupy.ndarray)
+        with cupy.cuda.Device(array.device.id if is_ours else int(array.__dlpack_device__()[1])):
             # DLPack orders the producer's stream before ours, which the array interface may not.
-            view = array if isinstance(array, cupy.ndarray) else cupy.from_dlpack(array)
-            device.synchronize()
+            view = array if is_ours else cupy.from_dlpack(array)
+            _order_lanes()
             if any(place % view.itemsize for place in (view.data.ptr, *view.strides)):
                 raise BufferError("its values are not aligned in memory")
-            if view.dtype.name == "bfloat16":
+            if view.dtype.kind not in "fiub" and view.dtype.name == "bfloat16":
                 view = view.astype(np.float32)
-                device.synchronize()
+                _order_lanes()
     except (BufferError, ImportError, RuntimeError, TypeError, ValueError) as error:
         raise DataError(f"An array on the GPU cannot be read in place: {error}") from None
     return view
+
+
+def _order_lanes() -> None:
+    """Put later work after what is pending on the caller's stream, and on every blocking one.
+
+    The null stream waits for all blocking streams, and they wait for it. Lanes are among them.
+    """
+    event = cupy.cuda.Event(disable_timing=True)
+    event.record()
+    cupy.cuda.Stream.null.wait_event(event)
 
 
 @contextmanager
@@ -55,7 +65,7 @@ def _bytes_to_load(block: Block) -> int:
         width += sum(prod(getattr(array, "shape", ())[1:]) for array in block.stored.values())
     values = block.rows * width
     crossing = 0 if is_there else 8 * values
-    return crossing + 16 * min(values, _WORKING_VALUES) + _WORKING_BYTES_A_ROW * block.rows
+    return crossing + 16 * min(values, WIDE_VALUES) + _WORKING_BYTES_A_ROW * block.rows
 
 
 def _uploaded(block: Block, lane: Lane) -> Mapping[str, Column]:
