@@ -57,11 +57,12 @@ def test_on_cuda(cupy, fitted, seed):
 
 
 def test_most_draws_go_the_way_of_large_data(fitted, monkeypatch):
-    rounded, warm, gram, warm_start = set(), set(), Cpu.gram, glm._warm_start
+    rounded, warm, gram, warm_start = set(), set(), Cpu.add_grams, glm._warm_start
 
-    def watched_gram(backend, sample, origin, terms, exact, total):
-        rounded.update([] if exact else [seed])
-        gram(backend, sample, origin, terms, exact, total)
+    def watched_gram(backend, rows, keys, grams, *tables):
+        gram(backend, rows, keys, grams, *tables)
+        squares = grams.float64_squares
+        rounded.update([seed] if squares is not None and squares.any() else [])
 
     def watched_start(*arguments):
         start = warm_start(*arguments)
@@ -69,7 +70,7 @@ def test_most_draws_go_the_way_of_large_data(fitted, monkeypatch):
         return start
 
     for seed in range(60):
-        monkeypatch.setattr(Cpu, "gram", watched_gram)
+        monkeypatch.setattr(Cpu, "add_grams", watched_gram)
         monkeypatch.setattr(glm, "_warm_start", watched_start)
         fitted(draw(seed))
         monkeypatch.undo()
