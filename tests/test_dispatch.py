@@ -115,7 +115,7 @@ def test_without_a_driver_or_a_card(stand_in, monkeypatch, status):
     [
         ("cupy.ndarray.__matmul__", fail(ImportError("no libcublas.so\nin any folder")), "cublas"),
         ("cupy.RawKernel.__call__", fail(RuntimeError("no kernel image")), "no kernel image"),
-        ("cupy.RawKernel.__call__", lambda *args: None, "came out wrong"),
+        ("cupy.RawKernel.__call__", lambda *args, **keywords: None, "came out wrong"),
     ],
 )
 def test_a_broken_cupy_warns_once_and_only_auto_falls_back(

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
+from math import inf
 from typing import Any
 
 from ..columns import Array
@@ -42,6 +43,8 @@ _PRODUCTS_A_SECOND_A_CORE, _SCALING = 25e9, 0.7
 _PRODUCTS_TO_READ_A_VALUE, _SECONDS_TO_SOLVE_A_PAIR = 24, 1e-7
 _BUS_BYTES_A_SECOND, _STAGED_BYTES_A_SECOND_A_CORE = 15e9, 4e9
 _SECONDS_TO_START_CUDA, _SECONDS_TO_LAUNCH = 2.0, 0.004
+# Of the rate of a matrix product, what our kernels reach.
+_SHARE_OF_A_CARD = 0.7
 _BROKEN = "CuPy is installed but does not work"
 
 
@@ -101,7 +104,7 @@ def adopt(array: Any) -> Array:
     return adopt(array)
 
 
-def _why_not_worth_it(work: Workload, threads: int) -> str | None:
+def _why_not_worth_it(work: Workload, threads: int, card_rate: float = inf) -> str | None:
     started = obstacle.cache_info().currsize > 0
     rows = 1 << 20 if work.rows is None else work.rows
     cores, columns = threads**_SCALING, work.columns
@@ -112,9 +115,17 @@ def _why_not_worth_it(work: Workload, threads: int) -> str | None:
         return "the job is too small to repay starting the GPU"
     rate = min(_STAGED_BYTES_A_SECOND_A_CORE * cores, _BUS_BYTES_A_SECOND)
     crossings = work.passes if work.passes <= 2 else 1  # For more, the data stays on the card.
-    if saved < 8 * rows * columns * crossings / rate:
+    if (saved := saved - 8 * rows * columns * crossings / rate) < 0:
         return "copying the data to the GPU would take longer than the fit"
+    if saved < work.passes * products / (_SHARE_OF_A_CARD * card_rate):
+        return "this GPU is too slow in float64 to beat the CPU"
     return None
+
+
+def _why_not_this_card(work: Workload, threads: int) -> str | None:
+    from .cuda import float64_rate
+
+    return _why_not_worth_it(work, threads, float64_rate())
 
 
 def requested(name: str | None) -> str:
@@ -135,7 +146,11 @@ def choose(name: str | None, work: Workload, threads: int) -> tuple[Backend, str
             raise BackendError(f"The cuda backend cannot run: {reason}.")
         reason = "it was asked for" if name == "cuda" else "the data is on a GPU"
         return _cuda(work, threads), reason
-    if reason := _why_not_worth_it(work, threads) or obstacle():
+    if (
+        reason := _why_not_worth_it(work, threads)
+        or obstacle()
+        or _why_not_this_card(work, threads)
+    ):
         if reason.startswith(_BROKEN):
             _warn_once(reason)
         return host(threads, work.memory), reason

@@ -12,12 +12,13 @@ from fastreg_kernels import cuda as kernels
 from . import lacking, needed
 
 MODULES = sorted(path.stem for path in Path(kernels.__file__).parent.glob("*.cu"))
+READ_NO_COLUMNS = ("algebra", "solve", "sorting")
 VARIANTS = [
-    ("algebra",),
+    *((module,) for module in READ_NO_COLUMNS),
     *(
         (module, *variant)
         for module in MODULES
-        if module not in ("algebra", "programs")
+        if module not in (*READ_NO_COLUMNS, "programs")
         for variant in product(kernels.KINDS, kernels.GROUPS.get(module, [1]))
     ),
 ]
@@ -63,7 +64,7 @@ def check(nvrtc, source, architecture):
 @pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: "-".join(map(str, variant)))
 def test_it_compiles_with_no_spill_or_contraction(nvrtc, variant, architecture):
     ptx = check(nvrtc, kernels.source(*variant), architecture)
-    assert ("mma.sync" in ptx) == (variant[0] in kernels.GROUPS)
+    assert ("mma.sync" in ptx) == (variant[0] in (*kernels.GROUPS, "predict"))
 
 
 @pytest.mark.parametrize("groups", kernels.GROUPS["programs"])

@@ -116,5 +116,6 @@ def test_the_stand_in_offers_nothing_that_cupy_lacks(real):
 @pytest.mark.parametrize("name", ["ndarray.set", "cuda.Event.record", "RawKernel.__call__"])
 def test_the_stand_ins_methods_take_what_cupys_do(real, name):
     with standing_in() as fake:
-        ours = list(inspect.signature(attrgetter(name)(fake)).parameters)
+        parameters = inspect.signature(attrgetter(name)(fake)).parameters.values()
+    ours = [parameter.name for parameter in parameters if parameter.kind != parameter.KEYWORD_ONLY]
     assert list(signature(attrgetter(name)(real)).parameters)[: len(ours)] == ours

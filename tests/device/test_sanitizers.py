@@ -63,6 +63,6 @@ def test_a_planted_read_past_the_end_is_found(stand_in):
 
 
 def test_a_planted_race_is_found(stand_in):
-    barrier = "faults[y][x] = mine;\n    __syncthreads();"
-    run = sanitized("thread", "test_ragged_sizes", barrier, "faults[y][x] = mine;")
+    barrier = "__syncthreads();\n        for (int i = y;"
+    run = sanitized("thread", "test_ragged_sizes", barrier, "for (int i = y;")
     assert run.returncode and "data race" in run.stderr and "widen" in run.stderr

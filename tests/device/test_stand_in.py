@@ -124,7 +124,7 @@ def test_memory_may_not_be_freed_while_another_stream_reads_it():
 
 @pytest.mark.parametrize(
     ("architecture", "old", "new"),
-    [(900, "", ""), (750, "", ""), (900, "2 * k + v", "k + 4 * v")],
+    [(900, "", ""), (750, "", ""), (900, "2 * (lane % 4) + v]", "lane % 4 + 4 * v]")],
     ids=["tensor cores", "shuffles", "planted layout"],
 )
 def test_the_fused_gram_follows_the_fragment_layout(stand_in, monkeypatch, architecture, old, new):
@@ -132,11 +132,11 @@ def test_the_fused_gram_follows_the_fragment_layout(stand_in, monkeypatch, archi
     kernel, z = stand_in.RawKernel(source, "narrow_gram"), np.arange(160.0).reshape(10, 16) % 13
     monkeypatch.setattr(kernel, "architecture", architecture)
     z[:, 0] = 1
-    values, sums = stand_in.asarray(z), stand_in.empty((16, 16))
+    values, sums = stand_in.asarray(z), stand_in.empty(136)
     table = stand_in.asarray([(values.data.ptr + 8 * j, 128, 0, 1) for j in range(16)])
     status, origin = stand_in.zeros(10, np.uint8), stand_in.zeros(16)
-    kernel((1,), (128,), (table, 16, 10, status, None, origin, sums))
-    assert np.array_equal(np.tril(sums.get()), np.tril(z.T @ z)) == (not old)
+    kernel((1,), (128,), (table, 16, 16, 10, status, None, origin, sums))
+    assert np.array_equal(sums.get(), (z.T @ z)[np.tri(16, dtype=bool)]) == (not old)
 
 
 def test_the_stand_in_does_not_outlast_its_test():

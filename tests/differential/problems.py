@@ -161,7 +161,6 @@ def _tuning(chance):
     tuning = {
         "fastreg.tuning.SAMPLE_ROWS": 40,
         "fastreg.tuning.SAMPLE_ROWS_FOR_A_TERM": 5,
-        "fastreg.backends.interim._PRODUCTS_TO_REPAY_A_RUN": 1,
     }
     if not chance(0.8):
         tuning["fastreg.tuning.FEW_VALUES"] = 1 << 13

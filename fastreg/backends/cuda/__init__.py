@@ -3,26 +3,26 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from copy import copy
-from math import isqrt, prod
+from functools import cache
+from itertools import pairwise, starmap
+from math import prod
 
 import cupy
-import cupyx
 import numpy as np
 
 from ... import tuning
 from ...columns import Array, Block, Numbers
-from .. import interim
-from ..base import CellSums, WeightedColumns
-from ..interim import Factored
-from . import programs
-from .grams import add_gram, widen
-from .launching import THREADS, Table, blocks_for, dense, launch, screen, slices_for
+from .. import wide
+from ..base import CellSums, Grams, WeightedColumns
+from . import programs, reading, solving
+from .launching import blocks_for, dense, launch
 from .loading import loaded
+from .reading import Rows
+from .sums import add_cells, add_grams
 from .transfer import gpu
 
 _ROWS_FOR_EACH_IN_A_RANGE = 16
-_STRETCH_ROWS, _MOST_CARRIES = 256, 1 << 24
-_SOLVE_SCRATCH, _MOST_SOLVERS = 1 << 25, 1 << 14
+_TIMED_SIDE = 1024
 # cudaErrorInsufficientDriver, which no driver at all also gives, and cudaErrorNoDevice.
 _NO_DEVICE = (35, 100)
 
@@ -44,6 +44,23 @@ def probe() -> str | None:
     return None
 
 
+def float64_rate() -> float:
+    """The multiply-adds that the current card does in a second."""
+    return _measured_rate(cupy.cuda.runtime.getDevice())
+
+
+@cache
+def _measured_rate(device: int) -> float:
+    """Cards differ two hundredfold, and none of their properties says by how much."""
+    matrix, marks = cupy.ones((_TIMED_SIDE, _TIMED_SIDE)), [cupy.cuda.Event() for _ in range(3)]
+    for mark in marks:  # The first product only loads its kernel.
+        matrix @ matrix
+        mark.record()
+    marks[-1].synchronize()
+    milliseconds = min(starmap(cupy.cuda.get_elapsed_time, pairwise(marks)))
+    return float(1e3 * _TIMED_SIDE**3 / milliseconds)
+
+
 def describe() -> str:
     card = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
     return f"{card['name'].decode()}, {card['totalGlobalMem'] / 1e9:.0f} GB"
@@ -53,7 +70,12 @@ class Cuda:
     name = "cuda"
     xp = cupy
     sizes, shares_host_memory = tuning.CUDA, False
-    add_grams, solve, squared_norms = interim.add_grams, interim.solve, interim.squared_norms
+    solve = wide.solve
+    eliminate, inverse_root = staticmethod(solving.eliminate), staticmethod(solving.inverse_root)
+    prepare, conclude = staticmethod(solving.prepare), staticmethod(solving.conclude)
+    widen, error_sums = staticmethod(reading.widen), staticmethod(reading.error_sums)
+    linear_predictor = staticmethod(reading.linear_predictor)
+    squared_norms = staticmethod(reading.squared_norms)
     evaluate, add_totals, linearise = programs.evaluate, programs.add_totals, programs.linearise
 
     def __init__(self, device: int | None, threads: int = 1, memory: int | None = None) -> None:
@@ -88,44 +110,31 @@ class Cuda:
 
     def distinct(self, values: Array) -> tuple[Array, Array]:
         if values.dtype.kind == "i":
-            low, high = int(values.min()), int(values.max())
+            low, high = cupy.stack([values.min(), values.max()]).tolist()
             if high - low < len(values) // _ROWS_FOR_EACH_IN_A_RANGE:  # It spares a sort.
                 listed = (np.arange(high - low + 1) + low).astype(values.dtype, copy=False)
                 return listed, values.astype(np.int64, copy=False) - low if low else values
         listed, places = cupy.unique(values, return_inverse=True)
         return self.to_host(listed), places
 
-    def widen(self, columns: Sequence[Numbers], rows: int, origin: Array) -> Array:
-        out = cupy.empty((len(origin), rows))
-        widen(Table.of(columns), range(rows), None, origin, out)
-        return out
-
-    def gram(
-        self, sample: WeightedColumns, origin: Array, terms: int, exact: bool, total: Array
+    def add_grams(
+        self,
+        rows: WeightedColumns,
+        keys: Array | None,
+        grams: Grams,
+        tables: Sequence[CellSums] = (),
     ) -> None:
-        add_gram(sample, origin, terms, exact, total)
+        if len(rows.status):
+            block = Rows.of(rows)
+            add_grams(block, keys, grams)
+            for table in tables:
+                add_cells(block, table)
 
-    def cell_sums(
-        self, sample: WeightedColumns, target: CellSums, origins: Array | None = None
-    ) -> None:
-        cells, pairs, sums = target
-        table, rows, count = Table.of(sample.columns), len(sample.status), len(pairs)
-        module, tags = ("cells", table.kind), cupy.empty(rows, np.int64)
-        screen(table, sample.status)
-        args = (rows, sample.status, dense(cells, np.int64), tags)
-        launch(("tag_rows", *module), blocks_for(rows), *args)
-        if (tags[1:] < tags[:-1]).any():
-            tags.sort()
-        block = (table.on_device, table.width, rows)
-        if origins is not None:
-            launch(("set_origins", *module), blocks_for(rows), *block, tags, origins)
-        # One thread adds up a stretch and one a cell's carries, so neither may be long.
-        stretch = max(_STRETCH_ROWS, isqrt(rows) // 8, blocks_for(rows * count, _MOST_CARRIES))
-        carries = cupy.empty((blocks_for(rows, stretch), 2, count))
-        blocks, wanted = blocks_for(len(carries) * count), dense(cupy.asarray(pairs), np.int64)
-        runs = (stretch, tags, dense(sample.weights), origins, wanted, count, sums, carries)
-        launch(("sum_runs", *module), blocks, *block, *runs)
-        launch(("add_carries", *module), blocks, rows, stretch, tags, count, carries, sums)
+    def cell_sums(self, rows: WeightedColumns, table: CellSums, /) -> None:
+        if len(rows.status):
+            block = Rows.of(rows)
+            block.screen()
+            add_cells(block, table)
 
     def merge(
         self, total: Array, part: Array, index: Array, origins: tuple[Array, Array, int] | None
@@ -143,44 +152,3 @@ class Cuda:
         batch, _, rows, columns = total.shape
         args = (dense(left), dense(right), batch, rows, left.shape[3], columns, total)
         launch(("multiply_add", "algebra"), blocks_for(batch * rows * columns), *args)
-
-    def eliminate(self, grams: Array, noise: Array, targets: int) -> Factored:
-        keys, terms = noise.shape
-        each = 2 * (terms + targets) * (terms + 3)
-        blocks = min(keys, _MOST_SOLVERS, max(1, _SOLVE_SCRATCH // each))
-        solved, scratch = Factored.empty(keys, terms, targets, cupy), cupy.empty((blocks, each))
-        args = (dense(grams), dense(noise), keys, grams.shape[2], terms, targets, scratch)
-        threads = min(32 * blocks_for(terms + targets, 8), 1024)
-        launch(("solve", "algebra"), blocks, *args, *solved, threads=threads)
-        return solved
-
-    def inverse_root(self, matrix: Array) -> Array | None:
-        from cupyx.scipy.linalg import solve_triangular
-
-        try:
-            with cupyx.errstate(linalg="raise"):  # By default a failure goes unreported.
-                factor = cupy.linalg.cholesky(matrix)
-        except np.linalg.LinAlgError:
-            return None
-        # An identity is its own transpose, and in Fortran's order it is solved in place.
-        return dense(
-            solve_triangular(factor, cupy.eye(len(matrix)).T, lower=True, overwrite_b=True)
-        )
-
-    def linear_predictor(
-        self, columns: Sequence[Numbers], rows: int, origins: Array, coef: Array, keys: Array | None
-    ) -> Array:
-        _, targets, width = coef.shape
-        table, out = Table.of(columns), cupy.empty((targets, rows))
-        team, blocks = table.teams(rows)
-        shape = (table.on_device, width, rows, team, targets)
-        args = (*shape, dense(keys, np.int64), dense(origins), dense(coef), out)
-        launch(("linear_predictor", "predict", table.kind), blocks * targets, *args)
-        return out
-
-    def error_sums(self, rows: WeightedColumns, centre: float) -> Array:
-        table, count = Table.of(rows.columns), len(rows.status)
-        partials = cupy.empty((slices_for(count, 8 * THREADS), 5))
-        args = (count, rows.status, dense(rows.weights), float(centre), partials)
-        launch(("error_sums", "predict", table.kind), len(partials), table.on_device, *args)
-        return self.to_host(partials).sum(axis=0)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import cupy
@@ -15,34 +15,43 @@ from ...columns import Array, Numbers
 from ..base import column_table
 
 THREADS = 256
-# Launch shapes depend on the data's shape alone, never on the card, so neither do the sums. This
-# many blocks are whole rounds of an H100's 132 multiprocessors.
-_MOST_BLOCKS = 1584
+# Launch shapes depend on the data's shape alone, never on the card, so neither do the sums. They
+# are chosen to be whole rounds of an H100's multiprocessors.
+MULTIPROCESSORS = 132
+MOST_BLOCKS = 12 * MULTIPROCESSORS
 _TEAM, _TEAM_ROWS = 8, 4
+_STATIC_SHARED_BYTES = 1024
 
 _compiling = threading.Lock()
+# In the default pool, a small array that is kept could stop a large free block from being released.
+_kept = cupy.cuda.MemoryPool()
+
+
+def resident(array: Array) -> Array:
+    """A flat copy on the device, which must not be changed. It is uploaded once for each stream."""
+    stream = cupy.cuda.runtime.getDevice(), cupy.cuda.get_current_stream().ptr
+    return _uploaded(stream, array.dtype, array.tobytes())
+
+
+@lru_cache(maxsize=256)
+def _uploaded(stream: tuple[int, int], dtype: np.dtype[Any], content: bytes) -> Array:
+    with cupy.cuda.using_allocator(_kept.malloc):
+        return cupy.asarray(np.frombuffer(content, dtype))
 
 
 class Table(NamedTuple):
     on_device: Array
-    on_host: Array
+    width: int
     kind: str
     """The variant of a kernel that reads these columns."""
+    is_row_major: int
 
     @classmethod
     def of(cls, columns: Sequence[Numbers]) -> "Table":
         table = column_table(columns, lambda array: array.data.ptr)
-        kinds = set(table[1:, KIND].tolist())
+        width, kinds = len(table), set(table[1:, KIND].tolist())
         kind = kernels.KINDS[min(kinds.pop(), 2) if len(kinds) == 1 else 2]
-        return cls(cupy.asarray(table), table, kind)
-
-    @property
-    def width(self) -> int:
-        return len(self.on_host)
-
-    @property
-    def is_row_major(self) -> int:
-        return int(self.width > 2 and self.on_host[self.width // 2, STRIDE] > 8)
+        return cls(resident(table), width, kind, int(width > 2 and table[width // 2, STRIDE] > 8))
 
     def teams(self, rows: int) -> tuple[int, int]:
         """For work along rows: how many threads share one, and the blocks to launch."""
@@ -51,35 +60,38 @@ class Table(NamedTuple):
 
 
 @cache
-def _kernel(device: int, name: str, *module: Any) -> Any:
+def _kernel(device: int, shared_bytes: int, name: str, *module: Any) -> tuple[Any, int]:
     kernel = cupy.RawKernel(kernels.source(*module), name, options=kernels.OPTIONS)
     with _compiling:  # Threads that start together then find it in CuPy's cache.
         kernel.compile()
-    return kernel
+    if shared_bytes:
+        most = cupy.cuda.Device(device).attributes["MaxSharedMemoryPerBlockOptin"]
+        shared_bytes = min(shared_bytes, most - _STATIC_SHARED_BYTES)
+        kernel.max_dynamic_shared_size_bytes = shared_bytes
+    return kernel, shared_bytes
 
 
-def launch(kernel: tuple[Any, ...], blocks: int, *args: Any, threads: int = THREADS) -> None:
-    """`kernel` is its name, its module and any variant. CuPy passes an int as 64 bits."""
+def launch(
+    kernel: tuple[Any, ...], blocks: int, *args: Any, threads: int = THREADS, shared_bytes: int = 0
+) -> None:
+    """`kernel` is its name, its module and any variant. CuPy passes an int as 64 bits.
+
+    It gets `shared_bytes` of dynamic shared memory, or as much as the card has.
+    """
     if blocks:
-        _kernel(cupy.cuda.runtime.getDevice(), *kernel)((blocks,), (threads,), args)
+        compiled, shared_bytes = _kernel(cupy.cuda.runtime.getDevice(), shared_bytes, *kernel)
+        compiled((blocks,), (threads,), args, shared_mem=shared_bytes)
 
 
 def blocks_for(threads: int, size: int = THREADS) -> int:
     return -(-threads // size)
 
 
-def slices_for(rows: int, fewest_rows: int, blocks_each: int = 1) -> int:
+def slices_for(rows: int, fewest_rows: int) -> int:
     """Into how many slices to share the rows, so that the card is full."""
-    return max(1, min(blocks_for(rows, fewest_rows), _MOST_BLOCKS // blocks_each))
+    return max(1, min(blocks_for(rows, fewest_rows), MOST_BLOCKS))
 
 
 def dense(array: Array | None, dtype: type = np.float64) -> Array:
     """A launch ignores strides and checks no types."""
     return None if array is None else cupy.ascontiguousarray(array, dtype)
-
-
-def screen(table: Table, status: Array) -> None:
-    """Flag the rows that hold NaN or infinity."""
-    team, blocks = table.teams(len(status))
-    args = (table.on_device, table.width, len(status), team, status)
-    launch(("screen", "gram", table.kind), blocks, *args)

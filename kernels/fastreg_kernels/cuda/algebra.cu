@@ -1,5 +1,4 @@
-// Double-double algebra on partial sums and on batches of small matrices. cpu/algebra.py explains
-// the methods.
+// Double-double algebra on partial sums and on batches of small matrices.
 
 // total[index[k]] += part[k]. Launch a thread for each k and entry.
 extern "C" __global__ void add_cells(
@@ -30,30 +29,64 @@ extern "C" __global__ void add_shifts(
     add_to(entry, length, d[0] * h[1] + h[0] * d[1]);
 }
 
-// Add partials[slice, part, i - top, j] to rows top..bottom of the packed `total`. A target's own
-// square comes from `squares`, if given. Launch `lanes` threads (1 or 32) for each i, j <= terms.
-extern "C" __global__ void add_partials(
-    const double* partials, i64 slices, i64 parts, i64 height, i64 pitch, i64 lanes, i64 top,
-    i64 bottom, const double* squares, i64 terms, i64 length, double* total) {
-    i64 entry = thread_number() / lanes, i = top + entry / (terms + 1), slot = entry % (terms + 1);
-    int lane = threadIdx.x % lanes;
-    if (i >= bottom || slot > i) return;
+// Add a sum to a key's `total`. A square also goes to its `float64_squares`, if those are given.
+__device__ inline void deposit(
+    Pair sum, i64 entry, i64 terms, i64 length, double* total, double* float64_squares) {
+    add_to(total + entry, length, sum);
+    if (!float64_squares) return;
+    i64 i = row_holding(entry, terms);
+    if (entry == row_start(i, terms) + least(i, terms)) float64_squares[i] += sum.high;
+}
+
+// The sum of an entry over every step-th of partials[slice, part, entry].
+__device__ inline Pair sum_slices(
+    const double* entry, i64 parts, i64 count, i64 first, i64 stop, i64 step) {
     Pair sum = {0.0, 0.0};
-    if (slot == terms && squares) {
-        sum.high = squares[i - terms];
-    } else {
-        const double* first = partials + (i - top) * pitch + (slot == terms ? i : slot);
 #pragma unroll 8  // So that the loads need not wait for each other.
-        for (i64 slice = lane; slice < slices; slice += lanes) {
-            const double* at = first + slice * parts * height * pitch;
-            sum = sum + Pair{at[0], parts == 2 ? at[height * pitch] : 0.0};
-        }
-        for (int apart = lanes / 2; apart; apart /= 2) {
-            double high = __shfl_sync(ALL_LANES, sum.high, lane ^ apart);
-            sum = sum + Pair{high, __shfl_sync(ALL_LANES, sum.low, lane ^ apart)};
-        }
+    for (i64 slice = first; slice < stop; slice += step) {
+        const double* at = entry + slice * parts * count;
+        sum = sum + Pair{at[0], parts == 2 ? at[count] : 0.0};
     }
-    if (lane == 0) add_to(total + row_start(i, terms) + slot, length, sum);
+    return sum;
+}
+
+// Add every slice to one total. Launch `lanes` threads (1 or 32) for each entry.
+extern "C" __global__ void add_partials(
+    const double* partials, i64 slices, i64 parts, i64 count, i64 lanes, i64 terms, i64 length,
+    double* total, double* float64_squares) {
+    i64 entry = thread_number() / lanes;
+    int lane = threadIdx.x % lanes;
+    if (entry >= count) return;
+    Pair sum = sum_slices(partials + entry, parts, count, lane, slices, lanes);
+    for (int apart = lanes / 2; apart; apart /= 2) {
+        double high = __shfl_sync(ALL_LANES, sum.high, lane ^ apart);
+        sum = sum + Pair{high, __shfl_sync(ALL_LANES, sum.low, lane ^ apart)};
+    }
+    if (lane == 0) deposit(sum, entry, terms, length, total, float64_squares);
+}
+
+// One level of a tree that adds each long run's pieces to its cell. A run's sum lies in its first
+// piece and in every `step`-th, and this leaves it in the first and every `leap`-th. Launch a
+// thread for each piece and entry.
+extern "C" __global__ void add_pieces(
+    double* partials, i64 pieces, i64 parts, i64 count, const i64* tags, const i64* bounds,
+    i64 cells, i64 rows, i64 stretch, i64 step, i64 leap, i64 width, i64 terms, i64 length,
+    double* totals, double* float64_squares) {
+    i64 piece = thread_number() / count, entry = thread_number() % count;
+    if (piece >= pieces) return;
+    Span all = pieces_beside({tags, bounds, cells, rows, stretch}, piece);
+    if (!all.stop || (piece != all.first && piece % leap)) return;
+    i64 next = piece - piece % step + step, stop = least(piece - piece % leap + leap, all.stop);
+    double* own = partials + piece * parts * count + entry;
+    Pair sum = sum_slices(own, parts, count, 0, 1, 1);
+    sum = sum + sum_slices(partials + entry, parts, count, next, stop, step);
+    if (leap >= pieces) {
+        double* squares = float64_squares ? float64_squares + all.cell * width : nullptr;
+        deposit(sum, entry, terms, length, totals + 2 * length * all.cell, squares);
+    } else {
+        own[0] = sum.high;
+        if (parts == 2) own[count] = sum.low;
+    }
 }
 
 // total[b] += left[b] @ right[b]. Launch a thread for each entry of the total.
@@ -69,78 +102,4 @@ extern "C" __global__ void multiply_add(
                         get(right + (2 * b * inner + k) * columns + j, inner * columns);
     }
     add_to(total + (2 * b * rows + i) * columns + j, rows * columns, sum);
-}
-
-constexpr double LEAST_NOISE = 1e-300;  // As in layout.py.
-
-// Take term k out of every later row of a matrix with `height` rows, in the CPU's arrangement.
-__device__ inline void eliminate(
-    int k, int terms, int height, Pair* matrix, Pair inverse, double* explained) {
-    int pitch = terms + 1;
-    Pair *pivots = matrix + (i64)k * pitch, *multiples = matrix + (i64)height * pitch;
-    Pair* products = multiples + height;
-    for (int i = k + 1 + threadIdx.x; i < height; i += blockDim.x) {
-        products[i] = matrix[(i64)i * pitch + k];
-        multiples[i] = -(products[i] * inverse);
-        if (k && i >= terms) explained[i - terms] -= multiples[i].high * products[i].high;
-    }
-    __syncthreads();
-    // Eight neighbouring threads share a row, which suits the smallest matrices too.
-    for (int i = k + 1 + threadIdx.x / 8; i < height; i += blockDim.x / 8) {
-        Pair *mine = matrix + (i64)i * pitch, multiple = multiples[i];
-        int last = least(i, terms);
-        for (int j = threadIdx.x % 8; j <= last; j += 8) {
-            if (j == k) {
-                mine[j] = multiple;
-            } else if (inverse.high != 0.0) {
-                mine[j] = mine[j] + multiple * (j < k ? pivots[j] : products[j == last ? i : j]);
-            }
-        }
-    }
-    __syncthreads();
-}
-
-// A block solves one key at a time, in its own (terms + targets) x (terms + 3) pairs of `scratch`.
-extern "C" __global__ void __launch_bounds__(1024, 1) solve(
-    const double* grams, const double* noise, i64 keys, i64 length, i64 terms, i64 targets,
-    double* scratch, double* coef, double* root, double* squares) {
-    int pitch = terms + 1, height = terms + targets;
-    Pair* matrix = (Pair*)scratch + (i64)blockIdx.x * height * (pitch + 2);
-    for (i64 key = blockIdx.x; key < keys; key += gridDim.x) {
-        double *residual = squares + 2 * key * targets, *explained = residual + targets;
-        for (int i = threadIdx.x / 8; i < height; i += blockDim.x / 8) {
-            const double* row = grams + 2 * length * key + row_start(i, terms);
-            for (int j = threadIdx.x % 8; j <= least(i, terms); j += 8) {
-                matrix[(i64)i * pitch + j] = get(row + j, length);
-                if (j == terms) explained[i - terms] = 0.0;
-            }
-        }
-        __syncthreads();
-        for (int k = 0; k < terms; k++) {
-            const Pair* weights = matrix + (i64)k * pitch;
-            Pair pivot = two_sum(weights[k].high, weights[k].low);
-            double bound = 0.0;
-            for (int j = threadIdx.x % 8; j <= k; j += 8) {
-                double part = (j < k ? weights[j].high : 1.0) * noise[key * terms + j];
-                bound += part * part;
-            }
-            bound = team_sum(bound, 8);
-            double guess = pivot.high > bound ? 1.0 / pivot.high : 0.0;
-            double scale = pivot.high > bound ? sqrt(guess) : -1.0 / sqrt(bound + LEAST_NOISE);
-            for (int j = threadIdx.x; j < terms; j += blockDim.x) {
-                double weight = j < k ? weights[j].high : j == k ? 1.0 : 0.0;
-                root[(key * terms + k) * terms + j] = weight * scale;
-            }
-            double shortfall = fma(-pivot.high, guess, 1.0) - pivot.low * guess;
-            eliminate(k, terms, height, matrix, {guess, guess * shortfall}, explained);
-        }
-        for (int q = threadIdx.x / 8; q < targets; q += blockDim.x / 8) {
-            const Pair* mine = matrix + (terms + q) * (i64)pitch;
-            for (int j = threadIdx.x % 8; j < terms; j += 8) {
-                put(coef + (2 * key * targets + q) * terms + j, targets * terms, -mine[j]);
-            }
-            if (threadIdx.x % 8 == 0) residual[q] = mine[terms].high + mine[terms].low;
-        }
-        __syncthreads();
-    }
 }

@@ -23,6 +23,50 @@ __device__ inline i64 row_start(i64 row, i64 terms) {
     return within * (within + 1) / 2 + (row - within) * (terms + 1);
 }
 
+// The row of a packed Gram in which an entry lies.
+__device__ inline i64 row_holding(i64 entry, i64 terms) {
+    i64 beyond = entry - row_start(terms, terms);
+    return beyond < 0 ? (i64)(sqrt(8.0 * entry + 1.0) - 1.0) / 2 : terms + beyond / (terms + 1);
+}
+
+// Where a packed Gram holds the product of columns i and j, or -1 if it does not.
+__device__ inline i64 place_of(i64 i, i64 j, i64 width, i64 terms) {
+    bool is_held = i < width && (j == i || (j < i && j < terms));
+    return is_held ? row_start(i, terms) + least(j, terms) : -1;
+}
+
+// Rows in order of their cells. A tag holds a row's cell above its number, and the rows of a cell
+// are the run of tags between two `bounds`. With no tags there is one cell, in the rows' own order.
+//
+// A run shorter than `stretch` is summed whole. A longer one is cut evenly into a piece for each
+// multiple of `stretch` in it, which numbers the pieces with no scan and no word from the host.
+struct Runs { const i64 *tags, *bounds; i64 cells, rows, stretch; };
+struct Span { i64 cell; unsigned first, stop; };
+
+__device__ inline i64 cell_of(i64 tag) { return tag >> 32; }
+
+__device__ inline unsigned row_at(const i64* tags, unsigned at) { return tags ? tags[at] : at; }
+
+// The numbers of the pieces that share a cell with this one. There are none if it is no piece.
+__device__ inline Span pieces_beside(Runs runs, i64 piece) {
+    i64 cell = cell_of(runs.tags[piece * runs.stretch]);
+    if (cell == runs.cells) return {};
+    unsigned first = runs.bounds[cell], stop = runs.bounds[cell + 1], stretch = runs.stretch;
+    if (stop - first < stretch) return {};
+    return {cell, (first + stretch - 1) / stretch, (stop + stretch - 1) / stretch};
+}
+
+__device__ inline Span rows_of_piece(Runs runs, i64 piece) {
+    i64 start = piece * runs.stretch;
+    if (!runs.tags) return {0, (unsigned)start, (unsigned)least(start + runs.stretch, runs.rows)};
+    Span all = pieces_beside(runs, piece);
+    if (!all.stop) return all;
+    u64 first = runs.bounds[all.cell], length = runs.bounds[all.cell + 1] - first;
+    u64 count = all.stop - all.first, passed = (piece - all.first) * length;
+    unsigned stop = first + (passed + length) / count;
+    return {all.cell, unsigned(first + passed / count), stop};
+}
+
 // Double-double arithmetic.
 struct Pair { double high, low; };
 
@@ -64,6 +108,15 @@ __device__ inline int kind_of(const Column& column) {
 
 __device__ inline bool is_long(const Column& column) {
     return kind_of(column) == I8 || kind_of(column) == U8;
+}
+
+__device__ double one_f8 = 1.0;
+__device__ float one_f4 = 1.0f;
+
+// The constant, and any column past the last, is read like the rest: as a 1 with no stride.
+__device__ inline Column column_at(const Column* table, i64 width, i64 j) {
+    i64 one = KIND == F4 ? (i64)&one_f4 : (i64)&one_f8;
+    return j && j < width ? table[j] : Column{one, 0, F8, 1};
 }
 
 template <typename Stored, typename Row, int N>
@@ -137,11 +190,6 @@ __device__ inline double read_shifted(const Column& column, i64 row, double orig
     return decoded(column, fetched(column, row), origin);
 }
 
-// Column j less its origin. Column 0 is the constant.
-__device__ inline Pair read_exactly(const Column* table, i64 j, i64 row, double origin) {
-    return j ? decoded_exactly(table[j], fetched(table[j], row), origin) : Pair{1.0, 0.0};
-}
-
 __device__ inline int fault_in(double value) {
     return value != value ? MISSING : value - value != 0.0 ? INFINITE : 0;
 }
@@ -174,6 +222,7 @@ __device__ inline void add_product(double (&sums)[2], double left, double right)
                  : "d"(left), "d"(right));
 #else
     int lane = threadIdx.x % 32;
+#pragma unroll 1  // Unrolled, the widest kernels take half a minute to compile.
     for (int k = 0; k < 4; k++) {
         double a = __shfl_sync(ALL_LANES, left, (lane & ~3) + k);
         for (int v = 0; v < 2; v++) {
@@ -195,4 +244,42 @@ __device__ inline void add_products(
     add_product(upper, first, right);
     add_product(lower, second, right);
 #endif
+}
+
+// Add four weighted rows to the lower triangle of a Gram of N groups of eight columns.
+template <int N>
+__device__ inline void add_step(double (&sums)[N][N][2], const double (&values)[N], double weight) {
+    double lefts[N];
+#pragma unroll
+    for (int g = 0; g < N; g++) lefts[g] = values[g] * weight;
+#pragma unroll
+    for (int h = 0; h < N; h++) {
+#pragma unroll
+        for (int g = h; g < N - 1; g += 2) {
+            add_products(sums[g][h], sums[g + 1][h], lefts[g], lefts[g + 1], values[h]);
+        }
+        if ((N - h) % 2) add_product(sums[N - 1][h], lefts[N - 1], values[h]);
+    }
+}
+
+// Add up those Grams of a block's warps, in order, and pack their total into `out`.
+template <int N>
+__device__ inline void add_warps(const double (&sums)[N][N][2], int width, int terms, double* out) {
+    __shared__ double total[8 * N][8 * N];
+    int lane = threadIdx.x % 32;
+    for (int warp = 0; warp < blockDim.x / 32; warp++) {
+        if (threadIdx.x / 32 == warp) {
+#pragma unroll
+            for (int at = 0; at < 2 * N * N; at++) {
+                int g = at / (2 * N), h = at / 2 % N, v = at % 2;
+                double& sum = total[8 * g + lane / 4][8 * h + 2 * (lane % 4) + v];
+                if (h <= g) sum = sums[g][h][v] + (warp ? sum : 0.0);
+            }
+        }
+        __syncthreads();
+    }
+    for (int at = threadIdx.x; at < 64 * N * N; at += blockDim.x) {
+        int i = at / (8 * N), j = at % (8 * N), place = place_of(i, j, width, terms);
+        if (place >= 0) out[place] = total[i][j];
+    }
 }

@@ -1,31 +1,23 @@
 // Linear predictors, and the sums that judge predictions.
 
-// out[q, r] = coef[key, q, 0] + sum_j coef[key, q, j] (z_rj - origins[key, j]). For each target,
-// launch whole blocks with a team for every TEAM_ROWS rows.
-extern "C" __global__ void linear_predictor(
-    const Column* table, i64 width, i64 rows, i64 team, i64 targets, const i64* keys,
-    const double* origins, const double* coef, double* out) {
-    // Neighbouring blocks take the same rows, and so find them in the cache.
-    unsigned q = blockIdx.x % (unsigned)targets, member = threadIdx.x & (team - 1);
-    i64 thread = (i64)(blockIdx.x / (unsigned)targets) * blockDim.x + threadIdx.x;
-    i64 taken[TEAM_ROWS], bits[TEAM_ROWS], key[TEAM_ROWS];
-    double totals[TEAM_ROWS] = {};
+// By row, coef[0] + sum_j coef[j] (z_j - origin[j]), where each key's coefficients are `apart`.
+__device__ inline void predict(
+    const Column* table, i64 width, int team, const i64 (&rows)[TEAM_ROWS], const i64* keys,
+    const double* origins, const double* coef, i64 apart, double (&totals)[TEAM_ROWS]) {
+    i64 bits[TEAM_ROWS], key[TEAM_ROWS];
 #pragma unroll
-    for (int r = 0; r < TEAM_ROWS; r++) {
-        taken[r] = least(team_row(thread, team, r), rows - 1);
-        key[r] = keys ? keys[taken[r]] : 0;
-    }
-    for (i64 j = 1 + member; j < width; j += team) {
+    for (int r = 0; r < TEAM_ROWS; r++) key[r] = keys ? keys[rows[r]] : 0, totals[r] = 0.0;
+    for (i64 j = 1 + (threadIdx.x & (team - 1)); j < width; j += team) {
         Column column = table[j];
-        fetch(column, taken, bits);
+        fetch(column, rows, bits);
         if (keys) {
 #pragma unroll
             for (int r = 0; r < TEAM_ROWS; r++) {
                 double value = decoded(column, bits[r], origins[key[r] * width + j]);
-                totals[r] += coef[(key[r] * targets + q) * width + j] * value;
+                totals[r] += coef[key[r] * apart + j] * value;
             }
         } else {
-            double values[TEAM_ROWS], slope = coef[q * width + j];
+            double values[TEAM_ROWS], slope = coef[j];
             decode(column, bits, origins[j], values);
 #pragma unroll
             for (int r = 0; r < TEAM_ROWS; r++) totals[r] += slope * values[r];
@@ -33,8 +25,84 @@ extern "C" __global__ void linear_predictor(
     }
 #pragma unroll
     for (int r = 0; r < TEAM_ROWS; r++) {
-        double total = team_sum(totals[r], team) + coef[(key[r] * targets + q) * width];
-        if (!member && team_row(thread, team, r) < rows) out[q * rows + taken[r]] = total;
+        totals[r] = team_sum(totals[r], team) + coef[key[r] * apart];
+    }
+}
+
+// out[q, r] = coef[key, q] . (z_r - origins[key]). For each target, launch whole blocks with a team
+// for every TEAM_ROWS rows.
+extern "C" __global__ void linear_predictor(
+    const Column* table, i64 width, i64 rows, i64 team, i64 targets, const i64* keys,
+    const double* origins, const double* coef, double* out) {
+    // Neighbouring blocks take the same rows, and so find them in the cache.
+    unsigned q = blockIdx.x % (unsigned)targets, member = threadIdx.x & (team - 1);
+    i64 thread = (i64)(blockIdx.x / (unsigned)targets) * blockDim.x + threadIdx.x, taken[TEAM_ROWS];
+    double totals[TEAM_ROWS];
+#pragma unroll
+    for (int r = 0; r < TEAM_ROWS; r++) taken[r] = least(team_row(thread, team, r), rows - 1);
+    predict(table, width, team, taken, keys, origins, coef + q * width, targets * width, totals);
+#pragma unroll
+    for (int r = 0; r < TEAM_ROWS; r++) {
+        if (!member && team_row(thread, team, r) < rows) out[q * rows + taken[r]] = totals[r];
+    }
+}
+
+// out[r] = the sum over q of the squares of those. Launch a team for every TEAM_ROWS rows.
+extern "C" __global__ void keyed_norms(
+    const Column* table, i64 width, i64 rows, i64 team, i64 targets, const i64* keys,
+    const double* origins, const double* coef, double* out) {
+    i64 thread = thread_number(), taken[TEAM_ROWS], member = threadIdx.x & (team - 1);
+    double sums[TEAM_ROWS], norms[TEAM_ROWS] = {};
+#pragma unroll
+    for (int r = 0; r < TEAM_ROWS; r++) taken[r] = least(team_row(thread, team, r), rows - 1);
+    for (i64 q = 0; q < targets; q++) {
+        predict(table, width, team, taken, keys, origins, coef + q * width, targets * width, sums);
+#pragma unroll
+        for (int r = 0; r < TEAM_ROWS; r++) norms[r] += sums[r] * sums[r];
+    }
+#pragma unroll
+    for (int r = 0; r < TEAM_ROWS; r++) {
+        if (!member && team_row(thread, team, r) < rows) out[taken[r]] = norms[r];
+    }
+}
+
+// The same for one key, as matrix products: a warp takes 32 rows, and 32 targets at a time. Launch
+// a thread for each row.
+extern "C" __global__ void squared_norms(
+    const Column* table, i64 width, i64 rows, i64 targets, const double* origin, const double* coef,
+    double* out) {
+    int c = threadIdx.x % 32 / 4, k = threadIdx.x % 4;
+    unsigned first = thread_number() / 32 * 32, taken[4];
+    if (first >= rows) return;
+    double norms[4] = {};
+#pragma unroll
+    for (int g = 0; g < 4; g++) taken[g] = row_before(first + 8 * g + c, rows);
+    for (int top = 0; top < targets; top += 32) {
+        double sums[4][4][2] = {}, values[4];
+        i64 bits[4];
+        fetch(column_at(table, width, k), taken, bits);
+        for (int j = k; j - k < width; j += 4) {
+            decode(column_at(table, width, j), bits, j && j < width ? origin[j] : 0.0, values);
+            fetch(column_at(table, width, j + 4), taken, bits);
+#pragma unroll
+            for (int h = 0; h < 4; h++) {
+                int q = top + 8 * h + c;
+                if (q - c >= targets) break;
+                double slope = q < targets && j < width ? coef[q * width + j] : 0.0;
+                add_products(sums[0][h], sums[1][h], values[0], values[1], slope);
+                add_products(sums[2][h], sums[3][h], values[2], values[3], slope);
+            }
+        }
+#pragma unroll
+        for (int at = 0; at < 32; at++) {
+            double sum = sums[at / 8][at / 2 % 4][at % 2];
+            norms[at / 8] = fma(sum, sum, norms[at / 8]);
+        }
+    }
+#pragma unroll
+    for (int g = 0; g < 4; g++) {
+        double norm = team_sum(norms[g], 4);
+        if (k == 0 && first + 8 * g + c < rows) out[taken[g]] = norm;
     }
 }
 

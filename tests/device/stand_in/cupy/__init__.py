@@ -44,6 +44,7 @@ where = _of_arrays(np.where)
 take = ndarray.take
 einsum = on_device(np.einsum, order="K", host_from=1)
 float32, float64, int32, int64, uint8 = np.float32, np.float64, np.int32, np.int64, np.uint8
+uint64 = np.uint64
 inf, nan = np.inf, np.nan
 __version__ = "stand-in"
 

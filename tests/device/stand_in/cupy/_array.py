@@ -56,6 +56,8 @@ def _begin(read=(), written=()):
 
 
 def _count(name, args):
+    if name == "__matmul__":
+        card.clock += args[0].size * args[1].shape[-1] / card.float64_rate
     if name in ("zeros", "zeros_like") or (name == "fill" and args[1] == 0):
         card.counts["memsets"] += 1
     else:

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from ._array import ndarray
-from .cuda import DeviceFault, count_launch, get_current_stream
+from .cuda import DeviceFault, card, count_launch, get_current_stream
 
 _HERE = Path(__file__).parent
 _KERNEL = re.compile(
@@ -21,6 +21,7 @@ _KERNEL = re.compile(
 _MMA = re.compile(
     r'asm volatile\("mma\.sync\.aligned\.(\w+)\.row\.col(?:\.f64){4} (.*?)\);$', re.S | re.M
 )
+_DYNAMIC = re.compile(r"extern __shared__ (\w+) (\w+)\[\];")
 _OPERAND = re.compile(r'"\+?d"\((.*?)\)')
 _POINTEES = {"double": "f8", "i64": "i8", "u64": "u8", "u8": "u1", "Column": "i8"}
 _SCALARS = {"double": (float, np.float64), "i64": (int, np.int64)}
@@ -49,13 +50,14 @@ def _cooperating(code):
 
 @cache
 def _library(code, architecture):
-    text = (_HERE / "shim.h").read_text() + _MMA.sub(_simulated, code)
+    text = _DYNAMIC.sub(r"\1* \2 = (\1*)shim::dynamic_shared;", _MMA.sub(_simulated, code))
+    text = (_HERE / "shim.h").read_text() + text
     for name, parameters, _ in _KERNEL.findall(code):
         template = f"{name}, {parameters.count(',') + 1}"
         cooperates = int(f"{name}(" in _cooperating(code))
         text += (
-            f'extern "C" int launch_{name}(unsigned blocks, unsigned threads, const i64* words) '
-            f"{{ return shim::launch<{template}>(blocks, threads, words, {cooperates}); }}\n"
+            f'extern "C" int launch_{name}(int blocks, int threads, int bytes, const i64* words) '
+            f"{{ return shim::launch<{template}>(blocks, threads, bytes, words, {cooperates}); }}\n"
         )
     command = [
         *("g++", "-std=c++20", "-O1", "-shared", "-fPIC", "-ffp-contract=off", "-pthread"),
@@ -79,6 +81,7 @@ def _library(code, architecture):
 
 class RawKernel:
     architecture = 900
+    max_dynamic_shared_size_bytes = 48 << 10
 
     def __init__(self, code, name, options=()):
         self.code, self.name = code, name
@@ -88,10 +91,12 @@ class RawKernel:
     def compile(self):
         _library(self.code, self.architecture)
 
-    def __call__(self, grid, block, args):
+    def __call__(self, grid, block, args, *, shared_mem=0):
         (blocks,), (threads,) = grid, block
         if not (0 < blocks < 2**31 and 0 < threads <= 1024 and threads % 32 == 0):
             raise DeviceFault(f"{self.name} cannot run as {blocks} blocks of {threads} threads")
+        if not shared_mem <= self.max_dynamic_shared_size_bytes <= card.shared_bytes:
+            raise DeviceFault(f"{self.name} cannot have {shared_mem} bytes of shared memory")
         if len(args) != len(self._parameters):
             raise DeviceFault(f"{self.name} takes {len(self._parameters)} arguments")
         stream = get_current_stream()
@@ -99,7 +104,7 @@ class RawKernel:
         count_launch(self.name)
         words = [self._word(*p, value=a) for p, a in zip(self._parameters, args, strict=True)]
         launch = getattr(_library(self.code, self.architecture), f"launch_{self.name}")
-        if launch(int(blocks), int(threads), (ctypes.c_int64 * len(words))(*words)):
+        if launch(int(blocks), int(threads), shared_mem, (ctypes.c_int64 * len(words))(*words)):
             raise DeviceFault(f"some threads of {self.name} never reach a barrier")
 
     def _word(self, *declaration, value):

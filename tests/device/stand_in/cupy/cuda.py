@@ -30,6 +30,9 @@ class CUDARuntimeError(RuntimeError):
 card = SimpleNamespace(
     capacity=16 << 30, limit=0, used=0, peak=0, bytes_to_host=0, bytes_to_device=0, faults=[]
 )
+card.shared_bytes = 227 << 10
+card.float64_rate, card.clock = 3e13, 0.0
+"""Only matrix products take time: so many multiply-adds take a second."""
 card.counts = Counter()
 """Of launches (with CuPy's own array operations), memsets, uploads, downloads and waits."""
 card.launched = Counter()
@@ -110,10 +113,16 @@ class Event:
 
     def record(self, stream=None):
         self._stream = stream or get_current_stream()
-        self._moment = self._stream.issued
+        self._moment, self._clock = self._stream.issued, card.clock
 
     def synchronize(self):
         self._stream.finish(self._moment)
+
+
+def get_elapsed_time(start_event, end_event):
+    if any(event._stream.finished < event._moment for event in (start_event, end_event)):
+        raise CUDARuntimeError(600)
+    return 1e3 * (end_event._clock - start_event._clock)
 
 
 class Memory:
@@ -187,6 +196,10 @@ class Device:
 
     def __exit__(self, *_):
         pass
+
+    @property
+    def attributes(self):
+        return {"MaxSharedMemoryPerBlockOptin": card.shared_bytes}
 
     @property
     def mem_info(self):

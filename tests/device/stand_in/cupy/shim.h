@@ -20,6 +20,7 @@ constexpr unsigned MOST_THREADS = 1024, WARP = 32;
 struct Index { unsigned x; };
 static void (*body)();
 static bool is_stuck;
+static char* dynamic_shared;
 }  // namespace shim
 
 static shim::Index blockDim, gridDim;
@@ -177,11 +178,13 @@ void bind(void (*)(Parameters...), const long long* words, std::index_sequence<a
 }
 
 template <auto kernel, size_t count>
-int launch(unsigned blocks, unsigned threads, const long long* words, bool cooperates) {
+int launch(int blocks, int threads, size_t bytes, const long long* words, bool cooperates) {
     gridDim.x = blocks, blockDim.x = threads, is_stuck = false;
     memset(turns, 0, sizeof turns);
     bind<kernel>(kernel, words, std::make_index_sequence<count>());
+    dynamic_shared = (char*)memset(malloc(bytes + 1), 255, bytes);
     run_grid(cooperates);
+    free(dynamic_shared);
     return is_stuck;
 }
 }  // namespace shim
@@ -224,6 +227,10 @@ inline double erfcx(double x) {
     if (!(x > 100)) return expl(square) * erfcl(x);
     return (1 - u * (1 - 3 * u * (1 - 5 * u * (1 - 7 * u)))) / sqrtl(M_PIl) / x;
 }
+
+inline void atomicOr(unsigned* at, unsigned bits) { __atomic_fetch_or(at, bits, __ATOMIC_RELAXED); }
+
+inline long long __double_as_longlong(double value) { return __builtin_bit_cast(long long, value); }
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 

@@ -1,0 +1,90 @@
+"""The kernels that work along rows: widening, screening, choosing an origin and predicting."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cupy
+import numpy as np
+
+from ...columns import Array, Numbers
+from ..base import WeightedColumns
+from .launching import (
+    MOST_BLOCKS,
+    MULTIPROCESSORS,
+    THREADS,
+    Table,
+    blocks_for,
+    dense,
+    launch,
+    slices_for,
+)
+
+_WIDEN_ROWS = 32
+
+
+class Rows(NamedTuple):
+    """`WeightedColumns`, as kernels take them."""
+
+    table: Table
+    length: int
+    status: Array
+    weights: Array | None
+
+    @classmethod
+    def of(cls, rows: WeightedColumns) -> "Rows":
+        return cls(Table.of(rows.columns), len(rows.status), rows.status, dense(rows.weights))
+
+    def screen(self) -> None:
+        """Flag the rows that hold NaN or infinity."""
+        table, (team, blocks) = self.table, self.table.teams(self.length)
+        args = (table.on_device, table.width, self.length, team, self.status)
+        launch(("screen", "rows", table.kind), blocks if table.width > 1 else 0, *args)
+
+    def choose_origin(self, origin: Array, is_exact: bool) -> None:
+        """Unless there is one already. For exact sums it screens the rows too."""
+        table, (team, blocks) = self.table, self.table.teams(self.length)
+        blocks = min(blocks, MOST_BLOCKS if is_exact else MULTIPROCESSORS)
+        args = (self.length, team, self.status, int(is_exact), origin, cupy.zeros(2, np.uint64))
+        launch(("choose_origin", "rows", table.kind), blocks, table.on_device, table.width, *args)
+
+
+def widen(columns: Sequence[Numbers], rows: int, origin: Array) -> Array:
+    table, out = Table.of(columns), cupy.empty((len(origin), rows))
+    args = (table.on_device, table.width, rows, table.is_row_major, dense(origin), out)
+    launch(("widen", "rows", table.kind), blocks_for(rows, _WIDEN_ROWS), *args)
+    return out
+
+
+def linear_predictor(
+    columns: Sequence[Numbers], rows: int, origins: Array, coef: Array, keys: Array | None
+) -> Array:
+    _, targets, width = coef.shape
+    table, out = Table.of(columns), cupy.empty((targets, rows))
+    team, blocks = table.teams(rows)
+    shape = (table.on_device, width, rows, team, targets)
+    args = (*shape, dense(keys, np.int64), dense(origins), dense(coef), out)
+    launch(("linear_predictor", "predict", table.kind), blocks * targets, *args)
+    return out
+
+
+def squared_norms(
+    columns: Sequence[Numbers], rows: int, origins: Array, coef: Array, keys: Array | None
+) -> Array:
+    _, targets, width = coef.shape
+    table, out = Table.of(columns), cupy.empty(rows)
+    shape, rest = (table.on_device, width, rows), (dense(origins), dense(coef), out)
+    if keys is None:
+        launch(("squared_norms", "predict", table.kind), blocks_for(rows), *shape, targets, *rest)
+    else:
+        team, blocks = table.teams(rows)
+        args = (*shape, team, targets, dense(keys, np.int64), *rest)
+        launch(("keyed_norms", "predict", table.kind), blocks, *args)
+    return out
+
+
+def error_sums(rows: WeightedColumns, centre: float) -> Array:
+    table, count, status, weights = Rows.of(rows)
+    partials = cupy.empty((slices_for(count, 8 * THREADS), 5))
+    args = (table.on_device, count, status, weights, float(centre), partials)
+    launch(("error_sums", "predict", table.kind), len(partials), *args)
+    return partials.get().sum(axis=0)

@@ -1,0 +1,161 @@
+"""Sums of products: by pieces of rows into partial sums, and those into the totals in order."""
+
+import cupy
+import numpy as np
+
+from fastreg_kernels import cuda as kernels
+from fastreg_kernels.layout import row_start
+
+from ...columns import Array
+from ..base import CellSums, Grams
+from . import plans
+from .launching import MULTIPROCESSORS, blocks_for, launch, resident, slices_for
+from .reading import Rows
+from .sorting import Runs
+
+_NARROW_COLUMNS = 8 * kernels.GROUPS["narrow"][-1]
+_NARROW_THREADS, _MEDIUM_THREADS, _EXACT_THREADS, _EXACT_PATCH = 128, 384, 128, 4
+# The fewest rows in a piece. A key with fewer is summed exactly: its terms are often near to
+# redundant by chance, and one such key would have every key summed again.
+_NARROW_ROWS, _ROUNDED_ROWS, _EXACT_ROWS = 2048, 512, 32
+# Enough threads for several rounds, and no more, since each leaves partial sums.
+_PATCHES_AT_ONCE, _PAIRS_AT_ONCE = 2048 * MULTIPROCESSORS, 8192 * MULTIPROCESSORS
+_MOST_PIECES, _MOST_PARTIAL_SUMS = 128 * MULTIPROCESSORS, 1 << 26
+_SLICES_FOR_A_WARP, _PIECES_FOR_A_THREAD = 256, 128
+
+
+def add_grams(rows: Rows, keys: Array | None, grams: Grams) -> None:
+    """It leaves the rows screened."""
+    table, (packing, packed, origins, squares) = rows.table, grams
+    if table.width == 1:
+        squares = None
+    if keys is None:
+        rows.choose_origin(origins, squares is None)
+    else:
+        rows.screen()
+    method = _Exact if squares is None else _Narrow if table.width <= _NARROW_COLUMNS else _Medium
+    summer = method(rows, grams)
+    runs = Runs.of(keys, rows.status, len(packed), summer.stretch(keys is not None))
+    if keys is None:
+        add_partials(summer.partials(runs), packed, packing.terms, squares)
+        return
+    args = (table.on_device, table.width, *runs, origins)
+    launch(("choose_origins", "rows", table.kind), blocks_for(runs.cells), *args)
+    if squares is not None:
+        _Exact(rows, grams).add(runs, None)
+    _add_pieces(summer.partials(runs), runs, packed, packing.terms, squares)
+
+
+def add_cells(rows: Rows, target: CellSums) -> None:
+    """The rows must have been screened."""
+    table, (cells, pairs, sums), count = rows.table, target, len(target.pairs)
+    stretch = max(_EXACT_ROWS, blocks_for(rows.length * count, _PAIRS_AT_ONCE))
+    runs = Runs.of(cells, rows.status, len(sums), stretch)
+    partials = cupy.empty((runs.pieces, 2, count))
+    wanted = (table.on_device, table.width, resident(pairs.astype(np.int64, copy=False)), count)
+    args = (*wanted, *runs, runs.pieces, rows.weights, partials, sums)
+    launch(
+        ("exact_pairs", "exact", table.kind), blocks_for((runs.pieces + runs.cells) * count), *args
+    )
+    _add_pieces(partials, runs, sums)
+
+
+def add_partials(
+    partials: Array, total: Array, terms: int = 0, float64_squares: Array | None = None
+) -> None:
+    """Add partials[slice, part, entry] to one key's total."""
+    slices, _, count = partials.shape
+    lanes = 32 if slices >= _SLICES_FOR_A_WARP else 1
+    args = (*partials.shape, lanes, terms, total.shape[-1], total, float64_squares)
+    launch(("add_partials", "algebra"), blocks_for(lanes * count), partials, *args)
+
+
+def _add_pieces(
+    partials: Array, runs: Runs, totals: Array, terms: int = 0, float64_squares: Array | None = None
+) -> None:
+    pieces, _, count = partials.shape
+    width = 0 if float64_squares is None else float64_squares.shape[1]
+    step, rest = 1, (width, terms, totals.shape[-1], totals, float64_squares)
+    while step < max(pieces, 2):
+        args = (partials, *partials.shape, *runs, step, step := step * _PIECES_FOR_A_THREAD, *rest)
+        launch(("add_pieces", "algebra"), blocks_for(pieces * count), *args)
+
+
+class _Method:
+    """A way to sum Grams: how long a piece should be, and the pieces' partial sums."""
+
+    def __init__(self, rows: Rows, grams: Grams) -> None:
+        self.rows, self.grams, self.kind = rows, grams, rows.table.kind
+        self.width, self.terms = rows.table.width, grams.packing.terms
+        self.columns = (rows.table.on_device, self.width, self.terms)
+        self.entries: int = row_start(self.width, self.terms)
+
+
+class _Exact(_Method):
+    @property
+    def _patches(self) -> int:
+        return int(row_start(*(blocks_for(n, _EXACT_PATCH) for n in (self.width, self.terms))))
+
+    def stretch(self, is_keyed: bool) -> int:
+        return max(_EXACT_ROWS, blocks_for(self.rows.length * self._patches, _PATCHES_AT_ONCE))
+
+    def partials(self, runs: Runs) -> Array:
+        self.add(runs, partials := cupy.empty((runs.pieces, 2, self.entries)))
+        return partials
+
+    def add(self, runs: Runs, partials: Array | None) -> None:
+        """Short runs go straight to their Grams. With no `partials`, long ones are left."""
+        rows, packed = self.rows, self.grams.packed
+        pieces = 0 if partials is None else len(partials)
+        blocks = blocks_for((pieces + runs.cells) * self._patches, _EXACT_THREADS)
+        inputs = (*self.columns, *runs, pieces, rows.status, rows.weights, self.grams.origin)
+        args = (*inputs, partials, packed.shape[-1], packed)
+        launch(("exact_grams", "exact", self.kind), blocks, *args, threads=_EXACT_THREADS)
+
+
+class _Narrow(_Method):
+    def stretch(self, is_keyed: bool) -> int:
+        return max(_ROUNDED_ROWS, blocks_for(self.rows.length, _MOST_PIECES))
+
+    def partials(self, runs: Runs) -> Array:
+        rows, module = self.rows, ("narrow", self.kind, blocks_for(self.width, 8))
+        if runs.tags is None:
+            name, blocks = "narrow_gram", slices_for(rows.length, _NARROW_ROWS)
+            chosen: tuple[Array, ...] = (rows.length, rows.status)
+        else:
+            name, blocks, chosen = "narrow_pieces", runs.pieces, runs
+        partials = cupy.empty((blocks, 1, self.entries))
+        args = (*self.columns, *chosen, rows.weights, self.grams.origin, partials)
+        launch((name, *module), blocks, *args, threads=_NARROW_THREADS)
+        return partials
+
+
+class _Medium(_Method):
+    def stretch(self, is_keyed: bool) -> int:
+        count, fewest = self.rows.length, max(_ROUNDED_ROWS, 2 * self.width)
+        pieces = max(1, min(count // fewest, _MOST_PARTIAL_SUMS // self.entries, _MOST_PIECES))
+        if not is_keyed:
+            pieces = plans.whole_rounds(len(plans.of(self.width, self.terms)), pieces)
+        return max(fewest, plans.STAGE_ROWS * blocks_for(count, plans.STAGE_ROWS * pieces))
+
+    def partials(self, runs: Runs) -> Array:
+        partials = cupy.empty((runs.pieces, 1, self.entries))
+        # Most data has no bad row, so where no block sees a whole one they are sought afterwards.
+        is_spoiled = cupy.zeros(1, np.uint64) if len(plans.of(self.width, self.terms)) > 1 else None
+        self._launch(runs, is_spoiled, partials)
+        if is_spoiled is not None and runs.tags is None and is_spoiled.item():
+            self.rows.screen()
+            self._launch(runs, is_spoiled, partials)
+        return partials
+
+    def _launch(self, runs: Runs, is_spoiled: Array | None, partials: Array) -> None:
+        rows, planned = self.rows, plans.of(self.width, self.terms)
+        bands, layout = plans.bands_in(planned), (rows.table.is_row_major, resident(planned))
+        launch(
+            ("medium_gram", "medium", self.kind, 4 * bands),
+            len(partials) * len(planned),
+            *(*self.columns, *layout, len(planned), *runs),
+            *(rows.status, rows.weights, self.grams.origin, is_spoiled, partials),
+            threads=_MEDIUM_THREADS,
+            shared_bytes=2 * 8 * plans.STAGE_ROWS * plans.BAND * bands,
+        )
