@@ -11,7 +11,7 @@ import numpy as np
 from ...columns import Array, Block, Column, Numbers, as_column
 from ...errors import DataError
 from ...runs import Columns
-from .grams import WIDE_VALUES
+from .sums import MOST_PARTIAL_SUMS
 from .transfer import Gpu, Lane
 
 # Besides its columns, a block needs about this much for each row: status, weights, codes, sorting.
@@ -65,7 +65,7 @@ def _bytes_to_load(block: Block) -> int:
         width += sum(prod(getattr(array, "shape", ())[1:]) for array in block.stored.values())
     values = block.rows * width
     crossing = 0 if is_there else 8 * values
-    return crossing + 16 * min(values, WIDE_VALUES) + _WORKING_BYTES_A_ROW * block.rows
+    return crossing + 16 * min(values, MOST_PARTIAL_SUMS) + _WORKING_BYTES_A_ROW * block.rows
 
 
 def _uploaded(block: Block, lane: Lane) -> Mapping[str, Column]:

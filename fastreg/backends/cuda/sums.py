@@ -20,7 +20,7 @@ _NARROW_THREADS, _MEDIUM_THREADS, _EXACT_THREADS, _EXACT_PATCH = 128, 384, 128, 
 _NARROW_ROWS, _ROUNDED_ROWS, _EXACT_ROWS = 2048, 512, 32
 # Enough threads for several rounds, and no more, since each leaves partial sums.
 _PATCHES_AT_ONCE, _PAIRS_AT_ONCE = 2048 * MULTIPROCESSORS, 8192 * MULTIPROCESSORS
-_MOST_PIECES, _MOST_PARTIAL_SUMS = 128 * MULTIPROCESSORS, 1 << 26
+_MOST_PIECES, MOST_PARTIAL_SUMS = 128 * MULTIPROCESSORS, 1 << 26
 _SLICES_FOR_A_WARP, _PIECES_FOR_A_THREAD = 256, 128
 
 
@@ -133,7 +133,7 @@ class _Narrow(_Method):
 class _Medium(_Method):
     def stretch(self, is_keyed: bool) -> int:
         count, fewest = self.rows.length, max(_ROUNDED_ROWS, 2 * self.width)
-        pieces = max(1, min(count // fewest, _MOST_PARTIAL_SUMS // self.entries, _MOST_PIECES))
+        pieces = max(1, min(count // fewest, MOST_PARTIAL_SUMS // self.entries, _MOST_PIECES))
         if not is_keyed:
             pieces = plans.whole_rounds(len(plans.of(self.width, self.terms)), pieces)
         return max(fewest, plans.STAGE_ROWS * blocks_for(count, plans.STAGE_ROWS * pieces))
