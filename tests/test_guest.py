@@ -62,7 +62,7 @@ def test_an_interrupt_does_not_wait_for_the_blocks_in_hand(blocks_of, monkeypatc
         raise KeyboardInterrupt
 
     blocks_of(100)
-    monkeypatch.setattr(Cpu, "gram", stuck)
+    monkeypatch.setattr(Cpu, "add_grams", stuck)
     with pytest.raises(KeyboardInterrupt):
         fastreg.ols("y ~ a", pieces(), threads=2)
     assert not finished

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import fastreg
 from fastreg import machine
 from fastreg.backends.cpu import Cpu
-from fastreg.passes.job import run
+from fastreg.passes.job import Needs, run
 from fastreg.passes.resources import Resources
 from fastreg.sources import Uses
 from fastreg.sources.cache import Cache
@@ -74,7 +74,7 @@ def test_container_limits(tmp_path, large_machine, files):
 
 
 def given(**resources):
-    return run(D, Uses(), Resources(**resources), lambda job: (job.threads, job.backend.memory()))
+    return run(D, Uses(), Resources(**resources), lambda job: (job.threads, job.memory))
 
 
 def test_defaults_from_the_environment(large_machine, monkeypatch, backend):
@@ -187,7 +187,7 @@ def test_long_text_is_not_kept_past_the_bound(tmp_path):
     pq.write_table(pa.table({"id": labels}), path := tmp_path / "a.parquet")
 
     def is_kept(job):
-        job.reads(["id"], passes=8)
+        job.reads(Needs.of(job.schema, ["id"]), passes=8)
         return isinstance(job.source, Cache)
 
     assert [run(path, Uses(), Resources(memory=m), is_kept) for m in ("1GB", "4MB")] == [

@@ -346,7 +346,7 @@ def test_partial_fit_continues_from_the_rounded_sums_of_a_large_fit(blocks_of):
     blocks_of(500)
     X, y, _ = problem(rows=4000)
     model = LinearRegression().fit(X[:3000], y[:3000])
-    assert not model._sums.exact
+    assert model._sums.gram.grams.float64_squares.any()
     assert_same_fit(model.partial_fit(X[3000:], y[3000:]), peer(model).fit(X, y), 1e-12)
 
 

@@ -50,6 +50,7 @@ class Result:
     df_model = Statistic("The count of estimated terms, apart from the intercept.")
     rss = Statistic("The weighted residual sum of squares.")
     sigma = Statistic("The residual standard error.")
+    dispersion = Statistic("sigma²; for a GLM, Pearson's estimate, or 1 where the family fixes it.")
     r2 = Statistic("R². As in R, it is uncentred for a linear model with no intercept.")
     adj_r2 = Statistic("R², adjusted for the degrees of freedom.")
     f = Statistic("The F statistic for all the slopes. With robust errors, Wald's.")
