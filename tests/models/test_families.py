@@ -102,10 +102,12 @@ def test_agrees_with_statsmodels(backend, blocks_of, name, options):
     data, formula = outcomes(name), "y ~ a + b + g"
     whole = data.loc[data.index.repeat(data.k)] if "freq" in options else data
     weights = whole.w if "weights" in options else None
-    expected = smf.glm(formula, whole, family=THEIRS[name], var_weights=weights).fit(tol=1e-14)
+    expected = smf.glm(formula, whole, family=THEIRS[name], var_weights=weights)
+    expected = expected.fit(tol=1e-13, tol_criterion="params")
     blocks_of(70)
     fit = fastreg.glm(formula, data, **OURS[name], **options)
-    assert_same_terms(fit, expected, rtol=1e-6)
+    for ours, theirs in ((fit.coef, expected.params), (fit.se, expected.bse)):
+        assert_same_terms(fit, ours, theirs, rtol=1e-6)
     assert_allclose([fit.deviance, fit.dispersion], [expected.deviance, expected.scale], rtol=1e-6)
     assert_allclose(fit.predict(data), expected.predict(data), rtol=1e-6)
 

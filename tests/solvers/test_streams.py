@@ -29,14 +29,15 @@ def pieces(data):
     return ({name: v[at : at + 100] for name, v in data.items()} for at in range(0, 400, 100))
 
 
-@pytest.mark.parametrize(("nearness", "tried"), [(1, 4), (2.0**-20, 1)])
+@pytest.mark.parametrize(("nearness", "tried"), [(1, 4), (2.0**-20, 2)])
 def test_blocks_turn_exact_once_one_fails(rounded, nearness, tried):
+    """One thread fills two states in turn, and each finds out for itself."""
     a, d, noise = np.random.default_rng(0).normal(size=(3, 400))
     data = {"a": a + 1e6, "b": a + d * nearness, "y": a + d + noise}
     rounded.clear()
     fit = fastreg.ols("y ~ a + b", pieces(data), threads=1)
-    X = np.column_stack([np.ones(400), data["a"], data["b"]])
-    assert_allclose(fit.coef, np.array(exact_least_squares(X, data["y"])[0], float), rtol=1e-12)
+    exact = exact_least_squares([data["a"], data["b"]], data["y"])[0]
+    assert_allclose(fit.coef, exact, rtol=1e-12)
     assert (len(rounded), fit.n) == (tried, 400)
 
 
