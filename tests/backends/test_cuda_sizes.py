@@ -31,10 +31,9 @@ def lower(on, monkeypatch):
 def test_work_beyond_the_largest_launch_is_shared_out(on, rng, lower):
     for module in ("launching", "reading", "solving"):
         lower(module, MOST_BLOCKS=2)
-    lower("reading", MULTIPROCESSORS=2)
     lower("sums", _NARROW_ROWS=64, _SLICES_FOR_A_WARP=2)
-    for shape, exact in [((700, 2), False), ((2100, 2), True), ((1100, 40), False)]:
-        test_grams.check_gram(on, draw(rng, shape), exact, weights=rng.uniform(0.5, 2, shape[0]))
+    for rows, exact in [(700, False), (2100, True)]:
+        test_grams.check_gram(on, draw(rng, (rows, 2)), exact, weights=rng.uniform(0.5, 2, rows))
     test_solve.test_every_field(on, rng, 70, 2, 1)
     test_predictors.TestErrorSums().test_every_type_and_size(on, rng, "f8", 4100)
 

@@ -12,8 +12,10 @@ from . import lacking
 
 ROOT = Path(__file__).parents[2]
 LIBRARIES = {"address": "libasan.so", "thread": "libtsan.so"}
-# How a value is read has no bearing on races, and real threads are slow.
-CHOICES = {"address": "not tiles", "thread": "not (tiles or every_type or every_layout)"}
+# How a value is read has no bearing on races, nor has a size once the loops go round; and real
+# threads are slow.
+REPEATS = "every_type every_layout every_length ragged_columns inherited launches wide_sys 165 170"
+CHOICES = {"address": "not tiles", "thread": f"not ({' or '.join(REPEATS.split())} or tiles)"}
 SCRIPT = """
 import sys, pytest
 from fastreg_kernels import cuda

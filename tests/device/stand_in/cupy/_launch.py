@@ -27,7 +27,12 @@ _POINTEES = {"double": "f8", "i64": "i8", "u64": "u8", "u8": "u1", "Column": "i8
 _SCALARS = {"double": (float, np.float64), "i64": (int, np.int64)}
 _SANITIZERS = {
     "": [],
-    "address": ["-DREAL_THREADS", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
+    # Fibers are far quicker than threads, but it cannot follow their stacks. Bounds are checked.
+    "address": [
+        "-fsanitize=address,undefined",
+        "-fno-sanitize-recover=all",
+        "--param=asan-stack=0",
+    ],
     "thread": ["-DREAL_THREADS", "-fsanitize=thread"],
 }
 

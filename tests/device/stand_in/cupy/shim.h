@@ -1,5 +1,5 @@
 // Runs CUDA text on the host, one block at a time. A CUDA thread is a fiber, or with REAL_THREADS
-// (for the sanitizers) a thread. With fibers, a launch returns 1 if it is stuck at a barrier.
+// (to find races) a thread. With fibers, a launch returns 1 if it is stuck at a barrier.
 #include <math.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -85,7 +85,7 @@ static char* stacks[MOST_THREADS];
 static unsigned made, idle_turns;
 static struct { unsigned arrived, generation; } barriers[2 + MOST_THREADS / WARP];
 
-[[gnu::noipa]] static void jump(void** to) { __builtin_longjmp(to, 1); }
+[[gnu::noipa, gnu::no_sanitize_address]] static void jump(void** to) { __builtin_longjmp(to, 1); }
 
 [[gnu::noipa]] static void swap(void** from, void** to) {
     if (!__builtin_setjmp(from)) jump(to);
