@@ -1,16 +1,14 @@
 """Data that is already on the device, from CuPy or by DLPack."""
 
 import gc
-from contextlib import nullcontext
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
 import fastreg
-from fastreg import backends
 
-from . import counted, has_gpu
+from . import has_gpu
 
 ROWS = 3000
 
@@ -150,20 +148,12 @@ def test_work_still_pending_on_the_owners_stream_is_waited_for(cupy):
     np.testing.assert_allclose(fastreg.ols("y ~ X", pieces()).coef, expected, rtol=1e-11)
 
 
-@pytest.mark.parametrize("is_current", [True, False])
-def test_work_pending_on_the_current_or_a_blocking_stream_comes_first(cupy, is_current):
+def test_work_pending_on_any_stream_comes_first(cupy):
     data = table()
-    stream = cupy.cuda.Stream(non_blocking=is_current)
-    with stream:
+    with cupy.cuda.Stream(non_blocking=True):
         held = {name: cupy.asarray(data[name]) * 1 for name in "Xy"}
-    with stream if is_current else nullcontext():
-        fit = fastreg.ols("y ~ X", held)
-    np.testing.assert_allclose(fit.coef, fastreg.ols("y ~ X", data, backend="cpu").coef, rtol=1e-11)
-
-
-def test_taking_up_an_array_waits_for_nothing(stand_in):
-    counts = counted(stand_in, lambda: backends.adopt(stand_in.arange(9.0) * 1))
-    assert (counts.waits, counts.downloads) == (0, 0)
+    expected = fastreg.ols("y ~ X", data, backend="cpu").coef
+    np.testing.assert_allclose(fastreg.ols("y ~ X", held).coef, expected, rtol=1e-11)
 
 
 def test_bfloat16_is_widened_or_refused_clearly(cupy, monkeypatch):

@@ -5,7 +5,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
-from reference import assert_same_terms, frame
+from reference import assert_same_terms, frame, plain_name
 from scipy import stats
 
 import fastreg
@@ -106,8 +106,9 @@ def test_agrees_with_statsmodels(backend, blocks_of, name, options):
     expected = expected.fit(tol=1e-13, tol_criterion="params")
     blocks_of(70)
     fit = fastreg.glm(formula, data, **OURS[name], **options)
-    for ours, theirs in ((fit.coef, expected.params), (fit.se, expected.bse)):
-        assert_same_terms(fit, ours, theirs, rtol=1e-6)
+    assert_same_terms(fit, fit.se, expected.bse, rtol=1e-6)
+    gaps = fit.coef - expected.params.rename(plain_name)[fit.names]
+    assert (abs(gaps) < 1e-6 * fit.se).all()
     assert_allclose([fit.deviance, fit.dispersion], [expected.deviance, expected.scale], rtol=1e-6)
     assert_allclose(fit.predict(data), expected.predict(data), rtol=1e-6)
 

@@ -19,31 +19,23 @@ _WORKING_BYTES_A_ROW = 96
 
 
 def adopt(array: Any) -> Array:
-    """A view that a lane may read at once. The host does not wait for the work that fills it."""
+    """A view that any stream may read at once. On an idle card that costs no wait."""
     try:
         is_ours = isinstance(array, cupy.ndarray)
-        with cupy.cuda.Device(array.device.id if is_ours else int(array.__dlpack_device__()[1])):
+        with cupy.cuda.Device(
+            array.device.id if is_ours else int(array.__dlpack_device__()[1])
+        ) as device:
             # DLPack orders the producer's stream before ours, which the array interface may not.
             view = array if is_ours else cupy.from_dlpack(array)
-            _order_lanes()
+            device.synchronize()
             if any(place % view.itemsize for place in (view.data.ptr, *view.strides)):
                 raise BufferError("its values are not aligned in memory")
             if view.dtype.kind not in "fiub" and view.dtype.name == "bfloat16":
                 view = view.astype(np.float32)
-                _order_lanes()
+                device.synchronize()
     except (BufferError, ImportError, RuntimeError, TypeError, ValueError) as error:
         raise DataError(f"An array on the GPU cannot be read in place: {error}") from None
     return view
-
-
-def _order_lanes() -> None:
-    """Put later work after what is pending on the caller's stream, and on every blocking one.
-
-    The null stream waits for all blocking streams, and they wait for it. Lanes are among them.
-    """
-    event = cupy.cuda.Event(disable_timing=True)
-    event.record()
-    cupy.cuda.Stream.null.wait_event(event)
 
 
 @contextmanager
