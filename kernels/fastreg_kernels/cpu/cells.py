@@ -6,6 +6,7 @@ different cells, so the products are then transposed, and each row adds a vector
 
 from typing import Any
 
+from ..layout import FLOAT64
 from .jit import helper, inline, kernel
 from .selection import owns, report_faults, take
 from .simd import (
@@ -15,6 +16,7 @@ from .simd import (
     gather,
     gather_transposed,
     item,
+    items,
     load,
     prefetch,
     set_item,
@@ -22,6 +24,7 @@ from .simd import (
     store,
     take_room,
 )
+from .stored import read_scalar, read_vector, write
 from .tile import clear, fetch_ahead, find_streams, pack, padded, remainders
 from .twofold import add, multiply, two_sum
 
@@ -31,51 +34,47 @@ FEW_CELLS, _VALUES_IN_CACHE = 32, 1 << 14
 
 
 @inline
-def _add(total: Any, total_low: Any, part: Any, part_low: Any, is_lazy: bool) -> Any:
+def _add(
+    at: int, gap: int, total: Any, total_low: Any, part: Any, part_low: Any, is_lazy: bool
+) -> None:
     """A lazy sum leaves its parts unbalanced, so that the next need not wait so long for it."""
     high, error = two_sum(total, part)
     low = error + (total_low + part_low)
-    if is_lazy:
-        return high, low
-    rounded = high + low
-    return rounded, low - (rounded - high)
+    if not is_lazy:
+        rounded = high + low
+        high, low = rounded, low - (rounded - high)
+    write(at, high)
+    write(at + gap, low)
 
 
 @inline
-def add_by_cell(
-    values: Array, start: int, low: int, offsets: Array, cells: Array, first: int, sums: Array
+def _add_lanes(
+    values: Array, start: int, low: int, offsets: Array, targets: Any, sums: Array
 ) -> None:
-    """sums[cells[first + r], :, k] += values[start + offsets[k] + r], for each lane r.
+    """Add values[start + offsets[k] + r] to pair k of the cell whose address is targets[r].
 
-    Low parts lie `low` further on, unless that is 0. Rows with a negative cell are passed over.
-    Afterwards, call `balance`.
+    Low parts lie `low` further on, unless that is 0.
     """
-    count, length, is_lazy = len(offsets), sums.shape[2], len(sums) <= FEW_CELLS
+    count, gap, is_lazy = len(offsets), 8 * sums.shape[2], len(sums) <= FEW_CELLS
     for k in range(0, count & -LANES, LANES):
         lows = parts = gather_transposed(values, start, offsets, k)
         if low:
             lows = gather_transposed(values, start + low, offsets, k)
         for r in range(LANES):
-            cell = item(cells, first + r)
-            if cell >= 0:
-                at, part_low = 2 * length * cell + k, lows[r] if low else splat(-0.0)
-                total = _add(load(sums, at), load(sums, at + length), parts[r], part_low, is_lazy)
-                store(sums, at, total[0])
-                store(sums, at + length, total[1])
+            at, part_low = targets[r] + 8 * k, lows[r] if low else splat(-0.0)
+            total, total_low = read_vector(FLOAT64, at), read_vector(FLOAT64, at + gap)
+            _add(at, gap, total, total_low, parts[r], part_low, is_lazy)
     for k in range(count & -LANES, count):
+        first = start + item(offsets, k)
         for r in range(LANES):
-            cell = item(cells, first + r)
-            if cell >= 0:
-                at, source = 2 * length * cell + k, start + item(offsets, k) + r
-                one, one_low = item(values, source), item(values, source + low) if low else -0.0
-                high, rest = _add(item(sums, at), item(sums, at + length), one, one_low, is_lazy)
-                set_item(sums, at, high)
-                set_item(sums, at + length, rest)
+            at, one_low = targets[r] + 8 * k, item(values, first + r + low) if low else -0.0
+            old, old_low = read_scalar(FLOAT64, at), read_scalar(FLOAT64, at + gap)
+            _add(at, gap, old, old_low, item(values, first + r), one_low, is_lazy)
 
 
 @helper
-def balance(sums: Array) -> None:
-    """Finish what `add_by_cell` put off, which it does only with few cells."""
+def _balance(sums: Array) -> None:
+    """Finish what `_add` put off, which it does only with few cells."""
     length = sums.shape[2]
     for cell in range(len(sums) if len(sums) <= FEW_CELLS else 0):
         for at in range(2 * length * cell, 2 * length * cell + length):
@@ -113,17 +112,19 @@ def _add_tile(
     """`work` has the cells of the tile's rows. Operands are spread as high, low, weighted high and
     weighted low parts: a vector of each for each column."""
     (columns, status, weights), (pairs, origins, sums) = block, table
-    tile, low, pitch, zeros, spread, cells, offsets = work
+    tile, low, pitch, zeros, spread, cells, targets, unused, offsets = work
     width, size, cursor = len(columns), len(pairs), (0, 0)
     in_tile, in_spread, places = offsets[:size], offsets[size : 2 * size], offsets[2 * size :]
     are_sums, weighted = item(places, LANES), 2 * LANES if len(weights) else 0
     pack(columns, status, weights[:0], start, count, zeros, tile, pitch)
     is_split = remainders(columns, start, count, tile, low, pitch)
     for r in range(padded(count)):
-        if item(tile, r) == 0.0:
-            set_item(cells, r, -1)
-        elif weighted:
-            set_item(tile, pitch * width + r, item(weights, start + r))
+        is_used, target = item(tile, r) != 0.0, address_of(sums, item(cells, r) * 2 * sums.shape[2])
+        set_item(targets, r, target if is_used else address_of(unused, 0))
+        set_item(cells, r, item(cells, r) if is_used else -1)
+    for r in range(count if weighted else 0):
+        weight = item(weights, start + r)
+        set_item(tile, pitch * width + r, weight if item(tile, r) != 0.0 else 0.0)
     for first in range(0, count, LANES):
         cursor = fetch_ahead(streams, start + count, count, cursor, quota)
         if sums.size > _VALUES_IN_CACHE:
@@ -132,7 +133,7 @@ def _add_tile(
                 if len(origins):
                     _fetch(origins, item(cells, r) * width, width)
         if are_sums and not (weighted or is_split):
-            add_by_cell(tile, first, 0, in_tile, cells, first, sums)
+            _add_lanes(tile, first, 0, in_tile, items(targets, first), sums)
             continue
         if len(origins):
             _find_origins(tile, pitch, first, cells, origins, places)
@@ -155,14 +156,14 @@ def _add_tile(
             )
             store(spread, item(in_spread, k), high)
             store(spread, item(in_spread, k) + LANES, rest)
-        add_by_cell(spread, 0, LANES, in_spread, cells, first, sums)
-    balance(sums)
+        _add_lanes(spread, 0, LANES, in_spread, items(targets, first), sums)
+    _balance(sums)
 
 
 def work_sizes(width: int, pitch: int, pairs: int) -> tuple[int, int]:
     """Of the float64 room and the int64 room for `cell_sums`."""
-    floats = (3 * width + 1) * (pitch + 2 * LANES) + 2 * LANES * pairs + 64
-    return floats, 2 * (pitch + pairs) + ROWS_AHEAD + 64
+    floats = (3 * width + 1) * (pitch + 2 * LANES) + 2 * (LANES + 1) * pairs + 80
+    return floats, 3 * pitch + 2 * pairs + ROWS_AHEAD + 64
 
 
 @kernel
@@ -188,7 +189,9 @@ def cell_sums(
     tile, room = take_room(room, (width + 1) * pitch)
     low, room = take_room(room, width * pitch)
     values, room = take_room(room, (width - 1) * pitch)
-    spread, zeros = take_room(room, LANES * (4 * width + 2 * size))
+    spread, room = take_room(room, LANES * (4 * width + 2 * size))
+    zeros, unused = take_room(room, width)
+    targets, integers = take_room(integers, pitch)
     own, integers = take_room(integers, pitch + ROWS_AHEAD)
     order, offsets = take_room(integers, pitch)
     are_sums = len(table[1]) == 0
@@ -201,7 +204,7 @@ def cell_sums(
         set_item(offsets, size + k, operand if are_sums else LANES * (4 * width + 2 * k))
     set_item(offsets, 2 * size + LANES, are_sums)
     found, row_bytes = find_streams(columns, streams)
-    work, start = (tile, low, pitch, zeros, spread, own, offsets), 0
+    work, start = (tile, low, pitch, zeros, spread, own, targets, unused, offsets), 0
     while start < len(status):
         count = 0
         if len(done):

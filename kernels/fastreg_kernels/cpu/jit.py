@@ -3,10 +3,11 @@
 import logging
 from collections.abc import Callable
 from functools import cache
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import codegen, compiler, event
 from numba.core.types import unliteral
 
 from .caching import KernelCache
@@ -24,9 +25,34 @@ def kernel(function: Function) -> Function:
     return cast(Function, dispatcher)
 
 
+class _Source(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """A helper's instructions, left for the kernels that link them to optimise and assemble.
+
+    numba would do both for every helper, and again in each one that calls it.
+    """
+
+    codegen = SimpleNamespace(set_env=lambda *_: None)
+
+    def _optimize_final_module(self) -> None:
+        """Not yet."""
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        return 0
+
+
+class _HelperCompiler(compiler.Compiler):  # type: ignore[misc]
+    def __init__(self, typing: Any, target: Any, _: Any, *others: Any) -> None:
+        super().__init__(typing, target, _Source(target.codegen(), "helper"), *others)
+
+
 def helper(function: Function, **options: bool) -> Function:
     """A function that only kernels call."""
-    dispatcher = numba.njit(no_cpython_wrapper=True, **options, **_OPTIONS)(function)
+    dispatcher = numba.njit(
+        no_cpython_wrapper=True, pipeline_class=_HelperCompiler, **options, **_OPTIONS
+    )(function)
     # numba would compile it again for each constant that it is passed.
     template = dispatcher.get_call_template
     dispatcher.get_call_template = lambda args, named: template([*map(unliteral, args)], named)

@@ -182,6 +182,19 @@ def gather_transposed(_: Any, array: Any, start: Any, offsets: Any, first: Any) 
 
 
 @intrinsic
+def items(_: Any, array: Any, first: Any) -> Any:
+    """LANES of them, which then stay in registers whatever is stored."""
+    result = types.UniTuple(array.dtype, LANES)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        start = emit_pointer(context, builder, array, *args)
+        found = [builder.load(builder.gep(start, [INDEX(i)])) for i in range(LANES)]
+        return context.make_tuple(builder, result, found)
+
+    return result(array, types.int64), emit
+
+
+@intrinsic
 def address_of(_: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         return builder.ptrtoint(emit_pointer(context, builder, array, *args), INDEX)

@@ -7,9 +7,9 @@ or the root of its weight. Rows are padded with zeros to a whole number of vecto
 import math
 from typing import Any
 
-from ..layout import ADDRESS, INFINITE, KIND, MISSING, STRIDE, TICKS
+from ..layout import ADDRESS, FLOAT64, INFINITE, KIND, MISSING, STRIDE, TICKS
 from .jit import helper, inline, kernel
-from .simd import LANES, LINE, lane_sum, load, prefetch, set_item, splat, store
+from .simd import LANES, LINE, Vector, item, items, lane_sum, load, prefetch, set_item, splat, store
 from .stored import ITEM_BYTES, is_long, read_shifted, read_transposed, read_vector
 
 Array = Any
@@ -22,6 +22,12 @@ def padded(count: int) -> int:
 
 
 @inline
+def field(table: Array, j: int, name: int) -> int:
+    """table[j, name], which compiles and runs sooner."""
+    return int(item(table, 4 * j + name))
+
+
+@inline
 def clear(array: Array) -> None:
     for i in range(len(array)):
         set_item(array, i, 0.0)
@@ -30,24 +36,58 @@ def clear(array: Array) -> None:
 @inline
 def _converts_plainly(table: Array, j: int, origin: Array) -> bool:
     """Whether column j may be widened first and shifted afterwards."""
-    fits = abs(origin[j]) < _EXACT_INTEGERS or not is_long(table[j, KIND])
-    return bool(fits and table[j, TICKS] == 1)
+    fits = abs(origin[j]) < _EXACT_INTEGERS or not is_long(field(table, j, KIND))
+    return bool(fits and field(table, j, TICKS) == 1)
 
 
 @inline
 def _adjacent(table: Array, j: int, origin: Array) -> int:
     """How many columns from j, up to LANES, lie side by side in each row of one array."""
-    width, size = 1, ITEM_BYTES[table[j, KIND]]
+    width, size = 1, ITEM_BYTES[field(table, j, KIND)]
     while (
         width < LANES
         and j + width < len(table)
-        and table[j + width, ADDRESS] == table[j, ADDRESS] + width * size
-        and table[j + width, STRIDE] == table[j, STRIDE]
-        and table[j + width, KIND] == table[j, KIND]
+        and field(table, j + width, ADDRESS) == field(table, j, ADDRESS) + width * size
+        and field(table, j + width, STRIDE) == field(table, j, STRIDE)
+        and field(table, j + width, KIND) == field(table, j, KIND)
         and _converts_plainly(table, j + width, origin)
     ):
         width += 1
     return width
+
+
+@inline
+def _fill_column(
+    kind: int, address: int, size: int, count: int, origin: float, tile: Array, at: int
+) -> Vector:
+    """Two vectors at a time, or the sum of the values, which it returns, would set the pace."""
+    checksum, shift = splat(0.0), splat(origin)
+    for r in range(0, count, 2 * LANES):
+        second = min(r + LANES, count - LANES)
+        a = (read_vector(kind, address + r * size) - shift) * load(tile, r)
+        b = (read_vector(kind, address + second * size) - shift) * load(tile, second)
+        store(tile, at + r, a)
+        store(tile, at + second, b)
+        checksum = checksum + (a + b)
+    return checksum
+
+
+@inline
+def _fill_columns(
+    kind: int, address: int, stride: int, count: int, width: int, tile: Array, at: int, pitch: int
+) -> Vector:
+    """Up to LANES that lie side by side. Their origins are passed in the start of the first."""
+    checksum, origins = splat(0.0), items(tile, at)
+    for r in range(0, count, LANES):
+        columns = read_transposed(kind, address + r * stride, stride)
+        scale, subtotal = load(tile, r), splat(-0.0)
+        for c in range(LANES):
+            if c < width:
+                values = (columns[c] - splat(origins[c])) * scale
+                store(tile, at + c * pitch + r, values)
+                subtotal = subtotal + values
+        checksum = checksum + subtotal
+    return checksum
 
 
 @helper
@@ -57,35 +97,34 @@ def fill(
     """Write scale * (value - origin) for `count` of the block's `rows`. True if all are finite."""
     checksum, rest, j = splat(0.0), 0.0, 1
     while j < len(table):
-        kind, stride = table[j, KIND], table[j, STRIDE]
-        address, size = table[j, ADDRESS] + start * stride, ITEM_BYTES[kind]
-        width, done = 1, 0
+        kind, stride, at = field(table, j, KIND), field(table, j, STRIDE), j * pitch
+        address, size = field(table, j, ADDRESS) + start * stride, ITEM_BYTES[kind]
+        width, done, part = 1, 0, splat(0.0)
+        # The commonest cases are spelt out, so that their loops need test nothing.
         if stride == size and _converts_plainly(table, j, origin):
-            done, shift = count & -LANES, splat(origin[j])
-            for r in range(0, done, LANES):
-                values = (read_vector(kind, address + r * size) - shift) * load(tile, r)
-                store(tile, j * pitch + r, values)
-                checksum = checksum + values
+            done = count & -LANES
+            if kind == FLOAT64:
+                part = _fill_column(FLOAT64, address, 8, done, origin[j], tile, at)
+            else:
+                part = _fill_column(kind, address, size, done, origin[j], tile, at)
         elif stride > size and _converts_plainly(table, j, origin):
             width = _adjacent(table, j, origin)
             # A read is LANES wide, so for the array's last rows it would pass the end.
-            unsafe = ((LANES - width) * size + stride - 1) // stride
+            unsafe = 0 if width == LANES else ((LANES - width) * size + stride - 1) // stride
             done = max(0, min(count, rows - unsafe - start)) & -LANES
-            for r in range(0, done, LANES):
-                columns = read_transposed(kind, address + r * stride, stride)
-                scale, subtotal = load(tile, r), splat(0.0)
-                for c in range(LANES):
-                    if c < width:
-                        values = (columns[c] - splat(origin[j + c])) * scale
-                        store(tile, (j + c) * pitch + r, values)
-                        subtotal = subtotal + values
-                checksum = checksum + subtotal
+            for c in range(width):
+                set_item(tile, at + c, item(origin, j + c))
+            if kind == FLOAT64 and width == LANES:
+                part = _fill_columns(FLOAT64, address, stride, done, LANES, tile, at, pitch)
+            else:
+                part = _fill_columns(kind, address, stride, done, width, tile, at, pitch)
+        checksum = checksum + part
         for c in range(j, j + width):
             for r in range(done, padded(count)):
                 value = 0.0
                 if r < count:
-                    at = table[c, ADDRESS] + (start + r) * stride
-                    value = read_shifted(kind, at, table[c, TICKS], origin[c]) * tile[r]
+                    at = field(table, c, ADDRESS) + (start + r) * stride
+                    value = read_shifted(kind, at, field(table, c, TICKS), origin[c]) * tile[r]
                 tile[c * pitch + r] = value
                 rest += value
         j += width
@@ -146,7 +185,7 @@ def remainders(table: Array, start: int, count: int, tile: Array, low: Array, pi
     """
     is_rounded = False
     for j in range(1, len(table)):
-        kind, ticks, squares = table[j, KIND], table[j, TICKS], splat(0.0)
+        kind, ticks, squares = field(table, j, KIND), field(table, j, TICKS), splat(0.0)
         if not is_long(kind):
             continue
         for r in range(j * pitch, j * pitch + padded(count), LANES):
@@ -155,7 +194,7 @@ def remainders(table: Array, start: int, count: int, tile: Array, low: Array, pi
         if ticks != 1 or lane_sum(squares) >= _EXACT_INTEGERS**2:
             is_rounded = True
             for r in range(count):
-                at = table[j, ADDRESS] + (start + r) * table[j, STRIDE]
+                at = field(table, j, ADDRESS) + (start + r) * field(table, j, STRIDE)
                 low[j * pitch + r] = read_shifted(kind, at, ticks, tile[j * pitch + r]) * tile[r]
     return is_rounded
 
@@ -186,12 +225,14 @@ def find_streams(table: Array, streams: Array) -> tuple[int, int]:
     found = row_bytes = 0
     j = 1
     while j < len(table):
-        first, stride, size = j, table[j, STRIDE], ITEM_BYTES[table[j, KIND]]
+        first, stride, size = j, field(table, j, STRIDE), ITEM_BYTES[field(table, j, KIND)]
         j += 1
-        while j < len(table) and 0 < table[j, ADDRESS] - table[first, ADDRESS] < stride:
+        while (
+            j < len(table) and 0 < field(table, j, ADDRESS) - field(table, first, ADDRESS) < stride
+        ):
             j += 1
         if 0 < stride <= max(LINE, 2 * (j - first) * size):
-            streams[found, 0], streams[found, 1] = table[first, ADDRESS], stride
+            streams[found, 0], streams[found, 1] = field(table, first, ADDRESS), stride
             found += 1
             row_bytes += stride
     return found, row_bytes
