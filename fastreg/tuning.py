@@ -40,6 +40,28 @@ ALWAYS_EXACT_PRODUCTS = 1 << 24
 WIDEST_PROBE = 130
 # The sample that gives an iterative fit its start.
 SAMPLE_ROWS, SAMPLE_ROWS_FOR_A_TERM = 1 << 15, 400
+# On the CPU, a block with fewer rows is added row by row if it has keys.
+ROWS_TO_SURVEY = 1 << 10
+# Threads share out the keys or cells of a table with more than this, given so much work for each.
+CELLS_TO_SHARE, PRODUCTS_FOR_A_THREAD = 1 << 10, 1 << 18
+
+
+def shortest_run(width: int) -> int:
+    """The rows of one key that repay summing them down their columns."""
+    return 8 + 64 // width
+
+
+def rows_to_round(width: int) -> int:
+    """What keys must average in a block to be summed in float64.
+
+    Small groups are often ill-conditioned, and just one would then cost a second pass.
+    """
+    return max(128, width + 8)
+
+
+def stretch_rows(width: int, keys: int) -> int:
+    """How many are sorted by key at once: enough for long runs, if they stay in a cache."""
+    return max(1 << 10, min(128 * keys, max((1 << 18) // width, 1 << 12)))
 
 
 def block_rows(columns: int, values: int, most: int) -> int:

@@ -170,4 +170,8 @@ def _tuning(chance):
         tuning["fastreg.tuning.KEYED_COPY_BYTES"] = 0
     if chance(0.2):
         tuning["fastreg.backends.wide.WIDEST_BY_ELIMINATION"] = 0
+    if chance(0.9):
+        tuning["fastreg.tuning.ROWS_TO_SURVEY"] = tuning["fastreg.tuning.CELLS_TO_SHARE"] = 0
+        tuning["fastreg.tuning.PRODUCTS_FOR_A_THREAD"] = 1
+        tuning["fastreg.tuning.shortest_run"] = tuning["fastreg.tuning.rows_to_round"] = lambda _: 1
     return tuning

@@ -12,7 +12,7 @@ from ...columns import Array, Numbers
 from ..base import WeightedColumns, column_table
 
 NO_WEIGHTS, NO_NUMBERS = np.empty(0), np.empty((0, 0))
-_PANEL_COLUMNS = 96
+_PANEL_PATCHES = 24
 
 
 def address(array: Array) -> int:
@@ -28,7 +28,7 @@ def aligned(size: int) -> Array:
 
 def pitch_for(rows: int, wanted: int) -> int:
     """The spare vector holds a column's norm, and keeps columns out of each other's cache sets."""
-    return min(wanted, -(-max(rows, 1) // LANES) * LANES) + LANES
+    return ((wanted if wanted < rows else rows or 1) + LANES - 1 & -LANES) + LANES
 
 
 def tile_rows(width: int, terms: int) -> int:
@@ -40,12 +40,10 @@ def tile_rows(width: int, terms: int) -> int:
 
 @lru_cache(maxsize=16)
 def patches_for(width: int, terms: int) -> Array:
-    """The patches of a packed Gram, by panels of columns that stay in the second-level cache."""
-    tops = np.arange(0, width, SIDE, dtype=np.int32)
-    pieces = []
-    for first in range(0, terms, _PANEL_COLUMNS):
-        lefts = np.arange(first, min(first + _PANEL_COLUMNS, terms), SIDE, dtype=np.int32)
-        grid = np.stack(np.meshgrid(tops, lefts, indexing="ij"), axis=-1)
+    """The patches of a packed Gram, down each column of a panel of rows that stays in the cache."""
+    tops, pieces = np.arange(0, width, SIDE, dtype=np.int32), []
+    for first in range(0, len(tops), _PANEL_PATCHES):
+        grid = np.stack(np.meshgrid(tops[first:][:_PANEL_PATCHES], tops[tops < terms]), axis=-1)
         pieces.append(grid[grid[..., 1] <= grid[..., 0]])
     pieces.append(np.repeat(tops[tops >= terms, None], 2, axis=1))
     return np.concatenate(pieces)

@@ -7,6 +7,7 @@ between processes with no lock, and runs whatever a damaged file holds.
 import hashlib
 import os
 import pickle
+import re
 import sys
 import uuid
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from numba.core import caching, compiler, serialize
 from numba.misc.appdirs import user_cache_dir
 
 _PACKAGE = Path(__file__).parent
+_FILES = {path.stem: path for path in (*_PACKAGE.glob("*.py"), *_PACKAGE.parent.glob("*.py"))}
 _DIGEST_BYTES = 16
 
 
@@ -28,18 +30,20 @@ def _digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()[:_DIGEST_BYTES]
 
 
-# Read with the imports, so that an upgrade cannot file this process's code under its own name.
-_SOURCES = b"".join(
-    path.read_bytes() for path in sorted([*_PACKAGE.glob("*.py"), *_PACKAGE.parent.glob("*.py")])
-)
+@cache
+def _sources(module: str) -> bytes:
+    """A digest of a module, and of those of this package that it imports."""
+    text = _FILES[module].read_bytes()
+    words = re.findall(r"\w+", " ".join(re.findall(r"^from \..*", text.decode(), re.MULTILINE)))
+    return _digest(text + b"".join(map(_sources, sorted((_FILES.keys() & words) - {module}))))
 
 
 @cache
 def _folder(processor: tuple[str, ...]) -> Path:
-    """Named by all that decides the machine code, so that hosts can share a home."""
+    """Named by all else that decides the machine code, so that hosts can share a home."""
     tools = (numba.__version__, llvmlite.__version__, sys.version)
     settings = (int(numba.config.OPT), numba.config.BOUNDSCHECK)
-    name = _digest(_SOURCES + repr((processor, tools, settings)).encode()).hex()
+    name = _digest(repr((processor, tools, settings)).encode()).hex()
     home = numba.config.CACHE_DIR or user_cache_dir() or os.path.expanduser("~/.cache")
     return Path(home, "fastreg", name)
 
@@ -48,7 +52,9 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
     """Takes the place of a dispatcher's cache. Each signature has a file, with a checksum."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
+        # Read with the import, so that an upgrade cannot file this process's code under its name.
+        module = function.__module__.rpartition(".")[2]
+        self._name = f"{module}.{function.__name__}-{_sources(module).hex()}"
 
     def _path(self, signature: Any, codegen: Any) -> Path:
         types = _digest(repr(signature).encode()).hex()

@@ -11,17 +11,19 @@ enough that its own rounding stays negligible.
 import math
 from typing import Any
 
+from . import cells
 from .algebra import row_start
 from .jit import helper, inline, kernel
 from .products import (
+    BAND,
+    EXACT_BAND,
     PATCH,
     SIDE,
+    add_band,
     add_square,
     add_triangle,
     add_two_rows,
-    exact_square,
-    exact_triangle,
-    exact_two_rows,
+    exact_band,
 )
 from .simd import LANES, LINE, item, lane_sum, load, set_item, splat, store, take_room
 from .tile import clear, fetch_ahead, find_streams, pack, padded, remainders
@@ -29,7 +31,7 @@ from .twofold import add, multiply, two_sum
 
 Array = Any
 ORIGIN_ROWS = 31
-_TILES_BETWEEN_FLUSHES = 32
+_TILES_BETWEEN_FLUSHES, _TILES_IN_CACHE = 32, 6
 _PREFETCH_LIMIT = 1 << 19
 
 
@@ -108,21 +110,30 @@ def add_patches(
     After each patch `quota` lines of `count` rows from `next_row` are fetched, to hide behind the
     arithmetic.
     """
-    cursor = (0, 0)
-    for patch in range(len(patches)):
-        cursor = fetch_ahead(streams, next_row, count, cursor, quota)
+    cursor, patch = (0, 0), 0
+    while patch < len(patches):
         i, j, at = item(patches, 2 * patch), item(patches, 2 * patch + 1), patch * PATCH
+        third = 2 * min(patch + 2, len(patches) - 1)
+        is_tall = (item(patches, third) == i + 2 * SIDE) & (item(patches, third + 1) == j)
+        if is_tall and i != j and i + 3 * SIDE <= width + 1:  # Three patches make whole bands.
+            for row in range(0, 3 * SIDE, BAND):
+                cursor = fetch_ahead(streams, next_row, count, cursor, (quota * BAND + 3) // SIDE)
+                add_band(tile, i + row, tile, j, pitch, count, sums, at + SIDE * row)
+            patch += 3
+            continue
+        cursor = fetch_ahead(streams, next_row, count, cursor, quota)
         if width - i <= 2:
             add_two_rows(tile, i, tile, j, pitch, count, sums, at)
         elif i == j:
-            add_triangle(tile, i, tile, j, pitch, count, sums, at)
+            add_triangle(tile, i, tile, i, pitch, count, sums, at)
         else:
             add_square(tile, i, tile, j, pitch, count, sums, at)
+        patch += 1
 
 
 @helper
 def _shift_exactly(origin: Array, count: int, is_split: bool, tiles: Array, pitch: int) -> bool:
-    """Shift tile 0, with its low parts in tile 1, and note each column's norm for `exact_square`.
+    """Shift tile 0, with its low parts in tile 1, and note each column's norm for `exact_band`.
 
     Returns whether any low part is not zero. If the tile was not split, tile 1 was all zeros.
     """
@@ -170,7 +181,7 @@ def _add_exactly(
     """As `pack` and `add_patches`, but no value, shift, weighting or product is rounded."""
     (table, status, weights), (tiles, pitch, patches, sums, spare, streams) = block, work
     width, size, cursor = len(table), len(tiles) // 4, (0, 0)
-    zeros, low, part = spare[2 * PATCH :], tiles[size : 2 * size], spare
+    zeros, low, part = spare[PATCH:], tiles[size : 2 * size], spare
     pack(table, status, weights[:0], start, count, zeros, tiles, pitch)
     was_split = remainders(table, start, count, tiles, low, pitch)
     left_is_split = is_split = _shift_exactly(origin, count, was_split, tiles, pitch)
@@ -183,24 +194,17 @@ def _add_exactly(
     for patch in range(len(patches)):
         cursor = fetch_ahead(streams, next_row, count, cursor, quota)
         i, j = item(patches, 2 * patch), item(patches, 2 * patch + 1)
-        if width - i <= 2:
-            exact_two_rows(tiles, left + i, tiles, j, pitch, count, part)
-        elif i == j:
-            exact_triangle(tiles, left + i, tiles, j, pitch, count, part)
-        else:
-            exact_square(tiles, left + i, tiles, j, pitch, count, part)
         for side in range(1 - left_is_split, 1 + is_split):
             a, b = left + i + (1 - side) * columns, j + side * columns
-            add_square(tiles, a, tiles, b, pitch, count, part, PATCH)
-        for cell in range(0, PATCH, LANES):
-            at, more, more_low = (
-                2 * PATCH * patch + cell,
-                load(part, cell),
-                load(part, PATCH + cell),
-            )
-            total, total_low = add(load(sums, at), load(sums, at + PATCH), more, more_low)
+            add_square(tiles, a, tiles, b, pitch, count, part, 0)
+        for row in range(0, min(SIDE, width - i), EXACT_BAND):
+            high, rest = exact_band(tiles, left + i + row, j, pitch, count)
+            at, rest = 2 * PATCH * patch + SIDE * row, rest + load(part, SIDE * row)
+            total, total_low = add(load(sums, at), load(sums, at + PATCH), high, rest)
             store(sums, at, total)
             store(sums, at + PATCH, total_low)
+        for cell in range(0, PATCH, LANES):
+            store(part, cell, splat(0.0))
     if is_split:
         clear(low)
 
@@ -256,8 +260,20 @@ def add_rows(
 
 
 @kernel
-def add_gram(block: Any, grams: Any, plan: Any, room: Array, rounded: Any, exact: Any) -> None:
-    """Add all the rows to the first key. With no patches, only choose its origin."""
+def add_gram(
+    block: Any, grams: Any, plan: Any, room: Array, rounded: Any, exact: Any, table: Any, own: Any
+) -> None:
+    """Add all the rows to the first key. With no patches, only choose its origin.
+
+    A `table` of `cells`, with its `own` room, takes each stretch of rows while it is in the cache.
+    """
     work, row_bytes = lay_out(block[0], plan, room, exact is not None)
-    span, ahead = (0, len(block[1]), ORIGIN_ROWS), (plan[0] - LANES, row_bytes)
-    add_rows(block, span, 0, grams, work, ahead, rounded, exact)
+    rows, ahead = len(block[1]), (plan[0] - LANES, row_bytes)
+    stretch = rows + 1
+    if table is not None:
+        stretch, beside = _TILES_IN_CACHE * ahead[0], cells.lay_out(block, table, own)
+    for start in range(0, rows, stretch):
+        span = (start, min(start + stretch, rows), ORIGIN_ROWS)
+        add_rows(block, span, 0, grams, work, ahead, rounded, exact)
+        if table is not None:
+            cells.add_rows(block, table, start, span[1], beside, plan[2][:0], 0)

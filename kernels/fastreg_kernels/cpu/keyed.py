@@ -1,7 +1,7 @@
 """Grams by key, where keys have enough rows to be summed a run at a time.
 
 Rows that are not, because their run has fewer than `least`, get a 0 in `done` and are left for
-`cells.cell_sums`. The arguments are otherwise as in `gram` and `selection`.
+`cells.add_share`. The arguments are otherwise as in `gram` and `selection`.
 """
 
 from typing import Any

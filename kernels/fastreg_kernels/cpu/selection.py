@@ -10,9 +10,9 @@ from ..layout import ADDRESS, FLOAT64, KIND, STRIDE, TICKS
 from .jit import helper, inline
 from .simd import address_of, item, set_item
 from .stored import ITEM_BYTES, read_scalar
+from .tile import field, is_beside
 
 Array = Any
-EVERY_KEY = -1
 _ROWS_IN_CACHE = 32
 
 
@@ -31,17 +31,20 @@ def take(block: Any, order: Array, count: int, copy: Any, values: Array) -> None
     for r in range(count if len(weights) else 0):
         set_item(chosen, r, item(weights, item(order, r)))
     while j < len(table):
-        first, stride = j, table[j, STRIDE]
-        j += 1
-        while j < len(table) and 0 < table[j, ADDRESS] - table[first, ADDRESS] < stride:
+        first, j = j, j + 1
+        while j < len(table) and is_beside(table, j, first):
             j += 1
         step = _ROWS_IN_CACHE if j > first + 1 else count + 1
         for start in range(0, count, step):
             for c in range(first, j):
-                address, kind, at = table[c, ADDRESS], table[c, KIND], (c - 1) * len(status)
+                address, kind, at = (
+                    field(table, c, ADDRESS),
+                    field(table, c, KIND),
+                    (c - 1) * len(status),
+                )
                 # Eight bytes are copied as they are, since a long integer must not be rounded.
                 read, kind = (FLOAT64, kind) if ITEM_BYTES[kind] == 8 else (kind, FLOAT64)
-                apart, stop = table[c, STRIDE], min(start + step, count)
+                apart, stop = field(table, c, STRIDE), min(start + step, count)
                 if read == FLOAT64:
                     for r in range(start, stop):
                         value = read_scalar(FLOAT64, address + item(order, r) * apart)
@@ -51,7 +54,7 @@ def take(block: Any, order: Array, count: int, copy: Any, values: Array) -> None
                         value = read_scalar(read, address + item(order, r) * apart)
                         set_item(values, at + r, value)
                 listed[c, ADDRESS], listed[c, STRIDE] = address_of(values, at), 8
-                listed[c, KIND], listed[c, TICKS] = kind, table[c, TICKS]
+                listed[c, KIND], listed[c, TICKS] = kind, field(table, c, TICKS)
 
 
 @helper

@@ -207,8 +207,8 @@ def fetch_ahead(streams: Array, row: int, count: int, cursor: Any, lines: int) -
     """
     stream, offset = cursor
     while lines > 0 and stream < len(streams):
-        stride = streams[stream, 1]
-        first = streams[stream, 0] + row * stride
+        stride = item(streams, 2 * stream + 1)
+        first = item(streams, 2 * stream) + row * stride
         stop = min(offset + lines * LINE, count * stride)
         while offset < stop:
             prefetch(first + offset)
@@ -219,6 +219,12 @@ def fetch_ahead(streams: Array, row: int, count: int, cursor: Any, lines: int) -
     return stream, offset
 
 
+@inline
+def is_beside(table: Array, j: int, first: int) -> bool:
+    """Whether column j lies in the same rows of memory as column `first`."""
+    return 0 < field(table, j, ADDRESS) - field(table, first, ADDRESS) < field(table, first, STRIDE)
+
+
 @helper
 def find_streams(table: Array, streams: Array) -> tuple[int, int]:
     """List the runs of memory worth prefetching; return their count and the bytes in a row."""
@@ -227,9 +233,7 @@ def find_streams(table: Array, streams: Array) -> tuple[int, int]:
     while j < len(table):
         first, stride, size = j, field(table, j, STRIDE), ITEM_BYTES[field(table, j, KIND)]
         j += 1
-        while (
-            j < len(table) and 0 < field(table, j, ADDRESS) - field(table, first, ADDRESS) < stride
-        ):
+        while j < len(table) and is_beside(table, j, first):
             j += 1
         if 0 < stride <= max(LINE, 2 * (j - first) * size):
             streams[found, 0], streams[found, 1] = field(table, first, ADDRESS), stride
