@@ -2,10 +2,12 @@
 
 import os
 import re
+import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from numbers import Real
 from pathlib import Path
@@ -53,8 +55,7 @@ def _cpu_quota() -> int:
 
 
 def _scheduled_cores() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return allowed or 1
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def cores() -> int:
@@ -112,13 +113,15 @@ def _size_text(size: float) -> str:
 _blas_owner = threading.RLock()
 
 
-def _disown_blas() -> None:
+def _forget_threads() -> None:
+    """A child has neither the pool's threads nor one that held the lock."""
     global _blas_owner
     _blas_owner = threading.RLock()
+    _pool.cache_clear()
 
 
-if hasattr(os, "register_at_fork"):  # The thread that held it does not exist in a child.
-    os.register_at_fork(after_in_child=_disown_blas)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)
 
 
 @cache
@@ -155,16 +158,46 @@ def blas_limit(threads: int) -> Iterator[None]:
         owner.release()
 
 
+@cache
+def _pool() -> ThreadPoolExecutor:
+    """It starts a thread only when none is idle. Waiting on storage takes more than the cores."""
+    return ThreadPoolExecutor(max(64, 2 * _scheduled_cores()), "fastreg")
+
+
 def in_parallel(
     work: Callable[[Item], Result], items: Sequence[Item], threads: int
 ) -> list[Result]:
-    if min(len(items), threads) <= 1:
+    """The results in order, or the error of the first item that has one."""
+    if (threads := min(len(items), threads)) <= 1:
         return [work(item) for item in items]
-    pool = ThreadPoolExecutor(min(len(items), threads), "fastreg")
+    pending = deque(enumerate(items))
+    results: dict[int, Result] = {}
+    errors: dict[int, BaseException] = {}
+
+    def drain() -> None:
+        with suppress(IndexError):
+            while True:
+                position, item = pending.popleft()
+                try:
+                    results[position] = work(item)
+                except BaseException as error:
+                    errors[position] = error
+                    pending.clear()
+
+    # The main thread stays free for Ctrl-C. Others join in, so they never wait for a full pool.
+    joins_in = threading.current_thread() is not threading.main_thread()
     try:
-        return list(pool.map(work, items))
+        tasks = [_pool().submit(drain) for _ in range(threads - joins_in)]
+        if joins_in:
+            drain()
+        for task in tasks:
+            if pending or not task.cancel():
+                task.result()
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        pending.clear()
+    if errors:
+        raise errors[min(errors)]
+    return [results[position] for position in range(len(items))]
 
 
 def interruptibly(work: Callable[[], Result]) -> Result:

@@ -6,25 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from fastreg_kernels.cpu import algebra, predict, tile
-from fastreg_kernels.cpu.simd import LANES
+from fastreg_kernels.cpu import algebra, tile
 
 from ... import machine, tuning
 from ...columns import Array, Block, Numbers
 from ...runs import on_host
-from .. import interim, wide
-from ..base import WeightedColumns
-from . import grams, programs, solving
-from .tiles import NO_NUMBERS, aligned, pitch_for, table_of, weights_of
-
-_VALUES_IN_CACHE = 2048
+from .. import wide
+from . import grams, predictors, programs, solving
+from .tiles import NO_NUMBERS, pitch_for, table_of
 
 
 class Cpu:
     name = "cpu"
     xp: Any = np
     sizes, shares_host_memory = tuning.CPU, True
-    add_grams, cell_sums, squared_norms = grams.add_grams, grams.cell_sums, interim.squared_norms
+    add_grams, cell_sums = grams.add_grams, grams.cell_sums
+    linear_predictor, squared_norms = predictors.linear_predictor, predictors.squared_norms
+    error_sums = predictors.error_sums
     solve, eliminate, inverse_root = wide.solve, solving.eliminate, solving.inverse_root
     prepare, conclude = solving.prepare, solving.conclude
     evaluate, add_totals, linearise = programs.evaluate, programs.add_totals, programs.linearise
@@ -71,24 +69,3 @@ class Cpu:
 
     def multiply_add(self, total: Array, left: Array, right: Array) -> None:
         algebra.multiply_add(total, np.ascontiguousarray(left), np.ascontiguousarray(right))
-
-    def linear_predictor(
-        self, columns: Sequence[Numbers], rows: int, origins: Array, coef: Array, keys: Array | None
-    ) -> Array:
-        table = table_of(columns)
-        pitch = pitch_for(rows, max(32, _VALUES_IN_CACHE // len(table) & -LANES))
-        out = np.empty((coef.shape[1], rows + LANES))
-        if keys is None:
-            work, streams = aligned(len(table) * pitch), np.empty((len(table), 2), np.int64)
-            predict.linear_predictor(table, rows, origins[0], coef[0], work, pitch, streams, out)
-        else:
-            work, zeros = aligned(2 * len(table) * pitch), np.zeros(len(table))
-            predict.keyed_predictor(table, keys, origins, coef, work, pitch, zeros, out)
-        return out[:, :rows]
-
-    def error_sums(self, rows: WeightedColumns, centre: float) -> Array:
-        table, pitch = table_of(rows.columns), pitch_for(len(rows.status), 512)
-        tiles, sums = aligned(6 * pitch), np.zeros(5)
-        weights = weights_of(rows)
-        predict.error_sums(table, rows.status, weights, centre, tiles, pitch, np.zeros(3), sums)
-        return sums
