@@ -13,9 +13,11 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
-from .simd import INDEX, LANES, VECTOR, emit_math
+from .simd import INDEX, LANES
 
-_WORDS = ir.VectorType(INDEX, LANES)
+# Two vectors at a time, since one function's long chain would leave the units idle.
+SPAN = 2 * LANES
+FLOATS, _WORDS = ir.VectorType(ir.DoubleType(), SPAN), ir.VectorType(INDEX, SPAN)
 # The high part ends in zeros, so that its product with an exponent is exact.
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _MANTISSA_BITS, _BIAS = 52, 1023
@@ -31,10 +33,10 @@ class Lanes:
         self.builder, self.value = builder, value
 
     def _like(self, other: Any) -> Any:
-        return other.value if isinstance(other, Lanes) else self.value.type([other] * LANES)
+        return other.value if isinstance(other, Lanes) else self.value.type([other] * SPAN)
 
     def _binary(self, on_floats: str, on_integers: str, other: Any) -> "Lanes":
-        emit = getattr(self.builder, on_floats if self.value.type == VECTOR else on_integers)
+        emit = getattr(self.builder, on_floats if self.value.type == FLOATS else on_integers)
         return Lanes(self.builder, emit(self.value, self._like(other)))
 
     def _compared(self, relation: str, other: Any) -> "Lanes":
@@ -56,11 +58,11 @@ class Lanes:
         return self.intrinsic("fabs")
 
     def constant(self, value: float) -> "Lanes":
-        return Lanes(self.builder, VECTOR([value] * LANES))
+        return Lanes(self.builder, FLOATS([value] * SPAN))
 
     def reinterpreted(self) -> "Lanes":
         """The bits of floats, or the floats of bits."""
-        kind = _WORDS if self.value.type == VECTOR else VECTOR
+        kind = _WORDS if self.value.type == FLOATS else FLOATS
         return Lanes(self.builder, self.builder.bitcast(self.value, kind))
 
     def choose(self, if_true: Any, if_false: Any) -> "Lanes":
@@ -69,7 +71,7 @@ class Lanes:
 
     def choose_or_compute(self, if_true: "Lanes", compute: Callable[[], "Lanes"]) -> "Lanes":
         """As `choose`, but the other choice is computed only if some lane needs it."""
-        builder, mask = self.builder, ir.IntType(LANES)
+        builder, mask = self.builder, ir.IntType(SPAN)
         result = cgutils.alloca_once_value(builder, if_true.value)
         is_needed = builder.icmp_signed("!=", builder.bitcast(self.value, mask), mask(-1))
         with builder.if_then(is_needed, likely=False):
@@ -77,12 +79,14 @@ class Lanes:
         return Lanes(builder, builder.load(result))
 
     def intrinsic(self, name: str, *others: Any) -> "Lanes":
-        result = emit_math(self.builder, name, self.value, *map(self._like, others))
-        return Lanes(self.builder, result)
+        kinds = ir.FunctionType(FLOATS, [FLOATS] * (1 + len(others)))
+        function = self.builder.module.declare_intrinsic(f"llvm.{name}.v{SPAN}f64", (), kinds)
+        operands = [self.value, *map(self._like, others)]
+        return Lanes(self.builder, self.builder.call(function, operands))
 
     def by_lane(self, function: Callable[..., Any], *others: "Lanes") -> "Lanes":
-        builder, result = self.builder, VECTOR(None)
-        for lane in map(INDEX, range(LANES)):
+        builder, result = self.builder, FLOATS(None)
+        for lane in map(INDEX, range(SPAN)):
             scalars = [builder.extract_element(each.value, lane) for each in (self, *others)]
             result = builder.insert_element(result, function(*scalars), lane)
         return Lanes(builder, result)

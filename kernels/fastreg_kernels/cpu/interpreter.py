@@ -15,9 +15,9 @@ from ..operations import (
     OPERATIONS,
     OUTPUTS,
 )
-from .elementary import BINARY, TERNARY, UNARY, Lanes
+from .elementary import BINARY, FLOATS, SPAN, TERNARY, UNARY, Lanes
 from .jit import helper, inline, intrinsic
-from .simd import INDEX, LANES, emit_load, emit_pointer, emit_store, item, splat, store
+from .simd import INDEX, LANES, emit_pointer, item, splat, store
 
 Array = Any
 _FIELD = (1 << FIELD_BITS) - 1
@@ -33,17 +33,20 @@ def _sweep(_: Any, word: Any, registers: Any, pitch: Any, count: Any) -> Any:
             number = builder.and_(builder.lshr(args[0], INDEX(place * FIELD_BITS)), INDEX(_FIELD))
             return emit_pointer(context, builder, registers, args[1], builder.mul(number, args[2]))
 
-        target, *sources = map(register, range(FIELDS))
+        starts = list(map(register, range(FIELDS)))
         end = builder.append_basic_block("end")
         switch = builder.switch(builder.lshr(args[0], INDEX(FIELDS * FIELD_BITS)), end)
         for arity, operations in enumerate((UNARY, BINARY, TERNARY), 1):
             for name, operation in operations.items():
                 builder.position_at_end(case := builder.append_basic_block(name))
                 switch.add_case(INDEX(OPERATIONS.index(name)), case)
-                with cgutils.for_range_slice(builder, INDEX(0), args[3], INDEX(LANES)) as (row, _):
-                    values = (emit_load(builder, builder.gep(s, [row])) for s in sources[:arity])
-                    result = operation(*(Lanes(builder, value) for value in values))
-                    emit_store(builder, builder.gep(target, [row]), result.value)
+                with cgutils.for_range_slice(builder, INDEX(0), args[3], INDEX(SPAN)) as (row, _):
+                    target, *sources = (
+                        builder.bitcast(builder.gep(start, [row]), FLOATS.as_pointer())
+                        for start in starts[: 1 + arity]
+                    )
+                    operands = (Lanes(builder, builder.load(at, align=8)) for at in sources)
+                    builder.store(operation(*operands).value, target, align=8)
                 builder.branch(end)
         builder.position_at_end(end)
 
