@@ -6,56 +6,47 @@ from typing import Any
 import numpy as np
 
 from fastreg_kernels.cpu import programs
-from fastreg_kernels.cpu.products import PATCH, SIDE
 from fastreg_kernels.cpu.simd import LANES
 
+from ... import machine
 from ...columns import Array
 from .. import unfused
 from ..base import Backend, CellSums, Grams, Operands
 from ..program import Code, Program
-from .tiles import aligned, patches_for, table_of, tile_rows
+from .tiles import NO_NUMBERS, patches_for, table_of, tile_rows
 
-_NO_TABLE, _NO_KEYS, _ALL_ACTIVE = (
-    np.empty((0, 4), np.int64),
-    np.empty(0, np.int64),
-    np.empty(0, bool),
-)
-_NO_ROWS, _NO_TOTALS = np.empty((0, 0)), np.empty((0, 2, 0))
+_NO_TABLE, _NO_KEYS = np.empty((0, 4), np.int64), np.empty(0, np.int64)
+_ALL_ACTIVE, _NO_TOTALS = np.empty(0, bool), np.empty((1, 2, 0))
+# Wider Grams are shared out among threads by their patches.
 _WIDEST_FUSED = 256
-_VALUES_IN_CACHE, _LONGEST_TILE = 3072, 256
-_KEYS_TO_JUDGE = 4096
+_VALUES_IN_CACHE, _FEWEST_TILE_ROWS, _MOST_TILE_ROWS = 4096, 32, 256
+_KEYS_TO_JUDGE, _ROWS_FOR_A_THREAD = 4096, 1 << 14
 
 
-def _arguments(code: Code, operands: Operands, needs_z: bool) -> tuple[Any, Any]:
-    """The kernels' `rows` and `model`."""
+def _arguments(code: Code, operands: Operands, needs_z: bool) -> tuple[Any, Any, Any]:
+    """The kernels' `code`, `rows` and `model`."""
     columns, inputs, status, keys, coef, origin, active = operands[:7]
-    table = table_of(columns) if needs_z else _NO_TABLE
-    rows = (
-        table,
-        table_of(inputs)[: code.inputs + 1],
-        status,
-        _NO_KEYS if keys is None else keys,
-    )
-    coef = _NO_ROWS if coef is None else np.ascontiguousarray(coef)
-    origin = _NO_ROWS if origin is None else np.ascontiguousarray(origin)
-    return rows, (coef, origin, _ALL_ACTIVE if active is None else active)
+    tables = (table_of(columns) if needs_z else _NO_TABLE, table_of(inputs)[: code.inputs + 1])
+    keys = _NO_KEYS if keys is None else np.ascontiguousarray(keys, np.int64)
+    coef = NO_NUMBERS if coef is None else np.ascontiguousarray(coef)
+    origin = NO_NUMBERS if origin is None else np.ascontiguousarray(origin)
+    model = (coef, origin, _ALL_ACTIVE if active is None else active)
+    return code.words, (*tables, status, keys), model
 
 
-def _memory(code: Code, columns: int, rows: int, wanted: int) -> tuple[Array, int]:
-    """Room for a tile and the registers, and their pitch. ETA takes four vectors at a time."""
-    pitch = -(-min(wanted, max(rows, 1)) // (4 * LANES)) * 4 * LANES + LANES
-    return aligned((1 + columns + code.registers) * pitch + code.inputs + 1), pitch
+def _plan(code: Code, rows: int, width: int, patches: int = 0, tile: int = 0) -> Any:
+    tile = tile or _VALUES_IN_CACHE // (width + code.registers)
+    tile = min(max(tile, _FEWEST_TILE_ROWS), _MOST_TILE_ROWS, rows or 1)
+    pitch = tile + -tile % programs.ROWS_AT_ONCE + LANES
+    room = np.zeros(programs.room_size(width, code.registers, pitch, patches))
+    return room, code.registers, pitch, np.empty((width, 2), np.int64), np.empty(pitch, np.int64)
 
 
 def _run(program: Program, operands: Operands, totals: Array, outputs: int) -> Array:
     code, count = program.code, len(operands.status)
-    rows, model = _arguments(code, operands, code.has_eta)
-    width = len(rows[0])
-    memory, pitch = _memory(
-        code, width, count, min(_LONGEST_TILE, _VALUES_IN_CACHE // (width + code.registers) + 1)
-    )
-    indices, out = np.zeros(pitch + 2 * width, np.int64), np.empty((outputs, count + LANES))
-    programs.evaluate(code.words, rows, model, memory, pitch, indices, totals, out)
+    words, rows, model = _arguments(code, operands, code.has_eta)
+    out = np.empty((outputs, count + LANES))
+    programs.evaluate(words, rows, model, _plan(code, count, len(rows[0])), totals, out)
     return out[:, :count]
 
 
@@ -65,6 +56,12 @@ def evaluate(backend: Backend, program: Program, operands: Operands) -> Array:
 
 def add_totals(backend: Backend, program: Program, operands: Operands, totals: Array) -> None:
     _run(program, operands, totals, 0)
+
+
+def add_gradient(backend: Backend, program: Program, operands: Operands, gradient: Array) -> None:
+    code = program.code
+    plan = _plan(code, len(operands.status), gradient.shape[1])
+    programs.add_gradient(*_arguments(code, operands, True), plan, gradient)
 
 
 def _is_in_runs(keys: Array) -> bool:
@@ -80,27 +77,17 @@ def linearise(
     grams: Grams,
     tables: Sequence[CellSums] = (),
 ) -> None:
-    width, terms, keys = grams.packing.width, grams.packing.terms, operands.keys
-    is_fusable = grams.float64_squares is not None and not tables and width <= _WIDEST_FUSED
+    (packing, packed, _, squares), keys, rows = grams, operands.keys, len(operands.status)
+    code, width, terms = program.code, packing.width, packing.terms
+    is_fusable = squares is not None and not tables and width <= _WIDEST_FUSED
     if not (is_fusable and (keys is None or _is_in_runs(keys))):
         return unfused.linearise(backend, _run, program, operands, totals, grams, tables)
-    code, patches = program.code, patches_for(width, terms)
-    rows, model = _arguments(code, operands, code.has_eta or bool(operands.columns))
-    memory, pitch = _memory(
-        code, -(-width // SIDE) * SIDE, len(operands.status), tile_rows(width, terms)
-    )
-    streams, sums = np.empty((width, 2), np.int64), aligned(PATCH * len(patches))
-    programs.linearise(
-        code.words,
-        rows,
-        model,
-        memory,
-        pitch,
-        streams,
-        terms,
-        patches,
-        sums,
-        totals,
-        grams.packed,
-        grams.float64_squares,
-    )
+    given = _arguments(code, operands, code.has_eta or bool(operands.columns))
+    shares = 1 if keys is None else max(1, min(backend.threads, rows // _ROWS_FOR_A_THREAD))
+    patches, state = patches_for(width, terms), (packed, squares, terms)
+
+    def add(share: int) -> None:
+        plan = _plan(code, rows, width, len(patches), tile_rows(width, terms))
+        programs.linearise(*given, plan, patches, (share, shares), totals, state)
+
+    machine.in_parallel(add, range(shares), shares)

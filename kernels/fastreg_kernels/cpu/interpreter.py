@@ -17,7 +17,8 @@ from ..operations import (
 )
 from .elementary import BINARY, FLOATS, SPAN, TERNARY, UNARY, Lanes
 from .jit import helper, inline, intrinsic
-from .simd import INDEX, LANES, emit_pointer, item, splat, store
+from .simd import INDEX, LANES, LINE, emit_pointer, item, splat, store
+from .tile import fetch_ahead
 
 Array = Any
 _FIELD = (1 << FIELD_BITS) - 1
@@ -86,12 +87,24 @@ def _as_float(_: Any, bits: Any) -> Any:
 
 @helper
 def interpret(
-    code: Array, coef: Array, key: int, keys: Array, registers: Array, pitch: int, count: int
+    code: Array,
+    coef: Array,
+    key: int,
+    keys: Array,
+    registers: Array,
+    pitch: int,
+    count: int,
+    ahead: Any,
+    next_row: int,
 ) -> None:
-    """The rows share `key`; or, if that is negative, each has its own in `keys`."""
+    """The rows share `key`; or, if that is negative, each has its own in `keys`.
+
+    Meanwhile as many rows from `next_row` are fetched. `ahead` holds their streams and row's bytes.
+    """
+    cursor, quota = (0, 0), ahead[1] * count // (LINE * max(code[INSTRUCTIONS], 1)) + 1
     first = HEADER + code[CONSTANTS] + code[OUTPUTS]
     for at in range(first, first + code[INSTRUCTIONS]):
-        word = item(code, at)
+        word, cursor = item(code, at), fetch_ahead(ahead[0], next_row, count, cursor, quota)
         if word >> FIELDS * FIELD_BITS != _PARAMETER:
             _sweep(word, registers, pitch, count)
             continue

@@ -2,45 +2,72 @@
 
 `rows` holds the column tables of z and of the inputs, the status, and the keys (none for one key).
 `model` holds the coefficients, the origins, and whether each key is active (none if all are).
+`room` is zeros, from which `work` is cut: a tile, the registers, 1 for each row in use, and zeros.
 """
 
 from typing import Any
 
 from ..layout import ADDRESS, KIND, STRIDE, TICKS
 from ..operations import OUTPUTS
-from .elementary import Lanes
-from .gram import flush
+from .gram import add_patches, flush
 from .interpreter import eta_register, interpret, output_register, set_constants, spread
-from .jit import helper, inline, intrinsic, kernel
-from .products import PATCH, SIDE, add_square, add_triangle, add_two_rows
-from .simd import LANES, LINE, emit_math, fma, item, lane_sum, load, splat, store, vector
+from .jit import helper, inline, kernel
+from .products import PATCH, SIDE
+from .simd import (
+    LANES,
+    LINE,
+    fma,
+    item,
+    lane_sum,
+    load,
+    set_item,
+    splat,
+    square_root,
+    store,
+    take_room,
+    where_above,
+)
 from .stored import read_shifted
-from .tile import fetch_ahead, fill, find_streams, padded
+from .tile import fill, find_streams, padded
 from .twofold import add
 
 Array = Any
 # Fewer rows of one key do not repay a tile of their own.
 SHORTEST_RUN = 8
+# A tile's rows are a multiple of this.
+ROWS_AT_ONCE = 4 * LANES
 _TILES_BETWEEN_FLUSHES = 32
+_KEYS_TOGETHER = 16
 _MIXED, _NONE = -1, -2
 
 
-@intrinsic
-def _kept(_: Any, value: Any, is_used: Any) -> Any:
-    """0 where `is_used` is 0, even in place of NaN."""
-
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        return Lanes(builder, args[1]).equals(0.0).choose(0.0, Lanes(builder, args[0])).value
-
-    return vector(vector, vector), emit
+def room_size(columns: int, registers: int, pitch: int, patches: int) -> int:
+    return (columns + SIDE + registers + 1) * pitch + PATCH * patches + registers + 64
 
 
-@intrinsic
-def _root(_: Any, value: Any) -> Any:
-    return vector(vector), lambda _, builder, __, args: emit_math(builder, "sqrt", *args)
+@inline
+def _lay_out(code: Array, room: Array, columns: int, registers: int, pitch: int) -> Any:
+    """`work`, and the room that is left."""
+    tile, room = take_room(room, ((columns + SIDE - 1) & -SIDE) * pitch)
+    values, room = take_room(room, registers * pitch)
+    used, room = take_room(room, pitch)
+    zeros, room = take_room(room, registers)
+    set_constants(code, values, pitch)
+    return (tile, values, used, zeros), room
 
 
-@helper
+@inline
+def _kept(value: Any, used: Array, r: int) -> Any:
+    """0 in the rows not in use, even in place of NaN."""
+    return where_above(load(used, r), splat(0.0), value, splat(0.0))
+
+
+@inline
+def _add_to(sums: Array, at: int, value: float) -> None:
+    sums[0, at], sums[1, at] = add(sums[0, at], sums[1, at], value, 0.0)
+
+
+@inline
 def _next_run(status: Array, keys: Array, active: Array, start: int) -> tuple[int, int]:
     """The key of the rows in use from `start`, or _NONE if they are not wanted; and their end."""
     rows = len(status)
@@ -56,18 +83,10 @@ def _next_run(status: Array, keys: Array, active: Array, start: int) -> tuple[in
     return (_NONE if len(active) and not active[key] else key), start
 
 
-@inline
-def _mark_used(status: Array, start: int, count: int, used: Array) -> None:
-    store(used, padded(count) - LANES, splat(0.0))
-    flags = status[start : start + count]
-    for r in range(count):
-        used[r] = flags[r] == 0
-
-
 @helper
-def _add_terms(tile: Array, width: int, pitch: int, count: int, coef: Array, eta: Array) -> None:
+def _find_eta(tile: Array, width: int, pitch: int, count: int, coef: Array, eta: Array) -> None:
     """Four vectors at a time, so that no sum waits for its last term."""
-    for r in range(0, count, 4 * LANES):
+    for r in range(0, count, ROWS_AT_ONCE):
         a = b = c = d = splat(0.0)
         for j in range(1, width):
             slope, at = splat(item(coef, j)), j * pitch + r
@@ -81,102 +100,68 @@ def _add_terms(tile: Array, width: int, pitch: int, count: int, coef: Array, eta
         store(eta, r + 3 * LANES, d + level)
 
 
-@helper
+@inline
 def _run_tile(
-    code: Array, rows: Any, model: Any, key: int, start: int, count: int, work: Any, pitch: int
+    code: Array, rows: Any, model: Any, key: int, start: int, count: int, work: Any, ahead: Any
 ) -> None:
     """Run the program on rows of one key. It leaves z - origin in the tile."""
     (table, inputs, status, keys), (coef, origin, _) = rows, model
-    tile, registers, used, zeros = work
+    (tile, registers, used, zeros), pitch = work, len(work[2])
     if len(table):
         spread(tile, 0, count, 1.0)
         fill(table, len(status), start, count, origin[key], tile, pitch)
         eta = registers[eta_register(code) * pitch :]
-        _add_terms(tile, len(table), pitch, count, coef[key], eta)
+        _find_eta(tile, len(table), pitch, count, coef[key], eta)
     fill(inputs, len(status), start, count, zeros, registers, pitch)
-    interpret(code, coef, key, keys, registers, pitch, count)
-    _mark_used(status, start, count, used)
+    interpret(code, coef, key, keys, registers, pitch, count, ahead, start + count)
+    store(used, padded(count) - LANES, splat(0.0))
+    for r in range(count):
+        set_item(used, r, 1.0 if item(status, start + r) == 0 else 0.0)
 
 
-@helper
-def _add_totals(code: Array, work: Any, pitch: int, count: int, totals: Array) -> None:
+@inline
+def _add_totals(code: Array, work: Any, count: int, totals: Array) -> None:
     _, registers, used, _ = work
     for k in range(totals.shape[1]):
-        first, sums = output_register(code, k) * pitch, splat(0.0)
+        first, sums = output_register(code, k) * len(used), splat(0.0)
         for r in range(0, count, LANES):
-            sums = sums + _kept(load(registers, first + r), load(used, r))
-        totals[0, k], totals[1, k] = add(totals[0, k], totals[1, k], lane_sum(sums), 0.0)
+            sums = sums + _kept(load(registers, first + r), used, r)
+        _add_to(totals, k, lane_sum(sums))
 
 
 @helper
 def _run_mixed_tile(
-    code: Array,
-    rows: Any,
-    model: Any,
-    start: int,
-    count: int,
-    work: Any,
-    pitch: int,
-    chosen: Array,
-    totals: Array,
+    code: Array, rows: Any, model: Any, start: int, count: int, work: Any, chosen: Array, ahead: Any
 ) -> None:
+    """As `_run_tile`, but with no z left in the tile. Each row's key goes to `chosen`."""
     (table, inputs, status, keys), (coef, origin, active) = rows, model
-    _, registers, used, zeros = work
+    (_, registers, used, zeros), pitch = work, len(work[2])
     for r in range(count):
         key = chosen[r] = 0 if status[start + r] else keys[start + r]
         used[r] = status[start + r] == 0 and (not len(active) or active[key])
-    for r in range(count if len(table) else 0):
-        key, eta = chosen[r], 0.0
-        for j in range(1, len(table) if used[r] else 0):
-            at = table[j, ADDRESS] + (start + r) * table[j, STRIDE]
-            value = read_shifted(table[j, KIND], at, table[j, TICKS], origin[key, j])
-            eta = fma(value, coef[key, j], eta)
-        registers[eta_register(code) * pitch + r] = eta + coef[key, 0]
+        if len(table) and used[r]:
+            eta = 0.0
+            for j in range(1, len(table)):
+                at = table[j, ADDRESS] + (start + r) * table[j, STRIDE]
+                value = read_shifted(table[j, KIND], at, table[j, TICKS], origin[key, j])
+                eta = fma(value, coef[key, j], eta)
+            registers[eta_register(code) * pitch + r] = eta + coef[key, 0]
     fill(inputs, len(status), start, count, zeros, registers, pitch)
-    interpret(code, coef, _MIXED + 0 * start, chosen, registers, pitch, count)
-    for k in range(totals.shape[2]):
-        first = output_register(code, k) * pitch
-        for r in range(count):
-            if used[r]:
-                total = totals[chosen[r]]
-                total[0, k], total[1, k] = add(total[0, k], total[1, k], registers[first + r], 0.0)
-
-
-@inline
-def _copy_outputs(
-    code: Array, registers: Array, pitch: int, start: int, count: int, out: Array
-) -> None:
-    """The last outputs, as many as `out` has rows. Those are padded."""
-    for k in range(len(out)):
-        first = output_register(code, code[OUTPUTS] - len(out) + k) * pitch
-        for r in range(0, count, LANES):
-            store(out, k * out.shape[1] + start + r, load(registers, first + r))
-
-
-@inline
-def _carve(memory: Array, columns: int, pitch: int, inputs: int) -> Any:
-    """A tile of so many columns, the registers, whether each row is in use, and zeros."""
-    tile, rest = memory[pitch : (1 + columns) * pitch], memory[(1 + columns) * pitch :]
-    return tile, rest, memory[:pitch], memory[len(memory) - inputs :]
+    interpret(code, coef, _MIXED, chosen, registers, pitch, count, ahead, start + count)
 
 
 @kernel
-def evaluate(
-    code: Array,
-    rows: Any,
-    model: Any,
-    memory: Array,
-    pitch: int,
-    indices: Array,
-    totals: Array,
-    out: Array,
-) -> None:
-    """Add the first outputs to `totals` and write the last to `out`. Either may be empty."""
-    table, inputs, status, keys = rows
-    work, step, start = _carve(memory, len(table), pitch, len(inputs)), pitch - LANES, 0
-    streams = indices[pitch:].reshape(-1, 2)
-    streams = streams[: find_streams(table, streams)[0]]
-    set_constants(code, work[1], pitch)
+def evaluate(code: Array, rows: Any, model: Any, plan: Any, totals: Array, out: Array) -> None:
+    """Add the first outputs to `totals`, and write the last to the padded rows of `out`.
+
+    Either may be empty. `plan` holds the room, the count of registers, the pitch, room for the
+    streams and room for a tile's keys.
+    """
+    (table, _, status, keys), (room, size, pitch, streams, chosen) = rows, plan
+    work, step, start = _lay_out(code, room, len(table), size, pitch)[0], pitch - LANES, 0
+    registers, used = work[1], work[2]
+    found, row_bytes = find_streams(table, streams)
+    ahead = (streams[:found], row_bytes)
     while start < len(status):
         key, stop = _next_run(status, keys, model[2], start)
         if len(keys) and stop - start < SHORTEST_RUN:
@@ -184,31 +169,35 @@ def evaluate(
         for first in range(start, stop, step):
             count = min(step, stop - first)
             if key == _MIXED:
-                _run_mixed_tile(code, rows, model, first, count, work, pitch, indices, totals)
+                _run_mixed_tile(code, rows, model, first, count, work, chosen, ahead)
+                for r in range(count):
+                    for k in range(totals.shape[2] if used[r] else 0):
+                        value = item(registers, output_register(code, k) * pitch + r)
+                        _add_to(totals[chosen[r]], k, value)
             elif key != _NONE:
-                _run_tile(code, rows, model, key, first, count, work, pitch)
-                if len(totals):
-                    _add_totals(code, work, pitch, count, totals[key])
-            _copy_outputs(code, work[1], pitch, first, count, out)
+                _run_tile(code, rows, model, key, first, count, work, ahead)
+                _add_totals(code, work, count, totals[key])
+            for k in range(len(out)):
+                source = output_register(code, code[OUTPUTS] - len(out) + k) * pitch
+                for r in range(0, count, LANES):
+                    store(out, k * out.shape[1] + first + r, load(registers, source + r))
         start = stop
 
 
-@helper
-def _weigh(code: Array, first: int, width: int, work: Any, pitch: int, count: int) -> None:
+@inline
+def _weigh(code: Array, first: int, width: int, work: Any, count: int) -> None:
     """Scale the tile by the root of output `first`, and append the later outputs to it."""
-    tile, registers, used, _ = work
+    (tile, registers, used, _), pitch = work, len(work[2])
     weights = output_register(code, first) * pitch
     for r in range(0, count, LANES):
-        store(tile, r, _root(_kept(load(registers, weights + r), load(used, r))))
-    for r in range(0, count, LANES):
-        scale, is_used = load(tile, r), load(used, r)
+        scale, is_used = square_root(_kept(load(registers, weights + r), used, r)), load(used, r)
+        store(tile, r, scale)
         for at in range(pitch + r, width * pitch, pitch):
-            store(tile, at, _kept(load(tile, at) * scale, is_used))
+            store(tile, at, where_above(is_used, splat(0.0), load(tile, at) * scale, splat(0.0)))
     for k in range(first + 1, code[OUTPUTS]):
         source, target = output_register(code, k) * pitch, (width + k - first - 1) * pitch
         for r in range(0, count, LANES):
-            value = load(registers, source + r) * load(tile, r)
-            store(tile, target + r, _kept(value, load(used, r)))
+            store(tile, target + r, _kept(load(registers, source + r) * load(tile, r), used, r))
 
 
 @kernel
@@ -216,41 +205,55 @@ def linearise(
     code: Array,
     rows: Any,
     model: Any,
-    memory: Array,
-    pitch: int,
-    streams: Array,
-    terms: int,
+    plan: Any,
     patches: Array,
-    sums: Array,
+    share: Any,
     totals: Array,
-    packed: Array,
-    float64_squares: Array,
+    grams: Any,
 ) -> None:
-    """Each run of one key takes its own tiles."""
-    table, inputs, status, keys = rows
-    width, step, start = float64_squares.shape[1], pitch - LANES, 0
-    work = _carve(memory, (width + SIDE - 1) & -SIDE, pitch, len(inputs))
-    tile = work[0]
+    """Each run of one key takes its own tiles. Of so many shares of the keys, one is taken.
+
+    `grams` holds packed, float64_squares and the count of terms.
+    """
+    (table, _, status, keys), (room, size, pitch, streams, _) = rows, plan
+    (packed, squares, terms), step, start = grams, pitch - LANES, 0
+    width = squares.shape[1]
+    work, room = _lay_out(code, room, width, size, pitch)
+    sums = take_room(room, PATCH * len(patches))[0]
     found, row_bytes = find_streams(table, streams)
     streams, quota = streams[:found], row_bytes * step // (LINE * len(patches)) + 1
-    set_constants(code, work[1], pitch)
     while start < len(status):
         key, stop = _next_run(status, keys, model[2], start)
-        for first in range(start, stop if key >= 0 else start, step):
+        is_mine = key != _NONE and key // _KEYS_TOGETHER % share[1] == share[0]
+        for first in range(start, stop if is_mine else start, step):
             count = min(step, stop - first)
-            _run_tile(code, rows, model, key, first, count, work, pitch)
-            _add_totals(code, work, pitch, count, totals[key])
-            _weigh(code, totals.shape[2], max(len(table), 1), work, pitch, count)
-            cursor = (0, 0)
-            for patch in range(len(patches)):
-                cursor = fetch_ahead(streams, first + count, count, cursor, quota)
-                i, j, at = patches[patch, 0], patches[patch, 1], patch * PATCH
-                if width - i <= 2:
-                    add_two_rows(tile, i, tile, j, pitch, count, sums, at)
-                elif i == j:
-                    add_triangle(tile, i, tile, j, pitch, count, sums, at)
-                else:
-                    add_square(tile, i, tile, j, pitch, count, sums, at)
+            _run_tile(code, rows, model, key, first, count, work, (streams[:0], 0))
+            _add_totals(code, work, count, totals[key])
+            _weigh(code, totals.shape[2], max(len(table), 1), work, count)
+            add_patches(work[0], pitch, count, width, patches, sums, streams, first + count, quota)
             if first + step >= stop or (first // step + 1) % _TILES_BETWEEN_FLUSHES == 0:
-                flush(patches, sums, width, terms, packed[key], float64_squares[key])
+                flush(patches, sums, width, terms, packed[key], squares[key])
         start = stop
+
+
+@kernel
+def add_gradient(code: Array, rows: Any, model: Any, plan: Any, gradient: Array) -> None:
+    """For one key, gradient[:, j] += sum_r (z_rj - origin_j) times the last output."""
+    (table, _, status, _), (room, size, pitch, streams, _) = rows, plan
+    work, step = _lay_out(code, room, len(table), size, pitch)[0], pitch - LANES
+    tile, registers, used, _ = work
+    scores = output_register(code, code[OUTPUTS] - 1) * pitch
+    found, row_bytes = find_streams(table, streams)
+    ahead, quota = (streams[:found], row_bytes), row_bytes * step // (LINE * len(table)) + 1
+    for start in range(0, len(status), step):
+        count, cursor = min(step, len(status) - start), (0, 0)
+        _run_tile(code, rows, model, 0, start, count, work, ahead)
+        for r in range(padded(count), step):
+            set_item(used, r, 0.0)
+        for j in range(len(table)):
+            a = b = splat(0.0)
+            for r in range(0, count, 2 * LANES):
+                at, s = j * pitch + r, r + LANES
+                a = a + _kept(load(tile, at) * load(registers, scores + r), used, r)
+                b = b + _kept(load(tile, at + LANES) * load(registers, scores + s), used, s)
+            _add_to(gradient, j, lane_sum(a + b))
