@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..backends import Backend
+from ..backends.fetching import on_demand
 from ..columns import Array, to_arrow
 from ..design.encoders import KeyEncoder
 from ..design.plan import plan
@@ -87,20 +88,15 @@ class Nonlinear(Estimator[_Plan]):
         if self.cov in ("hc2", "hc3") or null is not None:
             solver.refactor()
             factors, null = solver.factors()
-        rss = np.where(np.isfinite(rss := solver.rss), rss, np.nan)[:, None]
-        stats = {
-            name: job.backend.to_host(values) for name, values in found.normal.counts().items()
-        }
-        stats.update(rss=rss, explained=scatter - rss, converged=solver.converged[:, None] * 1.0)
-        stats["rounding"] = RESIDUAL_NOISE**2 * squares
-        coef, origin = solver.theta[:, None], np.zeros((len(rss), len(self.given) + 1))
-        arrays = {
-            "coef": coef,
-            "level": origin[:, :1],
-            "origin": origin,
-            "inverse_cholesky": factors,
-        }
-        fit = Estimates(plan.curve, "nls", selection, found.normal.keys, arrays, stats, null=null)
+        xp, backend, theta = solver.xp, job.backend, solver.theta
+        rss = xp.where(xp.isfinite(solver.rss), solver.rss, np.nan)[:, None]
+        stats = {**found.normal.counts(), "rss": rss, "explained": solver.here(scatter) - rss}
+        stats.update(converged=solver.converged[:, None] * 1.0, rounding=RESIDUAL_NOISE**2 * squares)
+        origin = np.zeros((len(rss), len(self.given) + 1))
+        arrays = {"coef": theta.copy()[:, None], "level": origin[:, :1], "origin": origin}
+        arrays["inverse_cholesky"] = factors
+        results = (on_demand(arrays, backend), on_demand(stats, backend))
+        fit = Estimates(plan.curve, "nls", selection, found.normal.keys, *results, null=null)
         fit.details.update(iterations=solver.passes, notes=_notes(fit, solver))
         return Estimated([[fit]], found.normal.states[0], solver.precision)
 
@@ -115,7 +111,7 @@ class Nonlinear(Estimator[_Plan]):
         found, scatter, squares = checking.judged(check)
         screened = inspect.accumulate.design.runs if found.has_gaps else None
         sweep = curve_sweep(job, curve, selection, found.normal.keys, screened)
-        counts = backend.to_host(found.normal.total("count"))[:, 0]
+        counts = found.normal.total("count")[:, 0]
         solver = Marquardt(sweep, counts, squares[:, 0], self.bounds, Precision.of(job), backend)
         _solve(
             solver,
@@ -133,7 +129,7 @@ class Nonlinear(Estimator[_Plan]):
         if bounded != terms:
             with suppress(DataError):
                 attempt = self._attempt(job, curve, _inspect(curve, bounded, job.schema, selection))
-                if np.isfinite(attempt.solver.rss[attempt.solver.counts > 0]).all():
+                if ((attempt.solver.rss < np.inf) | (attempt.solver.counts == 0)).all():
                     return attempt
         raise fault
 
@@ -168,7 +164,7 @@ def _curve(formula: str, names: list[str], schema: Schema) -> Curve:
 
 
 def _target_squares(equations: GramBatch, backend: Backend) -> tuple[Array, Array]:
-    """By key, on the host: about the mean, and about zero."""
+    """By key: about the mean, and about zero."""
     equations = equations.centred(backend)
     xp, packed, packing = backend.xp, equations.gram[:, 0], equations.packing
     weight, sums = xp.maximum(packed[:, 0], 1e-300), packed[:, packing.starts[-1]]
@@ -176,7 +172,7 @@ def _target_squares(equations: GramBatch, backend: Backend) -> tuple[Array, Arra
     if equations.float64_squares is not None:
         check_cancellation(equations.float64_squares[:, -1], total)
     squares = total + weight * (equations.origin[:, -1] + sums / weight) ** 2
-    return backend.to_host(total)[:, None], backend.to_host(squares)[:, None]
+    return total[:, None], squares[:, None]
 
 
 def _solve(solver: Marquardt, search: Search, found: FirstPass) -> None:
@@ -188,11 +184,11 @@ def _solve(solver: Marquardt, search: Search, found: FirstPass) -> None:
         small.start(theta)
         small.run(_FEWEST_PASSES)
         if small.converged.all():
-            theta, damping = small.theta, 0.0
+            theta, damping = small.on_host(small.theta), 0.0
     solver.start(theta, damping)
     affordable = _MOST_ROWS_IN_ALL_PASSES // found.rows_read
     solver.run(min(_MOST_PASSES, max(_FEWEST_PASSES, affordable)))
-    if not np.isfinite(solver.rss).any():
+    if not (solver.rss < np.inf).any():
         values = ", ".join(
             f"{n} = {v:g}" for n, v in zip(search.curve.names, theta[0, 1:], strict=True)
         )
@@ -221,19 +217,18 @@ def _searched(solver: Marquardt, search: Search, found: FirstPass) -> Array:
     keys, linear = len(solver.counts), linear_terms(search.curve, np.isnan(search.given))
     best, lowest = np.tile(candidates[0], (keys, 1)), np.full(keys, np.inf)
     for theta in candidates:
-        solver.start(theta[None])
-        rss = solver.project(linear)
-        best[rss < lowest], lowest = solver.theta[rss < lowest], np.minimum(rss, lowest)
+        projected, rss = solver.project(theta[None], linear)
+        best[rss < lowest], lowest = projected[rss < lowest], np.minimum(rss, lowest)
     return best
 
 
 def _notes(fit: Estimates, solver: Marquardt) -> list[str]:
-    names, has_rows, problems = np.array(fit.model.names), solver.counts > 0, []
+    names, problems = np.array(fit.model.names), []
+    has_rows, converged = solver.on_host(solver.counts > 0), solver.on_host(solver.converged)
 
     def among(groups: Array) -> str:
         return f" for {int(groups.sum()):,} of the groups" if fit.selection.by else ""
 
-    theta, converged = fit.coef[:, 0], solver.converged
     if fit.null is not None and (flat := fit.undetermined[:, 1:] & converged[:, None]).any():
         fit.stats["converged"][flat.any(axis=1)] = 0.0
         problems.append(
@@ -250,7 +245,7 @@ def _notes(fit: Estimates, solver: Marquardt) -> list[str]:
         warn(problem, ConvergenceWarning)
     if not np.isfinite(solver.bounds).any():
         return problems
-    lower, upper = solver.bounds
+    (lower, upper), theta = solver.bounds, fit.coef[:, 0]
     pinned, pressed = lower == upper, ((theta <= lower) | (theta >= upper))[has_rows].any(axis=0)
     remarks = {
         "Pinned by their bounds, and so not estimated": pinned[1:],

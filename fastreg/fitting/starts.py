@@ -88,24 +88,19 @@ class Search:
         is_plain = len(linear) == np.isnan(self.given).sum()
         guesses = self._guesses(table, 1 if is_plain else _GUESSES)
         guesses[:, linear] = 0.0
-        solver = self.solver(table, len(guesses))
-        solver.start(guesses)
-        rss = solver.project(linear)
-        finalists = solver.theta[
-            np.argsort(rss, kind="stable")[: min(_FINALISTS, np.isfinite(rss).sum())]
-        ]
+        theta, rss = self.solver(table, len(guesses)).project(guesses, linear)
+        finalists = theta[np.argsort(rss, kind="stable")[: min(_FINALISTS, np.isfinite(rss).sum())]]
         if not len(finalists):
             return None
         solver = self.solver(table, len(finalists))
         solver.start(finalists)
         for _ in range(_PASSES):
             solver.run(1)
-            best = solver.rss.min()
+            lowest = solver.rss <= solver.rss.min() * (1 + 1e-9)
             # Several guesses that end at the same lowest point have settled the matter.
-            if (solver.converged & (solver.rss <= best * (1 + 1e-9))).sum() >= 3:
+            if int((solver.converged & lowest).sum()) >= 3:
                 break
-        lowest = solver.rss <= best * (1 + 1e-9)
-        return solver.theta[np.argmax(lowest * (1 + solver.converged))]
+        return solver.on_host(solver.theta[int((lowest * (1 + solver.converged)).argmax())])
 
     def _guesses(self, table: pa.Table, count: int) -> Array:
         """Each is near 1, or near a value or spread in the data, or near the reciprocal of one."""

@@ -1,17 +1,20 @@
 """Levenberg-Marquardt with scaling and bounds, for all groups at once."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from .. import backends
 from ..backends import Backend, Grams, System, bookkeeping
+from ..backends.downloads import together
 from ..backends.packing import packing
+from ..backends.solved import IMPRECISE, Solved
 from ..columns import Array
 from ..statistics.cross_products import CrossProducts
 from .directions import Directions
-from .least_squares import Solution, judged
-from .precision import Precision, tolerances
+from .least_squares import judged
+from .precision import Imprecise, Precision, tolerances
 
 # For parameters by key, the keys that are active, and whether to be exact: the Gram, about zero,
 # of the Jacobian and the residual.
@@ -28,10 +31,36 @@ _LEAST_QUALITY = 0.1
 _BLURRED = 1e3
 
 
-class Marquardt:
-    """Arrays by key and term, where term 0 is not used. For many keys they are on the backend.
+class _Points(NamedTuple):
+    """Where some keys stand. The key is the last axis, so that array steps run along it."""
 
-    `squares` are the target's, about zero. The public arrays are on the host.
+    counts: Array
+    length: Array
+    """Of the target, about zero."""
+    theta: Array
+    """By term, as are the next four. Term 0 is not used."""
+    trial: Array
+    gradient: Array
+    influence: Array
+    """The squared length of each column of the Jacobian."""
+    scale: Array
+    """The greatest influence so far."""
+    rss: Array
+    reach: Array
+    """The length of what is rounded in the residuals: the target, or parts that cancel."""
+    promised: Array
+    """The fall in RSS that the linear model promises for the trial."""
+    damping: Array
+    growth: Array
+    active: Array
+    converged: Array
+
+
+class Marquardt:
+    """Its arrays go by key. For many keys they are on the backend, and otherwise on the host.
+
+    A pass works on all the keys in hand with masks, and so needs only one wait. Finished keys are
+    set down once they are half of those in hand. `squares` are the target's, about zero.
     """
 
     def __init__(
@@ -43,212 +72,218 @@ class Marquardt:
         precision: Precision,
         backend: Backend,
     ) -> None:
-        self.sweep, self.counts, self.bounds, self.precision = sweep, counts, bounds, precision
-        self.packing, self.passes = packing(len(bounds[0]), 1), 0
-        self.xp, self._here = bookkeeping(len(counts) * self.packing.width, backend)
-        self._on_host = backend.to_host
+        self.sweep, self.bounds, self.precision, self._backend = sweep, bounds, precision, backend
+        self.packing = shape = packing(len(bounds[0]), 1)
+        self.xp, self.here = bookkeeping(len(counts) * shape.width, backend)
         self._solver = backend if self.xp is backend.xp else backends.host()
-        self._counts, self._squares = self._here(counts), self._here(squares)
-        self._lower, self._upper = map(self._here, bounds)
-        self._is_pinned, self._is_bounded = self._lower == self._upper, np.isfinite(bounds).any()
-        self._diagonal = self._here(self.packing.diagonal[:-1])
-        self._origin = self.xp.zeros((len(counts), self.packing.width))
-        self._tolerances = tolerances(np.full(self.packing.terms, _ROUNDING))
+        self.on_host = backend.to_host
+        self.passes, self.counts, self._squares = 0, self.here(counts), self.here(squares)
+        self._is_bounded = bool(np.isfinite(bounds).any())
+        self._lower, self._upper = (self.here(bound[:, None].copy()) for bound in bounds)
+        self._edges = self.here(np.r_[shape.diagonal, shape.starts[-1] : shape.diagonal[-1]])
+        self._origin = self.xp.zeros((len(counts), shape.width))
+        self._tolerances = tolerances(np.full(shape.terms, _ROUNDING))
 
     @property
     def theta(self) -> Array:
-        return self._on_host(self._theta)
+        return self._all.theta.T
 
     @property
     def rss(self) -> Array:
-        return self._on_host(self._rss)
+        return self._all.rss
 
     @property
     def converged(self) -> Array:
-        return self._on_host(self._converged)
+        return self._all.converged
 
     def factors(self) -> tuple[Array, Directions | None]:
         """The inverse Cholesky factors, and the Jacobians' null spaces, at the last points."""
-        with np.errstate(all="ignore"):
-            is_whole = self._converged & self._has_factor
-            keys, null = self.xp.flatnonzero(~is_whole & self.xp.isfinite(self._rss)), None
-            if len(keys):
-                solution = self._solve(keys, self._held(keys, at_bounds=False), None)
-                self._factors[keys], null = solution.inverse_cholesky, solution.null
-        null = null and null.chosen(self.bounds[0][null.terms] < self.bounds[1][null.terms])
-        return self._on_host(self._factors), null and null.renumbered(self._on_host(keys))
+        solved = self._solve(self._all_grams, self._pinned(len(self.counts)))
+        solution = judged(solved, self._solver, self.here)
+        if null := solution.null:
+            is_fitted = np.isfinite(self.on_host(self.rss))[null.keys]
+            null = null.chosen(is_fitted & np.less(*self.bounds)[null.terms])
+        return solution.inverse_cholesky, null
 
     def start(self, theta: Array, damping: float = FIRST_DAMPING) -> None:
         """`theta` has a row for each key, or one for all."""
         xp, keys, terms = self.xp, len(self.counts), theta.shape[1]
-        with np.errstate(all="ignore"):
-            self._theta, self._trial, self._scale = xp.zeros((3, keys, terms))
-            self._theta[:] = self._trial[:] = self._clipped(self._here(theta))
-            self._rss, self._promised = xp.full((2, keys), np.inf)
-            self._damping, self._growth = xp.full(keys, damping), xp.full(keys, 2.0)
-            self._factors = xp.zeros((keys, terms, terms))
-            self._gram = xp.zeros((keys, 2, self.packing.length))
-            self._converged, self._has_factor = xp.zeros((2, keys), bool)
-            self._active = self._counts > 0
+        points, sums = xp.empty((2, terms, keys)), xp.zeros((3, terms, keys))
+        points[...] = self._clipped(self.here(theta).T)
+        by_key = [xp.full(keys, value) for value in (np.inf, 0.0, 0.0, damping, 2.0)]
+        flags = (self.counts > 0, xp.zeros(keys, bool))
+        self._all = _Points(self.counts, xp.sqrt(self._squares), *points, *sums, *by_key, *flags)
+        self._all_grams = xp.zeros((keys, 2, self.packing.length))
+        self._coef, self._active = xp.empty((keys, terms)), xp.zeros(keys, bool)
+        self._keys: Array | None = None
+        """Those in hand, unless that is all of them."""
+        self._points, self._grams, self._remaining = self._all, self._all_grams, keys
 
     def run(self, most_passes: int) -> None:
         for _ in range(most_passes):
-            if not self._evaluate():
-                return
-            with np.errstate(all="ignore"):
-                self._propose()
+            if not self._remaining:
+                break
+            if 2 * self._remaining <= len(self._grams):
+                self._set_down_finished()
+            self.precision.judged(lambda: self._take_pass(proposes=True))
+        self._store()
 
     def refactor(self) -> None:
         """Take the Jacobian at the solution itself. Null spaces and leverages need its digits."""
-        converged = self._converged
-        self.start(self.theta)
-        self._evaluate()
-        self._converged = converged
+        converged = self.converged
+        self._stay_at(self.theta)
+        self._all = self._all._replace(converged=converged)
 
-    def project(self, linear: Sequence[int]) -> Array:
-        """Solve for the terms in which the curve is linear. Returns the RSS that should follow."""
-        self._evaluate()
+    def project(self, theta: Array, linear: Sequence[int]) -> tuple[Array, Array]:
+        """Solve for the terms in which the curve is linear. On the host: theta, and its RSS."""
+        self._stay_at(theta)
+        xp, points, rss = self.xp, self._all, self.rss
+        held = xp.ones(self._coef.shape, bool)
+        held[:, linear] = False
         with np.errstate(all="ignore"):
-            xp, theta = self.xp, self._theta
-            keys, rss = xp.flatnonzero(self._active), self._rss.copy()
-            if len(keys) and linear:
-                held = xp.ones((len(keys), theta.shape[1]), bool)
-                held[:, linear] = False
-                before, step = theta[keys], self._solve(keys, held, None).coef[:, 0]
-                theta[keys] = self._clipped(before + step)
-                rss[keys] -= self._gain(keys, theta[keys] - before)
-            is_finite = xp.isfinite(theta).all(axis=1) & xp.isfinite(rss)
-            return self._on_host(xp.where(is_finite, rss, np.inf))
+            theta = self._clipped(points.theta + self._solve(self._grams, held).coef[:, 0].T)
+            rss = rss - self._gain(points, self._grams, theta - points.theta)
+            rss = xp.where(xp.isfinite(theta).all(axis=0) & xp.isfinite(rss), rss, np.inf)
+        return self.on_host(theta).T, self.on_host(rss)
 
-    def _clipped(self, theta: Array) -> Array:
-        return self.xp.minimum(self.xp.maximum(theta, self._lower), self._upper)
+    def _stay_at(self, theta: Array) -> None:
+        self.start(theta)
+        self.precision.judged(lambda: self._take_pass(proposes=False))
+        self._store()
 
-    def _evaluate(self) -> bool:
-        """Take a pass at the trial, if any key is still active."""
-        if not len(keys := self.xp.flatnonzero(self._active)):
-            return False
-        self.precision.judged(lambda: self._take_pass(keys))
-        return True
+    def _store(self) -> None:
+        if self._keys is None:
+            self._all, self._all_grams = self._points, self._grams
+            return
+        for whole, part in zip(self._all[2:], self._points[2:], strict=True):
+            whole[..., self._keys] = part
+        self._all_grams[self._keys] = self._grams
 
-    def _take_pass(self, keys: Array) -> None:
+    def _set_down_finished(self) -> None:
+        self._store()
+        self._active[...] = False
+        kept = self.xp.flatnonzero(self._points.active)
+        self._keys = kept if self._keys is None else self._keys.take(kept)
+        self._points = _Points(*(values.take(kept, axis=-1) for values in self._points))
+        self._grams = self._grams.take(kept, axis=0)
+
+    def _take_pass(self, proposes: bool) -> None:
+        """Nothing is kept if the sums prove imprecise."""
+        xp, (grams, loss, rounded) = self.xp, self._sums_at_trial()
+        with np.errstate(all="ignore"):
+            points, good = self._accept(self._points, grams, loss)
+            grams, judge = xp.where(good[:, None, None], grams, self._grams), None
+            if rounded is not None:
+                rounded = xp.where(good[:, None], rounded, 0.0)
+                judge = self._solve(grams, self._pinned(len(grams)), rounded=rounded)
+            if proposes:
+                points = self._propose(points, grams, judge)
+        remaining = xp.count_nonzero(points.active)
+        if judge is not None:  # One number tells both, in one download.
+            remaining = xp.where(judge.verdicts[IMPRECISE] > 0, -1, remaining)
+        if (remaining := int(remaining)) < 0:
+            raise Imprecise
+        self._points, self._grams, self._remaining = points, grams, remaining
+
+    def _sums_at_trial(self) -> tuple[Array, Array, Array | None]:
+        """For the keys in hand: the Grams, the loss, and any float64 squares."""
+        keys, points = slice(None) if self._keys is None else self._keys, self._points
+        self._coef[keys], self._active[keys] = points.trial.T, points.active
         self.passes += 1
-        sums = self.sweep(self._trial, self._active, self.precision.exact)
+        sums = self.sweep(self._coef, self._active, self.precision.exact)
         _, packed, _, rounded = sums.gram.grams
-        with np.errstate(all="ignore"):
-            gram, loss = (packed := self._here(packed))[keys], self._here(sums.totals.get("loss"))
-            is_finite = abs(gram[:, 0]).max(axis=1) + loss[keys] < 1e290
-            good, quality = self._appraise(keys, gram, is_finite)
-            if rounded is not None and good.any() and (rounded := self._here(rounded)).any():
-                rows = keys[good]
-                held = self._is_pinned[None].repeat(len(rows), axis=0)
-                self._solved(Grams(self.packing, packed, self._origin, rounded), rows, held, None)
-            self._accept(keys, gram, good, quality)
+        found = [packed, sums.total("loss", self._backend), *([] if rounded is None else [rounded])]
+        packed, loss, *rest = together(found, self._backend) if self.xp is np else found
+        return packed[keys], loss[keys], rest[0][keys] if rest else None
 
-    def _appraise(self, keys: Array, gram: Array, good: Array) -> tuple[Array, Array]:
-        """Whether the trial is enough of a gain, and what share of its promise it gained."""
-        xp, before, promised = self.xp, self._rss[keys], self._promised[keys]
-        rss, influence = gram[:, 0, self.packing.diagonal[-1]], gram[:, 0, self._diagonal]
-        noise = 1e-13 * before + 8 * _ROUNDING * xp.sqrt(before) * self._reach(keys)
-        owed = _LEAST_QUALITY * xp.maximum(xp.nan_to_num(promised), 0)
-        good &= rss <= before + xp.nan_to_num(noise) - owed
-        good &= (influence >= _VANISHED * self._influence(keys)).all(axis=1)
-        gained = before - rss
+    def _accept(self, old: _Points, grams: Array, loss: Array) -> tuple[_Points, Array]:
+        """Move the keys whose trial is enough of a gain. Also returns which those are."""
+        xp, terms = self.xp, self.packing.terms
+        edges = xp.ascontiguousarray(grams[:, 0].T[self._edges])
+        influence, rss, gradient = edges[:terms], edges[terms], edges[terms + 1 :]
+        noise = 1e-13 * old.rss + 8 * _ROUNDING * xp.sqrt(old.rss) * old.reach
+        is_worse = rss > old.rss + noise - _LEAST_QUALITY * xp.fmax(old.promised, 0.0)
+        is_sound = ((influence >= _VANISHED * old.influence) & (influence < 1e290)).all(axis=0)
+        good = old.active & is_sound & (rss + loss < 1e290) & ~is_worse
         # Where large residuals bend the surface, undamped steps circle the minimum for ever, too
         # near for the RSS to tell. The trapezoid rule on the gradients has no such cancellation.
-        if (is_blurred := xp.isfinite(before) & (promised <= _BLURRED * noise)).any():
-            slopes = self._gradient(keys) + self.packing.target_rows(gram[:, 0])[:, 0, :-1]
-            by_slopes = (slopes * (self._trial[keys] - self._theta[keys])).sum(axis=1)
-            gained = xp.where(is_blurred, by_slopes, gained)
-        quality = xp.where(promised > 0, gained / promised, 1.0)
-        return good, xp.where(xp.isfinite(before), quality, 0.5)
+        by_slopes = ((old.gradient + gradient) * (old.trial - old.theta)).sum(axis=0)
+        gained = xp.where(old.promised <= _BLURRED * noise, by_slopes, old.rss - rss)
+        quality = xp.where(old.promised > 0, gained / old.promised, 1.0)
+        damping = self._adapted(old, good, xp.where(old.rss < np.inf, quality, 0.5))
+        theta, rss = xp.where(good, old.trial, old.theta), xp.where(good, xp.fmax(rss, 0.0), old.rss)
+        influence = xp.where(good, influence, old.influence)
+        return old._replace(
+            theta=theta,
+            gradient=xp.where(good, gradient, old.gradient),
+            influence=influence,
+            scale=xp.maximum(old.scale, influence),
+            rss=rss,
+            reach=xp.maximum(old.length, (abs(theta[1:]) * xp.sqrt(influence[1:])).max(axis=0)),
+            damping=damping,
+            growth=xp.where(good, 2.0, 2 * old.growth),
+            active=old.active & (rss < np.inf) & (damping < _MOST_DAMPING),
+        ), good
 
-    def _accept(self, keys: Array, gram: Array, good: Array, quality: Array) -> None:
+    def _adapted(self, old: _Points, good: Array, quality: Array) -> Array:
+        """The damping by Nielsen's rule, but quicker to let go where the model proves very good."""
         xp = self.xp
-        rss, influence = gram[:, 0, self.packing.diagonal[-1]], gram[:, 0, self._diagonal]
-        self._adapt(keys, good, quality)
-        rows = slice(None) if good.all() else xp.flatnonzero(good)
-        moved = keys[rows]
-        self._theta[moved], self._rss[moved] = self._trial[moved], xp.maximum(rss[rows], 0)
-        self._gram[moved] = gram[rows]
-        self._scale[moved] = xp.maximum(self._scale[moved], influence[rows])
-        self._active[keys] = xp.isfinite(self._rss[keys]) & (self._damping[keys] < _MOST_DAMPING)
-
-    def _adapt(self, keys: Array, good: Array, quality: Array) -> None:
-        """Nielsen's rule, but quicker to let go where the linear model proves very good."""
-        xp, growth = self.xp, self._growth[keys]
-        centred = 2 * xp.clip(xp.nan_to_num(quality), 0, 1) - 1
+        centred = 2 * xp.fmax(quality, 0.0) - 1
         relief = xp.where(centred > 0.9, 0.03, xp.maximum(1 / 3, 1 - centred * centred**2))
-        damping = self._damping[keys] * xp.where(good, relief, growth)
-        self._damping[keys] = xp.maximum(damping, _LEAST_DAMPING)
-        self._growth[keys] = xp.where(good, 2.0, 2 * growth)
+        damping = xp.maximum(old.damping * xp.where(good, relief, old.growth), _LEAST_DAMPING)
+        return xp.where(old.active, damping, old.damping)
 
-    def _propose(self) -> None:
-        keys = self.xp.flatnonzero(self._active)
-        if not len(keys):
-            return
-        theta, damping = self._theta[keys], self._damping[keys][:, None] * self._scale[keys]
-        step = self._solve(keys, self._held(keys), damping).coef[:, 0]
-        trial = self._trial[keys] = self._clipped(theta + step)
-        promised = self._promised[keys] = self._gain(keys, trial - theta)
+    def _propose(self, points: _Points, grams: Array, judge: Solved | None) -> _Points:
+        """The next trials, or the last steps. `judge` is the undamped solve, if that is done."""
+        xp, held, ridge = self.xp, self._held(points), points.damping * points.scale
+        step = xp.ascontiguousarray(self._solve(grams, held, ridge.T).coef[:, 0].T)
+        trial = self._clipped(points.theta + step)
+        if self._is_bounded:
+            promised, judge = self._gain(points, grams, trial - points.theta), None
+        else:  # The step solves the damped equations.
+            promised = ((points.gradient + ridge * step) * step).sum(axis=0)
+        points, is_short = points._replace(trial=trial, promised=promised), self._test(points)
         # A damped step is shorter than the true one, so only a short one calls for a closer look.
-        close = keys[self._is_short(keys, step, promised)]
-        if len(close):
-            self._finish(close)
+        done = points.active & is_short(step, promised)
+        if xp is np and not done.any():
+            return points
+        full = judge or self._solve(grams, held)
+        step = xp.ascontiguousarray(full.coef[:, 0].T)
+        done &= is_short(step, full.explained[:, 0])
+        theta = xp.where(done, self._clipped(points.theta + step), points.theta)
+        flags = {"active": points.active & ~done, "converged": points.converged | done}
+        return points._replace(theta=theta, **flags)
 
-    def _finish(self, keys: Array) -> None:
-        solution = self._solve(keys, self._held(keys), None)
-        step = solution.coef[:, 0]
-        done = self._is_short(keys, step, solution.explained[:, 0])
-        keys, step, inverse_cholesky = keys[done], step[done], solution.inverse_cholesky[done]
-        is_kept = inverse_cholesky.diagonal(axis1=1, axis2=2) != 0
-        self._factors[keys], self._has_factor[keys] = (
-            inverse_cholesky,
-            (is_kept | self._is_pinned)[:, 1:].all(axis=1),
-        )
-        self._theta[keys] = self._clipped(self._theta[keys] + step)
-        self._converged[keys], self._active[keys] = True, False
+    def _test(self, points: _Points) -> Callable[[Array, Array], Array]:
+        """Whether a step is tiny beside each parameter or its error, or its gain is rounding."""
+        variance = points.rss / points.counts
+        size = abs(points.theta[1:]) + self.xp.sqrt(variance / points.influence[1:])
+        tiny, lost = _RELATIVE_STEP * size, (4 * _ROUNDING * points.reach) ** 2 + 1e-17 * variance
+        return lambda step, gain: ~(abs(step[1:]) > tiny).any(axis=0) | (gain <= lost)
 
-    def _influence(self, keys: Array) -> Array:
-        """The squared length of each column of the Jacobian."""
-        return self._gram[keys[:, None], 0, self._diagonal]
+    def _clipped(self, theta: Array) -> Array:
+        xp = self.xp
+        return xp.minimum(xp.maximum(theta, self._lower), self._upper) if self._is_bounded else theta
 
-    def _reach(self, keys: Array) -> Array:
-        """The length of what is rounded in the residuals: the target, or parts that cancel."""
-        parts = abs(self._theta[keys]) * self.xp.sqrt(abs(self._influence(keys)))
-        return self.xp.maximum(self.xp.sqrt(self._squares[keys]), parts[:, 1:].max(axis=1))
+    def _pinned(self, keys: int) -> Array | None:
+        """By key and term, as is `_held`. Both are None with no bounds."""
+        return (self._lower == self._upper).T.repeat(keys, axis=0) if self._is_bounded else None
 
-    def _is_short(self, keys: Array, step: Array, gain: Array) -> Array:
-        """Whether a step is tiny beside each parameter or its error, or is lost in rounding."""
-        variance = self._rss[keys] / self._counts[keys]
-        size = abs(self._theta[keys]) + self.xp.sqrt(variance[:, None] / self._influence(keys))
-        is_tiny = ~(abs(step) > _RELATIVE_STEP * size)[:, 1:].any(axis=1)
-        return is_tiny | (gain <= (4 * _ROUNDING * self._reach(keys)) ** 2 + 1e-17 * variance)
-
-    def _gradient(self, keys: Array) -> Array:
-        return self.packing.target_rows(self._gram[:, 0])[keys, 0, :-1]
-
-    def _held(self, keys: Array, at_bounds: bool = True) -> Array | None:
-        """The pinned parameters, and those that press against a bound. None with no bounds."""
+    def _held(self, points: _Points) -> Array | None:
+        """The pinned parameters, and those that press against a bound."""
         if not self._is_bounded:
             return None
-        theta, gradient = self._theta[keys], self._gradient(keys)
-        is_low, is_high = theta <= self._lower, theta >= self._upper
-        presses = (is_low & (gradient < 0)) | (is_high & (gradient > 0))
-        return (presses & at_bounds) | self._is_pinned
+        is_low, is_high = points.theta <= self._lower, points.theta >= self._upper
+        presses = (is_low & (points.gradient < 0)) | (is_high & (points.gradient > 0))
+        return (presses | (self._lower == self._upper)).T
 
-    def _gain(self, keys: Array, step: Array) -> Array:
-        """The fall in RSS that the linear model promises."""
-        xx = self._gram[keys, 0][:, self._here(self.packing.square)]
-        return ((2 * self._gradient(keys) - np.einsum("kij,kj->ki", xx, step)) * step).sum(axis=1)
+    def _gain(self, points: _Points, grams: Array, step: Array) -> Array:
+        """The fall in RSS that the linear model promises for any step."""
+        xx = grams[:, 0].T[self.here(self.packing.square)]
+        return ((2 * points.gradient - (xx * step).sum(axis=1)) * step).sum(axis=0)
 
-    def _solve(self, keys: Array, held: Array | None, damping: Array | None) -> Solution:
-        """From the last accepted sums, which have been judged."""
-        return self._solved(
-            Grams(self.packing, self._gram, self._origin, None), keys, held, damping
-        )
-
-    def _solved(
-        self, grams: Grams, keys: Array, held: Array | None, damping: Array | None
-    ) -> Solution:
-        solved = self._solver.solve(System(grams, False, keys, damping, held), self._tolerances)
-        return judged(solved, self._solver, self._here)
+    def _solve(
+        self, grams: Array, held: Array | None, ridge: Array = None, rounded: Array = None
+    ) -> Solved:
+        system = Grams(self.packing, grams, self._origin[: len(grams)], rounded)
+        return self._solver.solve(System(system, False, None, ridge, held), self._tolerances)
