@@ -91,6 +91,8 @@ class Operands(NamedTuple):
     """By key. It may have more columns than z."""
     active: Array | None = None
     """By key, whether to take its rows. None for all."""
+    memo: dict[str, Any] | None = None
+    """Where a backend may keep what it learns of this status and these keys, for later calls."""
 
 
 class Backend(Protocol):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,7 @@ class _Rows(NamedTuple):
     columns: Columns
     status: Array
     codes: Codes
+    memo: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Reader:
             return xp.maximum(codes, 0)
 
         codes = Codes(None if keys is None else known(keys), list(map(known, levels)))
-        return _Rows(self.columns(frame, codes), frame.status, codes)
+        return _Rows(self.columns(frame, codes), frame.status, codes, {})
 
 
 class Iterations:
@@ -107,13 +108,13 @@ class _Step:
         return sums
 
     def add(self, state: CrossProducts, prepared: _Rows, backend: Backend) -> None:
-        (design, inputs, entries), status, codes = prepared
+        (design, inputs, entries), status, codes, memo = prepared
         if entries:
             with np.errstate(all="ignore"):
                 added = effects(entries, backend.to_device(self.theta)[:, None], codes.keys)
             inputs = [*inputs, Numbers(added[0])]
         coef, grams = backend.to_device(self.coef), state.gram.grams
         active = None if self.active is None else backend.to_device(self.active)
-        operands = Operands(design, inputs, status, codes.keys, coef, grams.origin, active)
+        operands = Operands(design, inputs, status, codes.keys, coef, grams.origin, active, memo)
         totals = state.totals.table(_LOSS, backend).used
         backend.linearise(self.program, operands, totals, grams, state.tables(codes, backend))

@@ -12,30 +12,26 @@ from ...columns import Array
 from .. import unfused
 from ..base import Backend, CellSums, Grams, Operands
 from ..program import Code, Program
-from .launching import Table, blocks_for, dense, launch
+from .launching import MULTIPROCESSORS, Table, blocks_for, dense, launch, resident
+from .sorting import Runs
 
 # As in programs.cu.
-_WARP, _PITCH, _ADDERS, _ROW_BITS = 32, 36, 32, 32
+_WARP, _PITCH, _ADDERS = 32, 36, 32
 _SLOTS_WITH_NO_GRAM, _SLOTS_BESIDE_A_GRAM = 32, 16
-# These many blocks are whole rounds of an H100's multiprocessors, whether each holds 12 or 16.
-_MOST_BLOCKS, _SHORTEST_STRETCH = 132 * 48, 128
+# These are whole rounds, whether a multiprocessor holds 8, 12 or 16 blocks.
+_MOST_BLOCKS, _SHORTEST_STRETCH = 48 * MULTIPROCESSORS, 128
 _MOST_SPARE_VALUES = 1 << 24
+_MODULE = ("programs", kernels.KINDS[-1])
 
 
-def _tags(operands: Operands) -> Array | None:
-    """Sorted: each row's key, or -1 if it is not in use, above its number."""
-    if operands.keys is None:
-        return None
-    keys = cupy.where(operands.status == 0, operands.keys, -1).astype(np.int64, copy=False)
-    tags = (keys << _ROW_BITS) + cupy.arange(len(keys))
-    if (tags[1:] < tags[:-1]).any():
-        tags.sort()
-    return tags
+def _tags(operands: Operands, keys: int) -> Array | None:
+    memo = {} if operands.memo is None else operands.memo
+    if "tags" not in memo:
+        memo["tags"] = Runs.of(operands.keys, operands.status, keys, 1).tags
+    return memo["tags"]
 
 
-def _arguments(
-    code: Code, operands: Operands, keys: Array | None, needs_z: bool
-) -> tuple[Any, ...]:
+def _arguments(code: Code, operands: Operands, keys: Array, needs_z: bool) -> tuple[Any, ...]:
     """Those with which both kernels begin."""
     coef, origin = dense(operands.coef), dense(operands.origin)
     columns = operands.columns if needs_z else ()
@@ -43,7 +39,7 @@ def _arguments(
     width = 1 + sum(column.width for column in columns) if needs_z else 0
     rows = (table.on_device, width, len(operands.status), operands.status, keys)
     pitches = [0 if array is None else array.shape[1] for array in (coef, origin)]
-    return (cupy.asarray(code.words), code.registers, *rows, coef, pitches[0], origin, pitches[1])
+    return (resident(code.words), code.registers, *rows, coef, pitches[0], origin, pitches[1])
 
 
 def _blocks(code: Code, rows: int) -> int:
@@ -60,56 +56,30 @@ def _spare(code: Code, blocks: int) -> Array | None:
 def evaluate(backend: Backend, program: Program, operands: Operands) -> Array:
     code, rows = program.code, len(operands.status)
     out, blocks = cupy.empty((len(program.outputs), rows)), _blocks(code, rows)
-    args = (
-        *_arguments(code, operands, dense(operands.keys, np.int64), code.has_eta),
-        _spare(code, blocks),
-        out,
-    )
-    launch(("evaluate", "programs", kernels.KINDS[-1], 0), blocks, *args, threads=_WARP)
+    given = _arguments(code, operands, dense(operands.keys, np.int64), code.has_eta)
+    launch(("evaluate", *_MODULE, 0), blocks, *given, _spare(code, blocks), out, threads=_WARP)
     return out
 
 
 def _sum_outputs(
-    code: Code,
-    operands: Operands,
-    totals: Array,
-    out: Array | None,
-    grams: Grams | None,
-    groups: int,
+    code: Code, operands: Operands, totals: Array, out: Array, grams: Grams | None, groups: int
 ) -> None:
     if not (rows := len(operands.status)):
         return
     stretch = _WARP * blocks_for(rows, _WARP * _blocks(code, rows))
-    blocks, tags, module = (
-        blocks_for(rows, stretch),
-        _tags(operands),
-        ("programs", kernels.KINDS[-1], groups),
-    )
+    blocks, (keys, _, count) = blocks_for(rows, stretch), totals.shape
+    gram: tuple[Any, ...] = (None, 0, None, 0)
+    if grams:
+        gram = (grams.packed, grams.packed.shape[2], grams.float64_squares, grams.packing.width)
+    size, tags = count + gram[1] + gram[3], _tags(operands, keys)
     active = None if operands.active is None else operands.active.view(np.uint8)
-    packed, squares = (grams.packed, grams.float64_squares) if grams else (None, None)
-    length, width, terms = (
-        (packed.shape[2], grams.packing.width, grams.packing.terms) if grams else (0, 0, 0)
-    )
-    size = totals.shape[2] + length + width
-    sums = (cupy.empty((blocks, 2, size)), totals, totals.shape[2], packed, length, squares, width)
+    sums = (keys, active, stretch, cupy.empty((blocks, 2, size)), totals, count, *gram)
+    given = _arguments(code, operands, tags, code.has_eta or bool(grams and operands.columns))
     outputs = (None if grams else _spare(code, blocks), out, 0 if out is None else len(out))
-    args = (
-        *_arguments(code, operands, tags, code.has_eta or bool(groups and operands.columns)),
-        *outputs,
-        active,
-        terms,
-        stretch,
-        *sums,
-    )
-    launch(("sum_outputs", *module), blocks, *args, threads=_WARP)
-    continuing = min(blocks - 1, 1) if tags is None else blocks - 1
-    args = (tags, active, rows, stretch, *sums)
-    launch(
-        ("add_continued", *module),
-        continuing * blocks_for(size, _WARP),
-        *args,
-        threads=_ADDERS * _WARP,
-    )
+    args = (*given, *outputs, *sums, grams.packing.terms if grams else 0)
+    launch(("sum_outputs", *_MODULE, groups), blocks, *args, threads=_WARP)
+    blocks = (min(blocks - 1, 1) if tags is None else blocks - 1) * blocks_for(size, _WARP)
+    launch(("add_continued", *_MODULE, groups), blocks, tags, rows, *sums, threads=_ADDERS * _WARP)
 
 
 def _run(program: Program, operands: Operands, totals: Array, outputs: int) -> Array:

@@ -12,7 +12,7 @@ enum {
 // This pitch keeps the lanes of `add_product` out of each other's banks.
 constexpr int WARP = 32, PITCH = 36, STEPS = WARP / 4, SLOTS = 16 + 8 * (GROUPS ? GROUPS : 2);
 constexpr int AT_ONCE = GROUPS ? GROUPS : 2, BLOCKS_AT_ONCE = GROUPS > 3 ? 8 : 12;
-constexpr int FIELD_BITS = 14, HEADER = 4, ROW_BITS = 32;
+constexpr int FIELD_BITS = 14, HEADER = 4;
 
 struct Code {
     int inputs, constants, outputs, instructions;
@@ -144,7 +144,7 @@ __device__ inline void read_tile(
         }
 #pragma unroll
         for (int g = 0; g < AT_ONCE; g++) {
-            int j = first + 8 * g + c, slot = j < first_input ? first_z + j - 1 : j - first_input + 1;
+            int j = first + 8 * g + c;
             if (j >= stop) continue;
             double values[STEPS];
             if (j >= first_input) {
@@ -163,6 +163,7 @@ __device__ inline void read_tile(
                 }
             }
             if (j < first_input && !first_z) continue;
+            int slot = j < first_input ? first_z + j - 1 : j - first_input + 1;
 #pragma unroll
             for (int s = 0; s < STEPS; s++) tile[slot * PITCH + 4 * s + k] = values[s];
         }
@@ -190,28 +191,16 @@ struct Sums {
     }
 };
 
-// Rows come in order of key, as `tags`: the key (-1 for a row not in use) above the row's number.
-__device__ inline int key_at(const i64* tags, i64 place) {
-    return tags ? tags[place] >> ROW_BITS : 0;
+// Rows come in order of key, as the `tags` of sorting.cu. With none, there is one key.
+__device__ inline int key_at(const i64* tags, i64 at) { return tags ? cell_of(tags[at]) : 0; }
+
+// A row that is not in use has the key after the last.
+__device__ inline bool is_active(int key, i64 keys, const u8* active) {
+    return key < keys && (!active || active[key]);
 }
 
 #if GROUPS
 constexpr int SIDE = 8 * GROUPS;
-
-__device__ inline void add_step(double (&sums)[GROUPS][GROUPS][2], const double (&values)[GROUPS], double weight) {
-    constexpr int LAST = GROUPS - 1;
-    double lefts[GROUPS];
-#pragma unroll
-    for (int g = 0; g < GROUPS; g++) lefts[g] = values[g] * weight;
-#pragma unroll
-    for (int h = 0; h < GROUPS; h++) {
-#pragma unroll
-        for (int g = h; g < LAST; g += 2) {
-            add_products(sums[g][h], sums[g + 1][h], lefts[g], lefts[g + 1], values[h]);
-        }
-        if ((GROUPS - h) % 2) add_product(sums[LAST][h], lefts[LAST], values[h]);
-    }
-}
 
 // The Gram of one run of rows. Its columns are z, and then the outputs after the weight.
 struct Gram {
@@ -256,9 +245,8 @@ struct Gram {
         __syncthreads();
 #pragma unroll 1
         for (int at = threadIdx.x; at < sums.width * SIDE; at += WARP) {
-            int i = at / SIDE, j = at % SIDE;
-            if (j > i || (j >= terms && j != i)) continue;
-            keep(sums.count + row_start(i, terms) + least(j, terms), {tile[at], 0.0});
+            int i = at / SIDE, j = at % SIDE, place = place_of(i, j, sums.width, terms);
+            if (place >= 0) keep(sums.count + place, {tile[at], 0.0});
             if (i == j) keep(sums.count + sums.length + i, {tile[at], 0.0});
         }
         __syncthreads();
@@ -302,8 +290,9 @@ extern "C" __global__ void __launch_bounds__(WARP, 16) evaluate(
 extern "C" __global__ void __launch_bounds__(WARP, BLOCKS_AT_ONCE) sum_outputs(
     const i64* words, i64 registers, const Column* table, i64 width, i64 rows, const u8* status,
     const i64* tags, const double* coef, i64 coef_pitch, const double* origin, i64 origin_pitch,
-    double* spare, double* out, i64 kept, const u8* active, i64 terms, i64 stretch, double* carries,
-    double* totals, i64 count, double* packed, i64 length, double* squares, i64 columns) {
+    double* spare, double* out, i64 kept, i64 keys, const u8* active, i64 stretch, double* carries,
+    double* totals, i64 count, double* packed, i64 length, double* squares, i64 columns,
+    i64 terms) {
     __shared__ double shared[SLOTS * PITCH];
     Code code(words);
     Model model = {table, (int)width, (int)coef_pitch, (int)origin_pitch, coef, origin};
@@ -316,9 +305,10 @@ extern "C" __global__ void __launch_bounds__(WARP, BLOCKS_AT_ONCE) sum_outputs(
 #if GROUPS
     Gram gram(code, sums, registers, width ? width : 1);
 #endif
-    for (unsigned first = blockIdx.x * stretch, stop = least(first + stretch, rows); first < stop;) {
+    unsigned first = blockIdx.x * stretch, stop = least(first + stretch, rows);
+    while (first < stop) {
         int key = key_at(tags, first);
-        bool is_wanted = key >= 0 && (!active || active[key]);
+        bool is_wanted = is_active(key, keys, active);
         bool is_continued = first && key_at(tags, first - 1) == key;
         auto keep = [&](int entry, Pair value) {
             if (is_continued) add_to(carry + entry, sums.size(), value);
@@ -326,10 +316,11 @@ extern "C" __global__ void __launch_bounds__(WARP, BLOCKS_AT_ONCE) sum_outputs(
         };
         Pair total = {0.0, 0.0};
         set_constants(code, mine);
-        for (unsigned in_run = ALL_LANES; in_run == ALL_LANES && first < stop; first += __popc(in_run)) {
+        unsigned in_run = ALL_LANES;
+        for (; in_run == ALL_LANES && first < stop; first += __popc(in_run)) {
             unsigned place = row_before(first + lane, stop), taken[STEPS];
             i64 tag = tags ? tags[place] : place;
-            in_run = __ballot_sync(ALL_LANES, first + lane < stop && tag >> ROW_BITS == key);
+            in_run = __ballot_sync(ALL_LANES, first + lane < stop && cell_of(tag) == key);
             if (!is_wanted || !in_run) continue;
             u8 flag = tags ? 0 : status[place];
 #pragma unroll
@@ -365,18 +356,19 @@ constexpr int ADDERS = 32;
 // The first stretch to continue a run adds up all of that run's carries. Launch a block of
 // ADDERS * WARP threads for each such stretch and each WARP entries.
 extern "C" __global__ void __launch_bounds__(ADDERS * WARP) add_continued(
-    const i64* tags, const u8* active, i64 rows, i64 stretch, const double* carries, double* totals,
-    i64 count, double* packed, i64 length, double* squares, i64 columns) {
+    const i64* tags, i64 rows, i64 keys, const u8* active, i64 stretch, const double* carries,
+    double* totals, i64 count, double* packed, i64 length, double* squares, i64 columns) {
     __shared__ Pair parts[ADDERS][WARP];
     Sums sums = {totals, packed, squares, (int)count, (int)length, (int)columns};
     int size = sums.size(), blocks_each = (size + WARP - 1) / WARP, lane = threadIdx.x % WARP;
     i64 piece = 1 + blockIdx.x / blocks_each, key = key_at(tags, piece * stretch);
     int entry = blockIdx.x % blocks_each * WARP + lane, adder = threadIdx.x / WARP;
-    if (key < 0 || (active && !active[key]) || key_at(tags, piece * stretch - 1) != key) return;
+    if (!is_active(key, keys, active) || key_at(tags, piece * stretch - 1) != key) return;
     if (piece > 1 && key_at(tags, (piece - 1) * stretch - 1) == key) return;
     Pair sum = {0.0, 0.0};
-    for (piece += adder; piece * stretch < rows && key_at(tags, piece * stretch) == key; piece += ADDERS) {
-        if (entry < size) sum = sum + get(carries + 2 * piece * size + entry, size);
+    for (piece += adder; piece * stretch < rows && entry < size; piece += ADDERS) {
+        if (key_at(tags, piece * stretch) != key) break;
+        sum = sum + get(carries + 2 * piece * size + entry, size);
     }
     parts[adder][lane] = sum;
     __syncthreads();
