@@ -12,15 +12,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .. import backends, tuning
 from ..backends import Backend
+from ..backends.downloads import together
+from ..backends.solved import Solved
 from ..columns import Array
 from ..design.contrasts import Contrasts
 from ..statistics.arrange import Arrangement
 from ..statistics.cross_products import CrossProducts
 from ..statistics.equations import GramBatch
 from .directions import Directions
-from .least_squares import Solution, solve_in_batches
-from .precision import Precision
+from .least_squares import Solution, judged, solve_in_batches
+from .precision import Precision, tolerances
 from .products import Products
 
 _MOST_PASSES = 100
@@ -31,6 +34,9 @@ _VANISHED_WEIGHT, _SATURATED = 1e-11, 1e-9
 _LONG_STEP_IN_ETA, _FAR_START = 1e-2, 0.1
 # How many times its unweighted error marks a term as having lost its weight, or as unbounded.
 _UNBOUNDED_ERROR = 1e4
+
+Keys = Array | slice
+_ALL = slice(None)
 
 
 class Way(Enum):
@@ -100,6 +106,7 @@ class Irls:
             else ~unweighted.excluded
         )
         self._wanted[:, 0] = contrasts.design.formula.intercept
+        self._sizes = self._sizes_in(unweighted.xx)
         self._reset()
 
     def _reset(self) -> None:
@@ -172,32 +179,52 @@ class Irls:
 
     def _advance(self, trial: Array, sums: CrossProducts, is_first: bool) -> None:
         """Move the groups whose trial is no worse, and shorten the others' steps."""
-        backend, penalty = self.backend, self.unweighted.penalty
-        objective = loss = backend.to_host(sums.total("loss", backend))
+        loss, totals, early = self._fetch(sums, trial)
+        objective, penalty = loss, self.unweighted.penalty
         if penalty is not None:
-            objective = loss + (penalty * trial**2).sum(axis=1) / 2
-        keys = np.flatnonzero(good := self._is_no_worse(objective, sums))
+            objective = loss + (penalty * trial * trial).sum(axis=1) / 2
+        limit = self.objective + 1e-12 * (abs(self.objective) + self._mass)
+        good = self.active & np.isfinite(objective) & (objective <= limit)
+        keys, rejected = good.nonzero()[0], self.active ^ good
+        has_rejected = np.count_nonzero(rejected) > 0
         if len(keys):
-            solution, gain = self._solve(keys, sums, trial)
-            self.theta[keys], self.loss[keys] = trial[keys], loss[keys]
-            self.objective[keys], self.pearson[keys] = objective[keys], solution.rss[:, 0] + gain
-            if (is_new := self.variance[keys] == 0).any():
-                first = keys[is_new]
-                self.variance[first] = solution.weight[is_new, 0] / self.unweighted.xx[first, 0, 0]
-            self.step[keys], self.inverse_cholesky[keys] = (
-                _step_of(solution),
-                solution.inverse_cholesky,
-            )
-            self._retreats[keys], self._is_bold[keys] = 0, False
+            if early is None or has_rejected:
+                solution = self._solve(keys, sums, trial)
+            else:
+                solution = judged(early, backends.host(), np.asarray)
+            at = _ALL if len(keys) == len(good) else keys
+            gain = solution.explained[:, 0] + (solution.inverse_cholesky[:, 0, 0] * totals[at]) ** 2
+            self.theta[at], self.loss[at], self.objective[at] = trial[at], loss[at], objective[at]
+            self._take_step(at, solution, gain)
             if not is_first:
-                self._judge(keys, gain)
-        if (rejected := self.active & ~good).any():
+                self._judge(at, gain)
+        if has_rejected:
             self._retreat(rejected)
 
-    def _is_no_worse(self, objective: Array, sums: CrossProducts) -> Array:
-        is_finite = np.isfinite(self.backend.to_host(sums.gram.packed.used[:, 0].sum(axis=1)))
-        limit = self.objective + 1e-12 * (abs(self.objective) + self._mass)
-        return self.active & is_finite & np.isfinite(objective) & (objective <= limit)
+    def _fetch(self, sums: CrossProducts, trial: Array) -> tuple[Array, Array, Solved | None]:
+        """On the host: the loss, NaN if any sum is not finite; and the working response's total.
+
+        A few active keys are solved before their loss is known, so that one wait brings it all.
+        """
+        backend, packed, keys = self.backend, sums.gram.packed.used[:, 0], self.active.nonzero()[0]
+        found = [sums.total("loss", backend), packed.sum(axis=1)]
+        found.append(packed[:, int(sums.gram.packing.starts[-1])])
+        if is_early := len(keys) * trial.shape[1] ** 2 <= 4 * tuning.FEW_VALUES:
+            batch, excluded = self._equations(sums, trial)(keys), self._excluded(keys)
+            system = batch.system(backend, None, excluded)
+            found.append(backend.solve(system, tolerances(batch.stored_error)).buffer)
+        loss, whole, totals, *rest = together(found, backend)
+        early = Solved(rest[0], (len(keys), trial.shape[1], 1)) if is_early else None
+        return loss + 0 * whole, totals, early
+
+    def _take_step(self, keys: Keys, solution: Solution, gain: Array) -> None:
+        """`gain` is the fall in deviance that the step promises."""
+        self.step[keys], self.inverse_cholesky[keys] = _step_of(solution), solution.inverse_cholesky
+        self.pearson[keys] = solution.rss[:, 0] + gain
+        self._retreats[keys], self._is_bold[keys] = 0, False
+        if np.count_nonzero(is_new := self.variance[keys] == 0):
+            found = solution.weight[:, 0] / self.unweighted.xx[keys, 0, 0]
+            self.variance[keys] = np.where(is_new, found, self.variance[keys])
 
     def _retreat(self, rejected: Array) -> None:
         leapt, keys = rejected & self._is_bold, np.flatnonzero(rejected & ~self._is_bold)
@@ -215,44 +242,49 @@ class Irls:
         share = np.minimum(0.5 ** np.minimum(self._retreats[keys], 3), (held + 4) / asked)
         self.step[keys] *= share[:, None]
 
-    def _judge(self, keys: Array, gain: Array) -> None:
+    def _judge(self, keys: Keys, gain: Array) -> None:
         """Settle which groups have converged, and set aside those that may never."""
-        xx, step = self.unweighted.xx[keys], self.step[keys]
-        weight, length = xx[:, 0, 0], np.einsum("ki,kij,kj->k", step, xx, step)
-        unit, variance = weight / self.unweighted.counts[keys], self.variance[keys]
-        moves = self._moves(keys, step, xx)
-        is_long = length > _LONG_STEP_IN_ETA**2 * unit
-        if len(self._dummies):
-            is_long |= (moves[:, self._dummies] > _LONG_STEP_IN_ETA).any(axis=1)
-        is_stalled = (gain > 0.9 * self._gain[keys]) & (length <= 1e-12 * weight)
-        # Nearly redundant terms take steps that cancel in eta, and that never get short.
-        is_idle = gain <= _SQUARED_STEP_IN_ERRORS * unit * variance
-        is_settled = is_stalled | (is_idle & (length <= _STEP_IN_ETA**2 * weight))
-        lost_rank = (self._wanted[keys] & ~_kept(self.inverse_cholesky[keys])).any(axis=1)
-        converged = ((moves.max(axis=1) <= _STEP_IN_ETA) | (is_settled & ~is_long)) & ~lost_rank
-        is_suspect = lost_rank | (is_long & (gain < _VANISHED_WEIGHT * variance * length))
-        is_suspect &= ~converged & (self._wait[keys] <= 0)
-        # One long step can leave a term with no weight at all, and so with no further step.
+        xx, step, variance = self.unweighted.xx[keys], self.step[keys], self.variance[keys]
+        weight, length = xx[:, 0, 0], (step[:, None] @ xx @ step[..., None])[:, 0, 0]
+        moves, factors = self._moves(keys, step, self._sizes[keys]), self.inverse_cholesky[keys]
+        lost_rank = (self._wanted[keys] > _kept(factors)).any(axis=1)
+        converged, is_near = moves.max(axis=1) <= _STEP_IN_ETA, length <= 1e-12 * weight
+        is_suspect = gain < _VANISHED_WEIGHT * variance * length
         self._has_stopped[keys] = False
-        if self.unweighted.pivots is not None and converged.any():
-            is_vague = np.einsum("kii->ki", self.inverse_cholesky)[keys] > self._unbounded_pivots(
-                keys
-            )
-            self._has_stopped[keys] = has_stopped = converged & is_vague.any(axis=1)
-            converged, is_suspect = converged & ~has_stopped, is_suspect | has_stopped
+        if np.count_nonzero(converged | is_near | is_suspect | lost_rank):  # Seldom, and late.
+            unit = weight / self.unweighted.counts[keys]
+            is_long = length > _LONG_STEP_IN_ETA**2 * unit
+            if len(self._dummies):
+                is_long |= (moves[:, self._dummies] > _LONG_STEP_IN_ETA).any(axis=1)
+            is_stalled = is_near & (gain > 0.9 * self._gain[keys])
+            # Nearly redundant terms take steps that cancel in eta, and that never get short.
+            is_idle = gain <= _SQUARED_STEP_IN_ERRORS * unit * variance
+            is_settled = is_stalled | (is_idle & (length <= _STEP_IN_ETA**2 * weight))
+            converged = (converged | (is_settled & ~is_long)) & ~lost_rank
+            is_suspect = (lost_rank | (is_long & is_suspect)) & ~converged & (self._wait[keys] <= 0)
+            # One long step can leave a term with no weight at all, and so with no further step.
+            if self.unweighted.pivots is not None:
+                is_vague = factors.diagonal(0, 1, 2) > self._unbounded_pivots(keys)
+                self._has_stopped[keys] = has_stopped = converged & is_vague.any(axis=1)
+                converged, is_suspect = converged & ~has_stopped, is_suspect | has_stopped
         self._wait[keys] -= 1
         self._gain[keys], self.converged[keys], self._is_suspect[keys] = gain, converged, is_suspect
         self.active[keys] = ~(converged | is_suspect)
 
-    def _unbounded_pivots(self, keys: Array) -> Array:
+    def _unbounded_pivots(self, keys: Keys) -> Array:
         assert self.unweighted.pivots is not None
         return _UNBOUNDED_ERROR * self.unweighted.pivots[keys] / np.sqrt(self.variance[keys, None])
 
-    def _moves(self, keys: Array, step: Array, xx: Array) -> Array:
-        """How far each term's step moves eta. A dummy's counts in full, however few its rows."""
-        sizes = np.sqrt(np.einsum("kii->ki", xx) / xx[:, :1, 0])
+    def _sizes_in(self, xx: Array) -> Array:
+        """A dummy counts in full, however few its rows."""
+        sizes = np.sqrt(abs(xx.diagonal(0, 1, 2)) / np.maximum(xx[:, :1, 0], 1e-300))
         sizes[:, self._dummies] = 1.0
-        return abs(step) * sizes * (abs(step) > _ROUNDING * abs(self.theta[keys]))
+        return sizes
+
+    def _moves(self, keys: Keys, step: Array, sizes: Array) -> Array:
+        """How far each term's step moves eta."""
+        step = abs(step)
+        return step * sizes * (step > _ROUNDING * abs(self.theta[keys]))
 
     def _examine(self, keys: Array) -> None:
         """Without the rows that are fitted perfectly: are all terms determined, and where?"""
@@ -262,13 +294,13 @@ class Irls:
             for way in (Way.UNSATURATED_PLAIN, Way.UNSATURATED)
         )
         with np.errstate(all="ignore"):
-            design = self._solve(keys, plain, self.theta)[0]
-            leap = _step_of(solution := self._solve(keys, weighted, self.theta)[0])
+            design = self._solve(keys, plain, self.theta)
+            leap = _step_of(solution := self._solve(keys, weighted, self.theta))
             xx = Products.of(
                 Arrangement(plain, self._contrasts, backend).equations(keys), backend
             ).xx
-            distance = np.nan_to_num(self._moves(keys, leap, xx)).max(axis=1)
-            moves = self._moves(keys, self.step[keys], self.unweighted.xx[keys])
+            distance = np.nan_to_num(self._moves(keys, leap, self._sizes_in(xx))).max(axis=1)
+            moves = self._moves(keys, self.step[keys], self._sizes[keys])
         is_level = moves[:, 1:].max(axis=1, initial=0) < 1e-6 * moves[:, 0]
         self.is_one_valued[keys] = is_level & (xx[:, 0, 0] == 0)
         null = self._null_space(keys, design)
@@ -306,26 +338,30 @@ class Irls:
             rows = np.unique(null.keys)
             self.inverse_cholesky[keys[rows]] = np.tril(inverse_cholesky[rows])
 
-    def _solve(self, keys: Array, sums: CrossProducts, theta: Array) -> tuple[Solution, Array]:
-        """The Newton step from `theta`, and the fall in deviance that it promises."""
-        backend, penalty, excluded = self.backend, self.unweighted.penalty, self.unweighted.excluded
+    def _solve(self, keys: Array, sums: CrossProducts, theta: Array) -> Solution:
+        """The Newton step from `theta`."""
+        equations, excluded = self._equations(sums, theta), self._excluded(keys)
+        return solve_in_batches(equations, keys, theta.shape[1], self.backend, excluded)
+
+    def _equations(self, sums: CrossProducts, theta: Array) -> Callable[[Array], GramBatch]:
+        backend, penalty = self.backend, self.unweighted.penalty
         arrangement = Arrangement(sums, self._contrasts, backend)
 
-        def equations(chosen: Array) -> GramBatch:
-            found = arrangement.equations(None if len(chosen) == len(theta) else chosen)
+        def equations(keys: Array) -> GramBatch:
+            at = _ALL if len(keys) == len(theta) else keys
+            found = arrangement.equations(None if at is _ALL else keys)
             if penalty is None:
                 return found
-            return found.penalised(penalty[chosen], backend, -penalty[chosen] * theta[chosen])
+            return found.penalised(penalty[at], backend, -penalty[at] * theta[at])
 
-        excluded = None if excluded is None else excluded[keys]
-        solution = solve_in_batches(equations, keys, theta.shape[1], backend, excluded)
-        totals = backend.to_host(sums.gram.packed.used[:, 0, int(sums.gram.packing.starts[-1])])
-        of_level = (solution.inverse_cholesky[:, 0, 0] * totals[keys]) ** 2
-        return solution, solution.explained[:, 0] + of_level
+        return equations
+
+    def _excluded(self, keys: Array) -> Array | None:
+        return None if self.unweighted.excluded is None else self.unweighted.excluded[keys]
 
 
 def _kept(inverse_cholesky: Array) -> Array:
-    return np.einsum("kii->ki", inverse_cholesky) != 0
+    return inverse_cholesky.diagonal(0, 1, 2) != 0
 
 
 def _step_of(solution: Solution) -> Array:
