@@ -182,6 +182,15 @@ class Backend(Protocol):
     def add_totals(self, program: Program, operands: Operands, totals: Array) -> None:
         """totals[key_r, :, k] += output k, in double-double across tiles of rows."""
 
+    width_for_gradients: int
+    """From how many columns several calls of `gradient` cost less than one of `linearise`."""
+
+    def gradient(self, program: Program, operands: Operands) -> Array:
+        """sum_r s_r (z_r - origin) for one key, where s is the output, and reads no parameter.
+
+        It is rounded as if z had no origin, and NaN in the z of a row not in use may spoil it.
+        """
+
     def linearise(
         self,
         program: Program,

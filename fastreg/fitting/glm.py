@@ -1,7 +1,8 @@
 """Fitting a generalised linear model: its first pass, its start, and what IRLS leaves."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow as pa
 
 from .. import backends
 from ..backends import Backend
+from ..backends.program import Expr
 from ..columns import Array, is_text
 from ..design.contrasts import Contrasts, labels_of, sorted_levels, take
 from ..design.encoders import Encoder
@@ -104,7 +106,7 @@ class Reweighted(Estimator[_Plan]):
         screened = plan.inspect.accumulate.design.runs if start.found.has_gaps else None
         sweep = _sweep(job, start.blank, selection, screened)
         irls = Irls(sweep, sweep.contrasts, start.unweighted, Precision.of(job), job.backend)
-        irls.run(_warm_start(job, start, irls))
+        irls.run(_warm_start(job, start, irls, sweep))
         if self.cov in ("hc2", "hc3"):
             irls.refactor()
         fit = self._finished(start, irls)
@@ -138,7 +140,7 @@ class Reweighted(Estimator[_Plan]):
         batch = batch if model.intercept else batch.about_zero(backend)
         products, origin = Products.of(batch, backend), backend.to_host(batch.origin)
         centres, *offsets = (origin[:, terms:] + products.xy[..., 0] / products.weight).T
-        level = applied(self.family.start, backends.host(), centres, centres) - sum(offsets)
+        level = applied(_start_of(self.family), backends.host(), centres, centres) - sum(offsets)
         origin = np.concatenate([origin[:, :terms], np.zeros((len(origin), 1))], axis=1)
         stats = {label: backend.to_host(values) for label, values in normal.counts().items()}
         selection = normal.settled.selection
@@ -173,6 +175,12 @@ class Reweighted(Estimator[_Plan]):
         fit.unbounded = separation(irls.separations)
         fit.details.update(iterations=irls.passes, notes=_notes(fit, irls))
         return fit
+
+
+@lru_cache(maxsize=32)
+def _start_of(family: Family) -> Callable[..., Expr]:
+    """The same method for equal families, so that its program is made once."""
+    return family.start
 
 
 def parse_offset(text: str) -> Node:
@@ -220,8 +228,8 @@ def _sweep(job: Job, blank: Estimates, selection: Selection, screened: Runs | No
     return Reweighting(job, model, selection, index, blank.origin, screened)
 
 
-def _warm_start(job: Job, start: _Start, whole: Irls) -> Array | None:
-    """The fit to the sample, if that settles every term."""
+def _warm_start(job: Job, start: _Start, whole: Irls, passes: Reweighting) -> Array | None:
+    """The fit to the sample, if that settles every term; and then polished, if that is cheap."""
     if (sample := start.found.sample) is None:
         return None
     selection, unweighted = for_sample(start.blank.selection), start.unweighted
@@ -236,11 +244,14 @@ def _warm_start(job: Job, start: _Start, whole: Irls) -> Array | None:
     small, precision = job.on(sample), replace(whole.precision)
     sweep = _sweep(small, start.blank, selection, None)
     irls = Irls(sweep, sweep.contrasts, unweighted, precision, small.backend)
-    irls.run(examines=False)
+    irls.run(is_rough=True)
     if not irls.converged.all():
         return None
     whole.precision = precision
-    return irls.theta
+    if not passes.favours_gradients:
+        return irls.theta
+    (factor,) = irls.inverse_cholesky
+    return whole.polished(irls.theta, factor.T @ factor * share, passes.gradient)
 
 
 def _notes(fit: Estimates, irls: Irls) -> list[str]:

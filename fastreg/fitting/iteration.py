@@ -19,6 +19,7 @@ from ..design.selection import Selection
 from ..design.terms import Runs
 from ..models.jacobian import Entries, effects
 from ..passes.job import Job
+from ..passes.reducers import Reducer, S, State
 from ..statistics.cross_products import CrossProducts
 
 _LOSS = ("loss",)
@@ -86,8 +87,48 @@ class Iterations:
             a if a is None else backend.xp.ascontiguousarray(backend.to_device(a)) for a in arrays
         ]
         step = _Step(self._reader, self._design, program, exact, self._origin, *moved)
+        return self._reduce(step)
+
+    @property
+    def favours_gradients(self) -> bool:
+        """Whether passes cost mostly their Grams, and `gradient` can serve."""
+        is_wide = self._origin.shape[1] > self._job.backend.width_for_gradients
+        return is_wide and self._kept is not None and self._reader.screened is None
+
+    def gradient(self, program: Program, coef: Array) -> Array:
+        """For one key and no categories, on the host."""
+        backend = self._job.backend
+        state = self._reduce(_Gradient(self._reader, program, backend.to_device(coef), self._origin))
+        return backend.to_host(state.sums)
+
+    def _reduce(self, reducer: Reducer[S]) -> S:
         self.count += 1
-        return self._job.reduce(step, f"Iteration {self.count}", self._kept)
+        return self._job.reduce(reducer, f"Iteration {self.count}", self._kept)
+
+
+@dataclass
+class _Sums(State):
+    sums: Array = 0.0
+
+    def merge(self, other: "_Sums", backend: Backend) -> None:
+        self.sums = self.sums + other.sums
+
+
+@dataclass
+class _Gradient:
+    prepare: Reader
+    program: Program
+    coef: Array
+    origin: Array
+
+    def start(self, backend: Backend) -> _Sums:
+        return _Sums()
+
+    def add(self, state: _Sums, prepared: _Rows, backend: Backend) -> None:
+        design, inputs, _ = prepared.columns
+        operands = Operands(design, inputs, prepared.status, None, self.coef, self.origin)
+        with np.errstate(all="ignore"):
+            state.sums = state.sums + backend.gradient(self.program, operands)
 
 
 @dataclass

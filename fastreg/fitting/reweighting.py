@@ -20,13 +20,24 @@ from .iteration import Columns, Iterations, Reader
 _LEAST_INFORMATION = 1e-100
 
 
-@lru_cache(maxsize=64)
-def _program(family: Family, way: Way, is_weighted: bool, offsets: int, width: int) -> Program:
-    """The inputs are the target, any weight, and the offsets. Parameter `width` is the way's."""
-    y, weight, given = input_(0), input_(1) if is_weighted else ONE, parameter(width)
+def _row(is_weighted: bool, offsets: int) -> tuple[Expr, Expr, Expr]:
+    """The target, the weight and eta. The inputs are the target, any weight, and the offsets."""
     eta: Expr = ETA
     for number in range(offsets):
         eta += input_(1 + is_weighted + number)
+    return input_(0), input_(1) if is_weighted else ONE, eta
+
+
+@lru_cache(maxsize=64)
+def _scores(family: Family, is_weighted: bool, offsets: int) -> Program:
+    y, weight, eta = _row(is_weighted, offsets)
+    return Program([weight * family.score(y, eta)])
+
+
+@lru_cache(maxsize=64)
+def _program(family: Family, way: Way, is_weighted: bool, offsets: int, width: int) -> Program:
+    """Parameter `width` is the way's value."""
+    (y, weight, eta), given = _row(is_weighted, offsets), parameter(width)
     point = family.start(y, given) if way is Way.START else eta
     score, loss = family.score(y, point), family.loss(y, eta)
     # It keeps the response finite, and gives no weight to a far row that is fitted.
@@ -92,6 +103,18 @@ class Reweighting:
         program = _program(self._model.family, way, self._is_weighted, self._offsets, self._width)
         effects = theta if self._model.contrasts.sparse else None
         return self.iterations.sweep(program, coef, active, exact, effects)
+
+    @property
+    def favours_gradients(self) -> bool:
+        return self.iterations.favours_gradients and not self.contrasts.sparse
+
+    def gradient(self, theta: Array) -> Array:
+        """Minus that of the loss, by term, for one key."""
+        program = _scores(self._model.family, self._is_weighted, self._offsets)
+        found = np.zeros(len(theta))
+        sums = self.iterations.gradient(program, self._by_feature(theta[None]))
+        found[self._terms] = sums[self._features]
+        return found
 
     def _by_feature(self, by_term: Array) -> Array:
         """With one more column, of zeros."""

@@ -25,13 +25,14 @@ from .directions import Directions
 from .least_squares import Solution, judged, solve_in_batches
 from .precision import Precision, tolerances
 from .products import Products
+from .quasi_newton import polished
 
 _MOST_PASSES = 100
 # Errors come from the last point visited, so that point must itself be this near the solution.
 _STEP_IN_ETA, _SQUARED_STEP_IN_ERRORS, _ROUNDING = 4e-8, 1e-15, 1e-14
 # Shares of a typical row's variance: along a step that calls for a look, and of a perfect fit.
 _VANISHED_WEIGHT, _SATURATED = 1e-11, 1e-9
-_LONG_STEP_IN_ETA, _FAR_START = 1e-2, 0.1
+_LONG_STEP_IN_ETA, _ROUGH_STEP_IN_ETA, _FAR_START = 1e-2, 2e-3, 0.1
 # How many times its unweighted error marks a term as having lost its weight, or as unbounded.
 _UNBOUNDED_ERROR = 1e4
 
@@ -129,7 +130,9 @@ class Irls:
     def _mass(self) -> Array:
         return self.variance * self.unweighted.xx[:, 0, 0]
 
-    def run(self, start: Array | None = None, examines: bool = True) -> None:
+    def run(self, start: Array | None = None, is_rough: bool = False) -> None:
+        """A rough fit will only serve as a start. It stops early, and examines nothing."""
+        self._tolerance = _ROUGH_STEP_IN_ETA if is_rough else _STEP_IN_ETA
         if start is not None:
             self.step = start * self._wanted
             while self.active.any() and self.passes < _MOST_PASSES / 2:
@@ -144,18 +147,28 @@ class Irls:
             # The first step must beat this, or a far row's mean would take long to come down.
             self.step[:, 0] = self.unweighted.levels
             self._take_pass(Reweight(Way.START, self.unweighted.centres))
-            if not examines:
+            if is_rough:
                 self._wanted &= _kept(self.inverse_cholesky)
         while self.passes < _MOST_PASSES:
             if self.active.any():
                 self._take_pass(Reweight())
-            if examines and self._is_suspect.any():
+            if not is_rough and self._is_suspect.any():
                 if not self.active.any() or self.passes >= _MOST_PASSES:
                     self._examine(np.flatnonzero(self._is_suspect))
             elif not self.active.any():
                 break
         is_done = self.converged | self.separated
         self.theta[is_done] += self.step[is_done]
+
+    def polished(self, start: Array, inverse: Array, gradient: Callable[[Array], Array]) -> Array:
+        """For one key: a start from which one pass should do, given a rough inverse Hessian."""
+        penalty = 0.0 if self.unweighted.penalty is None else self.unweighted.penalty[0]
+
+        def slope(theta: Array) -> Array:
+            return gradient(theta) - penalty * theta
+
+        with np.errstate(all="ignore"):
+            return polished(start[0], inverse, slope, self._sizes[0], _STEP_IN_ETA / 2)[None]
 
     def refactor(self) -> None:
         """Take the factor at the solution itself. 1 - leverage needs all its digits."""
@@ -248,7 +261,7 @@ class Irls:
         weight, length = xx[:, 0, 0], (step[:, None] @ xx @ step[..., None])[:, 0, 0]
         moves, factors = self._moves(keys, step, self._sizes[keys]), self.inverse_cholesky[keys]
         lost_rank = (self._wanted[keys] > _kept(factors)).any(axis=1)
-        converged, is_near = moves.max(axis=1) <= _STEP_IN_ETA, length <= 1e-12 * weight
+        converged, is_near = moves.max(axis=1) <= self._tolerance, length <= 1e-12 * weight
         is_suspect = gain < _VANISHED_WEIGHT * variance * length
         self._has_stopped[keys] = False
         if np.count_nonzero(converged | is_near | is_suspect | lost_rank):  # Seldom, and late.

@@ -26,6 +26,7 @@ class Cpu:
     solve, eliminate, inverse_root = wide.solve, solving.eliminate, solving.inverse_root
     prepare, conclude = solving.prepare, solving.conclude
     evaluate, add_totals, linearise = programs.evaluate, programs.add_totals, programs.linearise
+    gradient, width_for_gradients = programs.gradient, programs.WIDTH_FOR_GRADIENTS
 
     def __init__(self, threads: int = 1, memory: int | None = None) -> None:
         self.threads, self._bound = threads, memory

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from fastreg_kernels.cpu import programs
+from fastreg_kernels.cpu.gradient import add_gradient
 from fastreg_kernels.cpu.simd import LANES
+from fastreg_kernels.layout import TICKS
 
 from ... import machine
 from ...columns import Array
@@ -17,6 +19,8 @@ from .tiles import NO_NUMBERS, patches_for, table_of, tile_rows
 
 _NO_TABLE, _NO_KEYS = np.empty((0, 4), np.int64), np.empty(0, np.int64)
 _ALL_ACTIVE, _NO_TOTALS = np.empty(0, bool), np.empty((1, 2, 0))
+# From here a pass with no Gram costs so much less that a few more of them pay.
+WIDTH_FOR_GRADIENTS = 32
 # Wider Grams are shared out among threads by their patches.
 _WIDEST_FUSED = 256
 _VALUES_IN_CACHE, _FEWEST_TILE_ROWS, _MOST_TILE_ROWS = 4096, 32, 256
@@ -58,10 +62,16 @@ def add_totals(backend: Backend, program: Program, operands: Operands, totals: A
     _run(program, operands, totals, 0)
 
 
-def add_gradient(backend: Backend, program: Program, operands: Operands, gradient: Array) -> None:
+def gradient(backend: Backend, program: Program, operands: Operands) -> Array:
     code = program.code
-    plan = _plan(code, len(operands.status), gradient.shape[1])
-    programs.add_gradient(*_arguments(code, operands, True), plan, gradient)
+    words, rows, (coef, origin, _) = _arguments(code, operands, True)
+    ticks = rows[0][:, TICKS]
+    shifts, sums = origin[0, 1 : len(ticks)], np.zeros(len(ticks))
+    stored = coef[:1, : len(ticks)] / ticks
+    stored[0, 0] -= coef[0, 1 : len(ticks)] @ shifts
+    add_gradient(words, rows, stored, _plan(code, len(operands.status), len(ticks), 0, _MOST_TILE_ROWS // 2), sums)
+    sums[1:] = sums[1:] / ticks[1:] - sums[0] * shifts
+    return sums
 
 
 def _is_in_runs(keys: Array) -> bool:

@@ -77,6 +77,7 @@ class Cuda:
     linear_predictor = staticmethod(reading.linear_predictor)
     squared_norms = staticmethod(reading.squared_norms)
     evaluate, add_totals, linearise = programs.evaluate, programs.add_totals, programs.linearise
+    gradient, width_for_gradients = programs.gradient, programs.WIDTH_FOR_GRADIENTS
 
     def __init__(self, device: int | None, threads: int = 1, memory: int | None = None) -> None:
         self._gpu = gpu(cupy.cuda.runtime.getDevice() if device is None else device)

@@ -21,6 +21,8 @@ _SLOTS_WITH_NO_GRAM, _SLOTS_BESIDE_A_GRAM = 32, 16
 # These are whole rounds, whether a multiprocessor holds 8, 12 or 16 blocks.
 _MOST_BLOCKS, _SHORTEST_STRETCH = 48 * MULTIPROCESSORS, 128
 _MOST_SPARE_VALUES = 1 << 24
+# Below this, the tensor cores sum a Gram in little more time than a gradient takes.
+WIDTH_FOR_GRADIENTS = 512
 _MODULE = ("programs", kernels.KINDS[-1])
 
 
@@ -90,6 +92,16 @@ def _run(program: Program, operands: Operands, totals: Array, outputs: int) -> A
 
 def add_totals(backend: Backend, program: Program, operands: Operands, totals: Array) -> None:
     _sum_outputs(program.code, operands, totals, None, None, 0)
+
+
+def gradient(backend: Backend, program: Program, operands: Operands) -> Array:
+    scores = cupy.where(operands.status == 0, evaluate(backend, program, operands)[0], 0.0)
+    total, origin, sums = scores.sum(), operands.origin[0], []
+    for column in operands.columns:
+        sums.append((scores @ column.values).ravel() / column.ticks)
+    found = cupy.concatenate([total[None], *sums])
+    found[1:] -= total * origin[1 : len(found)]
+    return found
 
 
 def linearise(

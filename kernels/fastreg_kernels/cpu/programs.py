@@ -46,7 +46,7 @@ def room_size(columns: int, registers: int, pitch: int, patches: int) -> int:
 
 
 @inline
-def _lay_out(code: Array, room: Array, columns: int, registers: int, pitch: int) -> Any:
+def lay_out(code: Array, room: Array, columns: int, registers: int, pitch: int) -> Any:
     """`work`, and the room that is left."""
     tile, room = take_room(room, ((columns + SIDE - 1) & -SIDE) * pitch)
     values, room = take_room(room, registers * pitch)
@@ -158,7 +158,7 @@ def evaluate(code: Array, rows: Any, model: Any, plan: Any, totals: Array, out: 
     streams and room for a tile's keys.
     """
     (table, _, status, keys), (room, size, pitch, streams, chosen) = rows, plan
-    work, step, start = _lay_out(code, room, len(table), size, pitch)[0], pitch - LANES, 0
+    work, step, start = lay_out(code, room, len(table), size, pitch)[0], pitch - LANES, 0
     registers, used = work[1], work[2]
     found, row_bytes = find_streams(table, streams)
     ahead = (streams[:found], row_bytes)
@@ -218,7 +218,7 @@ def linearise(
     (table, _, status, keys), (room, size, pitch, streams, _) = rows, plan
     (packed, squares, terms), step, start = grams, pitch - LANES, 0
     width = squares.shape[1]
-    work, room = _lay_out(code, room, width, size, pitch)
+    work, room = lay_out(code, room, width, size, pitch)
     sums = take_room(room, PATCH * len(patches))[0]
     found, row_bytes = find_streams(table, streams)
     streams, quota = streams[:found], row_bytes * step // (LINE * len(patches)) + 1
@@ -234,26 +234,3 @@ def linearise(
             if first + step >= stop or (first // step + 1) % _TILES_BETWEEN_FLUSHES == 0:
                 flush(patches, sums, width, terms, packed[key], squares[key])
         start = stop
-
-
-@kernel
-def add_gradient(code: Array, rows: Any, model: Any, plan: Any, gradient: Array) -> None:
-    """For one key, gradient[:, j] += sum_r (z_rj - origin_j) times the last output."""
-    (table, _, status, _), (room, size, pitch, streams, _) = rows, plan
-    work, step = _lay_out(code, room, len(table), size, pitch)[0], pitch - LANES
-    tile, registers, used, _ = work
-    scores = output_register(code, code[OUTPUTS] - 1) * pitch
-    found, row_bytes = find_streams(table, streams)
-    ahead, quota = (streams[:found], row_bytes), row_bytes * step // (LINE * len(table)) + 1
-    for start in range(0, len(status), step):
-        count, cursor = min(step, len(status) - start), (0, 0)
-        _run_tile(code, rows, model, 0, start, count, work, ahead)
-        for r in range(padded(count), step):
-            set_item(used, r, 0.0)
-        for j in range(len(table)):
-            a = b = splat(0.0)
-            for r in range(0, count, 2 * LANES):
-                at, s = j * pitch + r, r + LANES
-                a = a + _kept(load(tile, at) * load(registers, scores + r), used, r)
-                b = b + _kept(load(tile, at + LANES) * load(registers, scores + s), used, s)
-            _add_to(gradient, j, lane_sum(a + b))
