@@ -13,4 +13,6 @@ def together(arrays: Sequence[Array], backend: Backend) -> Sequence[Array]:
         return arrays
     joined = backend.to_host(backend.xp.concatenate([array.ravel() for array in arrays]))
     ends = accumulate(array.size for array in arrays)
-    return [joined[end - a.size : end].reshape(a.shape) for a, end in zip(arrays, ends, strict=True)]
+    return [
+        joined[end - a.size : end].reshape(a.shape) for a, end in zip(arrays, ends, strict=True)
+    ]

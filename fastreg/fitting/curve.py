@@ -91,7 +91,9 @@ class Nonlinear(Estimator[_Plan]):
         xp, backend, theta = solver.xp, job.backend, solver.theta
         rss = xp.where(xp.isfinite(solver.rss), solver.rss, np.nan)[:, None]
         stats = {**found.normal.counts(), "rss": rss, "explained": solver.here(scatter) - rss}
-        stats.update(converged=solver.converged[:, None] * 1.0, rounding=RESIDUAL_NOISE**2 * squares)
+        stats.update(
+            converged=solver.converged[:, None] * 1.0, rounding=RESIDUAL_NOISE**2 * squares
+        )
         origin = np.zeros((len(rss), len(self.given) + 1))
         arrays = {"coef": theta.copy()[:, None], "level": origin[:, :1], "origin": origin}
         arrays["inverse_cholesky"] = factors

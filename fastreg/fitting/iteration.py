@@ -98,7 +98,9 @@ class Iterations:
     def gradient(self, program: Program, coef: Array) -> Array:
         """For one key and no categories, on the host."""
         backend = self._job.backend
-        state = self._reduce(_Gradient(self._reader, program, backend.to_device(coef), self._origin))
+        state = self._reduce(
+            _Gradient(self._reader, program, backend.to_device(coef), self._origin)
+        )
         return backend.to_host(state.sums)
 
     def _reduce(self, reducer: Reducer[S]) -> S:

@@ -165,6 +165,7 @@ class Irls:
         penalty = 0.0 if self.unweighted.penalty is None else self.unweighted.penalty[0]
 
         def slope(theta: Array) -> Array:
+            self.passes += 1
             return gradient(theta) - penalty * theta
 
         with np.errstate(all="ignore"):

@@ -211,7 +211,10 @@ class Marquardt:
         gained = xp.where(old.promised <= _BLURRED * noise, by_slopes, old.rss - rss)
         quality = xp.where(old.promised > 0, gained / old.promised, 1.0)
         damping = self._adapted(old, good, xp.where(old.rss < np.inf, quality, 0.5))
-        theta, rss = xp.where(good, old.trial, old.theta), xp.where(good, xp.fmax(rss, 0.0), old.rss)
+        theta, rss = (
+            xp.where(good, old.trial, old.theta),
+            xp.where(good, xp.fmax(rss, 0.0), old.rss),
+        )
         influence = xp.where(good, influence, old.influence)
         return old._replace(
             theta=theta,
@@ -263,7 +266,9 @@ class Marquardt:
 
     def _clipped(self, theta: Array) -> Array:
         xp = self.xp
-        return xp.minimum(xp.maximum(theta, self._lower), self._upper) if self._is_bounded else theta
+        return (
+            xp.minimum(xp.maximum(theta, self._lower), self._upper) if self._is_bounded else theta
+        )
 
     def _pinned(self, keys: int) -> Array | None:
         """By key and term, as is `_held`. Both are None with no bounds."""

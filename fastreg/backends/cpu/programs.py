@@ -20,7 +20,7 @@ from .tiles import NO_NUMBERS, patches_for, table_of, tile_rows
 _NO_TABLE, _NO_KEYS = np.empty((0, 4), np.int64), np.empty(0, np.int64)
 _ALL_ACTIVE, _NO_TOTALS = np.empty(0, bool), np.empty((1, 2, 0))
 # From here a pass with no Gram costs so much less that a few more of them pay.
-WIDTH_FOR_GRADIENTS = 32
+WIDTH_FOR_GRADIENTS = 12
 # Wider Grams are shared out among threads by their patches.
 _WIDEST_FUSED = 256
 _VALUES_IN_CACHE, _FEWEST_TILE_ROWS, _MOST_TILE_ROWS = 4096, 32, 256
@@ -69,7 +69,9 @@ def gradient(backend: Backend, program: Program, operands: Operands) -> Array:
     shifts, sums = origin[0, 1 : len(ticks)], np.zeros(len(ticks))
     stored = coef[:1, : len(ticks)] / ticks
     stored[0, 0] -= coef[0, 1 : len(ticks)] @ shifts
-    add_gradient(words, rows, stored, _plan(code, len(operands.status), len(ticks), 0, _MOST_TILE_ROWS // 2), sums)
+    add_gradient(
+        words, rows, stored, _plan(code, len(operands.status), len(ticks), 0, _MOST_TILE_ROWS), sums
+    )
     sums[1:] = sums[1:] / ticks[1:] - sums[0] * shifts
     return sums
 
