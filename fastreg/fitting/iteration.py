@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,9 +21,12 @@ from ..design.terms import Runs
 from ..models.jacobian import Entries, effects
 from ..passes.job import Job
 from ..passes.reducers import Reducer, S, State
+from ..passes.runner import Prepared
 from ..statistics.cross_products import CrossProducts
 
 _LOSS = ("loss",)
+# The sums of fewer keys cost little to copy for each thread.
+_KEYS_TO_SHARE = 1024
 
 
 class Columns(NamedTuple):
@@ -76,18 +80,26 @@ class Iterations:
         self._job, self._reader, self._design = job, reader, design
         self._origin, self.count = job.backend.to_device(origin), 0
         self._kept = job.keep(reader, bytes_a_row)
+        self._rounds = None
+        if len(origin) >= _KEYS_TO_SHARE and job.backend.shares_host_memory:
+            self._rounds = None if design and design.factors else _apart(self._kept or [])
 
     def sweep(
         self, program: Program, coef: Array, active: Array, exact: bool, theta: Array | None = None
     ) -> CrossProducts:
         """For the `active` keys. `theta` has every term's coefficient, for those of categories."""
-        backend = self._job.backend
+        backend, self.count = self._job.backend, self.count + 1
         arrays = (coef, theta, None if self._reader.index.keys is None else active)
         moved = [
             a if a is None else backend.xp.ascontiguousarray(backend.to_device(a)) for a in arrays
         ]
         step = _Step(self._reader, self._design, program, exact, self._origin, *moved)
-        return self._reduce(step)
+        if self._rounds is None:
+            return self._reduce(step, self._kept)
+        shared = _Shared(step, step.start(backend))
+        for blocks in self._rounds:
+            self._reduce(shared, blocks)
+        return shared.sums
 
     @property
     def favours_gradients(self) -> bool:
@@ -97,15 +109,24 @@ class Iterations:
 
     def gradient(self, program: Program, coef: Array) -> Array:
         """For one key and no categories, on the host."""
-        backend = self._job.backend
-        state = self._reduce(
-            _Gradient(self._reader, program, backend.to_device(coef), self._origin)
-        )
-        return backend.to_host(state.sums)
+        backend, self.count = self._job.backend, self.count + 1
+        reducer = _Gradient(self._reader, program, backend.to_device(coef), self._origin)
+        return backend.to_host(self._reduce(reducer, self._kept).sums)
 
-    def _reduce(self, reducer: Reducer[S]) -> S:
-        self.count += 1
-        return self._job.reduce(reducer, f"Iteration {self.count}", self._kept)
+    def _reduce(self, reducer: Reducer[S], blocks: list[Prepared] | None) -> S:
+        return self._job.reduce(reducer, f"Iteration {self.count}", blocks)
+
+
+def _apart(blocks: list[Prepared]) -> list[list[Prepared]] | None:
+    """The even blocks and the odd, if no two of either share a key, as in data sorted by key."""
+    spans = []
+    for block in blocks if blocks[1:] else ():
+        if len(keys := block.value.codes.keys[block.value.status == 0]):
+            spans.append((block, keys.min(), keys.max()))
+    rounds = [spans[::2], spans[1::2]]
+    if spans[1:] and all(a[2] < b[1] for found in rounds for a, b in pairwise(found)):
+        return [[span[0] for span in found] for found in rounds]
+    return None
 
 
 @dataclass
@@ -148,6 +169,7 @@ class _Step:
         shape, index = packing(self.origin.shape[1] - 1, 1), self.prepare.index
         sums = CrossProducts(shape, index, self.design, self.exact, backend.xp)
         sums.gram.origin.used[...] = backend.to_device(self.origin)
+        sums.totals.table(_LOSS, backend)
         return sums
 
     def add(self, state: CrossProducts, prepared: _Rows, backend: Backend) -> None:
@@ -161,3 +183,20 @@ class _Step:
         operands = Operands(design, inputs, status, codes.keys, coef, grams.origin, active, memo)
         totals = state.totals.table(_LOSS, backend).used
         backend.linearise(self.program, operands, totals, grams, state.tables(codes, backend))
+
+
+@dataclass
+class _Shared(State):
+    """A reducer that is its own state. Blocks with no key in common need no copies of the sums."""
+
+    step: _Step
+    sums: CrossProducts
+
+    def start(self, backend: Backend) -> "_Shared":
+        return self
+
+    def prepare(self, block: Block, backend: Backend) -> _Rows:
+        return self.step.prepare(block, backend)
+
+    def add(self, state: "_Shared", prepared: _Rows, backend: Backend) -> None:
+        self.step.add(self.sums, prepared, backend)

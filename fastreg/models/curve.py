@@ -125,8 +125,7 @@ class _Compiler:
         self._known: dict[Node, Expr] = {}
 
     def slopes(self, nodes: list[Node]) -> list[Expr]:
-        # Zero times infinity, as in x^b log(x) at 0, arises where the curve is flat.
-        return [where(equal(slope, slope), slope, 0) for slope in map(self.expr, nodes)]
+        return [_flat_if_undefined(self.expr(node)) for node in nodes]
 
     def expr(self, node: Node) -> Expr:
         if node not in self._known:
@@ -174,6 +173,14 @@ class _Compiler:
         result = apply("power", left, right)
         # pow(NaN, 0) and pow(1, NaN) are 1, which would hide a gap.
         return result if whole else _unless_missing(result, left, right)
+
+
+def _flat_if_undefined(slope: Expr) -> Expr:
+    """Zero times infinity, as in x^b log(x) at 0, arises where the curve is flat."""
+    if slope.op == "negative":
+        return -_flat_if_undefined(slope.args[0])
+    is_part_of_curve = slope.op in ("constant", "input", "exp")
+    return slope if is_part_of_curve else where(equal(slope, slope), slope, 0)
 
 
 def _compared(op: str, left: Expr, right: Expr) -> Expr:

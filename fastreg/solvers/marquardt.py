@@ -13,7 +13,7 @@ from ..backends.solved import IMPRECISE, Solved
 from ..columns import Array
 from ..statistics.cross_products import CrossProducts
 from .directions import Directions
-from .least_squares import judged
+from .least_squares import Solution, judged
 from .precision import Imprecise, Precision, tolerances
 
 # For parameters by key, the keys that are active, and whether to be exact: the Gram, about zero,
@@ -29,6 +29,7 @@ _VANISHED = 1e-6
 _LEAST_QUALITY = 0.1
 # A gain within this many roundings of the RSS is measured by the gradients instead.
 _BLURRED = 1e3
+_ALL = slice(None)
 
 
 class _Points(NamedTuple):
@@ -60,7 +61,7 @@ class Marquardt:
     """Its arrays go by key. For many keys they are on the backend, and otherwise on the host.
 
     A pass works on all the keys in hand with masks, and so needs only one wait. Finished keys are
-    set down once they are half of those in hand. `squares` are the target's, about zero.
+    set down once they are a quarter of those in hand. `squares` are the target's, about zero.
     """
 
     def __init__(
@@ -98,8 +99,17 @@ class Marquardt:
 
     def factors(self) -> tuple[Array, Directions | None]:
         """The inverse Cholesky factors, and the Jacobians' null spaces, at the last points."""
-        solved = self._solve(self._all_grams, self._pinned(len(self.counts)))
-        solution = judged(solved, self._solver, self.here)
+
+        def attempt() -> Solution:
+            if self._is_rounded and self.precision.exact:
+                self.refactor()
+            grams, rounded = self._all_grams, None
+            if self._is_rounded:
+                rounded = grams[:, 0].take(self._edges[: self.packing.width], axis=1)
+            pinned = (self._lower == self._upper).T.repeat(len(grams), axis=0)
+            return judged(self._solve(grams, pinned, rounded=rounded), self._solver, self.here)
+
+        solution = self.precision.judged(attempt)
         if null := solution.null:
             is_fitted = np.isfinite(self.on_host(self.rss))[null.keys]
             null = null.chosen(is_fitted & np.less(*self.bounds)[null.terms])
@@ -118,12 +128,13 @@ class Marquardt:
         self._keys: Array | None = None
         """Those in hand, unless that is all of them."""
         self._points, self._grams, self._remaining = self._all, self._all_grams, keys
+        self._is_rounded = False
 
     def run(self, most_passes: int) -> None:
         for _ in range(most_passes):
             if not self._remaining:
                 break
-            if 2 * self._remaining <= len(self._grams):
+            if 4 * self._remaining <= 3 * len(self._grams):
                 self._set_down_finished()
             self.precision.judged(lambda: self._take_pass(proposes=True))
         self._store()
@@ -148,7 +159,7 @@ class Marquardt:
 
     def _stay_at(self, theta: Array) -> None:
         self.start(theta)
-        self.precision.judged(lambda: self._take_pass(proposes=False))
+        self._take_pass(proposes=False)
         self._store()
 
     def _store(self) -> None:
@@ -168,26 +179,27 @@ class Marquardt:
         self._grams = self._grams.take(kept, axis=0)
 
     def _take_pass(self, proposes: bool) -> None:
-        """Nothing is kept if the sums prove imprecise."""
-        xp, (grams, loss, rounded) = self.xp, self._sums_at_trial()
+        """Nothing is kept if the sums prove too imprecise for the step."""
+        xp, (grams, loss, rounded), remaining = self.xp, self._sums_at_trial(), 0
         with np.errstate(all="ignore"):
             points, good = self._accept(self._points, grams, loss)
-            grams, judge = xp.where(good[:, None, None], grams, self._grams), None
-            if rounded is not None:
-                rounded = xp.where(good[:, None], rounded, 0.0)
-                judge = self._solve(grams, self._pinned(len(grams)), rounded=rounded)
+            if xp is np:  # Few are rejected, and finding them takes no wait.
+                grams[~good] = self._grams[~good]
+            else:
+                grams = xp.where(good[:, None, None], grams, self._grams)
             if proposes:
-                points = self._propose(points, grams, judge)
-        remaining = xp.count_nonzero(points.active)
-        if judge is not None:  # One number tells both, in one download.
-            remaining = xp.where(judge.verdicts[IMPRECISE] > 0, -1, remaining)
-        if (remaining := int(remaining)) < 0:
+                rounded = None if rounded is None else xp.where(good[:, None], rounded, 0.0)
+                points, is_imprecise = self._propose(points, grams, rounded)
+                # One number tells both, in one download.
+                remaining = int(xp.where(is_imprecise, -1, xp.count_nonzero(points.active)))
+        if remaining < 0:
             raise Imprecise
         self._points, self._grams, self._remaining = points, grams, remaining
+        self._is_rounded |= rounded is not None
 
     def _sums_at_trial(self) -> tuple[Array, Array, Array | None]:
         """For the keys in hand: the Grams, the loss, and any float64 squares."""
-        keys, points = slice(None) if self._keys is None else self._keys, self._points
+        keys, points = _ALL if self._keys is None else self._keys, self._points
         self._coef[keys], self._active[keys] = points.trial.T, points.active
         self.passes += 1
         sums = self.sweep(self._coef, self._active, self.precision.exact)
@@ -199,7 +211,7 @@ class Marquardt:
     def _accept(self, old: _Points, grams: Array, loss: Array) -> tuple[_Points, Array]:
         """Move the keys whose trial is enough of a gain. Also returns which those are."""
         xp, terms = self.xp, self.packing.terms
-        edges = xp.ascontiguousarray(grams[:, 0].T[self._edges])
+        edges = grams.reshape(len(grams), -1).take(self._edges, axis=1).T.copy()
         influence, rss, gradient = edges[:terms], edges[terms], edges[terms + 1 :]
         noise = 1e-13 * old.rss + 8 * _ROUNDING * xp.sqrt(old.rss) * old.reach
         is_worse = rss > old.rss + noise - _LEAST_QUALITY * xp.fmax(old.promised, 0.0)
@@ -236,33 +248,39 @@ class Marquardt:
         damping = xp.maximum(old.damping * xp.where(good, relief, old.growth), _LEAST_DAMPING)
         return xp.where(old.active, damping, old.damping)
 
-    def _propose(self, points: _Points, grams: Array, judge: Solved | None) -> _Points:
-        """The next trials, or the last steps. `judge` is the undamped solve, if that is done."""
+    def _propose(self, points: _Points, grams: Array, rounded: Array) -> tuple[_Points, Array]:
+        """The next trials, or the last steps; and whether the sums are too imprecise for them."""
         xp, held, ridge = self.xp, self._held(points), points.damping * points.scale
-        step = xp.ascontiguousarray(self._solve(grams, held, ridge.T).coef[:, 0].T)
+        damped = self._solve(grams, held, ridge.T, rounded)
+        step = xp.ascontiguousarray(damped.coef[:, 0].T)
         trial = self._clipped(points.theta + step)
         if self._is_bounded:
-            promised, judge = self._gain(points, grams, trial - points.theta), None
+            promised = self._gain(points, grams, trial - points.theta)
         else:  # The step solves the damped equations.
             promised = ((points.gradient + ridge * step) * step).sum(axis=0)
-        points, is_short = points._replace(trial=trial, promised=promised), self._test(points)
+        points = self._finish(points._replace(trial=trial, promised=promised), grams, held, step)
+        return points, damped.verdicts[IMPRECISE] > 0
+
+    def _finish(self, points: _Points, grams: Array, held: Array | None, step: Array) -> _Points:
+        """Keys end with a step that is tiny beside each parameter or its error, or gains nothing."""
+        xp, variance = self.xp, points.rss / points.counts
+        tiny = _RELATIVE_STEP * (abs(points.theta[1:]) + xp.sqrt(variance / points.influence[1:]))
+        lost = (4 * _ROUNDING * points.reach) ** 2 + 1e-17 * variance
+
+        def is_short(keys: Array, step: Array, gain: Array) -> Array:
+            return ~(abs(step[1:]) > tiny[:, keys]).any(axis=0) | (gain <= lost[keys])
+
         # A damped step is shorter than the true one, so only a short one calls for a closer look.
-        done = points.active & is_short(step, promised)
-        if xp is np and not done.any():
+        done = points.active & is_short(_ALL, step, points.promised)
+        keys = done.nonzero()[0] if xp is np else _ALL  # On a card, choosing would be a wait.
+        if not len(grams := grams[keys]):
             return points
-        full = judge or self._solve(grams, held)
+        full, theta = self._solve(grams, None if held is None else held[keys]), points.theta.copy()
         step = xp.ascontiguousarray(full.coef[:, 0].T)
-        done &= is_short(step, full.explained[:, 0])
-        theta = xp.where(done, self._clipped(points.theta + step), points.theta)
+        done[keys] &= is_short(keys, step, full.explained[:, 0])
+        theta[:, keys] = xp.where(done[keys], self._clipped(theta[:, keys] + step), theta[:, keys])
         flags = {"active": points.active & ~done, "converged": points.converged | done}
         return points._replace(theta=theta, **flags)
-
-    def _test(self, points: _Points) -> Callable[[Array, Array], Array]:
-        """Whether a step is tiny beside each parameter or its error, or its gain is rounding."""
-        variance = points.rss / points.counts
-        size = abs(points.theta[1:]) + self.xp.sqrt(variance / points.influence[1:])
-        tiny, lost = _RELATIVE_STEP * size, (4 * _ROUNDING * points.reach) ** 2 + 1e-17 * variance
-        return lambda step, gain: ~(abs(step[1:]) > tiny).any(axis=0) | (gain <= lost)
 
     def _clipped(self, theta: Array) -> Array:
         xp = self.xp
@@ -270,12 +288,8 @@ class Marquardt:
             xp.minimum(xp.maximum(theta, self._lower), self._upper) if self._is_bounded else theta
         )
 
-    def _pinned(self, keys: int) -> Array | None:
-        """By key and term, as is `_held`. Both are None with no bounds."""
-        return (self._lower == self._upper).T.repeat(keys, axis=0) if self._is_bounded else None
-
     def _held(self, points: _Points) -> Array | None:
-        """The pinned parameters, and those that press against a bound."""
+        """The pinned parameters, and those that press against a bound, by key and term."""
         if not self._is_bounded:
             return None
         is_low, is_high = points.theta <= self._lower, points.theta >= self._upper

@@ -190,7 +190,9 @@ def _weigh(code: Array, first: int, width: int, work: Any, count: int) -> None:
     (tile, registers, used, _), pitch = work, len(work[2])
     weights = output_register(code, first) * pitch
     for r in range(0, count, LANES):
-        scale, is_used = square_root(_kept(load(registers, weights + r), used, r)), load(used, r)
+        scale = is_used = load(used, r)
+        if weights:  # Register 0 holds 1.
+            scale = square_root(_kept(load(registers, weights + r), used, r))
         store(tile, r, scale)
         for at in range(pitch + r, width * pitch, pitch):
             store(tile, at, where_above(is_used, splat(0.0), load(tile, at) * scale, splat(0.0)))
