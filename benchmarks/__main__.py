@@ -10,7 +10,7 @@ import tempfile
 import uuid
 from pathlib import Path
 
-from . import results
+from . import publish, results
 
 # The first two hold the peers' BLAS to slow kernels, and the last slows every import.
 _UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
@@ -25,6 +25,7 @@ def _options() -> argparse.Namespace:
     size("--tiny", dest="size", action="store_const", const="tiny", help="run each case once")
     add = parser.add_argument
     add("-k", default="", metavar="PATTERN", help="cases to run, as for pytest: 'glm or nls'")
+    add("--goals", action="store_true", help="measure just the main targets, as a Markdown table")
     add("--only", default="", metavar="NAMES", help="contenders to run: fastreg,floor,polars-ds")
     add("--json", type=Path, metavar="FILE", help="results to write, or to add to if they exist")
     add("--data", type=Path, metavar="FOLDER", help="where to keep the generated files")
@@ -36,6 +37,7 @@ def _run(options: argparse.Namespace, path: Path, run: str) -> int:
     env = {name: value for name, value in os.environ.items() if name not in _UNSET}
     settings = {"SIZE": options.size, "JSON": path.resolve(), "ONLY": options.only, "RUN": run}
     settings |= {"DATA": options.data.resolve()} if options.data else {}
+    settings |= {"GOALS": "1"} if options.goals else {}
     env |= {f"FASTREG_BENCH_{name}": str(value) for name, value in settings.items()}
     here = Path(__file__).resolve().parent
     command = [sys.executable, "-m", "pytest", str(here / "suite.py"), "-k", options.k, "-q"]
@@ -45,13 +47,23 @@ def _run(options: argparse.Namespace, path: Path, run: str) -> int:
         return pytest.wait()
 
 
-def _print(cases: results.Json, run: str) -> None:
+def _print(cases: results.Json, run: str, only_goals: bool) -> None:
     """The cases of this run, beside any earlier figures in the same file."""
     shown = {
         name: case
         for name, case in cases.items()
         if any(figures["run"] == run for figures in case["contenders"].values())
     }
+    if only_goals:
+        print(publish.goals(cases))
+    else:
+        _print_cases(cases, shown)
+    for kind in ("skipped", "failed"):
+        for remark in results.remarks(shown, kind):
+            print(kind.upper(), remark)
+
+
+def _print_cases(cases: results.Json, shown: results.Json) -> None:
     lines, outcomes = [[*results.HEADINGS, "targets"]], []
     for name, backend in results.timed(shown):
         judged = list(results.verdicts(cases, name, backend))
@@ -63,9 +75,6 @@ def _print(cases: results.Json, run: str) -> None:
         print("  ".join(map(str.ljust, line, widths)).rstrip())
     print("Memory is a fresh process's peak or, with +, the rise during the call.")
     print("Targets:", ", ".join(f"{outcomes.count(o)} {o}" for o in ("met", "MISSED", "not run")))
-    for kind in ("skipped", "failed"):
-        for remark in results.remarks(shown, kind):
-            print(kind.upper(), remark)
 
 
 def main() -> int:
@@ -74,7 +83,7 @@ def main() -> int:
     results.begin(path, options.size, shlex.join(["python", "-m", "benchmarks", *sys.argv[1:]]))
     print(f"Results are saved to {path} as they come.", flush=True)
     status = _run(options, path, run)
-    _print(results.load([path])["cases"], run)
+    _print(results.load([path])["cases"], run, options.goals)
     return status
 
 

@@ -1,10 +1,14 @@
 """What a benchmark is made of: a table, the contenders that work on it, and its targets."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from fastreg_kernels.cpu.simd import LANES
+
 from .data import Table
+
+HAS_AVX512 = LANES == 8
 
 Prepare = Callable[[Table], Callable[[], Any]]
 """Does the untimed work (imports, conversions) and returns the call to time.
@@ -27,7 +31,7 @@ class Peer:
 
 @dataclass(frozen=True)
 class Target:
-    """A bound on our seconds or peak bytes: `factor` times the best reference, plus `plus`."""
+    """A bound on our seconds, bytes or calls: `factor` times the best reference, plus `plus`."""
 
     text: str
     factor: float = 1.0
@@ -39,6 +43,12 @@ class Target:
     measure: str = "seconds"
     speedup: float | None = None
     """Set where the ratio reads as so many times faster."""
+    is_goal: bool = False
+    """Whether it is one of the main targets, which `--goals` measures."""
+
+
+def goal(target: Target) -> Target:
+    return replace(target, is_goal=True)
 
 
 def faster(times: float, *peers: str) -> Target:
@@ -73,6 +83,8 @@ class Case:
     repeats: int = 1
     """How many times over the job reads its table."""
     headline: bool = False
+    cores: int = 1
+    """The fewest on which it means anything."""
 
     @property
     def all_targets(self) -> list[Target]:

@@ -89,7 +89,7 @@ def bytes_read(table: Table) -> int:
         return size * (len(table.names) + 1) // (table.width + 1)
     sample = next(table.chunks(3))
     used = sample.column_names if table.recipe == "targets" else [*table.names, "y"]
-    return table.rows * sum(sample[name].type.byte_width for name in used)
+    return table.rows * sum(sample[name].type.bit_width for name in used) // 8
 
 
 def _arrays(table: Table) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """Timing one contender, in this process or in a fresh one."""
 
+import cProfile
 import ctypes
 import gc
 import json
+import pstats
 import re
 import subprocess
 import sys
@@ -69,6 +71,14 @@ def _warm_up(prepare: Prepare, table: Table, slow: bool) -> tuple[Callable[[], A
     run()
     rounds = int(_SECONDS_OF_ROUNDS[SIZE] / (time.perf_counter() - started))
     return run, min(max(rounds, 2), 5000)
+
+
+def python_calls(prepare: Prepare, table: Table) -> int:
+    """Those of a call that has been made before."""
+    run, profile = prepare(table), cProfile.Profile()
+    run()
+    profile.runcall(run)
+    return pstats.Stats(profile).total_calls
 
 
 def measure(

@@ -28,6 +28,18 @@ def _line(cases: Json, name: str, backend: str) -> list[str]:
     return [f"`{label}`", work, *figures, targets]
 
 
+def goals(cases: Json) -> str:
+    """The main targets."""
+    lines = []
+    for name, case in cases.items():
+        seconds, _ = results.best(case, ["fastreg"], "cpu")
+        work = f"{case['title']}; {case['rows']:,} x {case['columns']:,}"
+        start = [f"`{name}`", work, results.duration(seconds) if seconds else ""]
+        for text, ratio, outcome in results.verdicts(cases, name, "cpu", only_goals=True):
+            lines.append([*start, text, ratio, "**missed**" if outcome == "MISSED" else outcome])
+    return markdown(["Case", "Work", "Time", "Target", "Measured", "Outcome"], lines)
+
+
 def _print_tables(total: Json) -> None:
     cases, timed = total["cases"], list(results.timed(total["cases"]))
     versions = ", ".join(f"{name} {version}" for name, version in total["versions"].items())
@@ -36,6 +48,7 @@ def _print_tables(total: Json) -> None:
     print(f"Versions: {versions}.\n")
     print("Memory is a fresh process's peak or, with +, the rise during the call.")
     print("The floor is a bare read or decode of the same bytes.\n")
+    print(f"### Main targets\n\n{goals(cases)}")
     headings = ["Case", "Work", *(h[0].upper() + h[1:] for h in results.HEADINGS[1:]), "Targets"]
     for family in dict.fromkeys(name.partition("-")[0] for name, _ in timed):
         lines = [_line(cases, *row) for row in timed if row[0].startswith(f"{family}-")]

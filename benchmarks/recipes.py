@@ -47,6 +47,19 @@ def panel(rng: np.random.Generator, index: Any, table: Any) -> Columns:
     }
 
 
+def mixed(rng: np.random.Generator, index: Any, table: Any) -> Columns:
+    """With a category and groups g of 3 levels, 5 folds and clusters, each in no order."""
+    columns, n = floats(rng, index, table), len(index)
+    kind = rng.integers(0, 3, n, np.int32)
+    return columns | {
+        "y": columns["y"] + kind,
+        "kind": pa.DictionaryArray.from_arrays(kind, ["a", "b", "c"]),
+        "g": rng.integers(0, 3, n),
+        "fold": rng.integers(0, 5, n),
+        "firm": rng.integers(0, table.groups, n),
+    }
+
+
 def prices(rng: np.random.Generator, index: Any, table: Any) -> Columns:
     """Integers and prices with few distinct values, which Parquet stores as dictionaries."""
     x = rng.integers(0, 1000, (table.width, len(index)))
@@ -142,7 +155,7 @@ def flights(rng: np.random.Generator, index: Any, table: Any) -> Columns:
 RECIPES: dict[str, Recipe] = {
     **{
         r.__name__: r
-        for r in (floats, panel, prices, gaps, text, targets, curves, trending, flights)
+        for r in (floats, panel, mixed, prices, gaps, text, targets, curves, trending, flights)
     },
     "shuffled": _grouped(_shuffled),
     "shuffled-text": _grouped(_shuffled, as_text=True),
@@ -151,6 +164,8 @@ RECIPES: dict[str, Recipe] = {
     "skewed": _grouped(_skewed),
     "float32": _stored_as("float32", 1),
     "int8": _stored_as("int8", 10),
+    "bits": _changed(lambda x: (x > 0).astype(np.int8)),
+    "booleans": _changed(lambda x: x > 0),
     "heavy": lambda rng, index, table: _linear(rng, rng.standard_t(1.5, (table.width, len(index)))),
     "correlated": _changed(lambda x: x[0] + 0.1 * x),
     "collinear": _changed(lambda x: x[0] + 1e-4 * x),

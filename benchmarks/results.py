@@ -81,9 +81,13 @@ def best(
     return min(found, default=(None, ""))
 
 
-def verdicts(cases: Json, name: str, backend: str) -> Iterator[tuple[str, str, str]]:
+def verdicts(
+    cases: Json, name: str, backend: str, only_goals: bool = False
+) -> Iterator[tuple[str, str, str]]:
     """Each target of a case, the ratio reached, and "met", "MISSED" or "not run"."""
     for target in cases[name]["targets"]:
+        if only_goals and not target["is_goal"]:
+            continue
         measure, plus = target["measure"], target["plus"]
         ours, _ = best(cases[name], ["fastreg"], backend, measure)
         other = cases.get(target["case"] or name, {})
@@ -92,7 +96,9 @@ def verdicts(cases: Json, name: str, backend: str) -> Iterator[tuple[str, str, s
             yield target["text"], "", "not run"
             continue
         bound = target["factor"] * reference + plus
-        if target["speedup"]:
+        if measure == "calls":
+            reached = f"{ours} calls"
+        elif target["speedup"]:
             reached = f"{target['speedup'] * bound / ours:.2f}x"
         else:
             reached = f"{ours / bound:.0%} of the bound" if plus else f"{ours / reference:.2f}x"
@@ -102,7 +108,7 @@ def verdicts(cases: Json, name: str, backend: str) -> Iterator[tuple[str, str, s
 HEADINGS = ["case", "time", "Mrows/s", "GB/s", "memory", "fastest peer", "speedup", "over floor"]
 
 
-def _time(seconds: float) -> str:
+def duration(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
 
 
@@ -129,11 +135,11 @@ def cells(cases: Json, name: str, backend: str) -> list[str]:
     floor, _ = best(case, ["floor"], backend)
     return [
         name if backend == "cpu" else f"{name} ({backend})",
-        _time(ours),
+        duration(ours),
         f"{case['rows'] / ours / 1e6:.3g}",
         f"{figures['bytes'] / ours / 1e9:.2f}",
         _memory(figures),
-        f"{who} {_time(peer)}" if peer else "",
+        f"{who} {duration(peer)}" if peer else "",
         f"{peer / ours:.2f}x" if peer else "",
         f"{ours / floor:.2f}x" if floor else "",
     ]

@@ -11,16 +11,29 @@ import numpy as np
 import pytest
 
 from fastreg.backends import obstacle
+from fastreg.machine import cores
 
 from . import data, results
 from .case import Case, Peer
 from .families import CASES
-from .measure import measure
+from .measure import measure, python_calls
 
 _ONLY = os.environ.get("FASTREG_BENCH_ONLY", "").split(",")
+_GOALS = bool(os.environ.get("FASTREG_BENCH_GOALS"))
 _BACKENDS = ["cpu"] if obstacle() else ["cpu", "cuda"]
 _answers: dict[str, Any] = {}
 _tables: list[data.Table] = []
+
+
+def _for_goals(case: Case, contender: Peer) -> bool:
+    """Whether a main target needs this contender's time. A slow peer is never the fastest."""
+    goals = [target for target in case.targets if target.is_goal]
+    if contender.name == "fastreg-cpu":
+        bases = {target.case for other in CASES for target in other.targets if target.is_goal}
+        return bool(goals) or case.name in bases
+    wanted = {name for target in goals for name in target.against}
+    is_rival = contender in case.peers and not contender.slow
+    return contender.name in wanted or (is_rival and "peers" in wanted)
 
 
 def _entries() -> Iterator[Any]:
@@ -28,6 +41,8 @@ def _entries() -> Iterator[Any]:
         ours = [Peer(f"fastreg-{backend}", case.ours, case.slow) for backend in _BACKENDS]
         floor = [Peer("floor", case.floor, case.slow)] if case.floor else []
         for place, contender in enumerate([*ours, *floor, *case.peers]):
+            if _GOALS and not _for_goals(case, contender):
+                continue
             if any(contender.name.startswith(start) for start in _ONLY):
                 # The id leaves the contender out, so that `-k sklearn` picks only that family.
                 yield pytest.param(case, contender, id=f"{case.name}.{place}")
@@ -61,6 +76,8 @@ def _compare(case: Case, answer: Any, ours: Any) -> dict[str, float]:
 def _run(benchmark: Any, case: Case, contender: Peer, figures: dict[str, Any]) -> None:
     measured, answer = measure(benchmark, contender.prepare, case.table, contender.slow)
     figures |= measured | {"bytes": data.bytes_read(case.table) * case.repeats}
+    if any(target.measure == "calls" for target in case.targets):
+        figures["calls"] = python_calls(contender.prepare, case.table)
     if contender.name == "fastreg-cpu":
         _answers.clear()
         _answers[case.name] = answer
@@ -73,6 +90,9 @@ def _run(benchmark: Any, case: Case, contender: Peer, figures: dict[str, Any]) -
 
 @pytest.mark.parametrize(("case", "contender"), list(_entries()))
 def test(benchmark: Any, monkeypatch: pytest.MonkeyPatch, case: Case, contender: Peer) -> None:
+    if cores() < case.cores:
+        _record(case, contender, {"skipped": f"it needs {case.cores} cores"})
+        pytest.skip(f"It needs {case.cores} cores.")
     if _tables != [case.table]:
         data.forget()
         _tables[:] = [case.table]

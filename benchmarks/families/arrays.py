@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import floors, ours, peers
-from ..case import Case, Peer, Target, faster
+from ..case import HAS_AVX512, Case, Peer, faster, goal
 from ..data import Table, sized
 
 _BARE = "NumPy products"
@@ -28,8 +28,8 @@ def _products(table: Table) -> Any:
 
 
 def _case(rows: int, width: int, order: str) -> Case:
-    narrow = [faster(3, "intelex"), faster(2, _BARE)]
-    wide = [faster(2, "intelex"), Target(f"within 1.15x of {_BARE}", 1.15, [_BARE])]
+    narrow = [goal(faster(5 if HAS_AVX512 else 3, "intelex")), faster(2, _BARE)]
+    wide = [faster(2, "intelex"), goal(faster(1, _BARE))]
     layout = {"C": "row", "F": "column"}[order]
     return Case(
         f"arrays-{width}-{layout}",

@@ -10,7 +10,7 @@ _PEERS = [
     replace(peer("csv"), slow=True)
     for peer in (peers.polars_ds, peers.partial_fit, peers.duckdb, peers.pandas_sklearn)
 ]
-_TARGETS = [faster(1), faster(1.25, "polars-ds"), near_floor(1.05)]
+_TARGETS = [faster(1), faster(1.25, "polars-ds")]
 _TABLES = {"long": Table("floats", sized(2_450_000)), "short": Table("prices", sized(10_800_000))}
 CASES = [
     Case(
@@ -20,7 +20,7 @@ CASES = [
         ours.function("csv"),
         _PEERS,
         floors.csv,
-        _TARGETS,
+        [*_TARGETS, replace(near_floor(1.05), is_goal=kind == "long")],
         headline=kind == "long",
     )
     for kind, table in _TABLES.items()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import floors, ours, peers
-from ..case import Case, Peer, faster
+from ..case import Case, Peer, faster, goal
 from ..data import PANEL, Table, sized
 
 _TARGET = {"binomial": "hit", "poisson": "visits"}
@@ -60,7 +60,7 @@ CASES = [
         ours.function("arrays", "glm", target=_TARGET[family], family=family),
         _peers(family),
         floors.memory,
-        [faster(3)],
+        [goal(faster(4 if table is PANEL else 2))],
         objective=loss(family),
         headline=table is PANEL and family == "binomial",
     )

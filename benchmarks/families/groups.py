@@ -8,7 +8,7 @@ import numpy as np
 import fastreg
 
 from .. import floors, ours, peers
-from ..case import Case, Peer, faster
+from ..case import Case, Peer, Target, faster, goal
 from ..data import Table, sized
 
 
@@ -68,9 +68,18 @@ def _targets_in(package: str, name: str, **options: Any) -> Any:
     return prepare
 
 
+def _on_threads(threads: int, *targets: Target) -> Case:
+    table = Table("shuffled", sized(20_000_000), 6, sized(200_000, 20))
+    fit = ours.function("arrays", answer=by_key, by="g", threads=threads)
+    title = f"{table.groups:,} groups on {threads} threads"
+    return Case(f"groups-{threads}-threads", title, table, fit, targets=targets, cores=16)
+
+
+_SCALING = Target("5x its speed on 2 threads", 1 / 5, ["fastreg"], "groups-2-threads", speedup=5)
 _SHAPES = [
     ("100", "shuffled", 5_000_000, 100),
     ("100", "sorted-text", 5_000_000, 100),
+    ("50k", "shuffled", 2_000_000, 50_000),
     ("100k", "shuffled", 5_000_000, 100_000),
     ("100k", "shuffled-text", 5_000_000, 100_000),
     ("100k", "sorted", 5_000_000, 100_000),
@@ -79,10 +88,16 @@ _SHAPES = [
 CASES = [
     *(
         grouped(
-            f"groups-{count}-{recipe}", recipe, *shape, targets=[faster(5)], headline=count == "1m"
+            f"groups-{count}-{recipe}",
+            recipe,
+            *shape,
+            targets=[goal(faster(3 if count == "100" else 8, "polars-ds"))],
+            headline=count == "1m",
         )
         for count, recipe, *shape in _SHAPES
     ),
+    _on_threads(2),
+    _on_threads(16, goal(_SCALING)),
     Case(
         "groups-targets",
         "1,000 targets, arrays",

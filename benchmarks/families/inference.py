@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import fastreg
 
 from .. import floors, ours, peers
-from ..case import Case, Peer, Target, faster, near_floor
+from ..case import Case, Peer, Target, faster, goal, near_floor
 from ..data import PANEL, PANEL_10X, Table, scratch
 
 _SE = attrgetter("se")
@@ -222,6 +222,7 @@ CASES = [
         _predict,
         [Peer("NumPy", _multiply)],
         floors.memory,
+        [goal(faster(0.8, "NumPy"))],
     ),
     Case(
         "inference-score",

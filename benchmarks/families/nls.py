@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import floors, ours
-from ..case import Case, Peer, faster
+from ..case import Case, Peer, faster, goal
 from ..data import Table, sized
 from .groups import by_key
 
@@ -61,7 +61,7 @@ CASES = [
         ours.function("polars", "nls", CURVE, by_key, start=START, by="g"),
         _SCIPY,
         floors.memory,
-        [faster(20)],
+        [goal(faster(30, "curve_fit"))],
         objective=_rss,
         headline=True,
     ),

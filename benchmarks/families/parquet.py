@@ -6,12 +6,12 @@ from typing import Any
 import fastreg
 
 from .. import floors, ours, peers
-from ..case import Case, Peer, faster, near_floor, within
+from ..case import HAS_AVX512, Case, Peer, faster, goal, near_floor, within
 from ..data import PANEL, Table, sized
 
 _FAST = [peers.polars_ds("parquet"), peers.partial_fit("parquet"), peers.duckdb("parquet")]
 _SLOW = peers.pandas_sklearn("parquet")
-_TARGETS = [faster(2.5), faster(30, _SLOW.name), near_floor(1.5)]
+_TARGETS = [goal(faster(3 if HAS_AVX512 else 2.5)), faster(30, _SLOW.name), near_floor(1.5)]
 
 
 def _subsets(table: Table) -> list[list[str]]:

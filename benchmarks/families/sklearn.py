@@ -26,7 +26,8 @@ def _swapped(name: str, model: str, source: str, **options: Any) -> Case:
 
 def _small(name: str, model: str, **options: Any) -> Case:
     case = _swapped(f"small-{name}", model, "arrays", **options)
-    return replace(case, table=Table("panel", 100, 5), targets=[faster(1, "scikit-learn")])
+    ahead = replace(faster(1, "scikit-learn"), is_goal=name == "logistic")
+    return replace(case, table=Table("panel", 100, 5), targets=[ahead])
 
 
 def _in_parts(module: str, name: str) -> Prepare:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import floors, ours, peers
-from ..case import Case, Peer, within
+from ..case import Case, Peer, Target, faster, goal, near_floor, within
 from ..data import Table, sized
 from .groups import grouped
 
@@ -38,6 +38,7 @@ def _cold(case: Case) -> Case:
 _SINGLE = replace(peers.INTELEX, tolerance=1e-3, note="sums in float32")
 _SQUARED = replace(peers.INTELEX, tolerance=1e-4, note="loses digits to float64 normal equations")
 _BENIGN = [within(5, "untuned-floats")]
+_AHEAD = goal(faster(1, "intelex"))
 _FLIGHTS = Table("flights", sized(336_776), 4)
 _FLOATS = Table("floats", _ROWS)
 CASES = [
@@ -48,8 +49,15 @@ CASES = [
         Table("floats", 100, 5),
         peers.INTELEX,
         peers.estimator("sklearn"),
+        targets=[goal(Target("at most 300 Python calls", plus=300, measure="calls"))],
     ),
-    _case("100-rows-frame", "100 rows, Polars", "polars", Table("floats", 100, 5)),
+    _case(
+        "100-rows-frame",
+        "100 rows, Polars",
+        "polars",
+        Table("floats", 100, 5),
+        targets=[goal(faster(1, "polars-ds"))],
+    ),
     _case(
         "100m-rows",
         "100M rows, Parquet",
@@ -71,9 +79,11 @@ CASES = [
     _arrays("int8", "Small integers, arrays"),
     _arrays("heavy", "Heavy tails, arrays"),
     _arrays("trending", "Sorted columns, arrays"),
-    _arrays("correlated", "Correlated columns, arrays"),
+    _arrays("correlated", "Correlated columns, arrays", targets=[_AHEAD]),
     _arrays("collinear", "Ill-conditioned, arrays", _SQUARED, targets=_BENIGN),
-    _arrays("redundant", "A redundant column, arrays", targets=_BENIGN, view=_predictions),
+    _arrays(
+        "redundant", "A redundant column, arrays", targets=[*_BENIGN, _AHEAD], view=_predictions
+    ),
     _arrays("perfect", "A nearly perfect fit, arrays", targets=_BENIGN),
     _arrays("floats", "Benign, arrays", width=32),
     _arrays(
@@ -92,6 +102,7 @@ CASES = [
         Table("floats", sized(1_000_000, 10_000), 5, files=sized(5000, 50)),
         peers.polars_ds("parquet"),
         peers.duckdb("parquet"),
+        targets=[goal(near_floor(1.1))],
     ),
     _case(
         "one-row-group",
