@@ -1,13 +1,15 @@
 """Linear predictors on the CPU, and the sums that judge them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fastreg_kernels.cpu import predict
+from fastreg_kernels.cpu import predict, streaming
 from fastreg_kernels.cpu.predict import STEP
 from fastreg_kernels.cpu.simd import LANES
+from fastreg_kernels.layout import ADDRESS, FLOAT64, KIND, STRIDE
 
+from ... import tuning
 from ...columns import Array, Numbers
 from ..base import Backend, WeightedColumns
 from .tiles import aligned, pitch_for, table_of, weights_of
@@ -38,6 +40,16 @@ def _predict(
     return out[:, :rows]
 
 
+def _streamer(columns: Array) -> Callable[..., None] | None:
+    if (columns[:, KIND] != FLOAT64).any():
+        return None
+    addresses, strides = columns[:, ADDRESS], columns[:, STRIDE]
+    if (strides == 8).all():
+        return streaming.down_columns
+    are_adjacent = (addresses[1:] - addresses[:-1] == 8).all() and (strides == strides[0]).all()
+    return streaming.along_rows if are_adjacent and len(columns) >= LANES else None
+
+
 def linear_predictor(
     backend: Backend,
     columns: Sequence[Numbers],
@@ -46,7 +58,13 @@ def linear_predictor(
     coef: Array,
     keys: Array | None,
 ) -> Array:
-    return _predict(table_of(columns), rows, origins, coef, keys, False)
+    table = table_of(columns)
+    is_plain = keys is None and coef.shape[1] == 1 and rows >= tuning.ROWS_TO_SURVEY
+    if is_plain and (kernel := _streamer(table[1:])):
+        out, dense = np.empty((1, rows + LANES)), np.ascontiguousarray
+        kernel(table, rows, dense(origins[0]), dense(coef[0, 0]), out[0])
+        return out[:, :rows]
+    return _predict(table, rows, origins, coef, keys, False)
 
 
 def squared_norms(
