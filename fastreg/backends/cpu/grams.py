@@ -120,7 +120,7 @@ def _add_keyed(block: Block, keys: Array, grams: Grams, threads: int) -> None:
     if rows < tuning.ROWS_TO_SURVEY:
         return _add_by_rows(block, table, threads)
     (count, run), shortest = keyed.survey(keys, block[1]), tuning.shortest_run(width)
-    stretch = min(tuning.stretch_rows(width, count), rows)
+    stretch = -(-rows // max(1, round(rows / tuning.stretch_rows(width, count))))
     if max(run, stretch / count) < 2 * shortest:
         return _add_by_rows(block, table, threads)
     is_sorted = run >= min(stretch / count, 8 * shortest)

@@ -16,6 +16,8 @@ from .tiles import NO_NUMBERS
 _NO_KEYS, _NO_FLAGS = np.empty(0, np.int64), np.empty((0, 0), bool)
 # Past this, several systems at once no longer fit in a cache.
 _WIDEST_IN_LANES = 32
+# Fewer would not repay compiling a second kernel.
+_FEWEST_IN_LANES = 8
 # About a millisecond, counted as (terms + 8)^2 (terms + targets) for each system.
 _STEPS_FOR_A_TASK = 1 << 22
 
@@ -41,12 +43,13 @@ def eliminate(backend: Backend, system: System, tolerances: Tolerances) -> Solve
     count = len(system.grams.packed if system.keys is None else system.keys)
     solved = Solved.empty(count, terms, targets, np)
     solved.buffer[:3] = 0.0
-    lanes = LANES if count > 2 and terms <= _WIDEST_IN_LANES else 1
+    lanes = LANES if count >= _FEWEST_IN_LANES and terms <= _WIDEST_IN_LANES else 1
+    solve = solving.solve_in_lanes if lanes > 1 else solving.solve_singly
     step = LANES * (1 + _STEPS_FOR_A_TASK // (LANES * (terms + 8) ** 2 * (terms + targets)))
 
     def run(first: int) -> None:
         room = np.empty(lanes * solving.work_size(shape))
-        solving.solve(*given, (first, min(first + step, count), count), lanes, room, solved.buffer)
+        solve(given, (first, min(first + step, count), count), room, solved.buffer)
 
     if count <= step:
         run(0)

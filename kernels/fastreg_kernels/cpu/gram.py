@@ -42,7 +42,7 @@ def _choose_origin(
     """The medians of up to `most` of the first usable rows, if there are any."""
     (table, status, weights), tile, pitch, found = block, work[0], work[1], 0
     while start < stop and not found:
-        count = min(pitch - LANES, stop - start)
+        count = min(pitch - LANES, stop - start, 4 * most + 4)
         clear(origin)
         pack(table, status, weights[:0], start, count, origin, tile, pitch)
         for j in range(len(origin)):
@@ -243,9 +243,9 @@ def add_rows(
     """
     (table, status, weights), (start, stop, most), terms = block, span, grams[3]
     tile, pitch, patches, sums, _, streams = work
-    origin, step, has_squares = grams[1][key], pitch - LANES, len(grams[2]) > 0
+    origin, step = grams[1][key], pitch - LANES
     if item(origin, 0) == 0.0:
-        _choose_origin(block, start, stop, most, not has_squares, origin, work)
+        _choose_origin(block, start, stop, most, exact is not None, origin, work)
     for first in range(start, stop if len(patches) else 0, step):
         count, squares = min(step, stop - first), origin[:0]
         quota = ahead[1] * count // (LINE * len(patches)) + 1

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .jit import inline, kernel
-from .simd import address_of, item, prefetch
+from .simd import address_of, item, prefetch, set_item
 from .stored import read_word
 
 Array = Any
@@ -21,8 +21,9 @@ _ODD = -0x61C8864680B583EB  # 2^64 divided by the golden ratio.
 
 @inline
 def _home(tag: int, slots: Array) -> int:
-    mixed = (tag ^ (tag >> 32)) * _ODD
-    return (mixed >> 31) & (len(slots) - 1)
+    """From the product's top bits, which spread a range of integers with hardly a collision."""
+    mixed = ((tag ^ (tag >> 32)) * _ODD >> 33) & 0x7FFFFFFF
+    return (mixed * len(slots)) >> 31
 
 
 @kernel
@@ -75,10 +76,10 @@ def number(
     is_text = len(text[0]) > 0
     for i in range(len(tags)):
         if len(slots) > _SLOTS_IN_CACHE and i + _AHEAD < len(tags):
-            prefetch(address_of(slots, 2 * _home(tags[i + _AHEAD], slots)))
+            prefetch(address_of(slots, 2 * _home(item(tags, i + _AHEAD), slots)))
         if not wanted[i]:
             continue
-        tag, slot = tags[i], _home(tags[i], slots)
+        tag, slot = item(tags, i), _home(item(tags, i), slots)
         code = item(slots, 2 * slot + 1) - 1
         while code != ABSENT and not (
             item(slots, 2 * slot) == tag
@@ -97,7 +98,7 @@ def number(
             known_tags[count] = tag
             code, count = count, count + 1
             slots[slot, 0], slots[slot, 1] = tag, count
-        codes[i] = code
+        set_item(codes, i, code)
     return len(tags), count
 
 

@@ -68,31 +68,32 @@ def add_sorted(
 
 @inline
 def _sort(
-    keys: Array, status: Array, start: int, stop: int, share: Any, ends: Array, order: Array
+    keys: Array, status: Array, start: int, share: Any, starts: Array, order: Array, places: Array
 ) -> int:
-    """List this share's rows by key, and write where each key's end. Returns their count.
+    """Sort as many rows from `start` as there are `places`, and return how many are this share's.
 
-    Keys that are too high for a place in `ends` have its last but one. Other rows have the last.
+    Writes where each key's rows begin. Keys too high for a place in `starts` have its last but one,
+    and rows that are not wanted have the last.
     """
-    high, places, total = len(ends) - 2, order[len(order) // 2 :], 0
-    for r in range(start, stop):
-        key = item(keys, r)
-        is_wanted = (item(status, r) == 0) & (owns(share, key) != 0)
-        set_item(places, r - start, min(key, high) if is_wanted else high + 1)
-    for key in range(len(ends)):
-        set_item(ends, key, 0)
-    for r in range(stop - start):
-        set_item(ends, item(places, r), item(ends, item(places, r)) + 1)
-    for key in range(len(ends)):
-        size = item(ends, key)
-        set_item(ends, key, total)
+    high, total = len(starts) - 2, 0
+    for key in range(len(starts)):
+        set_item(starts, key, 0)
+    for r in range(len(places)):
+        key = item(keys, start + r)
+        is_wanted = (item(status, start + r) == 0) & (owns(share, key) != 0)
+        key = min(key, high) if is_wanted else high + 1
+        earlier = item(starts, key)
+        set_item(starts, key, earlier + 1)
+        set_item(places, r, earlier << 32 | key)
+    for key in range(len(starts)):
+        size = item(starts, key)
+        set_item(starts, key, total)
         total += size
-    for r in range(stop - start):
-        key = item(places, r)
-        at = item(ends, key)
-        set_item(order, at, start + r)
-        set_item(ends, key, at + 1)
-    return int(item(ends, high))
+    for r in range(len(places)):
+        place = item(starts, item(places, r) & 0xFFFFFFFF) + (item(places, r) >> 32)
+        set_item(places, r, place)
+        set_item(order, place, start + r)
+    return int(item(starts, high + 1))
 
 
 @kernel
@@ -110,23 +111,23 @@ def add_mixed(
     copy: Any,
     values: Array,
     order: Array,
-    ends: Array,
+    starts: Array,
 ) -> int:
     """Sort each stretch of half the length of `order` into `copy`. Otherwise as `add_sorted`."""
     work, row_bytes = lay_out(block[0], plan, room, exact is not None)
     status, stretch, left = block[1], len(order) // 2, 0
     for first in range(0, len(keys), stretch):
-        count = _sort(keys, status, first, min(first + stretch, len(keys)), share, ends, order)
-        take(block, order, count, copy, values)
-        ahead, start = (first + stretch, row_bytes), 0
-        for key in range(len(ends) - 1):
-            stop = item(ends, key)
-            if stop - start >= least and key < len(ends) - 2:
+        places = order[stretch : stretch + min(stretch, len(keys) - first)]
+        count = _sort(keys, status, first, share, starts, order, places)
+        take(block, order, count, copy, values, (first, places))
+        ahead = (first + stretch, row_bytes)
+        for key in range(len(starts) - 1):
+            start, stop = item(starts, key), item(starts, key + 1)
+            if stop - start >= least and key < len(starts) - 2:
                 add_rows(copy, _span(start, stop), key, grams, work, ahead, rounded, exact)
             else:
                 left += stop - start
                 for r in range(start, stop):
                     set_item(done, item(order, r), 0)
-            start = stop
         report_faults(copy[1], order, count, status)
     return left

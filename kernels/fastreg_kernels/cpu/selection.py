@@ -9,7 +9,7 @@ from typing import Any
 from ..layout import ADDRESS, FLOAT64, KIND, STRIDE, TICKS
 from .jit import helper, inline
 from .simd import address_of, item, set_item
-from .stored import ITEM_BYTES, read_scalar
+from .stored import ITEM_BYTES, read_scalar, read_word, write
 from .tile import field, is_beside
 
 Array = Any
@@ -21,13 +21,20 @@ def owns(share: tuple[int, int], key: int) -> int:
     return (share[0] >> ((key >> share[1]) & 63)) & 1
 
 
+@inline
+def _gather(kind: int, source: int, stride: int, order: Array, span: Any, target: int) -> None:
+    for r in range(span[0], span[1]):
+        write(target + 8 * r, read_scalar(kind, source + item(order, r) * stride))
+
+
 @helper
-def take(block: Any, order: Array, count: int, copy: Any, values: Array) -> None:
+def take(block: Any, order: Array, count: int, copy: Any, values: Array, inverse: Any) -> None:
     """Make `copy` a block of the first `count` rows in `order`, with its columns in `values`.
 
-    They must all be in use, and the status of `copy` all zeros.
+    They must all be in use, and the status of `copy` all zeros. `inverse` is a first row and the
+    place of each from there on, if that is known: a column is best read in its own order.
     """
-    (table, _, weights), (listed, status, chosen), j = block, copy, 1
+    (table, _, weights), (listed, status, chosen), (row, places), j = block, copy, inverse, 1
     for r in range(count if len(weights) else 0):
         set_item(chosen, r, item(weights, item(order, r)))
     while j < len(table):
@@ -36,24 +43,20 @@ def take(block: Any, order: Array, count: int, copy: Any, values: Array) -> None
             j += 1
         step = _ROWS_IN_CACHE if j > first + 1 else count + 1
         for start in range(0, count, step):
+            span = (start, min(start + step, count))
             for c in range(first, j):
-                address, kind, at = (
-                    field(table, c, ADDRESS),
-                    field(table, c, KIND),
-                    (c - 1) * len(status),
-                )
+                source, stride = field(table, c, ADDRESS), field(table, c, STRIDE)
+                kind, target = field(table, c, KIND), address_of(values, (c - 1) * len(status))
                 # Eight bytes are copied as they are, since a long integer must not be rounded.
-                read, kind = (FLOAT64, kind) if ITEM_BYTES[kind] == 8 else (kind, FLOAT64)
-                apart, stop = field(table, c, STRIDE), min(start + step, count)
-                if read == FLOAT64:
-                    for r in range(start, stop):
-                        value = read_scalar(FLOAT64, address + item(order, r) * apart)
-                        set_item(values, at + r, value)
+                if ITEM_BYTES[kind] != 8:
+                    _gather(kind, source, stride, order, span, target)
+                    kind = FLOAT64
+                elif stride != 8 or j > first + 1 or not len(places):
+                    _gather(FLOAT64, source, stride, order, span, target)
                 else:
-                    for r in range(start, stop):
-                        value = read_scalar(read, address + item(order, r) * apart)
-                        set_item(values, at + r, value)
-                listed[c, ADDRESS], listed[c, STRIDE] = address_of(values, at), 8
+                    for r in range(len(places)):
+                        write(target + 8 * item(places, r), read_word(source + 8 * (row + r)))
+                listed[c, ADDRESS], listed[c, STRIDE] = target, 8
                 listed[c, KIND], listed[c, TICKS] = kind, field(table, c, TICKS)
 
 

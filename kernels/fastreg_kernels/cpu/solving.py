@@ -12,7 +12,7 @@ from typing import Any
 
 from ..layout import LEAST_NOISE
 from .algebra import row_start
-from .jit import helper, inline, kernel
+from .jit import inline, kernel
 from .simd import (
     LANES,
     Vector,
@@ -69,7 +69,7 @@ def _key(system: Any, equation: int) -> int:
     return int(item(system[3], equation) if system[3].size else equation)
 
 
-@helper
+@inline
 def _load_gram(system: Any, shape: Shape, equation: int, lane: int, n: int, gram: Array) -> None:
     """Copy an equation's Gram to a lane, and make the system's changes to it."""
     packed, _, _, _, ridge, excluded, intercept = system
@@ -93,7 +93,7 @@ def _load_gram(system: Any, shape: Shape, equation: int, lane: int, n: int, gram
         set_item(gram, low + lane, 0.0)
 
 
-@helper
+@inline
 def _load_columns(
     system: Any,
     shape: Shape,
@@ -119,7 +119,7 @@ def _load_columns(
     return is_in_range
 
 
-@helper
+@inline
 def _measure(intercept: bool, shape: Shape, stored: Array, limits: Any, n: int, work: Any) -> None:
     """Each column's length, and how long a residual each term's own imprecision could leave."""
     (terms, targets, _), (gram, facts, out), zero = shape, work, splat(0.0)
@@ -137,7 +137,7 @@ def _measure(intercept: bool, shape: Shape, stored: Array, limits: Any, n: int, 
             _put(facts, FACTS * j + TOLERANCE, n, tolerance + splat(limits[1]) * length)
 
 
-@helper
+@inline
 def _reduce(row: int, pitch: int, low: int, n: int, matrix: Array, facts: Array) -> Vector:
     """Take the earlier terms out of `row`, and return the squared length of what they explain.
 
@@ -168,7 +168,7 @@ def _reduce(row: int, pitch: int, low: int, n: int, matrix: Array, facts: Array)
     return explained
 
 
-@helper
+@inline
 def _eliminate(shape: Shape, n: int, work: Any, matrix: Array, coef_low: Array) -> None:
     """Write inverse_cholesky, rss, explained and the coefficients about the origin.
 
@@ -212,7 +212,7 @@ def _eliminate(shape: Shape, n: int, work: Any, matrix: Array, coef_low: Array) 
             _put(matrix, at + j, n, where_above(pivot, floor, weight, zero))
 
 
-@helper
+@inline
 def _conclude_terms(
     intercept: bool, shape: Shape, limits: Any, n: int, facts: Array, out: Array
 ) -> tuple[float, float]:
@@ -243,7 +243,7 @@ def _conclude_terms(
     return lane_sum(imprecise), lane_sum(deficient)
 
 
-@helper
+@inline
 def _conclude_targets(
     intercept: bool, shape: Shape, limits: Any, n: int, facts: Array, out: Array, coef_low: Array
 ) -> float:
@@ -281,7 +281,7 @@ def _conclude(
         set_item(solved, _DEFICIENT, 1.0)
 
 
-@helper
+@inline
 def _store(
     shape: Shape, equation: int, count: int, lane: int, n: int, out: Array, solved: Array
 ) -> None:
@@ -296,13 +296,13 @@ def _store(
 
 
 def work_size(shape: Shape) -> int:
-    """What `solve` needs for each of its n systems."""
+    """What solving needs for each of its n systems."""
     terms, targets, length = shape
     return 2 * length + (terms + targets + 4) * (3 * terms + 2 * LANES + 16)
 
 
-@kernel
-def solve(
+@inline
+def _solve(
     system: Any,
     shape: Shape,
     stored: Array,
@@ -330,6 +330,16 @@ def solve(
         _conclude(system[6], shape, limits, n, work, coef_low, solved)
         for lane in range(n if start + n < stop else stop - start):
             _store(shape, start + lane, count, lane, n, out, solved)
+
+
+@kernel
+def solve_singly(given: Any, span: tuple[int, int, int], room: Array, solved: Array) -> None:
+    _solve(given[0], given[1], given[2], given[3], span, 1, room, solved)
+
+
+@kernel
+def solve_in_lanes(given: Any, span: tuple[int, int, int], room: Array, solved: Array) -> None:
+    _solve(given[0], given[1], given[2], given[3], span, LANES, room, solved)
 
 
 @kernel

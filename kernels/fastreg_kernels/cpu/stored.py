@@ -78,7 +78,7 @@ def read_transposed(_: Any, kind: Any, address: Any, stride: Any) -> Any:
 
 @intrinsic
 def write(_: Any, address: Any, value: Any) -> Any:
-    """A float64 or a vector."""
+    """A number or a vector."""
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
         builder.store(args[1], builder.inttoptr(args[0], args[1].type.as_pointer()), align=8)
