@@ -7,7 +7,7 @@ import numpy as np
 
 import fastreg
 
-from .. import floors, ours, peers
+from .. import floors, ours
 from ..case import Case, Prepare, goal, within
 from ..data import PANEL, Table
 from .groups import by_key
@@ -17,7 +17,7 @@ _ALPHAS = np.geomspace(1e3, 1e-1, 100)
 
 
 def _iterator(table: Table) -> Any:
-    batches = table["polars"].to_arrow().to_batches(1 << 16)
+    batches = table["arrow"].to_batches(1 << 16)
     return lambda: fastreg.ols(table.formula(), iter(batches)).coef
 
 
@@ -26,34 +26,33 @@ def _case(name: str, title: str, fit: Prepare, times: float) -> Case:
 
 
 def _flags(kind: str, title: str, **options: Any) -> Case:
-    return Case(f"mixed-{kind}", title, Table(kind, 5000, 200), ours.function("polars"), **options)
+    return Case(f"mixed-{kind}", title, Table(kind, 5000, 200), ours.function("pandas"), **options)
 
 
 _WITH_CATEGORY = _TABLE.formula() + " + kind"
 CASES = [
     Case(
         "mixed-plain",
-        "Polars, plain",
+        "pandas, plain",
         _TABLE,
-        ours.function("polars"),
-        [peers.polars_ds("polars")],
-        floors.memory,
+        ours.function("pandas"),
+        floor=floors.memory,
     ),
     _case(
-        "category", "A category of 3 levels", ours.function("polars", "ols", _WITH_CATEGORY), 1.5
+        "category", "A category of 3 levels", ours.function("pandas", "ols", _WITH_CATEGORY), 1.5
     ),
-    _case("groups", "3 groups in mixed order", ours.function("polars", answer=by_key, by="g"), 2.5),
+    _case("groups", "3 groups in mixed order", ours.function("pandas", answer=by_key, by="g"), 2.5),
     _case(
-        "folds", "Ridge, 5 dealt folds", ours.function("polars", "ridge", alpha=_ALPHAS, cv=5), 3
+        "folds", "Ridge, 5 dealt folds", ours.function("pandas", "ridge", alpha=_ALPHAS, cv=5), 3
     ),
     _case(
         "fold-column",
         "Ridge, a shuffled column of 5 folds",
-        ours.function("polars", "ridge", alpha=_ALPHAS, cv="fold"),
+        ours.function("pandas", "ridge", alpha=_ALPHAS, cv="fold"),
         3,
     ),
     _case("iterator", "An iterator of Arrow batches", _iterator, 1.5),
-    _case("clusters", "Clustered errors", ours.function("polars", cluster="firm"), 3.5),
+    _case("clusters", "Clustered errors", ours.function("pandas", cluster="firm"), 3.5),
     _flags("bits", "Zeros and ones as int8"),
     _flags("booleans", "Booleans", targets=[goal(within(1.5, "mixed-bits"))]),
 ]
