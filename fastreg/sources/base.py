@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
@@ -142,6 +142,14 @@ class Ready:
         yield self.block
 
 
+def _pooled_copy(part: Any) -> Stored:
+    """Arrow's pool reuses its pages. Fresh ones from the system cost more than the copying."""
+    given = np.frombuffer(part, np.uint8)
+    copy = np.frombuffer(pa.allocate_buffer(given.size), np.uint8)
+    copy[:] = given
+    return copy
+
+
 def owned(block: Block) -> Block:
     """With copies of the stored arrays."""
 
@@ -157,8 +165,5 @@ def owned(block: Block) -> Block:
         {name: copied(array) for name, array in arrays.items()}
         for arrays in (block.stored, block.verbatim)
     )
-    runs = [
-        run._replace(parts=[np.frombuffer(part, run.dtype).copy() for part in run.parts])
-        for run in block.runs
-    ]
+    runs = [run._replace(parts=list(map(_pooled_copy, run.parts))) for run in block.runs]
     return Block(block.rows, stored, block.start, block.place, verbatim, {}, runs)

@@ -40,15 +40,19 @@ class PieceSource(Source):
             raise DataError("This data can be read only once.")
         fields = {name: self.schema[name] for name in request.stored}  # While it can look ahead.
         self._is_spent, start, one_thread = True, 0, replace(request, threads=1)
+        agreed = None  # The signature of an earlier piece whose every column was of the known kind.
         for number, piece in enumerate(self._read(request.stored), 1):
             source = _as_source(piece)
             if _is_void(source):
                 continue
-            for name in request.stored:
-                require_name(source.schema, name, f"Piece {number}")
-            source.prepare(one_thread)
-            blank = [name for name in request.columns if not self._agrees(source, name, number)]
-            empty = [name for name in request.verbatim if _is_stray(source, name, fields[name])]
+            blank, empty = [], []
+            if (signature := source.signature(fields)) != agreed:
+                for name in fields:
+                    require_name(source.schema, name, f"Piece {number}")
+                blank = [name for name in request.columns if not self._agrees(source, name, number)]
+                empty = [name for name in request.verbatim if _is_stray(source, name, fields[name])]
+                if all(source.schema[name].kind == known.kind for name, known in fields.items()):
+                    agreed = signature
             for partition in source.partitions(one_thread, start):
                 # A generator may refill its arrays while other threads are still reading them.
                 block = owned(partition.block)
