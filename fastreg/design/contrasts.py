@@ -17,6 +17,7 @@ from .plan import Design, Factor, Piece
 from .terms import term_label
 
 INTERCEPT = "Intercept"
+BOOLEANS = to_arrow(np.array([False, True]))
 
 
 def sorted_levels(factor: Factor, levels: pa.Array) -> Array:
@@ -49,8 +50,9 @@ class Contrasts:
 
     @classmethod
     def of(cls, design: Design, levels: tuple[pa.Array, ...]) -> "Contrasts":
-        """With no levels it is the same each time, and so what it has worked out is kept."""
-        return cls(design, levels) if levels else _without_levels(design)
+        """With no levels but `BOOLEANS` it is the same each time, and so it is kept."""
+        varies = levels and any(level is not BOOLEANS for level in levels)
+        return cls(design, levels) if varies else _fixed(design)
 
     def is_all_of(self, held: Design | None) -> bool:
         """Whether its columns are just the dense ones of that design."""
@@ -164,8 +166,8 @@ class Contrasts:
 
 
 @lru_cache(maxsize=32)
-def _without_levels(design: Design) -> Contrasts:
-    return Contrasts(design, ())
+def _fixed(design: Design) -> Contrasts:
+    return Contrasts(design, (BOOLEANS,) * len(design.factors))
 
 
 def take(values: pa.Array, positions: Array) -> pa.Array:

@@ -9,13 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from ..backends import Backend
-from ..columns import Array, Numbers, to_arrow
-from .contrasts import Contrasts
+from ..columns import Array, Numbers
+from .contrasts import BOOLEANS, Contrasts
 from .encoders import Encoder, KeyEncoder
 from .frame import ModelFrame
 from .plan import Design, Factor
-
-_BOOLEANS = to_arrow(np.array([False, True]))
 
 
 class Codes(NamedTuple):
@@ -100,4 +98,4 @@ class Index:
 @cache
 def _boolean_encoder() -> Encoder:
     """It holds every value that it can meet, so it never changes."""
-    return Encoder.of(_BOOLEANS)
+    return Encoder.of(BOOLEANS)

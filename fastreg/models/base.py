@@ -87,11 +87,13 @@ class Model(ABC):
         return np.arange(len(self.names) + 1)
 
     def observed(self, frame: ModelFrame) -> Array:
-        """By target and row. Flags the rows in which a target is bad."""
+        """By target and row, and not to be changed. Flags the rows in which a target is bad."""
         columns = frame.numbers([(target,) for target in self.targets])
-        values = frame.backend.widen(columns, frame.count, frame.xp.zeros(1 + len(self.targets)))[
-            1:
-        ]
+        if len(self.targets) == 1:  # This copies nothing where they are float64.
+            values = frame.evaluator.floats(columns[0]).reshape(1, -1)
+        else:
+            origin = frame.xp.zeros(1 + len(self.targets))
+            values = frame.backend.widen(columns, frame.count, origin)[1:]
         frame.screen(columns, values[0])
         return values
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, compress
 from operator import or_
 
 import numpy as np
@@ -21,6 +21,15 @@ from .equations import GramBatch
 def level_use(states: Sequence[CrossProducts], factor: int, backend: Backend) -> Array:
     """By key and level, whether any of the states, which share an index, has a usable row."""
     return reduce(or_, (backend.to_host(_has_rows(sums, factor, backend)) for sums in states))
+
+
+def varying_indicators(sums: CrossProducts, backend: Backend) -> set[int]:
+    """The booleans that have both levels within some key, found for all of them at once."""
+    if not (sums.design and (indicators := sums.design.indicators)):
+        return set()
+    places = backend.to_device(sums.gram.packing.diagonal[list(indicators.values())])
+    varies = (sums.gram.packed.used[:, 0].take(places, axis=1) > 0).any(axis=0)
+    return set(compress(indicators, backend.to_host(varies)))
 
 
 def _has_rows(sums: CrossProducts, factor: int, backend: Backend) -> Array:
@@ -58,7 +67,7 @@ class Arrangement:
         design, held = contrasts.design, self.sums.design or contrasts.design
         self.packing = packing(contrasts.size, len(design.formula.targets))
         self.features = _find_features(design, held)
-        self.factors = [find_factor(factor, held.factors) for factor in design.factors]
+        self.factors = find_factors(design.factors, held.factors)
         self.codes = {
             f: self.sums.index.levels[self.factors[f]].codes_of(contrasts.levels[f])
             for f in joint(*(piece for piece, _ in contrasts.sparse))
@@ -183,6 +192,10 @@ class Arrangement:
         gram[:, :, self.backend.to_device(self.packing.position(rows, columns))] = sums[..., pair]
 
 
+def find_factors(wanted: Sequence[Factor], held: Sequence[Factor]) -> Sequence[int]:
+    return range(len(held)) if wanted is held else [find_factor(one, held) for one in wanted]
+
+
 def find_factor(wanted: Factor, held: Sequence[Factor]) -> int:
     for number, factor in enumerate(held):
         if factor.values == wanted.values:
@@ -192,6 +205,8 @@ def find_factor(wanted: Factor, held: Sequence[Factor]) -> int:
 
 def _find_features(design: Design, held: Design) -> Array:
     """For each dense column of `design`, its number in `held`."""
+    if design is held:
+        return np.arange(len(design.dense))
     for term in design.dense:
         if frozenset(term) not in held.numbers:
             raise FormulaError(f"The moments do not hold {term_label(term)!r}.")

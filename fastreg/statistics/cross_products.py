@@ -46,7 +46,7 @@ class CrossProducts(State):
         if self.index.keys is not None:
             self.gram.reserve(keys := self.index.key_count, backend)
             self.totals.reserve(keys, backend)
-        if self.levels:
+        if self.levels and self.levels.tables:
             self.levels.reserve(self.index, backend)
 
     def tables(self, codes: Codes, backend: Backend) -> list[CellSums]:

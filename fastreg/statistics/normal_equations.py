@@ -10,12 +10,12 @@ import pyarrow as pa
 from ..backends import Backend
 from ..backends.solved import OUT_OF_RANGE, Solved
 from ..columns import Array, numbers_of, to_arrow
-from ..design.contrasts import Contrasts, sorted_levels, take
+from ..design.contrasts import BOOLEANS, Contrasts, sorted_levels, take
 from ..design.index import Index
 from ..design.plan import Design, for_targets
 from ..design.selection import Selection
 from .accumulate import Gathered
-from .arrange import Arrangement, find_factor, level_use
+from .arrange import Arrangement, find_factor, find_factors, level_use, varying_indicators
 from .checks import check_range, check_rows, check_weights
 from .cross_products import CrossProducts
 from .equations import GramBatch
@@ -132,8 +132,12 @@ class Settled:
     def _levels(self, states: Sequence[CrossProducts], design: Design) -> list[pa.Array]:
         """For each factor of the design, the levels that have a usable row, in order."""
         index, settled = states[0].index, []
-        for factor in design.factors:
-            held = find_factor(factor, index.factors)
+        varying = varying_indicators(states[0], self.backend)
+        places = find_factors(design.factors, index.factors)
+        for factor, held in zip(design.factors, places, strict=True):
+            if held in varying and not factor.field.order:
+                settled.append(BOOLEANS)
+                continue
             used = np.flatnonzero(level_use(states, held, self.backend).any(axis=0))
             levels = take(index.levels[held].values(), used)
             settled.append(take(levels, sorted_levels(factor, levels)))
