@@ -99,6 +99,7 @@ class Nonlinear(Estimator[_Plan]):
         arrays["inverse_cholesky"] = factors
         results = (on_demand(arrays, backend), on_demand(stats, backend))
         fit = Estimates(plan.curve, "nls", selection, found.normal.keys, *results, null=null)
+        fit.has_full_rank = solver.has_full_rank
         fit.details.update(iterations=solver.passes, notes=_notes(fit, solver))
         return Estimated([[fit]], found.normal.states[0], solver.precision)
 

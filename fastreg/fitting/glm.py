@@ -233,10 +233,11 @@ def _warm_start(job: Job, start: _Start, whole: Irls, passes: Reweighting) -> Ar
     if (sample := start.found.sample) is None:
         return None
     selection, unweighted = for_sample(start.blank.selection), start.unweighted
-    share = sample.num_rows / max(start.found.rows_read, 1)
+    count = evaluated(sample, [], selection)[1].total_count()
+    share = count / unweighted.counts[0]
     unweighted = replace(
         unweighted,
-        counts=np.full(1, evaluated(sample, [], selection)[1].total_count()),
+        counts=np.full(1, count),
         xx=unweighted.xx * share,
         penalty=None if unweighted.penalty is None else unweighted.penalty * share,
         pivots=None,

@@ -1,6 +1,6 @@
 """The passes of an iterative fit. Each sums one more set of weighted normal equations."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -81,8 +81,10 @@ class Iterations:
         self._origin, self.count = job.backend.to_device(origin), 0
         self._kept = job.keep(reader, bytes_a_row)
         self._rounds = None
-        if len(origin) >= _KEYS_TO_SHARE and job.backend.shares_host_memory:
-            self._rounds = None if design and design.factors else _apart(self._kept or [])
+        if self._kept and not job.backend.shares_host_memory:
+            self._kept = [_InTurn(0, self._kept, True)]
+        elif self._kept and len(origin) >= _KEYS_TO_SHARE and not (design and design.factors):
+            self._rounds = _apart(self._kept)
 
     def sweep(
         self, program: Program, coef: Array, active: Array, exact: bool, theta: Array | None = None
@@ -115,6 +117,13 @@ class Iterations:
 
     def _reduce(self, reducer: Reducer[S], blocks: list[Prepared] | None) -> S:
         return self._job.reduce(reducer, f"Iteration {self.count}", blocks)
+
+
+class _InTurn(Prepared):
+    """A list of blocks as one partition. A card needs no threads to be busy, and they would wait."""
+
+    def blocks(self, threads: int) -> Iterator[Any]:
+        yield from self.value
 
 
 def _apart(blocks: list[Prepared]) -> list[list[Prepared]] | None:

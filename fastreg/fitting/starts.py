@@ -43,7 +43,7 @@ def curve_sweep(
         Index.settled(None, keys),
         curve.step(bool(selection.weights or selection.freq)),
     )
-    origin = np.zeros((index.key_count, len(curve.names) + 2))
+    origin = job.backend.xp.zeros((index.key_count, len(curve.names) + 2))
     origin[:, 0] = 1.0
     reader = Reader(partial(_columns, curve), selection, index, screened)
     arrays = 2 * len(curve.data_terms) + 1 + len(selection.reserved)

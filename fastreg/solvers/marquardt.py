@@ -77,7 +77,7 @@ class Marquardt:
         self.packing = shape = packing(len(bounds[0]), 1)
         self.xp, self.here = bookkeeping(len(counts) * shape.width, backend)
         self._solver = backend if self.xp is backend.xp else backends.host()
-        self.on_host = backend.to_host
+        self.on_host, self.has_full_rank = backend.to_host, False
         self.passes, self.counts, self._squares = 0, self.here(counts), self.here(squares)
         self._is_bounded = bool(np.isfinite(bounds).any())
         self._lower, self._upper = (self.here(bound[:, None].copy()) for bound in bounds)
@@ -110,6 +110,7 @@ class Marquardt:
             return judged(self._solve(grams, pinned, rounded=rounded), self._solver, self.here)
 
         solution = self.precision.judged(attempt)
+        self.has_full_rank = not solution.null
         if null := solution.null:
             is_fitted = np.isfinite(self.on_host(self.rss))[null.keys]
             null = null.chosen(is_fitted & np.less(*self.bounds)[null.terms])

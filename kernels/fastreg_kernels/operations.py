@@ -1,4 +1,4 @@
-"""The code of a row program, which both backends interpret. `cuda/programs.cu` mirrors it.
+"""The code of a row program, which both backends interpret. `cuda/interpreter.cuh` mirrors it.
 
 A *register* holds a value for each row of a tile. Register 0 holds 1. After it come the inputs,
 ETA, the constants, and then working values.

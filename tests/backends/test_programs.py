@@ -8,7 +8,8 @@ import pytest
 from arithmetic import EXACT, LAYOUTS, assert_sums, draw, exactly, laid_out, products, shifted
 from scipy import special
 
-from fastreg.backends import CellSums, Grams, Operands
+from fastreg import backends
+from fastreg.backends import CellSums, Grams, Operands, Workload
 from fastreg.backends.packing import packing
 from fastreg.backends.program import ETA, Program, apply, exp, input_, log1p, parameter
 from fastreg.columns import Numbers
@@ -249,6 +250,23 @@ def test_totals(on, rng, width, order):
     totals = on.xp.zeros((len(problem.coef), 2, len(problem.outputs)))
     on.add_totals(Program(problem.outputs), problem.operands(), totals)
     problem.check_totals(on.to_host(totals), problem.values())
+
+
+@pytest.mark.parametrize(
+    ("width", "order", "kind"),
+    [
+        (0, "runs", "f8"),
+        (1, "one", "f8"),
+        (11, "mixed", "i2"),
+        (33, "one", "f8"),
+        (45, "long", "f4"),
+    ],
+)
+def test_a_program_that_is_compiled_for_much_data(cupy, rng, monkeypatch, width, order, kind):
+    monkeypatch.setattr("fastreg.backends.cuda.programs._VALUES_TO_UNROLL", 0)
+    on = backends.choose("cuda", Workload(1, 1), 1)[0]
+    with on.active():
+        Problem(on, rng, width, order, rows=300, kind=kind).check()
 
 
 def test_totals_are_double_double_across_calls(on):

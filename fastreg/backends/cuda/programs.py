@@ -1,16 +1,20 @@
 """Row programs on the card."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import cupy
 import numpy as np
 
 from fastreg_kernels import cuda as kernels
+from fastreg_kernels.layout import KIND
+from fastreg_kernels.operations import CONSTANTS, HEADER, OUTPUTS
 
 from ...columns import Array
 from .. import unfused
-from ..base import Backend, CellSums, Grams, Operands
+from ..base import Backend, CellSums, Grams, Operands, column_table
+from ..packing import Packing
 from ..program import Code, Program
 from .launching import MULTIPROCESSORS, Table, blocks_for, dense, launch, resident
 from .sorting import Runs
@@ -18,11 +22,13 @@ from .sorting import Runs
 # As in programs.cu.
 _WARP, _PITCH, _ADDERS = 32, 36, 32
 _SLOTS_WITH_NO_GRAM, _SLOTS_BESIDE_A_GRAM = 32, 16
-# These are whole rounds, whether a multiprocessor holds 8, 12 or 16 blocks.
+# These are whole rounds, whether a multiprocessor holds 12, 16 or 24 blocks.
 _MOST_BLOCKS, _SHORTEST_STRETCH = 48 * MULTIPROCESSORS, 128
 _MOST_SPARE_VALUES = 1 << 24
 # Below this, the tensor cores sum a Gram in little more time than a gradient takes.
 WIDTH_FOR_GRADIENTS = 512
+# Compiling takes a second or two, once for each program, and makes passes several times quicker.
+_VALUES_TO_UNROLL, _MOST_UNROLLED_WORDS = 1 << 26, 400
 _MODULE = ("programs", kernels.KINDS[-1])
 
 
@@ -63,6 +69,36 @@ def evaluate(backend: Backend, program: Program, operands: Operands) -> Array:
     return out
 
 
+def _unrolled(code: Code, operands: Operands, needs_z: bool, has_gram: bool) -> str:
+    """The definitions that make a kernel for this program alone, if the data repays compiling."""
+    columns = operands.columns if needs_z else ()
+    width = sum(column.width for column in columns)
+    is_much = len(operands.status) * (width + code.inputs) >= _VALUES_TO_UNROLL
+    if not is_much or len(code.words) > _MOST_UNROLLED_WORDS:
+        return ""
+    found = column_table([*columns, *operands.inputs], lambda _: 0)[1:, KIND].tolist()
+    z_kind = found[0] if len(set(found[:width])) == 1 else kernels.KINDS[-1]
+    constants, outputs = code.words[[CONSTANTS, OUTPUTS]]
+    lists = np.split(code.words[HEADER:].view(np.uint64), [constants, constants + outputs])
+    names = ("CONSTANTS", "OUTPUTS", "INSTRUCTIONS", "INPUT_KINDS")
+    values = {
+        name: ", ".join(f"(i64){word}ULL" for word in words)
+        for name, words in zip(names, [*lists, found[width : width + code.inputs]], strict=True)
+    }
+    groups = blocks_for(width if has_gram else min(width, _WARP), 8)
+    values.update(REGISTERS=str(code.registers), Z_KIND=str(z_kind), Z_GROUPS=str(groups))
+    return "".join(f"#define {name} {value}\n" for name, value in values.items())
+
+
+@lru_cache(maxsize=64)
+def _places(packing: Packing, length: int, side: int) -> Array:
+    """In a square: where each entry of a packed Gram is, or -1; and then each column's square."""
+    places, used = np.full(length + packing.width, -1), packing.diagonal[-1] + 1
+    places[:used] = packing.pairs[:used] @ (side, 1)
+    places[length:] = places[packing.diagonal]
+    return places
+
+
 def _sum_outputs(
     code: Code, operands: Operands, totals: Array, out: Array, grams: Grams | None, groups: int
 ) -> None:
@@ -76,12 +112,14 @@ def _sum_outputs(
     size, tags = count + gram[1] + gram[3], _tags(operands, keys)
     active = None if operands.active is None else operands.active.view(np.uint8)
     sums = (keys, active, stretch, cupy.empty((blocks, 2, size)), totals, count, *gram)
-    given = _arguments(code, operands, tags, code.has_eta or bool(grams and operands.columns))
+    needs_z = code.has_eta or bool(grams and operands.columns)
+    places = resident(_places(grams.packing, gram[1], 8 * groups)) if grams else None
+    module = (*_MODULE, groups, _unrolled(code, operands, needs_z, grams is not None))
     outputs = (None if grams else _spare(code, blocks), out, 0 if out is None else len(out))
-    args = (*given, *outputs, *sums, grams.packing.terms if grams else 0)
-    launch(("sum_outputs", *_MODULE, groups), blocks, *args, threads=_WARP)
+    args = (*_arguments(code, operands, tags, needs_z), *outputs, *sums, places)
+    launch(("sum_outputs", *module), blocks, *args, threads=_WARP)
     blocks = (min(blocks - 1, 1) if tags is None else blocks - 1) * blocks_for(size, _WARP)
-    launch(("add_continued", *_MODULE, groups), blocks, tags, rows, *sums, threads=_ADDERS * _WARP)
+    launch(("add_continued", *module), blocks, tags, rows, *sums, threads=_ADDERS * _WARP)
 
 
 def _run(program: Program, operands: Operands, totals: Array, outputs: int) -> Array:

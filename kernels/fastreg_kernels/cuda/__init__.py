@@ -10,10 +10,12 @@ OPTIONS = ("--std=c++17", "--fmad=false")
 KINDS = ("F8", "F4", "ANY_KIND")
 # The modules that have variants, and for how many groups of eight columns each is built.
 GROUPS = {"narrow": (1, 2, 3, 4, 5), "medium": (16, 32), "programs": (0, 1, 2, 3, 4, 5)}
+_HEADERS = {"programs": ("interpreter.cuh",)}
 
 
 @cache
-def source(module: str, kind: str = KINDS[-1], groups: int = 1) -> str:
+def source(module: str, kind: str = KINDS[-1], groups: int = 1, definitions: str = "") -> str:
     """One translation unit."""
-    parts = (Path(__file__).with_name(name).read_text() for name in ("common.cuh", f"{module}.cu"))
-    return f"#define KIND {kind}\n#define GROUPS {groups}\n{''.join(parts)}"
+    names = ("common.cuh", *_HEADERS.get(module, ()), f"{module}.cu")
+    text = "".join(Path(__file__).with_name(name).read_text() for name in names)
+    return f"#define KIND {kind}\n#define GROUPS {groups}\n{definitions}{text}"

@@ -11,6 +11,7 @@
 
 #define __global__
 #define __device__
+#define __forceinline__ inline
 #define __noinline__
 #define __shared__ static
 #define __launch_bounds__(...)
