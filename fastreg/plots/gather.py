@@ -133,7 +133,7 @@ class _View:
         rows = self.rows
         columns = [rows.numbers([(number.node,)])[0] for number in self.variables.numbers]
         sample = WeightedColumns([Numbers(observed), *columns], rows.status, rows.weights)
-        return Lines.of(sample, rows.backend)
+        return Lines(sample, rows.backend)
 
     def levels(self, centre: float) -> list[Levels]:
         return [
@@ -202,7 +202,7 @@ def _evidence(digests: Iterable[Digest], variables: Variables, inputs: list[str]
         if lines is None:
             lines, levels = digest.lines, digest.levels
         elif digest.lines is not None:
-            lines += digest.lines
+            lines.merge(digest.lines)
             levels = [a + b for a, b in zip(levels, digest.levels, strict=True)]
     if lines is None:
         raise DataError(

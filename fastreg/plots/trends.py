@@ -4,56 +4,46 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..backends import Backend, Grams, WeightedColumns
+from ..backends import Backend, WeightedColumns, host
 from ..backends.packing import packing
 from ..columns import Array
+from ..statistics.gram import GramTable
 
 Band = tuple[Array, Array, Array]
 
 
-@dataclass(frozen=True)
 class Lines:
-    """Weighted sums about the means. Entry 0 of each array is the target's."""
+    """A Gram with the target as its only term, which omits the products among the predictors."""
 
-    weight: float
-    means: Array
-    squares: Array
-    products: Array
-    """With the target."""
-
-    @classmethod
-    def of(cls, sample: WeightedColumns, backend: Backend) -> "Lines":
+    def __init__(self, sample: WeightedColumns, backend: Backend) -> None:
         """The first column is the target, and some row is usable."""
-        # With the target as the only term, the Gram omits the products among the predictors.
-        layout = packing(2, len(sample.columns) - 1)
-        total, origin = backend.xp.zeros((2, layout.length)), backend.xp.zeros(layout.width)
-        backend.add_grams(sample, None, Grams(layout, total[None], origin[None], None))
-        gram, starts = backend.to_host(total)[0], layout.starts[1:]
-        sums, shifts = gram[starts], gram[starts] / gram[0]
-        squares, products = gram[layout.diagonal[1:]], gram[starts + 1]
-        means = backend.to_host(origin)[1:] + shifts
-        return cls(gram[0], means, squares - sums * shifts, products - sums * shifts[0])
+        self._gram = GramTable(packing(2, len(sample.columns) - 1), 1, True, backend.xp)
+        backend.add_grams(sample, None, self._gram.grams)
+        self._gram.move(backend.to_host)
 
-    def __add__(self, other: "Lines") -> "Lines":
-        weight, gaps = self.weight + other.weight, other.means - self.means
-        between = gaps * (self.weight * other.weight / weight)
-        return Lines(
-            weight,
-            self.means + gaps * (other.weight / weight),
-            self.squares + other.squares + between * gaps,
-            self.products + other.products + between * gaps[0],
-        )
+    def merge(self, other: "Lines") -> None:
+        self._gram.add(other._gram, np.arange(1), host())
+
+    def _about_means(self, column: int) -> tuple[Array, Array, float]:
+        """Of the target and the column: their means, their squares and their product."""
+        layout, packed, origin, _ = self._gram.grams
+        gram, both = packed[0, 0], [1, column + 1]
+        sums = gram[layout.starts[both]]
+        shifts, product = sums / gram[0], gram[layout.starts[column + 1] + 1]
+        squares = gram[layout.diagonal[both]] - sums * shifts
+        return origin[0, both] + shifts, squares, product - sums[1] * shifts[0]
 
     def correlation(self, column: int) -> float:
+        _, squares, product = self._about_means(column)
         with np.errstate(all="ignore"):
-            return float(self.products[column] / np.sqrt(self.squares[[0, column]]).prod())
+            return float(product / np.sqrt(squares).prod())
 
     def band(self, column: int, x: Array, n: float) -> Band:
+        means, squares, product = self._about_means(column)
         with np.errstate(all="ignore"):
-            slope, gaps = self.products[column] / self.squares[column], x - self.means[column]
-            rss = self.squares[0] - slope * self.products[column]
-            leverage = 1 / self.weight + gaps**2 / self.squares[column]
-            return _band(self.means[0] + slope * gaps, leverage, rss, n - 2)
+            slope, gaps = product / squares[1], x - means[1]
+            leverage = 1 / self._gram.weight[0] + gaps**2 / squares[1]
+            return _band(means[0] + slope * gaps, leverage, squares[0] - slope * product, n - 2)
 
 
 @dataclass(frozen=True)
