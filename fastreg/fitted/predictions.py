@@ -178,12 +178,7 @@ class OnHost:
     values: Values
 
     def __call__(self, block: Block, backend: Backend) -> tuple[Array, dict[str, Any]]:
-        kept = {
-            column: backend.to_host(stored)
-            if hasattr(stored, "__cuda_array_interface__")
-            else stored
-            for column, stored in block.verbatim.items()
-        }
+        kept = {column: backend.to_host(stored) for column, stored in block.verbatim.items()}
         return backend.to_host(self.values(block, backend)), kept
 
 
@@ -207,7 +202,9 @@ def collect(values: Values, data: Any, resources: Resources, on_host: bool = Fal
             parts = [part for part, _ in stream(job, values)]
         if len(parts) < 2:
             return parts[0] if parts else np.empty((outputs, 0))
-        return np.concatenate(parts, axis=1)
+        whole = np.concatenate(parts, axis=1)
+        job.backend.finish()  # Once freed, the parts go back to other threads' streams.
+        return whole
 
     return apply(values.predictors, data, resources, gather, values.kind == "residual")
 

@@ -94,6 +94,8 @@ class OnePass(Estimator[_Plan]):
             fits = [self._solved(settled[g], design, number) for design, g, number in plan.places]
             if self.keeps_sums:
                 states[0].move(job.backend.to_host)
+            if states[1:] or states[0].own:  # Once freed, they go back to other threads' streams.
+                job.backend.finish()
             return Estimated(fits, states[0].common, precision)
 
         return precision.judged(attempt)
