@@ -137,11 +137,7 @@ def _distinct(labels: pa.Array) -> set[Any]:
 
 
 def _rows_at(block: Block, backend: Backend, part: slice) -> pa.Table:
-    arrays = [a[part] for a in block.verbatim.values()]
-    arrays = [
-        to_arrow(backend.to_host(a) if hasattr(a, "__cuda_array_interface__") else a)
-        for a in arrays
-    ]
+    arrays = [to_arrow(backend.to_host(a[part])) for a in block.verbatim.values()]
     plain_arrays = [a.dictionary_decode() if pa.types.is_dictionary(a.type) else a for a in arrays]
     return pa.table(plain_arrays, list(block.verbatim))
 

@@ -114,7 +114,7 @@ class Result:
         return self._by_term([part.named(part.p) for part in self._parts])
 
     @property
-    def alpha(self) -> Any:
+    def alpha(self) -> float | Array:
         """The strength of the penalty."""
         if "alpha" not in self._first.stats:
             raise AttributeError("Only a penalised fit has alpha.")

@@ -1,7 +1,7 @@
 """One fitted model."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,9 @@ from ..columns import Array
 from . import anova, inference, summary
 from .base import Result
 from .tables import attributes, table_of
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Fit(Result):
@@ -65,7 +68,7 @@ class Fit(Result):
         """The terms by falling `partial_r2`, with `std_coef`, `vif` and the columns of `anova`."""
         return anova.importance(self._first)
 
-    def plot(self, kind: str = "fit", data: Any = None, **resources: Any) -> Any:
+    def plot(self, kind: str = "fit", data: Any = None, **resources: Any) -> "Figure":
         """A matplotlib figure. See `fastreg.plots.KINDS`."""
         return plots.plot(self._first, self._inputs, kind, data, resources)
 

@@ -51,8 +51,9 @@ class Moments:
         return [term_label(term) for term in self._design.formula.terms]
 
     @property
-    def n(self) -> Any:
-        return as_counts(self._sums.total("count", backends.host()).sum()).item()
+    def n(self) -> float:
+        count: float = as_counts(self._sums.total("count", backends.host()).sum()).item()
+        return count
 
     @property
     def n_dropped(self) -> int:

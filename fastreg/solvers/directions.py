@@ -30,10 +30,6 @@ class Directions:
         keys = self.keys[rows]
         return Directions(keys, self.vectors[rows], self.terms[rows]) if len(keys) else None
 
-    def renumbered(self, keys: Array) -> "Directions":
-        """With key k known as keys[k]."""
-        return Directions(keys[self.keys], self.vectors, self.terms)
-
     def of_key(self, key: int) -> "Directions | None":
         first, last = np.searchsorted(self.keys, [key, key + 1])
         found = self.chosen(slice(first, last))
