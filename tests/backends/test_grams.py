@@ -23,7 +23,7 @@ from arithmetic import (
 from fastreg.backends import CellSums, Grams
 from fastreg.backends.packing import packing
 from fastreg.columns import Numbers
-from fastreg_kernels.layout import SKIPPED, STORED_TYPES
+from fastreg_kernels.layout import MISSING, SKIPPED, STORED_TYPES
 
 paths = pytest.mark.parametrize("exact", [False, True], ids=["rounded", "exact"])
 
@@ -161,7 +161,10 @@ def check_keyed(on, values, keys, sample, exact, weights=None, origins=None, tar
         chosen = None if weights is None else weights[rows]
         expected, scale = products(shifted(values[rows], origin), pairs, chosen)
         rounded = np.zeros(width) if exact else on.to_host(grams.float64_squares[key])
-        assert (rounded <= scale[pairs[:, 0] == pairs[:, 1]] * (1 + 1e-9)).all()
+        squares = scale[pairs[:, 0] == pairs[:, 1]]
+        assert (rounded <= squares * (1 + 1e-9)).all()
+        if keys is None and not exact:
+            np.testing.assert_allclose(rounded, squares, rtol=1e-9)
         assert_sums(found, expected, scale, ROUNDED if rounded.any() else EXACT)
     return grams
 
@@ -242,3 +245,75 @@ def test_threads_share_keys_without_changing_their_bits(on, rng, exact, count):
         on.with_threads(threads).add_grams(sample, keys, grams)
         found.append(sums_in(on, grams))
     assert found[0][:, 0, 0].sum() == 150_000 and np.array_equal(*found)
+
+
+def awkward(on, rng, rows, layout):
+    """Whole numbers of mixed types, one of them long, with gaps. Also their columns."""
+    values = rng.integers(-99, 99, (rows, 6)).astype(float)
+    values[rng.choice(rows, 9), rng.integers(0, 6, 9)] = np.nan
+    long, short = 2**60 + rng.integers(0, 999, rows), draw(rng, rows, "i1")
+    columns = [*laid_out(on, values, layout), *(Numbers(on.to_device(c)) for c in (long, short))]
+    return np.column_stack([values.astype(object), long.astype(object), short]), columns
+
+
+@paths
+@pytest.mark.large
+@pytest.mark.parametrize("layout", ["separate", "row-major", "reversed"])
+@pytest.mark.parametrize("is_sorted", [False, True])
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_long_runs_beside_short_ones(on, rng, exact, layout, is_sorted, is_weighted):
+    """A sample of the keys is unlikely to meet the rare ones, which are also the highest."""
+    keys = rng.choice(3, 2600, p=[0.6, 0.3, 0.1])
+    keys = np.sort(keys) if is_sorted else keys
+    keys[[100, 101, 1500, 2599]] = 3, 3, 4, 5
+    values, columns = awkward(on, rng, 2600, layout)
+    status = np.where(rng.random(2600) < 0.02, SKIPPED, 0)
+    weights = rng.uniform(0.5, 2, 2600) if is_weighted else None
+    sample = sample_of(on, columns, status, weights)
+    grams = check_keyed(on, values, np.where(status, -7, keys), sample, exact, weights)
+    has_gap = np.isnan(values.astype(float)).any(axis=1)
+    np.testing.assert_array_equal(on.to_host(sample.status), np.maximum(status, has_gap * MISSING))
+    if not exact and on.name == "cpu":  # Small groups are too often ill-conditioned for float64.
+        assert grams.float64_squares.any(axis=1).tolist() == [True] * 3 + [False] * 4
+
+
+@paths
+@pytest.mark.large
+@pytest.mark.parametrize("count", [3, 50])
+@pytest.mark.parametrize("width", [7, 9])
+def test_a_table_of_every_columns_sums_beside_a_long_gram(on, rng, exact, count, width):
+    values, columns = awkward(on, rng, 2600, "separate")
+    values, columns = values[:, : width - 1], columns[: width - 1]
+    values[:, 0] = draw(rng, 2600)
+    columns[0] = Numbers(on.to_device(values[:, 0].astype(float)))
+    cells, pairs = rng.integers(0, count, 2600), np.array([(0, j) for j in range(width)])
+    table = CellSums(on.to_device(cells), pairs, on.xp.zeros((count, 2, width)))
+    sample = sample_of(on, columns, 0 * cells)
+    grams = empty_grams(on, np.zeros((1, width)), width - 1, exact)
+    on.add_grams(sample, None, grams, [table])
+    kept = ~np.isnan(values.astype(float)).any(axis=1)
+    z = shifted(values[kept], on.to_host(grams.origin[0]))
+    expected = products(z, packed_pairs(width, width - 1))
+    assert_sums(sums_in(on, grams)[0], *expected, EXACT if exact else ROUNDED)
+    for cell, found in enumerate(on.to_host(table.sums)):
+        z = shifted(values[kept & (cells == cell)], np.zeros(width))
+        assert_sums(found, *products(z, pairs), EXACT)
+
+
+@paths
+@pytest.mark.large
+@pytest.mark.parametrize(("count", "columns"), [(5, 40), (300, 40), (2000, 3)])
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_threads_share_runs_without_changing_their_bits(on, rng, exact, count, columns, is_sorted):
+    rows = 900_000 // columns
+    values, keys, found = draw(rng, (rows, columns)), rng.integers(0, count, rows), []
+    values[::997, 1] = np.nan
+    for threads in (1, 3):
+        sample = sample_of(on, laid_out(on, values), 0 * keys)
+        grams = empty_grams(on, np.zeros((count, columns + 1)), columns, exact)
+        on.with_threads(threads).add_grams(
+            sample, on.to_device(np.sort(keys) if is_sorted else keys), grams
+        )
+        found.append(sums_in(on, grams))
+        assert np.flatnonzero(on.to_host(sample.status)).tolist() == list(range(0, rows, 997))
+    assert found[0][:, 0, 0].sum() == rows - len(values[::997]) and np.array_equal(*found)

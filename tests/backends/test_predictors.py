@@ -65,3 +65,23 @@ class TestErrorSums:
         found = on.error_sums(sample, 1.0)
         np.testing.assert_allclose(found, self.expected(values[kept], weights[kept], 1.0), ROUNDED)
         np.testing.assert_array_equal(on.to_host(sample.status), after)
+
+
+@pytest.mark.parametrize("layout", ["separate", "row-major", "column-major"])
+@pytest.mark.parametrize("columns", [0, 1, 4, 8, 9, 14])
+def test_one_long_predictor_of_float64(on, rng, layout, columns):
+    values, (origin, coef) = draw(rng, (2051, columns)), draw(rng, (2, columns + 1))
+    values[np.arange(columns), np.arange(columns)] = np.inf
+    given = (on.to_device(origin[None]), on.to_device(coef[None, None]), None)
+    found = on.linear_predictor(laid_out(on, values, layout) if columns else [], 2051, *given)
+    expected = coef[0] + (values - origin[1:]) @ coef[1:]
+    np.testing.assert_allclose(on.to_host(found)[0], expected, rtol=0, atol=1e-13)
+
+
+@pytest.mark.parametrize("columns", [1, 6, 7])
+def test_squared_norms_of_a_triangle_with_a_dropped_term(on, rng, columns):
+    values, root = draw(rng, (99, columns)), np.tril(draw(rng, (columns + 1, columns + 1)))
+    root[1], origin = 0.0, on.xp.zeros((1, columns + 1))
+    found = on.squared_norms(laid_out(on, values), 99, origin, on.to_device(root[None]), None)
+    expected = ((np.column_stack([np.ones(99), values]) @ root.T) ** 2).sum(axis=1)
+    np.testing.assert_allclose(on.to_host(found), expected, rtol=ROUNDED)

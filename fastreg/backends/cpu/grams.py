@@ -126,13 +126,13 @@ def _add_keyed(block: Block, keys: Array, grams: Grams, threads: int) -> None:
     is_sorted = run >= min(stretch / count, 8 * shortest)
     is_large = (run if is_sorted else rows / count) >= tuning.rows_to_round(width)
     is_exact = grams.float64_squares is None or not is_large
-    patches = patches_for(width, packing.terms)
+    patches, status = patches_for(width, packing.terms), block[1].copy()
 
     def add(share: Share) -> None:
         done = np.ones(rows, np.uint8)
         given = (*_gram_arguments(block, grams, patches, is_exact), keys, share, shortest, done)
         if is_sorted:
-            left = keyed.add_sorted(*given)
+            left = keyed.add_sorted(*given, status)
         else:
             order, ends = np.empty(2 * stretch, np.int64), np.empty(count + 2, np.int64)
             left = keyed.add_mixed(*given, *_room_to_copy(block, stretch + LANES), order, ends)

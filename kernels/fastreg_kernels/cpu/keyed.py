@@ -47,10 +47,14 @@ def add_sorted(
     share: tuple[int, int],
     least: int,
     done: Array,
+    status: Array,
 ) -> int:
-    """Take the runs as they lie. Returns how many rows are left."""
+    """Take the runs as they lie. Returns how many rows are left.
+
+    `status` is a copy of the block's, so that no other thread's flags can move the end of a run.
+    """
     work, row_bytes = lay_out(block[0], plan, room, exact is not None)
-    status, ahead, start, left = block[1], (plan[0] - LANES, row_bytes), 0, 0
+    ahead, start, left = (plan[0] - LANES, row_bytes), 0, 0
     while start < len(keys):
         key, stop = item(keys, start), start + 1
         if item(status, start) == 0:
