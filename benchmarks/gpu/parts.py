@@ -1,0 +1,203 @@
+"""Each part gives some rows of the table. `scale` is a share of its usual data."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import cupy
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from threadpoolctl import threadpool_limits
+
+import fastreg
+from fastreg import machine
+
+from . import peers, problems
+from .problems import Data, on_host
+from .timing import Row, Timed, against, checked, judged, milliseconds, share_of, timed, within
+
+CURVE, START = "y ~ a + b*exp(-r*t)", {"a": 10.0, "b": -10.0, "r": 0.5}
+EFFECTS = "y ~ x0 + x1 + x2 + x3 + x4 | worker + firm"
+
+
+def _fitted(model: Callable[..., Any], formula: str, data: Any, **options: Any) -> Timed:
+    return timed(lambda: model(formula, data, **options).coef)
+
+
+_ols = partial(_fitted, fastreg.ols)
+
+
+def _shape(design: Any) -> str:
+    return "{:,} x {:,}".format(*design.shape)
+
+
+def _against_the_line(work: str, ours: Timed, design: Any, y: Any, target: float = 0) -> Row:
+    """The faster of the two libraries."""
+    lines = {
+        "CuPy": timed(lambda: peers.normal_equations(cupy, design, y).get()),
+        "PyTorch": peers.in_torch(peers.normal_equations, design, y),
+    }
+    name = min(lines, key=lambda name: lines[name].seconds)
+    return against(work, ours, f"{name}'s line", lines[name], target)
+
+
+def fixed(scale: float) -> Iterator[Row]:
+    design, data = problems.linear(1000, 8)
+    ours = _ols("y ~ X", data)
+    yield within(f"The fixed cost: {_shape(design)}", ours, 4e-4)
+    yield _against_the_line("", ours, design, data["y"])
+
+
+def narrow(scale: float) -> Iterator[Row]:
+    rate = peers.copy_rate(scale)
+    for columns, target in {8: 2.5, 32: 1.5}.items():
+        design, data = problems.linear(scale * 1e9 / columns, columns)
+        ours, limit = _ols("y ~ X", data), f"the copy bandwidth ({rate / 1e9:,.0f} GB/s)"
+        # fastreg reads the target, and not the ones.
+        yield share_of(_shape(design), ours, limit, design.nbytes / rate, 0.8)
+        yield _against_the_line("", ours, design, data["y"], target)
+
+
+def wide(
+    scale: float, targets: tuple[tuple[int, float], ...] = ((256, 1.4), (1024, 1.7), (4096, 2))
+) -> Iterator[Row]:
+    for columns, target in targets:
+        design, data = problems.linear(scale * 1e9 / columns, columns)
+        yield _against_the_line(_shape(design), _ols("y ~ X", data), design, data["y"], target)
+
+
+def groups(scale: float) -> Iterator[Row]:
+    design, data = problems.linear(scale * 1e8, 6)
+    data["g"] = problems.keys(len(design), count := len(design) // 100)
+    ours = _ols("y ~ X", data, by="g")
+    theirs = peers.in_torch(peers.grouped_equations, design, data["y"], data["g"])
+    yield against(f"{_shape(design)} in {count:,} groups", ours, "PyTorch", theirs, 2)
+
+
+def logistic(scale: float) -> Iterator[Row]:
+    design, data = problems.binary(scale * 5e7, 32)
+    ours = _fitted(fastreg.glm, "y ~ X", data)
+    yield within(f"Logistic, {_shape(design)}", ours, 0.05)
+    yield against("", ours, "PyTorch", peers.in_torch(peers.newton, design, data["y"]), 3)
+
+
+def curves(scale: float) -> Iterator[Row]:
+    data = problems.curves(count := int(scale * 1e6))
+    ours = _fitted(fastreg.nls, CURVE, data, start=START, by="g")
+    t, y = (data[name].reshape(count, -1) for name in "ty")
+    theirs = peers.in_torch(peers.gauss_newton, t, y, cupy.asarray([*START.values()]))
+    yield against(f"{count:,} curves of {t.shape[1]} points", ours, "PyTorch", theirs, 3)
+
+
+def features(scale: float) -> Iterator[Row]:
+    """The options of a fit, beside a plain one. Other parts and the tests check the answers."""
+    data = problems.mixed(scale * 2e7)
+    yield judged(f"{len(data['y']):,} x 20", _ols("y ~ X", data), "", "", True)
+    yield within("with a category of 1,000 levels", _ols("y ~ X + C(level)", data), 0.012)
+    yield within("in 100 groups", _ols("y ~ X", data, by="group"), 0.012)
+    yield within("with errors by 100,000 clusters", _ols("y ~ X", data, cluster="id"), 0.012)
+    yield within("with HC3 errors", _ols("y ~ X", data, cov="hc3"), 0.012)
+    fit, ols = fastreg.ols("y ~ X", data), partial(fastreg.ols, data=data)
+    calls = {
+        "with HC1 errors": lambda: ols("y ~ X", cov="hc1").coef,
+        "with weights": lambda: ols("y ~ X", weights="w").coef,
+        "with a fifth held out": lambda: ols("y ~ X", test=0.2).coef,
+        "with nearly collinear columns": lambda: ols("y ~ X + near").coef,
+        "a cross-validated lasso": lambda: fastreg.lasso("y ~ X", data).coef,
+        "`predict`": lambda: fit.predict(data),
+        "`score`": lambda: fit.score(data),
+    }
+    for work, call in calls.items():
+        yield judged(work, timed(call), "", "", True)
+
+
+def effects(scale: float) -> Iterator[Row]:
+    """With no peer, the slopes must be within about six standard errors of the true ones."""
+    workers, firms = int(scale * 1e7), int(scale * 4e5)
+    ours = _ols(EFFECTS, data := problems.panel(workers, firms))
+    rows = len(data["y"])
+    row = within(f"{rows:,} x 5, absorbing {workers:,} workers and {firms:,} firms", ours, 2)
+    yield checked(row, ours.answer, problems.PANEL_SLOPES, 6 / rows**0.5)
+
+
+def _from_the_host(scale: float, columns: int) -> tuple[str, Data, Any]:
+    design, data = problems.linear(scale * 2**28 / columns, columns)
+    return _shape(design), data, peers.normal_equations(cupy, design, data["y"]).get()
+
+
+def parquet(scale: float, columns: int = 512) -> Iterator[Row]:
+    shape, data, expected = _from_the_host(scale, columns)
+    named = {f"x{j}": values for j, values in enumerate(data["X"].T.copy().get())}
+    with tempfile.TemporaryDirectory() as folder:
+        path, table = Path(folder, "data.parquet"), pa.table({**named, "y": data["y"].get()})
+        pq.write_table(table, path, row_group_size=1 << 14, use_dictionary=False)
+        ours, bare = _ols("y ~ .", path, backend="cuda"), timed(lambda: peers.decode(path))
+    limit = f"the bare decode ({milliseconds(bare.seconds)})"
+    row = share_of(f"From Parquet, {shape}", ours, limit, bare.seconds, 0.8)
+    yield checked(row, ours.answer, expected)
+
+
+def host(scale: float, widths: tuple[int, ...] = (512, 2048)) -> Iterator[Row]:
+    rate = peers.bus_rate(scale)
+    for columns in widths:
+        shape, data, expected = _from_the_host(scale, columns)
+        ours = _ols("y ~ X", data := on_host(data), backend="cuda")
+        floor, limit = sum(a.nbytes for a in data.values()) / rate, f"{rate / 1e9:.0f} GB/s"
+        row = share_of(f"From host arrays, {shape}", ours, f"the bus ({limit})", floor)
+        yield checked(row, ours.answer, expected)
+        yield against("", ours, "the CPU", _ols("y ~ X", data, backend="cpu"))
+
+
+def auto(scale: float, widths: tuple[int, ...] = (8, 64, 256, 1024)) -> Iterator[Row]:
+    """One row, for the worst of its choices."""
+    found = []
+    for columns in widths:
+        for values in (1e5, 1e7, 1e8):
+            design, data = problems.linear(scale * values / columns, columns)
+            data = on_host(data)
+            both = {name: _ols("y ~ X", data, backend=name) for name in ("cpu", "cuda")}
+            chosen = both[fastreg.ols("y ~ X", data).backend]
+            loss = chosen.seconds / min(other.seconds for other in both.values())
+            text = f"{loss:.2f}x the time of the better backend, at {_shape(design)}"
+            row = judged("`auto` on host arrays, at worst", chosen, text, "1.2x", loss <= 1.2)
+            row = checked(row, both["cuda"].answer, both["cpu"].answer)
+            found.append((row.verdict == "**failed**", loss, row))
+    yield max(found)[-1]
+
+
+def _scaling(
+    work: str, ours: Callable[[int], Any], peer: str, theirs: Callable[[int], Any], target: float
+) -> Iterator[Row]:
+    counts = 2, machine.cores()
+    (few, many), others = ([timed(partial(call, n)) for n in counts] for call in (ours, theirs))
+    yield against(f"On the CPU, {work}, 2 threads", few, peer, others[0])
+    yield against(f"{counts[1]} threads", many, peer, others[1])
+    gain, wanted = few.seconds / many.seconds, f"{target:g}x" if target else ""
+    yield judged("", many, f"{gain:.2f}x 2 threads", wanted, gain >= target)
+
+
+def cores(scale: float) -> Iterator[Row]:
+    def ols(threads: int) -> Any:
+        return fastreg.ols("y ~ X", data, by=by, backend="cpu", threads=threads).coef
+
+    def line(threads: int) -> Any:
+        with threadpool_limits(threads):
+            return peers.normal_equations(np, design, data["y"])
+
+    design, data = problems.linear(scale * 1e7, 20)
+    design = design.get()
+    data, by = {"X": design[:, 1:], "y": data["y"].get()}, None
+    yield from _scaling(_shape(design), ols, "NumPy's line", line, 0)
+    design, data = problems.linear(scale * 2e7, 6)
+    design, keys = design.T.copy().get().T, problems.keys(len(design), len(design) // 100).get()
+    data, by = {"X": design[:, 1:], "y": data["y"].get(), "g": keys}, "g"
+    work = f"{_shape(design)} in {len(design) // 100:,} groups"
+    bincounts = partial(peers.grouped_bincounts, design, data["y"], keys)
+    yield from _scaling(work, ols, "NumPy's `bincount`", bincounts, 5)
+
+
+_ON_THE_DEVICE = (fixed, narrow, wide, groups, logistic, curves, features, effects)
+PARTS = {part.__name__: part for part in (*_ON_THE_DEVICE, parquet, host, auto, cores)}
