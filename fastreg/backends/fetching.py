@@ -3,6 +3,8 @@
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
+import numpy as np
+
 from ..columns import Array
 from .base import Backend
 
@@ -35,6 +37,14 @@ class _Fetched(Arrays):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (list(self.items()),)
+
+
+def copy_of(arrays: Arrays, name: str, last_axis: slice) -> Array:
+    """The caller's own. A download is one already, and a large one is quicker than a copy."""
+    if isinstance(arrays, _Fetched) and not isinstance(held := arrays._arrays[name], np.ndarray):
+        with arrays._backend.active():
+            return arrays._backend.to_host(held[..., last_axis])
+    return arrays[name][..., last_axis].copy()
 
 
 def on_demand(arrays: dict[str, Array], backend: Backend) -> Arrays:

@@ -164,17 +164,14 @@ class Encoder:
             mapping = self.codes_of(dictionary) if len(self) else np.full(len(dictionary), ABSENT)
         if grow and (unknown := mapping == ABSENT).any():
             # A dictionary may hold far more values than its rows use.
-            unwanted = either(column.missing, None if wanted is None else ~wanted)
-            seen = backend.xp.zeros(len(dictionary), bool)
-            seen[column.codes if unwanted is None else column.codes[~unwanted]] = True  # type: ignore[index]
-            new = np.flatnonzero(unknown & backend.to_host(seen))
-            if len(new):
-                if len(new) < len(dictionary):
-                    mapping = mapping.copy()
-                    mapping[new] = self.codes_of(dictionary.take(to_arrow(new)), grow=True)
-                else:
-                    mapping = self.codes_of(dictionary, grow=True)
+            if (is_new := unknown & _entries_in_use(column, wanted, backend)).all():
+                mapping = self.codes_of(dictionary, grow=True)
+            elif len(new := np.flatnonzero(is_new)):
+                mapping = mapping.copy()
+                mapping[new] = self.codes_of(dictionary.take(to_arrow(new)), grow=True)
         self._last = (dictionary, mapping, grow)
+        if _is_identity(mapping):
+            return column.codes.astype(np.int64, copy=False)  # type: ignore[union-attr]
         return backend.to_device(mapping).take(column.codes)
 
     def _with_nulls(
@@ -262,6 +259,21 @@ class Encoder:
             hashing.rehash(old, self._slots)
             self._tags, offsets = _enlarged(self._tags, size), _enlarged(offsets, size + 1)
         self._text = (offsets, data)
+
+
+def _entries_in_use(column: Labels, wanted: Array | None, backend: Backend) -> Array:
+    """On the host. Other rows mark a spare entry, since leaving them out would take longer."""
+    count, codes = len(column.dictionary), column.codes
+    if (unwanted := either(column.missing, None if wanted is None else ~wanted)) is not None:
+        codes = backend.xp.where(unwanted, np.int64(count), codes)
+    seen = backend.xp.zeros(count + 1, bool)
+    seen[codes] = True
+    return backend.to_host(seen)[:count]
+
+
+def _is_identity(mapping: Array) -> bool:
+    has_ends = len(mapping) > 0 and mapping[0] == 0 and mapping[-1] == len(mapping) - 1
+    return bool(has_ends and (mapping[1:] > mapping[:-1]).all())
 
 
 def _hashable(values: pa.Array) -> Column:

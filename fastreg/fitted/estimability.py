@@ -84,7 +84,7 @@ def misnaming(fit: "Estimates") -> Directions | None:
 def unbounded_terms(fit: "Estimates") -> Array:
     """By key and term, the coefficients that separation sends to infinity."""
     if fit.unbounded is None:
-        return np.zeros(fit.kept.shape, bool)
+        return np.zeros((fit.key_count, fit.terms), bool)
     return fit.unbounded.mixture(len(fit.coef)) > 0
 
 

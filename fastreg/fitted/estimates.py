@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..backends.fetching import Arrays
+from ..backends.fetching import Arrays, copy_of
 from ..columns import Array
 from ..design.references import absent_terms, without_reference
 from ..design.selection import Selection
@@ -158,18 +158,24 @@ class Estimates:
     def undetermined(self) -> Array:
         return estimability.undetermined(self)
 
+    @property
+    def _is_plain(self) -> bool:
+        return self.null is None and self.unbounded is None and not self.seen
+
     def named(self, values: Array) -> Array:
         """Values by term, for the terms that have a name, and NaN for those with no estimate."""
-        is_plain = self.null is None and self.unbounded is None and not self.seen
-        if is_plain and self.has_full_rank:
+        if self._is_plain and self.has_full_rank:
             return values[..., self.shown].copy()
-        known = self.kept if is_plain else self.kept & ~self.undetermined
+        known = self.kept if self._is_plain else self.kept & ~self.undetermined
         return np.where(known[:, None], values, np.nan)[..., self.shown]
 
     @property
     def reported(self) -> Array:
         """The coefficients that have a name. Those of a curve include the ones that were pinned."""
-        if self.model.contrasts is None:
+        is_curve = self.model.contrasts is None
+        if self._is_plain and (not self.is_void.any() if is_curve else self.has_full_rank):
+            return copy_of(self.arrays, "coef", self.shown)
+        if is_curve:
             is_known = ~self.is_void[:, None] & ~self.undetermined
             return np.where(is_known[:, None], self.coef, np.nan)[..., self.shown]
         return self.named(self.coef)
