@@ -22,11 +22,18 @@ from .minimum_norm import shortened
 from .passes import backend_of
 
 
+def _labels(y: Any) -> Array:
+    """scikit-learn's checks take a tenth of a small fit, so a plain array is spared them."""
+    is_plain = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuf"
+    return y if is_plain else column_or_1d(on_host(y), warn=True)
+
+
 def _two_classes(labels: Array) -> Array:
     classes = np.unique(labels)
     if classes.dtype.kind == "f" and not np.isfinite(classes).all():
         check_finite({"y": labels})
-    if classes.dtype.kind not in "biu":
+    kind = classes.dtype.kind
+    if not (kind in "biu" or (kind == "f" and len(classes) == 2 and not (classes % 1).any())):
         check_classification_targets(classes)
     if len(classes) > 2:
         raise DataError(
@@ -50,7 +57,7 @@ class LogisticRegression(Estimator, linear_model.LogisticRegression):  # type: i
         """Fit by Newton's method, with one read of X for each step."""
         self._check_options()
         require_target(self, y)
-        features, labels = Features.of(self, X, reset=True), column_or_1d(on_host(y), warn=True)
+        features, labels = Features.of(self, X, reset=True), _labels(y)
         classes = _two_classes(labels)
         training = self._weighted(
             Training.of(features, labels == classes[1], sample_weight), classes
