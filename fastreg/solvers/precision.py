@@ -68,7 +68,8 @@ class Precision:
         source = job.source
         if not source.is_repeatable or source.rows is None:
             return cls(True, vets_blocks=True)
-        return cls(_is_little(source.rows, job.width))
+        passes = job.passes if job.passes > 2 else 1  # An iteration pays for exactness each time.
+        return cls(_is_little(passes * source.rows, job.width))
 
     def judged(self, attempt: Callable[[], Result]) -> Result:
         """Make an attempt, and if its sums prove imprecise make another with exact ones."""
