@@ -1,11 +1,10 @@
 """Choosing between the CPU and CUDA."""
 
 import os
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..columns import Array
 from ..errors import BackendError, check_choice, warn
@@ -48,8 +47,7 @@ _SHARE_OF_A_CARD = 0.7
 _BROKEN = "CuPy is installed but does not work"
 
 
-@dataclass(frozen=True)
-class Workload:
+class Workload(NamedTuple):
     rows: int | None
     """None for a stream of unknown length."""
     columns: int
@@ -60,6 +58,7 @@ class Workload:
     """The bytes that the call may keep, if the user has said."""
 
 
+@lru_cache(maxsize=32)
 def host(threads: int = 1, memory: int | None = None) -> Backend:
     from .cpu import Cpu
 
@@ -134,9 +133,8 @@ def requested(name: str | None) -> str:
     return str(name)
 
 
-def choose(name: str | None, work: Workload, threads: int) -> tuple[Backend, str]:
-    """The backend for a job, and the reason."""
-    name = requested(name)
+def choose(name: str, work: Workload, threads: int) -> tuple[Backend, str]:
+    """The backend for a job, and the reason. `name` is as `requested` gives it."""
     if name == "cpu":
         if work.device is not None:
             raise BackendError("The data is on a GPU. Use backend='cuda', or copy it to the host.")

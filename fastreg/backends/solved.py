@@ -67,4 +67,5 @@ class Solved:
         if name[0] == "_" or name not in self._places:
             raise AttributeError(name)
         place, shape = self._places[name]
-        return self.buffer[place].reshape(shape)
+        view = self.__dict__[name] = self.buffer[place].reshape(shape)
+        return view

@@ -34,7 +34,7 @@ def info(json: Json = False) -> None:
     threads, picks = machine.cores(), {}
     for size, work in _EXAMPLES.items():
         try:
-            backend, reason = backends.choose(None, work, threads)
+            backend, reason = backends.choose(backends.requested(None), work, threads)
             picks[size] = (backend.name, reason)
         except BackendError as error:
             picks[size] = ("none", str(error))

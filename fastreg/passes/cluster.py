@@ -112,7 +112,8 @@ class _Task:
         for part, frame in zip(_frame_parts(self.partitions), frames, strict=True):
             part.frame = frame
         # One thread, because Dask already runs a task on each of the worker's.
-        self.runner = Runner(backends.choose(name, workload, 1)[0], self._rows.append)
+        backend, _ = backends.choose(backends.requested(name), workload, 1)
+        self.runner = Runner(backend, self._rows.append)
 
     def outcome(self, value: Any) -> Outcome:
         found = list(self._unpacker.copies.items()), list(self._unpacker.observers.items())

@@ -64,7 +64,7 @@ class Job:
         self, source: Source, resources: Resources, cleanup: ExitStack, began: float
     ) -> None:
         self.source, self.resources, self.cleanup = source, resources, cleanup
-        self.schema, self.began, self.inputs = source.schema, began, list(source.inputs)
+        self.began, self.inputs = began, list(source.inputs)
         self.threads, self.passes, self.width = resources.threads, 1, 0
         self._host = backends.host(self.threads, resources.memory)
         self.memory = self._host.memory()
@@ -73,6 +73,10 @@ class Job:
         self._limit_blas()
         client = resources.client
         self._cluster = None if client is None else Cluster(client, resources.backend)
+
+    @property
+    def schema(self) -> Schema:
+        return self.source.schema
 
     def reads(self, needs: Needs, passes: int = 1) -> None:
         """Say what the passes will read, before the first of them."""
@@ -89,8 +93,8 @@ class Job:
         if not self._cluster:  # Its workers choose their own.
             rows, device = self.source.rows, self.source.device
             self.backend = self.resources.backend_for(rows, self.width, passes, device)
-        self.cleanup.enter_context(self.backend.active())
-        if self.backend.sizes is not tuning.CPU:
+        if self.backend is not self._host:
+            self.cleanup.enter_context(self.backend.active())
             self.request = self._sized(needs, self.backend.sizes)
         if passes > 2 and not self._cluster:
             self._keep_loaded()

@@ -25,8 +25,8 @@ class Resources:
         self.backend, self.progress, self.client = backends.requested(backend), progress, client
         if threads is not None and not (isinstance(threads, Integral) and threads > 0):
             raise OptionError(f"threads must be a whole number above 0, not {threads!r}.")
-        self.threads = int(threads or machine.cores())
         self.memory = machine.memory_bound(memory)
+        self.threads = int(threads or machine.cores())
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> "Resources":

@@ -127,7 +127,7 @@ class Source:
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Ready:
     """A partition that is one block, already in memory."""
 

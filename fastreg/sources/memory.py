@@ -108,8 +108,8 @@ class MemorySource(Source):
                 continue
             value = self._fetch(self._positions[name])
             if type(value) is np.ndarray and value.dtype in RUN_TYPES and 0 < value.ndim < 3:
-                self._stored[name], self._shapes[name] = value, value.shape
-                self._kinds[name] = value.dtype, value.shape[1:]
+                self._stored[name], self._shapes[name] = value, (shape := value.shape)
+                self._kinds[name] = value.dtype, shape[1:]
             else:
                 self._convert_foreign(name, value)
 
@@ -161,16 +161,17 @@ class MemorySource(Source):
 
     def _block(self, request: Request, start: int, rows: int, position: int) -> Block:
         alike: dict[np.dtype[Any], dict[str, Stored]] = defaultdict(dict)
-        pieces, whole, stop = {}, (self.rows,), start + rows
+        pieces, whole, part = {}, (self.rows,), slice(start, start + rows)
         for name in request.stored:
             stored = self._stored[name]
-            is_plain = type(stored) is np.ndarray and stored.dtype in RUN_TYPES
-            if not (is_plain and stored.shape[0] == self.rows):
+            if type(stored) is not np.ndarray or (dtype := stored.dtype) not in RUN_TYPES:
                 pieces[name] = _piece(stored, start, rows)
             elif stored.shape == whole and stored.flags.c_contiguous and not request.verbatim:
-                alike[stored.dtype][name] = stored[start:stop]
+                alike[dtype][name] = stored if rows == self.rows else stored[part]
+            elif stored.shape[0] == self.rows:
+                pieces[name] = stored[part]
             else:
-                pieces[name] = stored[start:stop]
+                pieces[name] = _piece(stored, start, rows)
         runs = [Run(tuple(parts), dtype, [*parts.values()]) for dtype, parts in alike.items()]
         return request.block(rows, pieces, position, RowPlace(position), runs)
 
