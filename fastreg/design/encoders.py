@@ -98,9 +98,7 @@ class Encoder:
         converted = self._converted(values, grow)
         if grow and not self._count and _is_long_and_ascending(converted):
             self._count, self._slots = len(converted), None
-            size = 1 << self._count.bit_length()
-            self._tags = _enlarged(numbers_of(converted).values, size)
-            self._text = (np.zeros(size + 1, np.int64), self._text[1])
+            self._tags = numbers_of(converted).values.copy()
             return np.arange(self._count)
         codes = self._encode_on_host(_hashable(converted), None, grow, 1)
         if count_lost(values, converted):
@@ -239,10 +237,11 @@ class Encoder:
         if self._slots is None:
             with _hashing:
                 if self._slots is None:
-                    slots = np.zeros((2 * len(self._tags), 2), np.int64)
+                    size = 1 << self._count.bit_length()
+                    self._tags = _enlarged(self._tags, size)
+                    self._text = (np.zeros(size + 1, np.int64), self._text[1])
+                    slots = np.zeros((2 * size, 2), np.int64)
                     entries = np.column_stack([self._tags[: len(self)], np.arange(len(self)) + 1])
-                    if self.null != ABSENT:
-                        entries[self.null] = 0
                     hashing.rehash(entries, slots)
                     self._slots = slots
         return self._slots
@@ -250,12 +249,13 @@ class Encoder:
     def _reserve(self, count: int, text_bytes: int = 0) -> None:
         from fastreg_kernels.cpu import hashing
 
+        old = self._table()
         offsets, data = self._text
         if offsets[self._count] + text_bytes > len(data):
             data = _enlarged(data[: offsets[self._count]], 2 * len(data) + text_bytes)
         if count > len(self._tags):
             size = (8 if count < 1 << 12 else 2) * len(self._tags)
-            old, self._slots = self._table(), np.zeros((2 * size, 2), np.int64)
+            self._slots = np.zeros((2 * size, 2), np.int64)
             hashing.rehash(old, self._slots)
             self._tags, offsets = _enlarged(self._tags, size), _enlarged(offsets, size + 1)
         self._text = (offsets, data)
