@@ -1,5 +1,6 @@
 """Wide systems: a float64 Cholesky factor, refined against the double-double sums if need be."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
@@ -43,7 +44,13 @@ class Stages(Backend, Protocol):
         """Complete `solved` from its inverse_cholesky, rss, explained and coef about the origin."""
 
 
-def solve(backend: Stages, system: System, tolerances: Tolerances) -> Solved:
+Shortcut = Callable[[System, Tolerances, float], Solved | None]
+"""Solves for one key, unless an inflation or a cancellation is above the limit."""
+
+
+def solve(
+    backend: Stages, system: System, tolerances: Tolerances, shortcut: Shortcut | None = None
+) -> Solved:
     xp, packing = backend.xp, system.grams.packing
     if packing.terms <= WIDEST_BY_ELIMINATION:
         return backend.eliminate(system, tolerances)
@@ -53,6 +60,8 @@ def solve(backend: Stages, system: System, tolerances: Tolerances) -> Solved:
     def solve_one(i: int) -> Solved:
         own = (None if option is None else option[i : i + 1] for option in options)
         one = System(system.grams, system.intercept, *own)
+        if shortcut and (solved := shortcut(one, tolerances, _UNREFINED_INFLATION)):
+            return solved
         work = partial(_solve_one, one, tolerances, backend)
         return interruptibly(work) if xp is np and packing.terms > _MOST_UNINTERRUPTED else work()
 

@@ -13,10 +13,16 @@ from device import counted
 
 from fastreg import backends
 from fastreg.backends import System, Tolerances, Workload
+from fastreg.backends.solved import IMPRECISE
+from fastreg.columns import Numbers
 
 pytestmark = pytest.mark.parametrize(
     "backend", [pytest.param("cuda", marks=pytest.mark.cuda)], indirect=True
 )
+
+
+def limits_for(terms):
+    return Tolerances(np.zeros(terms), 1e-12, 2.0**-48, 1e3, 1e5, 1e-280, 1e300)
 
 
 @pytest.fixture
@@ -53,7 +59,7 @@ def test_the_origin_comes_from_the_first_rows_in_use_whichever_block_has_them(
 
 @pytest.mark.parametrize("count", [3, 9])
 def test_systems_too_large_for_shared_memory_use_scratch(on, rng, lower, count):
-    lower("solving", _SHARED_PAIRS=10, _MOST_THREADS=256, _SCRATCH_PAIRS=100)
+    lower("solving", _SHARED_PAIRS=10, _SCRATCH_PAIRS=100, most_shared_bytes=lambda: 160)
     test_solve.check_solve(on, rng.integers(-9, 9, (count, 20, 4)), 2)
 
 
@@ -85,15 +91,65 @@ def test_long_runs_of_exact_sums_are_added_in_levels(on, rng, lower):
 
 
 @pytest.mark.parametrize("layout", ["separate", "row-major"])
-@pytest.mark.parametrize("columns", [100, 170], ids=["whole rows", "several plans"])
+@pytest.mark.parametrize("columns", [50, 100, 170])
 def test_wide_rows_are_flagged_wherever_their_faults_are(on, rng, layout, columns):
     values, _, before, after = spoiled(rng, 75, columns)
-    values = np.where(np.isfinite(values), np.round(8 * values), values)
-    sample = sample_of(on, laid_out(on, values, layout), before)
+    values = np.round(8 * values)
+    given = laid_out(on, values, layout)
+    if layout == "separate":
+        given[1] = Numbers(on.to_device(values[:, 1].astype(np.int16)))
+    sample = sample_of(on, given, before)
     found = test_grams.gram_of(on, sample, np.zeros(columns + 1), columns, False)
     np.testing.assert_array_equal(on.to_host(sample.status), after)
     z = np.column_stack([np.ones(75), values])[after == 0]
     np.testing.assert_array_equal(found.sum(axis=0), (z.T @ z)[np.tri(columns + 1, dtype=bool)])
+
+
+@test_grams.paths
+def test_shuffled_keys_in_separate_columns_are_read_from_a_copy_in_rows(on, rng, lower, exact):
+    lower("sums", _CACHED_VALUES=0, MOST_PARTIAL_SUMS=2500)
+    values, weights, before, after = spoiled(rng, 300, 26)
+    keys, columns = np.where(before, -1, rng.integers(0, 5, 300)), laid_out(on, values)
+    values = values.astype(object)
+    for j, kind in enumerate(("i8", "f4", "i2", "u1"), 1):
+        values[:, j] = column = draw(rng, 300, kind)
+        columns[j] = Numbers(on.to_device(column))
+    sample = sample_of(on, columns, before, weights)
+    test_grams.check_keyed(on, values, keys, sample, exact, weights)
+    np.testing.assert_array_equal(on.to_host(sample.status), after)
+    pairs = np.array([(0, j) for j in range(27)])
+    test_cell_sums.check_cells(on, values, keys, sample_of(on, columns, before), pairs)
+
+
+@pytest.mark.parametrize("fault", ["none", "inflated", "cancels"])
+def test_a_wide_system_takes_the_shortcut_only_if_it_needs_no_refinement(on, rng, fault):
+    values = 1000 * rng.integers(-9, 9, (1, 400, 165))
+    if fault != "none":
+        values[0, :, -1 if fault == "cancels" else 7] = values[0, :, 3] + rng.integers(-9, 9, 400)
+    system = System(test_solve.grams_of(on, values, 1), True)
+    found = import_module("fastreg.backends.cuda.solving").unrefined(system, limits_for(165), 1e4)
+    assert (found is not None) == (fault == "none")
+
+
+@pytest.mark.parametrize("columns", [50, 170])
+def test_cards_with_little_shared_memory_take_shorter_stages(
+    stand_in, backend, monkeypatch, request, rng, columns
+):
+    launching = import_module("fastreg.backends.cuda.launching")
+    monkeypatch.setattr(stand_in.RawKernel, "architecture", 860)
+    monkeypatch.setattr(stand_in.card, "shared_bytes", 64 << 10)
+    for cached in (launching._kernel, launching._most_shared_bytes):
+        cached.cache_clear()
+        request.addfinalizer(cached.cache_clear)
+    on = backends.choose("cuda", Workload(1, 1), 1)[0]
+    test_wide_rows_are_flagged_wherever_their_faults_are(on, rng, "row-major", columns)
+
+
+def test_a_dropped_term_is_doubted_where_only_some_columns_were_rounded(on, rng):
+    a, y = rng.integers(-9, 9, (2, 30))
+    grams = test_solve.grams_of(on, np.column_stack([a, a, y])[None], 1, is_rounded=True)
+    grams.float64_squares[0, 0] = 0.0
+    assert test_solve.solve(on, grams).verdicts[IMPRECISE]
 
 
 @pytest.mark.parametrize(("rows", "cells"), [(1, 1), (4097, 255), (9000, 256), (5000, 70_000)])
@@ -118,12 +174,11 @@ def test_a_gram_and_its_solve_take_four_launches_and_no_wait(
 ):
     on = backends.choose("cuda", Workload(1, 1), 1)[0]
     sample = sample_of(on, laid_out(on, draw(rng, (120, columns)), "row-major"), np.zeros(120))
-    limits = Tolerances(np.zeros(columns), 1e-12, 2.0**-48, 1e3, 1e5, 1e-280, 1e300)
     fresh = [test_grams.empty_grams(on, np.zeros((1, columns + 1)), columns, exact) for _ in "12"]
 
     def fit():
         on.add_grams(sample, None, grams := fresh.pop())
-        on.solve(System(grams, True), limits)
+        on.solve(System(grams, True), limits_for(columns))
 
     counts = counted(stand_in, fit)
     assert (counts.launches, counts.uploads, counts.downloads, counts.waits) == (4, 0, 0, 0)

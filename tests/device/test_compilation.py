@@ -75,8 +75,9 @@ def test_the_interpreter_compiles_with_no_spill_or_contraction(nvrtc, groups):
     assert not re.search(r"\b(add|sub|mul)\.f64", ptx) and ("mma.sync" in ptx) == (groups > 0)
 
 
-def test_cards_with_no_float64_tensor_cores_get_shuffles(nvrtc):
-    ptx = check(nvrtc, kernels.source("narrow", "F8", 2), "sm_75")
+@pytest.mark.parametrize("variant", [("narrow", "F8", 2), ("medium", "F8", 12)])
+def test_cards_with_no_float64_tensor_cores_get_shuffles(nvrtc, variant):
+    ptx = check(nvrtc, kernels.source(*variant), "sm_75")
     assert "shfl.sync" in ptx and "mma.sync" not in ptx
 
 

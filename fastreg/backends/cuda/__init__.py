@@ -1,6 +1,5 @@
 """The CUDA backend."""
 
-from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from copy import copy
 from functools import cache
@@ -13,12 +12,11 @@ import numpy as np
 from ... import tuning
 from ...columns import Array, Block, Numbers
 from .. import wide
-from ..base import CellSums, Grams, WeightedColumns
-from . import programs, reading, solving
+from ..base import System, Tolerances
+from ..solved import Solved
+from . import programs, reading, solving, sums
 from .launching import blocks_for, dense, launch
 from .loading import loaded
-from .reading import Rows
-from .sums import add_cells, add_grams
 from .transfer import gpu
 
 _ROWS_FOR_EACH_IN_A_RANGE = 16
@@ -70,7 +68,7 @@ class Cuda:
     name = "cuda"
     xp = cupy
     sizes, shares_host_memory = tuning.CUDA, False
-    solve = wide.solve
+    add_grams, cell_sums = staticmethod(sums.add_grams), staticmethod(sums.cell_sums)
     eliminate, inverse_root = staticmethod(solving.eliminate), staticmethod(solving.inverse_root)
     prepare, conclude = staticmethod(solving.prepare), staticmethod(solving.conclude)
     widen, error_sums = staticmethod(reading.widen), staticmethod(reading.error_sums)
@@ -118,24 +116,8 @@ class Cuda:
         listed, places = cupy.unique(values, return_inverse=True)
         return self.to_host(listed), places
 
-    def add_grams(
-        self,
-        rows: WeightedColumns,
-        keys: Array | None,
-        grams: Grams,
-        tables: Sequence[CellSums] = (),
-    ) -> None:
-        if len(rows.status):
-            block = Rows.of(rows)
-            add_grams(block, keys, grams)
-            for table in tables:
-                add_cells(block, table)
-
-    def cell_sums(self, rows: WeightedColumns, table: CellSums, /) -> None:
-        if len(rows.status):
-            block = Rows.of(rows)
-            block.screen()
-            add_cells(block, table)
+    def solve(self, system: System, tolerances: Tolerances) -> Solved:
+        return wide.solve(self, system, tolerances, solving.unrefined)
 
     def merge(
         self, total: Array, part: Array, index: Array, origins: tuple[Array, Array, int] | None

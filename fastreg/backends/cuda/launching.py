@@ -19,8 +19,8 @@ THREADS = 256
 # are chosen to be whole rounds of an H100's multiprocessors.
 MULTIPROCESSORS = 132
 MOST_BLOCKS = 12 * MULTIPROCESSORS
-_TEAM, _TEAM_ROWS = 8, 4
-_STATIC_SHARED_BYTES = 1024
+TEAM, _TEAM_ROWS = 8, 4
+_STATIC_SHARED_BYTES = 12 << 10
 
 _compiling = threading.Lock()
 # In the default pool, a small array that is kept could stop a large free block from being released.
@@ -41,6 +41,7 @@ def _uploaded(stream: tuple[int, int], dtype: np.dtype[Any], content: bytes) -> 
 
 class Table(NamedTuple):
     on_device: Array
+    on_host: Array
     width: int
     kind: str
     """The variant of a kernel that reads these columns."""
@@ -48,38 +49,48 @@ class Table(NamedTuple):
 
     @classmethod
     def of(cls, columns: Sequence[Numbers]) -> "Table":
-        table = column_table(columns, lambda array: array.data.ptr)
+        return cls.upload(column_table(columns, lambda array: array.data.ptr))
+
+    @classmethod
+    def upload(cls, table: Array) -> "Table":
         width, kinds = len(table), set(table[1:, KIND].tolist())
         kind = kernels.KINDS[min(kinds.pop(), 2) if len(kinds) == 1 else 2]
-        return cls(resident(table), width, kind, int(width > 2 and table[width // 2, STRIDE] > 8))
+        is_row_major = int(width > 2 and table[width // 2, STRIDE] > 8)
+        return cls(resident(table), table, width, kind, is_row_major)
 
     def teams(self, rows: int) -> tuple[int, int]:
         """For work along rows: how many threads share one, and the blocks to launch."""
-        team = _TEAM if self.is_row_major and self.width > _TEAM else 1
+        team = TEAM if self.is_row_major and self.width > TEAM // 2 else 1
         return team, blocks_for(rows * team, THREADS * _TEAM_ROWS)
 
 
+def most_shared_bytes() -> int:
+    """The dynamic shared memory that a block may have on the current card."""
+    return _most_shared_bytes(cupy.cuda.runtime.getDevice())
+
+
 @cache
-def _kernel(device: int, shared_bytes: int, name: str, *module: Any) -> tuple[Any, int]:
+def _most_shared_bytes(device: int) -> int:
+    most = cupy.cuda.Device(device).attributes["MaxSharedMemoryPerBlockOptin"]
+    return int(most - _STATIC_SHARED_BYTES)
+
+
+@cache
+def _kernel(device: int, shares: bool, name: str, *module: Any) -> Any:
     kernel = cupy.RawKernel(kernels.source(*module), name, options=kernels.OPTIONS)
     with _compiling:  # Threads that start together then find it in CuPy's cache.
         kernel.compile()
-    if shared_bytes:
-        most = cupy.cuda.Device(device).attributes["MaxSharedMemoryPerBlockOptin"]
-        shared_bytes = min(shared_bytes, most - _STATIC_SHARED_BYTES)
-        kernel.max_dynamic_shared_size_bytes = shared_bytes
-    return kernel, shared_bytes
+    if shares:
+        kernel.max_dynamic_shared_size_bytes = _most_shared_bytes(device)
+    return kernel
 
 
 def launch(
     kernel: tuple[Any, ...], blocks: int, *args: Any, threads: int = THREADS, shared_bytes: int = 0
 ) -> None:
-    """`kernel` is its name, its module and any variant. CuPy passes an int as 64 bits.
-
-    It gets `shared_bytes` of dynamic shared memory, or as much as the card has.
-    """
+    """`kernel` is its name, its module and any variant. CuPy passes an int as 64 bits."""
     if blocks:
-        compiled, shared_bytes = _kernel(cupy.cuda.runtime.getDevice(), shared_bytes, *kernel)
+        compiled = _kernel(cupy.cuda.runtime.getDevice(), shared_bytes > 0, *kernel)
         compiled((blocks,), (threads,), args, shared_mem=shared_bytes)
 
 

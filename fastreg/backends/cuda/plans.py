@@ -9,7 +9,9 @@ from ...columns import Array
 from .launching import MOST_BLOCKS, MULTIPROCESSORS, blocks_for
 
 BAND, STAGE_ROWS = 32, 32
-_BANDS, _PATCHES, _WHOLE_COST = 8, 16, 8
+_BANDS, _FEW_BANDS, _PATCHES, _WHOLE_COST = 8, 3, 16, 8
+THREADS = {_FEW_BANDS: 384, _BANDS: 256}
+"""In a block, by the bands that its plan has room for."""
 # Every fourth place shares a tensor core, so the dearest patches are dealt to and fro.
 _DEALING = (0, 1, 2, 3, 7, 6, 5, 4, 11, 10, 9, 8, 12, 13, 14, 15)
 
@@ -35,18 +37,19 @@ def of(width: int, terms: int) -> Array:
     least = sum(costs.values()) // blocks_for(len(costs), _PATCHES - 1)
     limits = reversed(range(_PATCHES * _WHOLE_COST, min(least, 120), -_WHOLE_COST // 2))
     blocks = min((_packed(costs, strip, most) for most in limits for strip in (3, 4, 5)), key=len)
-    room = _BANDS if 2 * bands > _BANDS else _BANDS // 2
-    plans = np.full((len(blocks), room + 2 * _PATCHES), -1)
+    room = bands_for(width)
+    plans = np.full((len(blocks), room + 3 * (_PATCHES if room == _BANDS else _PATCHES // 2)), -1)
     for plan, block in zip(plans, blocks, strict=True):
         plan[: len(block.bands)] = read = sorted(block.bands)
-        held = sorted(block.patches, key=lambda patch: -costs[patch])
-        for place, patch in zip(_DEALING, held, strict=False):
-            plan[room + 2 * place :][:2] = [read.index(band) for band in patch]
+        dearest_first = sorted(block.patches, key=lambda patch: -costs[patch])
+        for place, patch in zip(_DEALING, dearest_first, strict=False):
+            plan[room + 3 * place :][:3] = *map(read.index, patch), costs[patch]
     return plans
 
 
-def bands_in(plans: Array) -> int:
-    return int(plans.shape[1] - 2 * _PATCHES)
+def bands_for(width: int) -> int:
+    """How many a plan has room for."""
+    return _FEW_BANDS if width <= BAND * _FEW_BANDS else _BANDS
 
 
 @lru_cache(maxsize=256)
@@ -57,7 +60,7 @@ def whole_rounds(plans: int, most: int) -> int:
 
 
 def _cost(patch: Patch, width: int) -> int:
-    """Its matrix products in a step."""
+    """Its matrix products in a step, which also name its shape."""
     return 4 if BAND * patch[0] + BAND // 2 >= width else 6 if patch[0] == patch[1] else _WHOLE_COST
 
 

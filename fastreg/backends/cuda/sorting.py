@@ -39,7 +39,7 @@ class Runs(NamedTuple):
 
 
 def _sorted(codes: Array, status: Array, cells: int) -> Array:
-    rows, tiles, needed = len(status), blocks_for(len(status), _TILE_ROWS), cells.bit_length()
+    rows, tiles, needed = len(status), blocks_for(len(status), _TILE_ROWS), (cells | 1).bit_length()
     bits, tags = blocks_for(needed, blocks_for(needed, _MOST_BITS)), None
     for shift in range(0, needed, bits):
         counts, moved = cupy.empty(tiles << bits, np.int64), cupy.empty(rows, np.int64)

@@ -1,5 +1,7 @@
 """Sums of products: by pieces of rows into partial sums, and those into the totals in order."""
 
+from collections.abc import Iterator, Sequence
+
 import cupy
 import numpy as np
 
@@ -7,24 +9,64 @@ from fastreg_kernels import cuda as kernels
 from fastreg_kernels.layout import row_start
 
 from ...columns import Array
-from ..base import CellSums, Grams
+from ..base import CellSums, Grams, WeightedColumns
 from . import plans
-from .launching import MULTIPROCESSORS, blocks_for, launch, resident, slices_for
+from .launching import MULTIPROCESSORS, blocks_for, launch, most_shared_bytes, resident, slices_for
 from .reading import Rows
 from .sorting import Runs
 
 _NARROW_COLUMNS = 8 * kernels.GROUPS["narrow"][-1]
-_NARROW_THREADS, _MEDIUM_THREADS, _EXACT_THREADS, _EXACT_PATCH = 128, 384, 128, 4
+_NARROW_THREADS, _EXACT_THREADS, _EXACT_PATCH = 128, 128, 4
 # The fewest rows in a piece. A key with fewer is summed exactly: its terms are often near to
 # redundant by chance, and one such key would have every key summed again.
 _NARROW_ROWS, _ROUNDED_ROWS, _EXACT_ROWS = 2048, 512, 32
 # Enough threads for several rounds, and no more, since each leaves partial sums.
 _PATCHES_AT_ONCE, _PAIRS_AT_ONCE = 2048 * MULTIPROCESSORS, 8192 * MULTIPROCESSORS
 _MOST_PIECES, MOST_PARTIAL_SUMS = 128 * MULTIPROCESSORS, 1 << 26
+_FEW_COLUMNS, _CACHED_VALUES, _ROWS_TO_JUDGE = 4, 1 << 23, 4096
 _SLICES_FOR_A_WARP, _PIECES_FOR_A_THREAD = 256, 128
 
 
-def add_grams(rows: Rows, keys: Array | None, grams: Grams) -> None:
+def add_grams(
+    rows: WeightedColumns, keys: Array | None, grams: Grams, tables: Sequence[CellSums] = ()
+) -> None:
+    gathered = [keys, *(table.cells for table in tables if len(table.pairs) > _FEW_COLUMNS)]
+    for part, chosen in _parts(rows, gathered):
+        _add_grams(part, None if keys is None else keys[chosen], grams)
+        for table in tables:
+            _add_cells(part, table.cells[chosen], table)
+
+
+def cell_sums(rows: WeightedColumns, table: CellSums, /) -> None:
+    for part, chosen in _parts(rows, [table.cells] if len(table.pairs) > _FEW_COLUMNS else []):
+        part.screen()
+        _add_cells(part, table.cells[chosen], table)
+
+
+def _parts(given: WeightedColumns, codes: Sequence[Array | None]) -> Iterator[tuple[Rows, slice]]:
+    """The rows as they are, or a part at a time in rows if these codes would scatter the reads.
+
+    Gathering a row from separate columns takes a trip to memory for each of them.
+    """
+    rows = Rows.of(given)
+    width, is_dear = rows.table.width, not rows.table.is_row_major or len(given.columns) > 4
+    is_large = width > _FEW_COLUMNS and width * rows.length > _CACHED_VALUES
+    if is_dear and is_large and any(_are_shuffled(each) for each in codes if each is not None):
+        step = blocks_for(rows.length, blocks_for(width * rows.length, 2 * MOST_PARTIAL_SUMS))
+        for start in range(0, rows.length, step):
+            chosen = slice(start, start + step)
+            with rows.transposed(chosen) as part:
+                yield part, chosen
+    elif rows.length:
+        yield rows, slice(None)
+
+
+def _are_shuffled(codes: Array) -> bool:
+    head = codes[:_ROWS_TO_JUDGE]
+    return 2 * int(cupy.count_nonzero(head[1:] != head[:-1])) > len(head)
+
+
+def _add_grams(rows: Rows, keys: Array | None, grams: Grams) -> None:
     """It leaves the rows screened."""
     table, (packing, packed, origins, squares) = rows.table, grams
     if table.width == 1:
@@ -46,9 +88,9 @@ def add_grams(rows: Rows, keys: Array | None, grams: Grams) -> None:
     _add_pieces(summer.partials(runs), runs, packed, packing.terms, squares)
 
 
-def add_cells(rows: Rows, target: CellSums) -> None:
+def _add_cells(rows: Rows, cells: Array, target: CellSums) -> None:
     """The rows must have been screened."""
-    table, (cells, pairs, sums), count = rows.table, target, len(target.pairs)
+    table, (_, pairs, sums), count = rows.table, target, len(target.pairs)
     stretch = max(_EXACT_ROWS, blocks_for(rows.length * count, _PAIRS_AT_ONCE))
     runs = Runs.of(cells, rows.status, len(sums), stretch)
     partials = cupy.empty((runs.pieces, 2, count))
@@ -140,22 +182,22 @@ class _Medium(_Method):
 
     def partials(self, runs: Runs) -> Array:
         partials = cupy.empty((runs.pieces, 1, self.entries))
+        is_spoiled = cupy.zeros(1, np.uint64)
+        self._launch(runs, is_spoiled, False, partials)
         # Most data has no bad row, so where no block sees a whole one they are sought afterwards.
-        is_spoiled = cupy.zeros(1, np.uint64) if len(plans.of(self.width, self.terms)) > 1 else None
-        self._launch(runs, is_spoiled, partials)
-        if is_spoiled is not None and runs.tags is None and is_spoiled.item():
-            self.rows.screen()
-            self._launch(runs, is_spoiled, partials)
+        if runs.tags is None and len(plans.of(self.width, self.terms)) > 1:
+            self.rows.screen(only_if=is_spoiled)
+            self._launch(runs, is_spoiled, True, partials)
         return partials
 
-    def _launch(self, runs: Runs, is_spoiled: Array | None, partials: Array) -> None:
+    def _launch(self, runs: Runs, is_spoiled: Array, is_repeat: bool, partials: Array) -> None:
         rows, planned = self.rows, plans.of(self.width, self.terms)
-        bands, layout = plans.bands_in(planned), (rows.table.is_row_major, resident(planned))
+        bands, layout = plans.bands_for(self.width), (rows.table.is_row_major, resident(planned))
         launch(
             ("medium_gram", "medium", self.kind, 4 * bands),
             len(partials) * len(planned),
             *(*self.columns, *layout, len(planned), *runs),
-            *(rows.status, rows.weights, self.grams.origin, is_spoiled, partials),
-            threads=_MEDIUM_THREADS,
-            shared_bytes=2 * 8 * plans.STAGE_ROWS * plans.BAND * bands,
+            *(rows.status, rows.weights, self.grams.origin, is_spoiled, int(is_repeat), partials),
+            threads=plans.THREADS[bands],
+            shared_bytes=min(16 * plans.STAGE_ROWS * plans.BAND * bands, most_shared_bytes()),
         )

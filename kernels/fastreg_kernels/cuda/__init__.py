@@ -9,7 +9,7 @@ OPTIONS = ("--std=c++17", "--fmad=false")
 # What a kernel may assume of its columns: all float64, all float32, or nothing.
 KINDS = ("F8", "F4", "ANY_KIND")
 # The modules that have variants, and for how many groups of eight columns each is built.
-GROUPS = {"narrow": (1, 2, 3, 4, 5), "medium": (16, 32), "programs": (0, 1, 2, 3, 4, 5)}
+GROUPS = {"narrow": (1, 2, 3, 4, 5), "medium": (12, 32), "programs": (0, 1, 2, 3, 4, 5)}
 _HEADERS = {"programs": ("interpreter.cuh",)}
 
 

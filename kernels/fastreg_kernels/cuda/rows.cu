@@ -25,6 +25,35 @@ extern "C" __global__ void widen(
     }
 }
 
+constexpr int TRANSPOSED_ROWS = 128, TRANSPOSED_COLUMNS = 24, AHEAD = 4;
+
+// out[r, j - 1] = the stored bits of column j in row start + r. Launch a thread for each row, in
+// blocks of TRANSPOSED_ROWS.
+extern "C" __global__ void transpose(
+    const Column* table, i64 width, i64 start, i64 rows, i64* out) {
+    __shared__ i64 tile[TRANSPOSED_ROWS][TRANSPOSED_COLUMNS + 1];
+    i64 first = (i64)blockIdx.x * TRANSPOSED_ROWS, row = start + least(thread_number(), rows - 1);
+    for (i64 left = 1; left < width; left += TRANSPOSED_COLUMNS) {
+        int count = least(TRANSPOSED_COLUMNS, width - left);
+        for (int j = 0; j < count; j += AHEAD) {
+            i64 bits[AHEAD];
+#pragma unroll
+            for (int a = 0; a < AHEAD; a++) {
+                bits[a] = fetched(table[least(left + j + a, width - 1)], row);
+            }
+#pragma unroll
+            for (int a = 0; a < AHEAD; a++) tile[threadIdx.x][j + a] = bits[a];
+        }
+        __syncthreads();
+        int held = count * least(TRANSPOSED_ROWS, rows - first);
+        for (int at = threadIdx.x; at < held; at += TRANSPOSED_ROWS) {
+            int r = at / count, j = at % count;
+            out[(first + r) * (width - 1) + left - 1 + j] = tile[r][j];
+        }
+        __syncthreads();
+    }
+}
+
 // Flag those of a team's rows that hold NaN or infinity. Returns whether one is still in use.
 __device__ inline bool screen_rows(
     const Column* table, i64 width, i64 rows, int team, i64 thread, u8* status) {
@@ -60,8 +89,9 @@ __device__ inline bool screen_rows(
 }
 
 // Launch a team for every TEAM_ROWS rows.
-extern "C" __global__ void screen(const Column* table, i64 width, i64 rows, i64 team, u8* status) {
-    screen_rows(table, width, rows, team, thread_number(), status);
+extern "C" __global__ void screen(
+    const Column* table, i64 width, i64 rows, i64 team, u8* status, const u64* only_if) {
+    if (!only_if || *only_if) screen_rows(table, width, rows, team, thread_number(), status);
 }
 
 // Each column's median over the first rows in use of a span that has some.
@@ -78,20 +108,23 @@ __device__ inline void take_medians(
         if (used >> lane & 1 && place < MEDIAN_ROWS) chosen[warp][place] = first + lane;
         count = least(count + __popc(used), MEDIAN_ROWS);
     }
+    __syncwarp();
+    i64 row = chosen[warp][least(lane, count - 1)], bits = fetched(table[1 + warp], row);
     for (i64 j = 1 + warp; j < width; j += WARPS) {
+        double own = values[warp][lane] = decoded(table[j], bits, 0.0), low = own, high = own;
+        bits = fetched(table[least(j + WARPS, width - 1)], row);
         __syncwarp();
-        double own = read_shifted(table[j], chosen[warp][least(lane, count - 1)], 0.0);
-        values[warp][lane] = own;
-        __syncwarp();
-        double low = own, high = own;
         int rank = 0;
         for (int i = 0; i < count; i++) {
             double other = values[warp][i];
-            rank += other < own || (other == own && i < lane);
-            low = fmin(low, other), high = fmax(high, other);
+            rank += i < lane ? other <= own : other < own;
         }
+        for (int i = 0; is_exact && i < count; i++) {
+            low = fmin(low, values[warp][i]), high = fmax(high, values[warp][i]);
+        }
+        __syncwarp();
         // Double-double has digits to spare, and needs a shift only for a column far from zero.
-        bool needs_shift = !is_exact || high - low <= fabs(own) / 4;
+        bool needs_shift = high - low <= fabs(own) / 4;
         if (lane < count && rank == count / 2) origin[j] = needs_shift ? own : 0.0;
     }
 }

@@ -2,7 +2,7 @@
 // elimination. A team of threads solves each system, and a block's teams keep in step.
 
 constexpr double LEAST_NOISE = 1e-300;  // As in layout.py.
-constexpr int MOST_THREADS = 512, SHARED_PAIRS = 3000;
+constexpr int MOST_THREADS = 512;
 enum { IMPRECISE, DEFICIENT, OUT_OF_RANGE };
 
 // As in `Tolerances`. The relative errors of the terms' stored values follow.
@@ -35,6 +35,12 @@ struct System {
 
     __device__ double rounded(int j) const {
         return float64_squares && !is_out(j) ? float64_squares[j] : 0.0;
+    }
+
+    __device__ bool is_rounded() const {
+        bool is_any = false;
+        for (int j = 0; float64_squares && j < width && !is_any; j++) is_any = rounded(j) > 0.0;
+        return is_any;
     }
 
     // With no intercept the constant has no length, and is dropped like any such term.
@@ -76,7 +82,16 @@ struct Solution {
 };
 
 // A team with no system has members too high for any loop, and only meets the barriers.
-struct Team { int member, size; };
+// Neighbouring threads share a row. Eight suit the smallest matrices, and more suit wide ones.
+struct Team {
+    int member, size;
+
+    __device__ int shift() const { return size == MOST_THREADS ? 4 : 3; }
+    __device__ int lanes() const { return 1 << shift(); }
+    __device__ int lane() const { return member & (lanes() - 1); }
+    __device__ int rows() const { return size >> shift(); }
+    __device__ int row() const { return member >> shift(); }
+};
 
 // Four vectors as long as the system is wide, two of them of pairs, and then its matrix.
 struct Work {
@@ -94,20 +109,21 @@ struct Work {
 // Write term k's row of the root, and take the term out of every later row.
 __device__ inline void eliminate(int k, int terms, int width, Team team, Work work, Solution out) {
     const Pair* weights = work.row(k);
-    double guess = 0.0;
-    if (team.member < team.size) {
+    if (team.member < width) {
         Pair pivot = two_sum(weights[k].high, weights[k].low);
         double bound = work.tolerances[k] * work.tolerances[k];
+#pragma unroll 4
         for (int j = 0; j < k; j++) {
             double part = weights[j].high * work.tolerances[j];
             bound = fma(part, part, bound);
         }
-        guess = pivot.high > bound ? 1.0 / pivot.high : 0.0;
+        double guess = pivot.high > bound ? 1.0 / pivot.high : 0.0;
         for (int j = team.member; j < terms; j += team.size) {
             double scale = pivot.high > bound ? sqrt(guess) : -1.0 / sqrt(bound + LEAST_NOISE);
             out.root[(i64)k * terms + j] = (j < k ? weights[j].high : j == k ? 1.0 : 0.0) * scale;
         }
         Pair inverse = {guess, guess * (fma(-pivot.high, guess, 1.0) - pivot.low * guess)};
+        if (team.member == 0) work.multiples[k] = inverse;
         for (int i = k + 1 + team.member; i < width; i += team.size) {
             Pair product = work.row(i)[k], multiple = -(product * inverse);
             work.products[i] = product, work.multiples[i] = multiple;
@@ -116,14 +132,14 @@ __device__ inline void eliminate(int k, int terms, int width, Team team, Work wo
         }
     }
     __syncthreads();
-    // Eight neighbouring threads share a row, which suits the smallest matrices too.
-    for (int i = k + 1 + team.member / 8; i < width; i += team.size / 8) {
+    bool is_kept = work.multiples[k].high != 0.0;
+    for (int i = k + 1 + team.row(); i < width; i += team.rows()) {
         Pair *mine = work.row(i), multiple = work.multiples[i];
         int last = least(i, terms);
-        for (int j = team.member % 8; j <= last; j += 8) {
+        for (int j = team.lane(); j <= last; j += team.lanes()) {
             if (j == k) {
                 mine[j] = multiple;
-            } else if (guess != 0.0) {
+            } else if (is_kept) {
                 Pair other = j < k ? weights[j] : work.products[j == last ? i : j];
                 mine[j] = mine[j] + multiple * other;
             }
@@ -132,8 +148,25 @@ __device__ inline void eliminate(int k, int terms, int width, Team team, Work wo
     __syncthreads();
 }
 
+// Of the root: a column's squared length without the dropped rows, and a row's product with zero.
+struct Measures { double inverse, at_zero; };
+
+__device__ inline Measures measure(const System& system, Solution out, i64 j, int lane, int lanes) {
+    const double* row = out.root + j * system.terms;
+    double inverse = 0.0, at_zero = lane ? 0.0 : row[0];
+#pragma unroll 4
+    for (i64 i = j + lane; i < system.terms; i += lanes) {
+        double value = out.root[i * system.terms + j];
+        if (!(out.root[i * system.terms + i] < 0.0)) inverse = fma(value, value, inverse);
+    }
+#pragma unroll 4
+    for (int i = 1 + lane; i <= j; i += lanes) at_zero = fma(-row[i], system.origin[i], at_zero);
+    return {inverse, at_zero};
+}
+
 // Write the origin and the lengths, and return the verdicts on the columns, as bits.
-__device__ inline int finish_terms(const System& system, Team team, Work work, Solution out) {
+__device__ inline int finish_terms(
+    const System& system, Team team, Work work, const Measures* measures, Solution out) {
     int terms = system.terms, verdicts = 0;
     const Limits& limit = system.limit();
     for (int j = team.member; j < system.width; j += team.size) {
@@ -142,21 +175,14 @@ __device__ inline int finish_terms(const System& system, Team team, Work work, S
         verdicts |= !is_in_range << OUT_OF_RANGE;
         out.origin[j] = system.origin[j];
         if (j >= terms) continue;
-        const double* row = out.root + (i64)j * terms;
-        double inverse = 0.0, at_zero = row[0];
-#pragma unroll 8
-        for (i64 i = j; i < terms; i++) {
-            double value = out.root[i * terms + j];
-            if (!(out.root[i * terms + i] < 0.0)) inverse = fma(value, value, inverse);
-        }
-#pragma unroll 8
-        for (int i = 1; i <= j; i++) at_zero = fma(-row[i], system.origin[i], at_zero);
-        work.products[j].high = row[j] < 0.0 ? 0.0 : at_zero;
+        bool is_dropped = out.root[(i64)j * terms + j] < 0.0;
+        auto [inverse, at_zero] = measures ? measures[j] : measure(system, out, j, 0, 1);
+        work.products[j].high = is_dropped ? 0.0 : at_zero;
         if (j) out.lengths[j] = sqrt(inverse);
         // A term dropped on the evidence of rounded sums may have been dropped wrongly.
-        bool is_doubtful = inverse == 0.0 && work.norms[j] > 0.0 && system.rounded(0) > 0.0;
+        bool is_doubtful = inverse == 0.0 && work.norms[j] > 0.0 && system.is_rounded();
         bool is_inflated = system.rounded(j) * inverse > limit.most_inflation;
-        verdicts |= (is_doubtful || is_inflated) << IMPRECISE | (row[j] < 0.0) << DEFICIENT;
+        verdicts |= (is_doubtful || is_inflated) << IMPRECISE | is_dropped << DEFICIENT;
     }
     __syncthreads();
     if (team.member == team.size - 1) {
@@ -195,14 +221,14 @@ __device__ inline int finish_targets(
 }
 
 // The verdicts must start at zero. Each team of `size` has `room` pairs of `scratch`, or of shared
-// memory if that is null. With `coef_low`, the one system's root, rss, explained and coefficients
-// about the origin are already in the buffer, and only the rest is done.
+// memory if that is null. With `coef_low` and `measures`, the one system's root, rss, explained and
+// coefficients about the origin are already in the buffer, and only the rest is done.
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1) solve(
     const double* grams, const double* origins, const double* squares, const i64* keys,
     const double* ridges, const u8* exclusions, const double* limits, i64 length, i64 terms,
     i64 width, i64 has_intercept, i64 count, i64 size, i64 room, double* scratch,
-    const double* coef_low, double* buffer) {
-    __shared__ Pair shared[SHARED_PAIRS];
+    const double* coef_low, const double* measures, double* buffer) {
+    extern __shared__ Pair shared[];
     int teams = blockDim.x / (int)size, own = threadIdx.x / (int)size, verdicts = 0;
     Pair* rooms = scratch ? (Pair*)scratch + blockIdx.x * teams * room : shared;
     Work work(rooms + own * room, width, terms);
@@ -217,8 +243,8 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1) solve(
             work.tolerances[j] = j < terms ? system.tolerance(j) : 0.0;
             work.norms[j] = system.norm(j);
         }
-        for (int i = team.member / 8; !coef_low && i < width; i += team.size / 8) {
-            for (int j = team.member % 8; j <= least(i, terms); j += 8) {
+        for (int i = team.row(); !coef_low && i < width; i += team.rows()) {
+            for (int j = team.lane(); j <= least(i, terms); j += team.lanes()) {
                 work.row(i)[j] = system.entry(i, j);
             }
         }
@@ -226,13 +252,29 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1) solve(
         for (int k = 0; !coef_low && k < terms; k++) eliminate(k, terms, width, team, work, out);
         if (!has_intercept && team.member == 0) out.root[0] = 0.0;
         __syncthreads();
-        verdicts |= finish_terms(system, team, work, out);
+        verdicts |= finish_terms(system, team, work, (const Measures*)measures, out);
         verdicts |= finish_targets(system, team, work, coef_low, out);
         __syncthreads();
     }
     for (int verdict = 0; verdict < 3; verdict++) {
         if (__syncthreads_or(verdicts >> verdict & 1) && threadIdx.x == 0) buffer[verdict] = 1.0;
     }
+}
+
+// The first system's `Measures`, from the root in the buffer. Launch a warp for each term.
+extern "C" __global__ void measure_root(
+    const double* grams, const double* origins, const double* squares, const i64* keys,
+    const double* ridges, const u8* exclusions, const double* limits, i64 length, i64 terms,
+    i64 width, i64 has_intercept, double* buffer, double* measures) {
+    System system(
+        grams, origins, squares, keys, ridges, exclusions, limits, length, terms, width,
+        has_intercept, 0);
+    Solution out(buffer, 1, terms, width - terms, 0);
+    i64 j = thread_number() / 32;
+    if (j >= terms) return;
+    Measures own = measure(system, out, j, threadIdx.x % 32, 32);
+    own = {team_sum(own.inverse, 32), team_sum(own.at_zero, 32)};
+    if (threadIdx.x % 32 == 0) ((Measures*)measures)[j] = own;
 }
 
 // Write out the first system's packed Gram and tolerances. Launch a thread for each entry.
@@ -247,4 +289,51 @@ extern "C" __global__ void prepare(
     if (at < terms) tolerances[at] = system.tolerance(at);
     if (at >= length) return;
     put(gram + at, length, i < width ? system.entry(i, at - row_start(i, terms)) : Pair{0.0, 0.0});
+}
+
+// The first system in float64: the lower triangle of its terms' products, and then each target's
+// row. A term with no length is set aside, as in the identity. Launch a thread for each entry.
+extern "C" __global__ void unpack(
+    const double* grams, const double* origins, const double* squares, const i64* keys,
+    const double* ridges, const u8* exclusions, const double* limits, i64 length, i64 terms,
+    i64 width, i64 has_intercept, double* matrix) {
+    System system(
+        grams, origins, squares, keys, ridges, exclusions, limits, length, terms, width,
+        has_intercept, 0);
+    i64 i = thread_number() / terms, j = thread_number() % terms;
+    if (i >= width) return;
+    bool is_held = j <= i && system.square(j) > 0.0 && (i >= terms || system.square(i) > 0.0);
+    matrix[thread_number()] = is_held ? system.entry(i, j).high : i == j;
+}
+
+// Given that system's root and its targets' projections, write its rss and explained, and mark the
+// terms set aside as dropped. `is_doubtful` is set if an inflation or a cancellation is above
+// `most`. Launch a warp for each column.
+extern "C" __global__ void judge(
+    const double* grams, const double* origins, const double* squares, const i64* keys,
+    const double* ridges, const u8* exclusions, const double* limits, i64 length, i64 terms,
+    i64 width, i64 has_intercept, const double* projections, double most, u64* is_doubtful,
+    double* buffer) {
+    System system(
+        grams, origins, squares, keys, ridges, exclusions, limits, length, terms, width,
+        has_intercept, 0);
+    Solution out(buffer, 1, terms, width - terms, 0);
+    i64 j = thread_number() / 32, q = j - terms;
+    if (j >= width) return;
+    double sum = 0.0, square = system.square(j);
+    for (i64 i = (q < 0 ? j : 1) + threadIdx.x % 32; i < terms; i += 32) {
+        double value = q < 0 ? out.root[i * terms + j] : projections[q * terms + i];
+        sum = fma(value, value, sum);
+    }
+    sum = team_sum(sum, 32);
+    if (threadIdx.x % 32) return;
+    bool is_fine = square * sum <= most;
+    if (q >= 0) {
+        out.explained[q] = sum;
+        out.rss[q] = square - fma(projections[q * terms], projections[q * terms], sum);
+        is_fine = square <= most * out.rss[q];
+    } else if (!(square > 0.0)) {
+        out.root[j * terms + j] = -1.0 / sqrt(LEAST_NOISE);
+    }
+    if (!is_fine) atomicMax(is_doubtful, 1ULL);
 }
