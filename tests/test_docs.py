@@ -12,6 +12,7 @@ import pytest
 from typer.testing import CliRunner
 
 from fastreg.cli import app
+from fastreg.models import families
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -30,7 +31,8 @@ def test_example(script, capsys):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_page(page):
+def test_page(page, monkeypatch):
+    monkeypatch.setattr(families, "FAMILIES", dict(families.FAMILIES))  # A page adds one.
     text, names = page.read_text(), {}
     for language, code in re.findall(r"^```(python|sh)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
         if language == "python":

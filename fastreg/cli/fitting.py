@@ -207,7 +207,7 @@ def glm(
     alpha: Annotated[float, Option(help="A ridge penalty.")] = 0.0,
     standardize: Standardize = True,
 ) -> None:  # fmt: skip
-    """Fit a logistic or Poisson regression."""
+    """Fit a logistic, probit, Poisson or gamma regression."""
     keywords = {**asdict(rows), **asdict(errors), **holdout.keywords()}
     keywords.update(family=family, link=link, offset=offset)
     keywords.update(alpha=alpha, standardize=standardize)
