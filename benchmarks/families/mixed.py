@@ -18,7 +18,7 @@ _ALPHAS = np.geomspace(1e3, 1e-1, 100)
 
 def _iterator(table: Table) -> Any:
     batches = table["arrow"].to_batches(1 << 16)
-    return lambda: fastreg.ols(table.formula(), iter(batches)).coef
+    return lambda: fastreg.ols(table.formula(), (batch for batch in batches)).coef
 
 
 def _case(name: str, title: str, fit: Prepare, times: float) -> Case:
@@ -51,7 +51,7 @@ CASES = [
         ours.function("pandas", "ridge", alpha=_ALPHAS, cv="fold"),
         3,
     ),
-    _case("iterator", "An iterator of Arrow batches", _iterator, 1.5),
+    _case("iterator", "A generator of Arrow batches", _iterator, 1.5),
     _case("clusters", "Clustered errors", ours.function("pandas", cluster="firm"), 3.5),
     _flags("bits", "Zeros and ones as int8"),
     _flags("booleans", "Booleans", targets=[goal(within(1.5, "mixed-bits"))]),

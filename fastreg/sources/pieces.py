@@ -26,6 +26,8 @@ class PieceSource(Source):
     """Can be read once. `read` is told the columns wanted, so that a query can skip the rest."""
 
     is_cheap = is_repeatable = False
+    _may_refill = False
+    """Whether a piece's arrays may be written to while other threads are still reading them."""
 
     def __init__(self, first: MemorySource, read: Callable[[list[str]], Iterable[Foreign]]) -> None:
         self._first, self._is_spent = first, False
@@ -54,8 +56,7 @@ class PieceSource(Source):
                 if all(source.schema[name].kind == known.kind for name, known in fields.items()):
                     agreed = signature
             for partition in source.partitions(one_thread, start):
-                # A generator may refill its arrays while other threads are still reading them.
-                block = owned(partition.block)
+                block = owned(partition.block) if self._may_refill else partition.block
                 if gaps := {name: pa.nulls(block.rows, fields[name].type) for name in blank}:
                     block.stored, block.runs = block.all_stored() | gaps, ()
                 block.verbatim.update({name: pa.nulls(block.rows) for name in empty})
@@ -74,6 +75,8 @@ class PieceSource(Source):
 
 class IterableSource(PieceSource):
     """Looks ahead for a column that has shown only gaps, and so may not have shown its type."""
+
+    _may_refill = True
 
     def __init__(self, first: Foreign, rest: Iterator[Foreign]) -> None:
         self._seen, self._rest = [first], rest
