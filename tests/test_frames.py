@@ -345,6 +345,12 @@ def test_pieces_that_disagree():
     assert_says(refusal("y ~ x", [D, {"y": [1, 2], "x": [1, np.inf]}]), "row 6", "'x'")
 
 
+def test_a_piece_is_not_excused_by_an_earlier_one_of_gaps():
+    kinds = ["a", "b"], np.full(2, np.nan), np.ones(2)
+    pieces = [{"y": np.ones(2), "g": g} for g in kinds]
+    assert_says(refusal("y ~ g", pieces), "piece 3", "'g'")
+
+
 def test_a_kept_column_that_starts_with_gaps(tmp_path):
     pieces = [{"x": [0], "g": [None]}, {"x": [1], "g": ["a"]}, {"x": [2], "g": [np.nan]}]
     fastreg.ols("y ~ x", D).predict_to(iter(pieces), tmp_path / "out.parquet", keep=["g"])
