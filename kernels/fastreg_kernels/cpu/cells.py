@@ -1,8 +1,5 @@
 """Double-double sums of products of columns, kept apart by cell: a group, a level or a cluster.
 
-Products are formed down the columns, a vector of rows at a time. Neighbouring rows belong to
-different cells, so the products are then transposed, and each row adds a vector of pairs at a time.
-
 A `table` is cells, pairs, origins and sums: w_r z_ra z_rb is added to sums[cell_r, :, k] for each
 pair k = (a, b). Unless `origins` is empty, z is shifted by its cell's. `room` is the tile's pitch,
 and two arrays of zeros.
@@ -10,17 +7,15 @@ and two arrays of zeros.
 
 from typing import Any
 
-from ..layout import FLOAT64
+from ..layout import ADDRESS, FLOAT64, KIND, STRIDE
 from .jit import helper, inline, kernel
+from .scatter import ROWS_AHEAD, add_columns, add_products, add_to_few, empty_few
 from .selection import owns, report_faults, take
 from .simd import (
     LANES,
     LINE,
-    Vector,
     address_of,
-    fma,
     gather,
-    gather_transposed,
     item,
     items,
     lane_sum,
@@ -32,13 +27,12 @@ from .simd import (
     store,
     take_room,
 )
-from .stored import read_scalar, read_transposed, read_vector, write
-from .tile import fetch_ahead, find_streams, pack, padded, remainders
-from .twofold import add, multiply, two_sum
+from .tile import fetch_ahead, field, find_streams, pack, padded, remainders
+from .twofold import multiply, two_sum
 
 Array = Any
 FEW_CELLS = 32
-_ROWS_AHEAD, _ROWS_TO_GATHER = 16, 1024
+_ROWS_BETWEEN_EMPTYINGS = 1024
 # A column's operands are a vector each of high and low parts, and then those times the weights.
 _OPERANDS, _WEIGHTED = 4 * LANES, 2 * LANES
 
@@ -47,7 +41,7 @@ def work_sizes(width: int, pitch: int, pairs: int, cells: int) -> tuple[int, int
     """Of the float64 and the int64 array in `room`."""
     vectors = 2 * (pairs + LANES) * (LANES + 1 + min(cells, FEW_CELLS))
     floats = (2 * width + 1) * (pitch + _OPERANDS) + vectors + 80
-    return floats, 2 * (pitch + _ROWS_AHEAD) + 3 * pairs + 64
+    return floats, 2 * (pitch + ROWS_AHEAD) + 3 * pairs + 64
 
 
 @helper
@@ -62,92 +56,25 @@ def lay_out(block: Any, table: Any, room: Any) -> Any:
     zeros, floats = take_room(floats, width)
     in_tile, integers = take_room(integers, size)  # Whole vectors read the zeros after it.
     in_spread, integers = take_room(integers, 2 * size)
-    places, targets = take_room(integers, pitch + _ROWS_AHEAD)
+    places, targets = take_room(integers, pitch + ROWS_AHEAD)
     for k in range(size):
         a, b = item(pairs, 2 * k), item(pairs, 2 * k + 1)
         are_sums &= a == 0
-        set_item(in_tile, k, b * pitch)
         set_item(in_spread, 2 * k, _OPERANDS * a + (_WEIGHTED if len(block[2]) else 0))
         set_item(in_spread, 2 * k + 1, _OPERANDS * b)
-    nearby = take_room(floats, 0)[1]
+    few = take_room(floats, 0)[1]
     return (
         (tile, low, pitch, zeros, spread, products),
         (in_tile, in_spread, places, targets),
-        nearby,
+        few,
         are_sums,
     )
 
 
 @inline
-def _two_sum(a: Vector, b: Vector, minus_one: Vector) -> tuple[Vector, Vector]:
-    """Half of it runs in the units that multiply, as the compiler cannot tell what -1 is."""
-    total = a + b
-    part = fma(a, minus_one, total)
-    return total, fma(fma(part, minus_one, total), minus_one, a) + fma(part, minus_one, b)
-
-
-@inline
-def _add_nearby(tile: Array, count: int, offsets: Array, targets: Array) -> None:
-    """Add a tile's columns to a few aligned cells, whose parts are left unbalanced until later."""
-    gap, minus_one = 8 * padded(len(offsets)), splat(-1.0 * (count > 0))
-    for first in range(0, count, LANES):
-        lanes = items(targets, first)
-        for k in range(0, len(offsets), LANES):
-            parts = gather_transposed(tile, first, offsets, k)
-            for r in range(LANES):
-                at = lanes[r] + 8 * k
-                high, error = _two_sum(read_vector(FLOAT64, at), parts[r], minus_one)
-                write(at, high)
-                write(at + gap, read_vector(FLOAT64, at + gap) + error)
-
-
-@helper
-def _move_nearby(nearby: Array, size: int, sums: Array) -> None:
-    length, gap = sums.shape[2], padded(size)
-    for cell in range(len(sums)):
-        for k in range(size):
-            at, own = 2 * length * cell + k, 2 * gap * (cell + 1) + k
-            total, total_low = item(sums, at), item(sums, at + length)
-            total, total_low = add(total, total_low, item(nearby, own), item(nearby, own + gap))
-            set_item(sums, at, total)
-            set_item(sums, at + length, total_low)
-            set_item(nearby, own, 0.0)
-            set_item(nearby, own + gap, 0.0)
-
-
-@inline
-def _add_lanes(products: Array, count: int, targets: Array, first: int, gap: int) -> None:
-    """Add lane r of each pair's product to the cell at address targets[first + r]."""
-    lanes, later, whole = items(targets, first), items(targets, first + _ROWS_AHEAD), count & -LANES
-    for k in range(0, whole, LANES):
-        source = address_of(products, 2 * LANES * k)
-        highs = read_transposed(FLOAT64, source, 16 * LANES)
-        lows = read_transposed(FLOAT64, source + 8 * LANES, 16 * LANES)
-        for r in range(LANES):
-            for line in range(0, 16 * LANES, LINE):
-                prefetch(later[r] + 16 * k + line)
-            at = lanes[r] + 8 * k
-            total, total_low = read_vector(FLOAT64, at), read_vector(FLOAT64, at + gap)
-            total, error = _two_sum(total, highs[r], splat(-1.0 * (gap > 0)))
-            error = error + (total_low + lows[r])
-            write(at, total + error)
-            write(at + gap, error - ((total + error) - total))
-    for r in range(LANES):
-        prefetch(later[r] + 16 * whole)
-        prefetch(later[r] + gap + 8 * count - 8)
-    for k in range(whole, count):
-        for r in range(LANES):
-            at, source = lanes[r] + 8 * k, 2 * LANES * k + r
-            old, old_low = read_scalar(FLOAT64, at), read_scalar(FLOAT64, at + gap)
-            old, old_low = add(old, old_low, item(products, source), item(products, source + LANES))
-            write(at, old)
-            write(at + gap, old_low)
-
-
-@inline
 def _find_origins(tile: Array, pitch: int, first: int, origins: Array, places: Array) -> None:
     """A cell with no origin takes the first row that it sees."""
-    width, later = origins.shape[1], items(places, first + _ROWS_AHEAD)
+    width, later = origins.shape[1], items(places, first + ROWS_AHEAD)
     for line in range(0, width + 7, LINE // 8):
         for r in range(LANES):
             prefetch(address_of(origins, later[r] + min(line, width - 1)))
@@ -190,57 +117,81 @@ def _multiply(spread: Array, offsets: Array, products: Array) -> None:
 
 
 @inline
-def _weigh(tile: Array, first: int, offsets: Array, weights: Vector, products: Array) -> None:
-    """The products, where each pair has the constant in it and no value has a low part."""
-    for k in range(len(offsets)):
-        values = load(tile, item(offsets, k) + first)
-        high = values * weights
-        store(products, 2 * LANES * k, high)
-        store(products, 2 * LANES * k + LANES, fma(values, weights, negative(high)))
+def _point_at(columns: Array, pairs: Array, row: int, tile: Array, offsets: Array) -> bool:
+    """Set `offsets` to reach from the tile to the block's own columns, if they are as a tile's."""
+    is_plain = True
+    for k in range(len(pairs)):
+        j, distance = item(pairs, 2 * k + 1), 0
+        if j:
+            distance = field(columns, j, ADDRESS) + 8 * row - address_of(tile, 0)
+            is_plain &= (field(columns, j, KIND) == FLOAT64) & (field(columns, j, STRIDE) == 8)
+        is_plain &= distance % 8 == 0
+        set_item(offsets, k, distance // 8)
+    return is_plain
+
+
+@inline
+def _load(block: Any, pairs: Array, row: int, count: int, work: Any, is_screened: bool) -> bool:
+    """Fill the tile, or spare that if its rows need no flags. Returns whether it has low parts."""
+    (columns, status, weights), (tile, low, pitch, zeros, _, _), in_tile = (
+        block,
+        work[0],
+        work[1][0],
+    )
+    for r in range(count if len(weights) else 0):
+        weight = item(weights, row + r)
+        set_item(tile, pitch * len(columns) + r, weight if item(status, row + r) == 0 else 0.0)
+    if is_screened and count % LANES == 0 and _point_at(columns, pairs, row, tile, in_tile):
+        for r in range(count):
+            set_item(tile, r, 1.0)
+        return False
+    for k in range(len(pairs)):
+        set_item(in_tile, k, item(pairs, 2 * k + 1) * pitch)
+    pack(columns, status, weights[:0], row, count, zeros, tile, pitch)
+    return remainders(columns, row, count, tile, low, pitch)
 
 
 @helper
 def add_rows(
-    block: Any, table: Any, start: int, stop: int, work: Any, streams: Array, row_bytes: int
+    block: Any, table: Any, start: int, stop: int, work: Any, ahead: Any, is_screened: bool
 ) -> None:
-    """Rows not in use go to the first cell of `nearby`, which nothing reads."""
+    """`ahead` is the streams to prefetch and the bytes in a row.
+
+    Rows not in use go to the first cell of `few`, which nothing reads.
+    """
     (columns, status, weights), (cells, pairs, origins, sums) = block, table
-    areas, (in_tile, in_spread, places, targets), nearby, are_sums = work
-    (tile, low, pitch, zeros, spread, products), width, gap = areas, len(columns), 8 * sums.shape[2]
-    scales, unused, waiting = pitch * width if len(weights) else 0, address_of(nearby, 0), 0
+    areas, (in_tile, in_spread, places, targets), few, are_sums = work
+    (tile, _, pitch, _, spread, products), width, gap = areas, len(columns), 8 * sums.shape[2]
+    scales, unused, waiting = pitch * width if len(weights) else 0, address_of(few, 0), 0
     for row in range(start, stop, pitch - LANES):
         count, cursor = min(pitch - LANES, stop - row), (0, 0)
-        pack(columns, status, weights[:0], row, count, zeros, tile, pitch)
-        is_split = remainders(columns, row, count, tile, low, pitch)
-        is_nearby = are_sums and len(sums) <= FEW_CELLS and not (scales or is_split)
-        base, apart, known = address_of(sums, 0), 2 * gap, min(count + _ROWS_AHEAD, stop - row)
-        if is_nearby:
+        is_split = _load(block, pairs, row, count, work, is_screened and are_sums)
+        are_few = are_sums and len(sums) <= FEW_CELLS and not (scales or is_split)
+        base, apart, known = address_of(sums, 0), 2 * gap, min(count + ROWS_AHEAD, stop - row)
+        if are_few:
             apart, waiting = 16 * padded(len(pairs)), waiting + count
-            base = unused + apart
+            base, known = unused + apart, count
         for r in range(known):
-            is_used, cell = item(status, row + r) == 0, item(cells, row + r)
-            set_item(targets, r, base + cell * apart if is_used else unused)
-            set_item(places, r, cell * width if is_used else 0)
+            cell = item(cells, row + r)
+            set_item(targets, r, base + cell * apart if item(status, row + r) == 0 else unused)
         for r in range(known, padded(count)):
             set_item(targets, r, unused)
-        for r in range(count if scales else 0):
-            weight = item(weights, row + r)
-            set_item(tile, scales + r, weight if item(status, row + r) == 0 else 0.0)
-        if is_nearby:
-            fetch_ahead(streams, row + count, count, cursor, count * row_bytes)
-            _add_nearby(tile, count, in_tile, targets)
-        for first in range(0, 0 if is_nearby else count, LANES):
-            cursor = fetch_ahead(streams, row + count, count, cursor, row_bytes * LANES // LINE + 1)
-            if are_sums and not is_split:
-                _weigh(tile, first, in_tile, load(tile, scales + first), products)
+        for r in range(known if len(origins) else 0):
+            set_item(places, r, item(cells, row + r) * width * (item(status, row + r) == 0))
+        for first in range(0, count, LANES):
+            cursor = fetch_ahead(ahead[0], row + count, count, cursor, ahead[1] * LANES // LINE + 1)
+            if are_few:
+                add_to_few(tile, in_tile, targets, first)
+            elif are_sums and not is_split:
+                add_columns(tile, in_tile, scales, targets, first, gap)
             else:
                 if len(origins):
                     _find_origins(tile, pitch, first, origins, places)
                 _spread(areas, width, first, origins, places, is_split, scales > 0)
                 _multiply(spread, in_spread, products)
-            _add_lanes(products, len(pairs), targets, first, gap)
-        if waiting and (waiting >= _ROWS_TO_GATHER or row + count == stop):
-            _move_nearby(nearby, len(pairs), sums)
+                add_products(products, len(pairs), targets, first, gap)
+        if waiting and (waiting >= _ROWS_BETWEEN_EMPTYINGS or row + count == stop):
+            empty_few(few, len(pairs), sums)
             waiting = 0
 
 
@@ -248,7 +199,7 @@ def add_rows(
 def add_all(block: Any, table: Any, room: Any, streams: Array) -> None:
     found, row_bytes = find_streams(block[0], streams)
     work = lay_out(block, table, room)
-    add_rows(block, table, 0, len(block[1]), work, streams[:found], row_bytes)
+    add_rows(block, table, 0, len(block[1]), work, (streams[:found], row_bytes), False)
 
 
 @kernel
@@ -276,5 +227,5 @@ def add_share(
         for r in range(count):
             set_item(own, r, item(cells, item(order, r)))
         take(block, order, count, copy, values, (0, order[:0]))
-        add_rows(copy, (own, table[1], table[2], table[3]), 0, count, work, copy[0][:0], 0)
+        add_rows(copy, (own, table[1], table[2], table[3]), 0, count, work, (copy[0][:0], 0), False)
         report_faults(copy[1], order, count, block[1])
