@@ -65,9 +65,8 @@ def test_systems_too_large_for_shared_memory_use_scratch(on, rng, lower, count):
 
 @pytest.mark.parametrize(("columns", "targets"), [(3, 1), (20, 2), (45, 1), (170, 3)])
 def test_long_runs_are_rounded_and_short_ones_exact(on, rng, lower, columns, targets):
-    lower("sums", _ROUNDED_ROWS=32, _PIECES_FOR_A_THREAD=2)
-    long = 3 * max(100, 2 * columns)
-    keys = rng.permutation(np.repeat([0, 1, 2, 3], [9, long + 7, 30, long // 2]))
+    lower("sums", _ROUNDED_ROWS=32, _PIECES_FOR_A_THREAD=2, MOST_PARTIAL_SUMS=1)
+    keys = rng.permutation(np.repeat([0, 1, 2, 3], [9, 307, 30, 150]))
     values = rng.integers(-99, 99, (len(keys), columns)) + 1000.0 * keys[:, None]
     values[[3, 50], [0, -1]] = np.nan
     weights, terms = rng.choice([0.25, 1, 4], len(keys)), columns + 1 - targets

@@ -49,7 +49,10 @@ def _parts(given: WeightedColumns, codes: Sequence[Array | None]) -> Iterator[tu
     Gathering a row from separate columns takes a trip to memory for each of them.
     """
     rows = Rows.of(given)
-    width, is_dear = rows.table.width, not rows.table.is_row_major or len(given.columns) > 4
+    width, is_dear = (
+        rows.table.width,
+        not rows.table.is_row_major or len(given.columns) > _FEW_COLUMNS,
+    )
     is_large = width > _FEW_COLUMNS and width * rows.length > _CACHED_VALUES
     if is_dear and is_large and any(_are_shuffled(each) for each in codes if each is not None):
         step = blocks_for(rows.length, blocks_for(width * rows.length, 2 * MOST_PARTIAL_SUMS))
@@ -174,11 +177,13 @@ class _Narrow(_Method):
 
 class _Medium(_Method):
     def stretch(self, is_keyed: bool) -> int:
-        count, fewest = self.rows.length, max(_ROUNDED_ROWS, 2 * self.width)
-        pieces = max(1, min(count // fewest, MOST_PARTIAL_SUMS // self.entries, _MOST_PIECES))
+        # Two pieces for each key take no more memory than the Grams, and keep even keys long.
+        most = max(MOST_PARTIAL_SUMS // self.entries, 2 * len(self.grams.packed))
+        rows, stage = self.rows.length, plans.STAGE_ROWS
+        pieces = max(1, min(rows // _ROUNDED_ROWS, most, _MOST_PIECES))
         if not is_keyed:
             pieces = plans.whole_rounds(len(plans.of(self.width, self.terms)), pieces)
-        return max(fewest, plans.STAGE_ROWS * blocks_for(count, plans.STAGE_ROWS * pieces))
+        return max(_ROUNDED_ROWS, stage * blocks_for(rows, stage * pieces))
 
     def partials(self, runs: Runs) -> Array:
         partials = cupy.empty((runs.pieces, 1, self.entries))
