@@ -170,7 +170,7 @@ def test_transforms_are_checked_only_on_the_rows_used(backend):
         ("y ~ a +", "Expected a name or a number, not the end.\n  y ~ a \\+\n         \\^"),
         ("y ~ a b", "backticks"),
         ("y + a", "one '~'"),
-        ("y ~ a | g", "reserved"),
+        ("y ~ a | g + 1", "absorbed effect is a column"),
         ("y ~ (a + b)^2", r"a\*b for the interactions, or I\(\(a \+ b\)\^2\)"),
         ("y ~ a/b", "write I"),
         ("y ~ lg(a)", "Did you mean 'log'"),

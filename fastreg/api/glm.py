@@ -3,8 +3,10 @@
 from typing import Any
 
 from ..errors import OptionError
+from ..fitting.absorbing_glm import AbsorbingGlm
 from ..fitting.course import fit
 from ..fitting.glm import Reweighted, parse_offset
+from ..formula.parser import absorbs
 from ..models.families import family_named
 from ..passes.resources import Resources
 from ..results import result
@@ -28,6 +30,9 @@ def glm(
     missing: str = "drop",
     cov: str = "classical",
     cluster: Names = None,
+    time: str | None = None,
+    unit: str | None = None,
+    lags: int | str | None = None,
     test: float | str | None = None,
     seed: int = 0,
     by: Names = None,
@@ -51,7 +56,7 @@ def glm(
     The other keywords are those of `ols`.
     """
     chosen = family_named(family, link)
-    selection = select(weights, freq, where, missing, by, cluster, test, seed)
+    selection = select(weights, freq, where, missing, by, cluster, test, seed, time, unit, lags)
     kind, strength = covariance(cov, selection), checked_alpha(alpha)
     if not isinstance(strength, float):
         raise OptionError("A GLM takes one value of alpha.")
@@ -59,8 +64,8 @@ def glm(
         raise OptionError("A penalised fit has no valid standard errors, robust or not.")
     if offset is not None:
         parse_offset(offset)
-    estimator = Reweighted(
-        one_formula(formula), selection, kind, chosen, offset, strength, bool(standardize)
+    estimator = (AbsorbingGlm if absorbs(formulas := one_formula(formula)) else Reweighted)(
+        formulas, selection, kind, chosen, offset, strength, bool(standardize)
     )
     fitted = fit(estimator, data, Resources(backend, threads, progress, client, memory))
     return result(fitted.fits[0], fitted.inputs)

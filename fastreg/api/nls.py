@@ -32,6 +32,9 @@ def nls(
     missing: str = "drop",
     cov: str = "classical",
     cluster: Names = None,
+    time: str | None = None,
+    unit: str | None = None,
+    lags: int | str | None = None,
     test: float | str | None = None,
     seed: int = 0,
     by: Names = None,
@@ -50,7 +53,7 @@ def nls(
 
     The other keywords are those of `ols`.
     """
-    selection = select(weights, freq, where, missing, by, cluster, test, seed)
+    selection = select(weights, freq, where, missing, by, cluster, test, seed, time, unit, lags)
     kind, (names, given) = covariance(cov, selection), _start_values(start)
     limits = _limits(bounds or {}, names, given)
     given = np.where(limits[0] == limits[1], limits[0], given)

@@ -2,28 +2,25 @@
 
 from typing import Any, Unpack, overload
 
+from ..fitting.absorbing import Absorbing
 from ..fitting.course import fit
 from ..fitting.linear import OnePass, least_squares
+from ..formula.parser import absorbs
 from ..passes.resources import Resources
 from ..results import result
 from ..results.fit import Fit
 from ..results.fits import Fits
 from ..results.moments import Moments
-from .options import Formulas, Names, Options, covariance, formula_list, one_formula, select
+from .options import Errors, Formulas, Names, covariance, formula_list, one_formula, select
 
 
 @overload
-def ols(
-    formula: str, data: Any, *, cov: str = ..., cluster: Names = ..., **options: Unpack[Options]
-) -> Fit | Fits: ...
+def ols(formula: str, data: Any, **options: Unpack[Errors]) -> Fit | Fits: ...
 @overload
 def ols(
     formula: Formulas,
     data: Any,
-    *,
-    cov: str = ...,
-    cluster: Names = ...,
-    **options: Unpack[Options],
+    **options: Unpack[Errors],
 ) -> list[Fit | Fits]: ...
 def ols(
     formula: str | Formulas,
@@ -35,6 +32,9 @@ def ols(
     missing: str = "drop",
     cov: str = "classical",
     cluster: Names = None,
+    time: str | None = None,
+    unit: str | None = None,
+    lags: int | str | None = None,
     test: float | str | None = None,
     seed: int = 0,
     by: Names = None,
@@ -47,15 +47,19 @@ def ols(
     """Fit a linear model by least squares, in one pass over data of any size.
 
     Args:
-        formula: R's notation, such as "y ~ a + b". A list of formulas shares one read.
+        formula: R's notation, such as "y ~ a + b"; with absorbed effects, "y ~ a | firm + year";
+            with instruments, "y ~ a | x ~ z". A list of formulas shares one read.
         data: A path, glob, folder or URL; a data frame; a mapping of names to arrays; an iterable
             of those; the result of `scan`; or `Moments`.
         weights: A column of precision weights.
         freq: A column of row counts.
         where: A condition that selects the rows, such as "year >= 2020".
         missing: Whether to "drop" a row with a gap, or "raise".
-        cov: The standard errors: "classical", or "hc0" to "hc3".
+        cov: The standard errors: "classical", "hc0" to "hc3", or "hac".
         cluster: One column or two, for cluster-robust standard errors.
+        time: For "hac", the column that puts the rows in order. Rows of one time are summed first.
+        unit: For "hac", a column within whose values the lags are kept.
+        lags: For "hac", a count of distinct times, or a distance such as "28d".
         test: A fraction of the rows, or a condition, to hold out and score as `fit.test`.
         seed: Decides which rows a fraction holds out.
         by: One column or several. Each group gets its own model.
@@ -69,10 +73,14 @@ def ols(
     Returns:
         A `Fit`; `Fits` with `by` or several targets; a list of those for a list of formulas.
     """
-    selection = select(weights, freq, where, missing, by, cluster, test, seed)
+    selection = select(weights, freq, where, missing, by, cluster, test, seed, time, unit, lags)
     resources = Resources(backend, threads, progress, client, memory)
-    estimator = OnePass(formula_list(formula), selection, covariance(cov, selection), least_squares)
-    results = fit_once(estimator, data, resources)
+    formulas, kind = formula_list(formula), covariance(cov, selection)
+    if absorbs(formulas) and not isinstance(data, Moments):
+        fitted = fit(Absorbing(formulas, selection, kind), data, resources)
+        results = [result(parts, fitted.inputs) for parts in fitted.fits]
+    else:
+        results = fit_once(OnePass(formulas, selection, kind, least_squares), data, resources)
     return results[0] if isinstance(formula, str) else results
 
 

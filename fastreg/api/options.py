@@ -9,6 +9,7 @@ import numpy as np
 
 from ..covariance import KINDS
 from ..design.selection import Selection
+from ..design.spans import Span
 from ..errors import OptionError, check_choice
 from ..formula.nodes import Node
 from ..formula.parser import parse, parse_formula
@@ -32,6 +33,16 @@ class Options(TypedDict, total=False):
     memory: int | str | None
     progress: bool
     client: Any
+
+
+class Errors(Options, total=False):
+    """With those that choose the standard errors."""
+
+    cov: str
+    cluster: Names
+    time: str | None
+    unit: str | None
+    lags: int | str | None
 
 
 def _names(option: str, value: Names) -> tuple[str, ...]:
@@ -74,10 +85,13 @@ def _select(
     cluster: Names = None,
     test: float | str | None = None,
     seed: int = 0,
+    time: str | None = None,
+    unit: str | None = None,
+    lags: int | str | None = None,
 ) -> Selection:
     check_choice("missing", missing, ("drop", "raise"))
-    _names("weights", [weights] if weights is not None else None)
-    _names("freq", [freq] if freq is not None else None)
+    for option, column in {"weights": weights, "freq": freq, "time": time, "unit": unit}.items():
+        _names(option, None if column is None else [column])
     if len(clusters := _names("cluster", cluster)) > 2:
         raise OptionError("cluster takes one column or two.")
     if not (
@@ -88,7 +102,14 @@ def _select(
         raise OptionError(f"seed must be a whole number from 0 up, not {seed!r}.")
     held = _condition("test", test) if isinstance(test, str) else test and float(test)
     condition = None if where is None else _condition("where", where)
-    return Selection(weights, freq, condition, missing, _names("by", by), clusters, held, int(seed))
+    chosen = (weights, freq, condition, missing, _names("by", by), clusters, held, int(seed))
+    return Selection(*chosen, time=time, unit=unit, lags=_lags(lags))
+
+
+def _lags(lags: object) -> int | Span | None:
+    if lags is None:
+        return None
+    return int(text) if (text := str(lags)).isdecimal() else Span.parse("lags", text)
 
 
 def covariance(cov: str | None, selection: Selection) -> str:
@@ -96,6 +117,10 @@ def covariance(cov: str | None, selection: Selection) -> str:
     check_choice("cov", kind, KINDS)
     if selection.clusters and kind not in ("classical", "hc1"):
         raise OptionError(f"Clustered errors are always CR1, so they cannot also be {cov!r}.")
+    if kind == "hac" and (selection.time is None or selection.time == selection.unit):
+        raise OptionError("cov='hac' needs time=, the column that puts the rows in order.")
+    if kind != "hac" and (selection.time or selection.unit or selection.lags is not None):
+        raise OptionError("time=, unit= and lags= go with cov='hac'.")
     return "cluster" if selection.clusters else kind
 
 

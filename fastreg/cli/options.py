@@ -84,8 +84,13 @@ class Holdout:
 
 @dataclass
 class Errors:
-    cov: Annotated[str, Option(help="Standard errors: classical, or hc0 to hc3.")] = "classical"
+    cov: Annotated[str, Option(help="Standard errors: classical, hc0 to hc3, or hac.")] = (
+        "classical"
+    )
     cluster: Annotated[list[str] | None, Option(help="A column of clusters; one or two.")] = None
+    time: Annotated[str | None, Option(help="For hac: the column that orders the rows.")] = None
+    unit: Annotated[str | None, Option(help="For hac: keep lags within its values.")] = None
+    lags: Annotated[str | None, Option(help="For hac: a count, or a distance like 28d.")] = None
 
 
 @dataclass

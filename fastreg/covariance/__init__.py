@@ -1,36 +1,65 @@
 """Robust covariances, each from one more pass over the scores."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from ..design.selection import key_schema
+from ..design.selection import Selection, key_schema
 from ..errors import listing, warn
-from ..fitted.estimates import Estimates
+from ..fitted.estimates import Estimates, quadratic_form
 from ..fitted.predictor import Predictor
 from ..schema import Schema
-from .cluster import ClusterRobust
+from .cluster import ByCluster, ClusterRobust
+from .hac import SeriallyRobust, check_time
 from .heteroscedastic import Heteroscedastic
 from .scores import Meat
 
-KINDS = ("classical", "hc0", "hc1", "hc2", "hc3")
+KINDS = ("classical", "hc0", "hc1", "hc2", "hc3", "hac")
 
 
-def sandwich(
-    fit: Estimates, kind: str, schema: Schema, exact: bool
-) -> Heteroscedastic | ClusterRobust:
+def check_columns(selection: Selection, schema: Schema) -> None:
+    key_schema(selection.labels, schema)
+    if selection.time is not None:
+        check_time(selection.time, schema[selection.time], selection.lags)
+
+
+def sandwich(fit: Estimates, kind: str, schema: Schema, exact: bool) -> Heteroscedastic | ByCluster:
     """The reducer for a fit of one target. Its `finish` gives the `Meat`."""
-    predictor = Predictor(fit, fit.selection)
-    if clusters := key_schema(fit.selection.clusters, schema):
+    selection, scored = fit.selection, fit
+    if fit.proxy is not None:
+        names = ("n", "deviance", "df_resid", "blur")
+        scored = replace(
+            fit.proxy.estimates, stats=fit.stats | {name: fit.statistic(name) for name in names}
+        )
+    predictor = Predictor(scored, selection)
+    if clusters := key_schema(selection.clusters, schema):
         return ClusterRobust(predictor, clusters)
-    return Heteroscedastic(predictor, kind, exact)
+    if selection.time is not None:
+        columns = key_schema(selection.labels, schema)
+        return SeriallyRobust(predictor, columns, schema[selection.time])
+    return Heteroscedastic(predictor, kind, exact, fit.terms)
 
 
 def attach(fit: Estimates, meats: Sequence[Meat]) -> None:
     """The targets of one part have the same rows, and so the same leverages and clusters."""
-    fit.meat, fit.lone = np.stack([meat.matrix for meat in meats], axis=1), meats[0].lone
-    fit.meat[fit.statistic("df_resid") <= 0] = np.nan
+    matrices, own, lone = (
+        np.stack([meat.matrix for meat in meats], axis=1),
+        slice(fit.terms),
+        meats[0].lone,
+    )
+    matrices[fit.statistic("df_resid") <= 0] = np.nan
+    fit.meat, fit.lone = (
+        matrices[..., own, own].copy(),
+        lone and replace(lone, vectors=lone.vectors[:, own]),
+    )
     fit.stats.update(meats[0].stats)
+    if fit.proxy is not None and (gaps := fit.proxy.gaps) is not None and gaps.size:  # Hansen's J.
+        others = matrices[..., fit.terms :, fit.terms :]
+        value, rank = quadratic_form(others, gaps[:, None, :, None], fit.statistic("floor"))
+        fit.stats["overidentified"] = np.where(
+            rank == fit.stats["df_overidentified"], value, np.nan
+        )
     problems = list(_variance_problems(fit, any(meat.was_negative for meat in meats)))
     fit.details["notes"] = [*fit.details.get("notes", ()), *problems]
     for problem in problems:

@@ -1,6 +1,6 @@
 """Cluster-robust errors, from the sums of the scores in each cluster."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -19,7 +19,9 @@ from ..fitted.predictor import Predictor
 from ..machine import check_fits
 from ..models.jacobian import Jacobian
 from ..passes.reducers import State, States
+from ..solvers.level_graph import df_of_effects
 from ..statistics.keyed import KeyedTable
+from .nesting import Homes
 from .scores import Meat, row_scores
 
 _ONE_PAIR = np.array([[0, 0]])
@@ -31,6 +33,7 @@ class _Scores(NamedTuple):
     frame: ModelFrame
     jacobian: Jacobian
     values: Array
+    effects: Sequence[Array]
 
 
 class ClusterSums(State):
@@ -44,6 +47,7 @@ class ClusterSums(State):
     def __init__(self, keys: KeyEncoder, pairs: int, spans: list[range], xp: Any) -> None:
         self.keys, self.dense = keys, KeyedTable((0,), (2, pairs), xp)
         self.sparse = [KeyedTable((0, len(span)), (2, 1), xp) for span in spans]
+        self.homes: dict[int, Homes] = {}
 
     def parts(self) -> Iterable[KeyedTable]:
         return self.dense, *self.sparse
@@ -62,6 +66,8 @@ class ClusterSums(State):
         self.reserve(backend)
         for mine, theirs in zip(self.parts(), other.parts(), strict=True):
             mine.add(theirs, [codes, *map(np.arange, mine.counts[1:])], backend)
+        for number, homes in other.homes.items():
+            self.homes[number].absorb(homes, codes)
 
 
 @dataclass(frozen=True)
@@ -70,14 +76,20 @@ class Clustering:
 
     predictor: Predictor
     columns: pa.Schema
+    watched: Sequence[int] = ()
+    """The absorbed effects that may or may not be nested in the clusters."""
 
     @cached_property
     def _dense(self) -> Array:
-        return self.predictor.model.dense_terms
+        return (
+            np.arange(self.predictor.estimates.terms)
+            if self.predictor.is_demeaned
+            else self.predictor.model.dense_terms
+        )
 
     @cached_property
     def _spans(self) -> list[range]:
-        contrasts = self.predictor.model.contrasts
+        contrasts = self.predictor.contrasts
         return [span for _, span in contrasts.sparse] if contrasts else []
 
     @cached_property
@@ -88,16 +100,23 @@ class Clustering:
         group = [] if self.predictor.index.keys is None else [pa.int64()]
         kinds = group + self.columns.types
         keys = KeyEncoder(list(map(str, range(len(kinds)))), kinds)
-        return ClusterSums(keys, len(self._pairs), self._spans, backend.xp)
+        state, fit = (
+            ClusterSums(keys, len(self._pairs), self._spans, backend.xp),
+            self.predictor.estimates,
+        )
+        state.homes = {n: Homes(fit.effects[n].owners, fit.key_count) for n in self.watched}
+        return state
 
     def add(self, state: ClusterSums, prepared: _Scores, backend: Backend) -> None:
-        frame, jacobian, scores = prepared
+        frame, jacobian, scores, effects = prepared
         group = [] if jacobian.keys is None else [(Numbers(jacobian.keys), pa.int64())]
         columns = group + frame.keys(self.columns.names)
         clusters = state.keys.encode(columns, frame.usable(), backend, True)
         state.reserve(backend)
         if not len(state.keys):
             return
+        for number in self.watched:
+            state.homes[number].watch(effects[number], clusters, frame.usable(), backend)
         rows = WeightedColumns(jacobian.columns, frame.status, scores)
         backend.cell_sums(rows, CellSums(clusters, self._pairs, state.dense.used))
         for (terms, values), span, table in zip(
@@ -109,35 +128,55 @@ class Clustering:
             cells = table.cells([clusters, terms - span.start])
             backend.cell_sums(rows, CellSums(cells, _ONE_PAIR, table.by_cell))
 
-    def meat(self, state: ClusterSums, backend: Backend) -> tuple[Array, Array]:
-        """By key: the whitened sum of the clusters' outer products, and the count of clusters."""
-        fit, xp, count = self.predictor.estimates, backend.xp, len(state.keys)
-        keys, terms, owners = fit.key_count, fit.terms, np.zeros(count, np.int64)
-        if is_keyed := self.predictor.index.keys is not None:
-            owners[:] = numbers_of(state.keys.values().column(0).combine_chunks()).values
-        factor, shape = self.predictor.inverse_cholesky(backend), packing(terms, 0)
-        sums = xp.zeros((keys, 2, shape.length))
+    def owners(self, state: ClusterSums) -> Array:
+        """The key of each cluster."""
+        if self.predictor.index.keys is None:
+            return np.zeros(len(state.keys), np.int64)
+        return numbers_of(state.keys.values().column(0).combine_chunks()).values.copy()
+
+    def whitened(self, state: ClusterSums, backend: Backend) -> Iterator[tuple[Array, Array]]:
+        """For batches of clusters, on the backend: their keys, and their orthonormal scores."""
+        terms, owners = self.predictor.estimates.terms, self.owners(state)
+        factor, is_keyed = (
+            self.predictor.inverse_cholesky(backend),
+            self.predictor.index.keys is not None,
+        )
         step = max(1, 2 * backend.sizes.batch_values // (terms**2 if is_keyed else terms))
-        for batch in (slice(i, min(i + step, count)) for i in range(0, count, step)):
+        for batch in (slice(i, i + step) for i in range(0, len(owners), step)):
             owner = backend.to_device(owners[batch] if is_keyed else owners[:1])
             scores = self._scores(state, batch, owner, backend)
-            if is_keyed:
-                white = np.einsum("gij,gj->gi", factor[owner], scores)
+            yield (
+                owner,
+                np.einsum("gij,gj->gi", factor[owner], scores)
+                if is_keyed
+                else scores @ factor[0].T,
+            )
+
+    def meat(self, state: ClusterSums, backend: Backend) -> tuple[Array, Array]:
+        """By key: the whitened sum of the clusters' outer products, and the count of clusters."""
+        fit, xp = self.predictor.estimates, backend.xp
+        shape = packing(fit.terms, 0)
+        sums = xp.zeros((fit.key_count, 2, shape.length))
+        for owners, white in self.whitened(state, backend):
+            if self.predictor.index.keys is not None:
                 rows = WeightedColumns([Numbers(white)], xp.zeros(len(white), np.uint8))
-                backend.cell_sums(rows, CellSums(owner, shape.pairs + 1, sums))
+                backend.cell_sums(rows, CellSums(owners, shape.pairs + 1, sums))
             else:
-                white = scores @ factor[0].T
-                lower = (white.T @ white)[xp.tri(terms, dtype=bool)]
+                lower = (white.T @ white)[xp.tri(fit.terms, dtype=bool)]
                 sums[0, 0, : len(lower)] += lower
-        return backend.to_host(sums[:, 0])[:, shape.square], np.bincount(owners, minlength=keys)
+        counts = np.bincount(self.owners(state), minlength=fit.key_count)
+        return backend.to_host(sums[:, 0])[:, shape.square], counts
 
     def _scores(self, state: ClusterSums, batch: slice, owners: Array, backend: Backend) -> Array:
         """By cluster and term, the sums about the origin of each cluster's model."""
         xp, places = backend.xp, backend.to_device(self._dense)
         dense = state.dense.used[batch, :, None, : len(places)].copy()
-        shift = xp.zeros(dense.shape)
-        shift[:, 0, 0, 1:] = -self.predictor.parameters(backend).origin[owners[:, None], places[1:]]
-        backend.multiply_add(dense, dense[..., :1].copy(), shift)
+        if not self.predictor.is_demeaned:
+            shift = xp.zeros(dense.shape)
+            shift[:, 0, 0, 1:] = -self.predictor.parameters(backend).origin[
+                owners[:, None], places[1:]
+            ]
+            backend.multiply_add(dense, dense[..., :1].copy(), shift)
         scores = xp.zeros((len(dense), self.predictor.estimates.terms))
         scores[:, places] = dense[:, 0, 0]
         for span, table in zip(self._spans, state.sparse, strict=True):
@@ -145,13 +184,11 @@ class Clustering:
         return scores
 
 
-class ClusterRobust:
-    """CR1. With two columns: the two one-way covariances, less that of their combinations."""
+class ByCluster:
+    """Sums the scores in each of some ways of clustering."""
 
-    def __init__(self, predictor: Predictor, columns: pa.Schema) -> None:
-        ways = [way for size in (1, 2) for way in combinations(columns, size)]
-        self.ways = [Clustering(predictor, pa.schema(way)) for way in ways]
-        self.predictor = predictor
+    def __init__(self, predictor: Predictor, ways: list[Clustering]) -> None:
+        self.predictor, self.ways = predictor, ways
 
     def start(self, backend: Backend) -> States[ClusterSums]:
         return States(way.start(backend) for way in self.ways)
@@ -161,16 +198,46 @@ class ClusterRobust:
         scores = row_scores(self.predictor, frame, codes)[0]
         with np.errstate(all="ignore"):
             scores = scores if frame.counts is None else scores * frame.counts
-        return _Scores(frame, self.predictor.jacobian(frame, codes), scores)
+        return _Scores(frame, self.predictor.jacobian(frame, codes), scores, codes.effects)
 
     def add(self, states: States[ClusterSums], prepared: _Scores, backend: Backend) -> None:
         for way, state in zip(self.ways, states, strict=True):
             way.add(state, prepared, backend)
 
+
+class ClusterRobust(ByCluster):
+    """CR1. With two columns: the two one-way covariances, less that of their combinations."""
+
+    def __init__(self, predictor: Predictor, columns: pa.Schema) -> None:
+        effects = predictor.estimates.effects
+
+        def watched(way: tuple[pa.Field, ...]) -> list[int]:
+            return [
+                n for n, e in enumerate(effects) if not way[1:] and way[0].name not in e.columns
+            ]
+
+        ways = [way for size in (1, 2) for way in combinations(columns, size)]
+        super().__init__(predictor, [Clustering(predictor, pa.schema(w), watched(w)) for w in ways])
+        self._is_named = [bool(set(effect.columns) & set(columns.names)) for effect in effects]
+
+    def _df_nested(self, states: States[ClusterSums]) -> Array | float:
+        """Effects that are nested in the clusters cost no degrees of freedom, as in fixest."""
+        if not self._is_named:
+            return 0.0
+        fit = self.predictor.estimates
+        is_nested = np.array(self._is_named)[:, None].repeat(fit.key_count, axis=1)
+        for state in states:
+            for number, homes in state.homes.items():
+                is_nested[number] |= ~homes.is_split
+        left = df_of_effects(fit.arrays["components"], ~is_nested.T)
+        return np.maximum(fit.stats["df_effects"][:, 0] - left, 0)
+
     def finish(self, states: States[ClusterSums], backend: Backend) -> Meat:
         fit, total, counts = self.predictor.estimates, 0.0, []
         with np.errstate(all="ignore"):
-            shrink = (fit.statistic("n")[:, 0] - 1) / fit.statistic("df_resid")[:, 0]
+            shrink = (fit.statistic("n")[:, 0] - 1) / (
+                fit.statistic("df_resid")[:, 0] + self._df_nested(states)
+            )
             for way, state in zip(self.ways, states, strict=True):
                 meat, count = way.meat(state, backend)
                 factor = shrink * count / np.where(count > 1, count - 1, np.nan)

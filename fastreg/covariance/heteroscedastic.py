@@ -12,7 +12,6 @@ from ..columns import Array, Block, Numbers
 from ..design.frame import ModelFrame
 from ..design.index import Codes
 from ..design.terms import Runs
-from ..fitted.estimates import Estimates
 from ..fitted.predictor import Predictor
 from ..models.jacobian import Jacobian
 from ..passes.reducers import State
@@ -49,6 +48,8 @@ class Heteroscedastic:
     predictor: Predictor
     kind: str
     exact: bool
+    terms: int
+    """How many rows of the factor make up a leverage."""
 
     @cached_property
     def _units(self) -> Array | None:
@@ -60,11 +61,11 @@ class Heteroscedastic:
 
     @cached_property
     def _features(self) -> Runs | None:
-        contrasts = self.predictor.model.contrasts
+        contrasts = self.predictor.contrasts
         return Runs(contrasts.design.features[1:]) if contrasts else None
 
     def start(self, backend: Backend) -> ScoreProducts:
-        contrasts, index = self.predictor.model.contrasts, self.predictor.index
+        contrasts, index = self.predictor.contrasts, self.predictor.index
         terms = len(contrasts.design.features) if contrasts else self.predictor.estimates.terms
         design = contrasts.design if contrasts else None
         return ScoreProducts(
@@ -95,7 +96,9 @@ class Heteroscedastic:
         """1 - leverage. Where that is 0 it becomes infinity, and the row's direction is kept."""
         predictor, fit = self.predictor, self.predictor.estimates
         jacobian = predictor.jacobian(frame, codes)
-        leverage = jacobian.squared_norms(predictor.inverse_cholesky(frame.backend))
+        leverage = jacobian.squared_norms(
+            predictor.inverse_cholesky(frame.backend)[:, : self.terms]
+        )
         leverage *= predictor.model.information(eta, frame.backend)
         room = 1 - (leverage if frame.precision is None else leverage * frame.precision)
         blur = predictor.by_row("blur", lambda: fit.statistic("blur"), frame, codes)[0]
@@ -112,7 +115,7 @@ class Heteroscedastic:
 
     def finish(self, state: ScoreProducts, backend: Backend) -> Meat:
         fit = self.predictor.estimates
-        arrangement = Arrangement(state.sums, fit.model.contrasts, backend)
+        arrangement = Arrangement(state.sums, self.predictor.contrasts, backend)
         keys, step = np.arange(fit.key_count), max(1, backend.sizes.batch_values // fit.terms**2)
         meat = np.empty((len(keys), fit.terms, fit.terms))
         for start in range(0, len(keys), step):
@@ -120,7 +123,9 @@ class Heteroscedastic:
             # A few large residuals can leave these sums far worse conditioned than the fit's.
             if batch.float64_squares is not None:
                 solve(batch.of_terms(), backend, excluded=~fit.kept[some])
-            meat[some] = _whitened(batch, fit, some, backend)
+            meat[some] = _whitened(
+                batch, self.predictor.origin[some], fit.inverse_cholesky[some], backend
+            )
         with np.errstate(all="ignore"):
             if self._units is not None:
                 meat *= self._units[..., None] ** 2
@@ -129,11 +134,11 @@ class Heteroscedastic:
         return Meat(meat, lone=Directions.joined(state.lone))
 
 
-def _whitened(batch: GramBatch, fit: Estimates, keys: Array, backend: Backend) -> Array:
+def _whitened(batch: GramBatch, origin: Array, factor: Array, backend: Backend) -> Array:
     """R G R', with G moved to the fit's origin. It cancels as much as the fit itself did."""
     xp, packing = backend.xp, batch.packing
-    gram = batch.about(backend.to_device(fit.origin[keys]), backend).gram
-    factor = backend.to_device(fit.inverse_cholesky[keys])
+    gram = batch.about(backend.to_device(origin), backend).gram
+    factor = backend.to_device(factor)
     if packing.terms > _EXACT_WHITENING_TERMS:
         square = xp.stack([packing.symmetric(packed[0], xp) for packed in gram])
         return backend.to_host(factor @ square @ factor.swapaxes(1, 2))

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ..columns import Array, to_arrow
 from ..errors import FormulaError, listing, nearest
+from ..formula.terms import CATEGORY_CALLS
 from ..values import as_given, meanings
 from ..values import labels_of as labels_of
 from .encoders import Encoder
@@ -113,7 +114,7 @@ class Contrasts:
     @cached_property
     def names(self) -> list[str]:
         labels = [labels_of(levels) for levels in self.levels]
-        names = [INTERCEPT] if self.design.formula.intercept else []
+        names = [INTERCEPT] if self.design.formula.shows_intercept else []
         for piece in self.design.pieces:
             texts = [""]
             for part in piece.parts:
@@ -129,7 +130,7 @@ class Contrasts:
         """The columns of each term of the formula."""
         columns: dict[str, list[int]] = {}
         for piece, span in zip(self.design.pieces, self.spans, strict=True):
-            term = tuple(n.args[0] if n.calls("C", "factor") else n for n in piece.term)
+            term = tuple(n.args[0] if n.calls(*CATEGORY_CALLS) else n for n in piece.term)
             columns.setdefault(term_label(term), []).extend(span)
         return columns
 

@@ -19,6 +19,8 @@ from .plan import Design, Factor
 class Codes(NamedTuple):
     keys: Array | None
     levels: list[Array]
+    effects: Sequence[Array] = ()
+    """Of the levels of each absorbed effect."""
 
 
 @dataclass(eq=False)

@@ -20,8 +20,8 @@ from ..columns import Array
 from ..errors import LimitError
 from ..formula.checking import kind_of, label_field, literal
 from ..formula.nodes import Node
-from ..formula.terms import Formula, Term, is_category
-from ..schema import Field, Schema
+from ..formula.terms import CATEGORY_CALLS, Formula, Term, is_category
+from ..schema import Field, Schema, require
 from .terms import Runs
 
 # The relative error with which a stored type may hold a value that was meant to be exact.
@@ -95,7 +95,10 @@ class Design:
 
     @cached_property
     def predictors(self) -> list[str]:
-        return column_names(node for term in self.formula.terms for node in term)
+        names = column_names(node for term in self.formula.terms for node in term)
+        return list(
+            dict.fromkeys([*names, *(c for effect in self.formula.effects for c in effect)])
+        )
 
     @cached_property
     def stored_error(self) -> Array:
@@ -156,12 +159,16 @@ def plan(
         if not target.names():
             raise target.error("The target must be a column, or be computed from columns.")
     written = [node for term in formula.terms for node in term]
-    described = {node: _factor(node, schema) for node in _categories(written, schema)}
+    numeric = {
+        node for term in formula.terms[len(formula.terms) - formula.endogenous :] for node in term
+    }
+    described = {n: _factor(n, schema) for n in _categories(written, schema) if n not in numeric}
     factors = _distinct(described)
     index = {node: list(factors).index(factor.values) for node, factor in described.items()}
     _check_crossings(formula, index)
     terms, pieces = _coded(formula, index) if index else _numeric(formula)
     fields = {name: schema[name] for name in column_names([*written, *formula.targets])}
+    fields |= {column: require(schema, column) for effect in formula.effects for column in effect}
     listed = tuple(factors.values())
     booleans = [] if any_coding else _plain_booleans(listed, pieces)
     indicators = {factor: len(terms) + place for place, factor in enumerate(booleans)}
@@ -243,7 +250,7 @@ def _coded(formula: Formula, index: dict[Node, int]) -> tuple[tuple[Term, ...], 
 
 def _factor(node: Node, schema: Schema) -> Factor:
     reference = None
-    if node.calls("C", "factor"):
+    if node.calls(*CATEGORY_CALLS):
         options = node.args[1:]
         if options and (options[0].op, options[0].value) == ("keyword", "ref"):
             reference = literal(options[0].args[0])
@@ -286,6 +293,10 @@ def _scopes(formula: Formula, index: dict[Node, int]) -> list[list[dict[int, boo
     for term in sorted(formula.terms, key=len):
         numeric = [node for node in term if node not in index]
         categories = list(dict.fromkeys(index[node] for node in term if node in index))
+        if fixed := [node for node in term if node.calls("i")]:
+            whole = {index[node] for node in fixed if len(node.args) == 1}
+            scopes[term] = [{factor: factor not in whole for factor in categories}]
+            continue
         choices = product(*([(factor,), ()] for factor in categories))
         subsets = sorted((sum(choice, ()) for choice in choices), key=len)
         new = [subset for subset in subsets if frozenset([*numeric, *subset]) not in spanned]

@@ -12,6 +12,7 @@ from ..formula.checking import check_condition, with_constants
 from ..formula.nodes import Node
 from ..schema import Schema, require
 from .plan import column_names
+from .spans import Span
 
 DEALT_FOLD = "\0fold"
 
@@ -30,11 +31,16 @@ class Selection:
     """For cross-validation: a count, or a column of labels."""
     testing: bool = False
     """Whether to take the rows that `test` holds out, instead of the others."""
+    time: str | None = None
+    """For errors that are robust to serial correlation, as are `unit` and `lags`."""
+    unit: str | None = None
+    lags: int | Span | None = None
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """The columns of clusters and folds. A row with a gap in one is dropped."""
-        return (*self.clusters, self.folds) if isinstance(self.folds, str) else self.clusters
+        """The columns of clusters, times and folds. A row with a gap in one is dropped."""
+        others = (self.unit, self.time, self.folds)
+        return (*self.clusters, *(column for column in others if isinstance(column, str)))
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -57,7 +63,11 @@ class Selection:
         return list(dict.fromkeys(self.reserved + column_names(conditions)))
 
     def for_test(self) -> "Selection":
-        return replace(self, testing=True, clusters=())
+        return replace(self.without_errors(), testing=True)
+
+    def without_errors(self) -> "Selection":
+        """Without the columns that only the standard errors need."""
+        return replace(self, clusters=(), time=None, unit=None)
 
 
 def bind(selection: Selection, schema: Schema) -> Selection:

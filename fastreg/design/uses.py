@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from ..formula.checking import choices
 from ..formula.nodes import Node
+from ..formula.terms import CATEGORY_CALLS
 from ..sources import Uses
 from .plan import column_names
 
@@ -21,7 +22,7 @@ def uses_of(
     """For formulas' sides and conditions, and for columns that are used outside them."""
     nodes = [node for expression in expressions for node in expression.walk()]
     calls = [node for node in nodes if node.op == "call"]
-    factors, lowered = _arguments(calls, "C", "factor"), _arguments(calls, "lower")
+    factors, lowered = _arguments(calls, *CATEGORY_CALLS), _arguments(calls, "lower")
     removed = [arg for side in expressions for arg in _removed(side)]
     unvalued = [*factors, *lowered, *removed, *_arguments(calls, "is_null")]
     words: dict[str, set[str]] = {}

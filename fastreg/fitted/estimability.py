@@ -72,6 +72,8 @@ def misnaming(fit: "Estimates") -> Directions | None:
         np.zeros(len(null.keys), bool),
         whole_terms(contrasts) if contrasts.categorical else [],
     )
+    # Without its instruments an endogenous term is not redundant, but unknown.
+    is_misnaming |= null.terms >= contrasts.size - contrasts.design.formula.endogenous
     for term in (term for term in terms if term.factors):
         if part := null.chosen(rows := np.isin(null.terms, term.columns)):
             others = [other.columns for other in terms if not other.parts <= term.parts]
@@ -179,6 +181,8 @@ def dependencies(fit: "Estimates") -> Iterator[str]:
         if others:
             # The narrowest comes first: a person's schooling cannot be told from the person.
             first, *rest = sorted([dropped, *others], key=lambda term: len(term.columns))
-            yield f"{first.label!r} cannot be told from {listing(term.label for term in rest)}."
+            yield f"{first.label!r} cannot be told from {listing(term.label for term in rest)}{' and the effects' * bool(fit.effects)}."
+        elif fit.effects:
+            yield f"{dropped.label!r} is absorbed by the effects."
         elif columns[:, 0].any():
             yield f"{dropped.label!r} cannot be told from {INTERCEPT!r}."

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ from ..design.selection import Selection
 from ..models.base import Model, positive
 from ..solvers.directions import Directions
 from . import estimability
+from .effects import Effect
 from .estimability import contrast_of
 
 STATUSES = (
@@ -30,6 +31,15 @@ OK, ALIASED, TOO_FEW_ROWS, EMPTY, NOT_CONVERGED, SEPARATION, NO_REFERENCE = rang
 
 # The relative errors of a residual, and of an entry of the meat.
 RESIDUAL_NOISE, _MEAT_NOISE = 16 * 2.0**-52, 1e-14
+
+
+class Proxy(NamedTuple):
+    """A fit of one target over the columns that its scores need, which are not its own terms."""
+
+    estimates: "Estimates"
+    """The first rows of its factor give the orthonormal scores of the fit's terms."""
+    gaps: Array | None = None
+    """By key, the sums of the scores of the other rows, which overidentify the fit."""
 
 
 @dataclass(eq=False)
@@ -60,6 +70,10 @@ class Estimates:
     """For each direction of separation: 1 for the terms that it moves, and its row of R."""
     has_full_rank: bool = False
     """If it is known that no term was dropped, which spares reading the arrays that would tell."""
+    first_stages: list["Estimates"] = field(default_factory=list)
+    effects: list[Effect] = field(default_factory=list)
+    proxy: Proxy | None = None
+    """Only until its robust errors are found."""
 
     @property
     def coef(self) -> Array:
@@ -100,6 +114,12 @@ class Estimates:
         contrasts = self.model.contrasts
         return contrasts.size if contrasts else len(self.model.names) + 1
 
+    def finished(self) -> "Estimates":
+        """Without what only its robust errors need."""
+        return replace(
+            self, effects=[replace(e, projection=None) for e in self.effects], proxy=None
+        )
+
     def each_target(self) -> list["Estimates"]:
         targets = len(self.model.targets)
         return [self] if targets == 1 else [self.part(slice(None), t) for t in range(targets)]
@@ -128,6 +148,8 @@ class Estimates:
             null=null,
             lone=lone,
             unbounded=unbounded,
+            first_stages=[stage.part(key, 0) for stage in self.first_stages],
+            effects=[effect.part(key.start, number) for effect in self.effects],
         )
 
     @property
@@ -308,27 +330,38 @@ def _df_model(fit: Estimates) -> Array:
 
 
 def _f(fit: Estimates) -> Array:
-    if not fit.has_errors or fit.model.contrasts is None or not fit.model.is_least_squares:
+    if not (fit.has_errors and fit.model.contrasts and fit.model.is_least_squares):
         return np.array(np.nan)
     if fit.meat is None:
-        return fit.statistic("explained") / positive(_df_model(fit)) / fit.statistic("dispersion")
-    # In the coordinates of R, the slopes are zero where the later projections are.
-    unused = ~fit.kept[:, None, :, None] * np.eye(fit.coef.shape[2])
-    projections = np.linalg.solve(
-        (fit.inverse_cholesky[:, None] + unused).swapaxes(2, 3)[..., 1:, 1:],
-        fit.coef[..., 1:, None],
-    )
-    meat = np.nan_to_num(fit.meat[..., 1:, 1:])
-    if not meat.size:
+        return fit.statistic("tested") / positive(_df_model(fit)) / fit.statistic("dispersion")
+    return _trailing_f(fit, 1)
+
+
+def _trailing_f(fit: Estimates, first: int) -> Array:
+    """Wald's F for the terms from `first` on. They are zero where the later projections are."""
+    count, later = fit.kept[:, first:].sum(axis=1, keepdims=True), slice(first, None)
+    if fit.terms <= first:
         return np.array(np.nan)
-    variances, axes = np.linalg.eigh(meat)
-    is_known = variances > fit.statistic("floor")[..., None]
-    wald = ((axes * projections).sum(axis=2) ** 2 / np.where(is_known, variances, np.inf)).sum(2)
-    is_whole = is_known.sum(axis=2) == _df_model(fit)
+    factor = fit.inverse_cholesky[:, None] + ~fit.kept[:, None, :, None] * np.eye(fit.terms)
+    projections = np.linalg.solve(
+        factor.swapaxes(2, 3)[..., later, later], fit.coef[..., later, None]
+    )
+    if fit.meat is None:
+        return (projections**2).sum(axis=(2, 3)) / positive(count) / fit.statistic("dispersion")
+    wald, rank = quadratic_form(fit.meat[..., later, later], projections, fit.statistic("floor"))
+    is_whole = rank == count
     if fit.lone is not None:
-        shares = np.linalg.norm(fit.lone.mixture(len(meat))[:, None, 1:], axis=2)
+        shares = np.linalg.norm(fit.lone.mixture(fit.key_count)[:, None, later], axis=2)
         is_whole &= shares <= fit.statistic("blur")
-    return np.where(is_whole, wald / positive(_df_model(fit)), np.nan)
+    return np.where(is_whole, wald / positive(count), np.nan)
+
+
+def quadratic_form(meat: Array, gaps: Array, floor: Array) -> tuple[Array, Array]:
+    """gaps' meat^-1 gaps, by key and target, and how many directions had a variance to count."""
+    variances, axes = np.linalg.eigh(np.nan_to_num(meat))
+    is_known = variances > floor[..., None]
+    parts = (axes * gaps).sum(axis=2) ** 2 / np.where(is_known, variances, np.inf)
+    return parts.sum(axis=2), is_known.sum(axis=2)
 
 
 def _rounding(fit: Estimates) -> Array:
@@ -361,7 +394,7 @@ def _f_p(fit: Estimates) -> Array:
 
 def _parameters(fit: Estimates) -> Array:
     """As in R, sigma counts as one wherever it is estimated."""
-    return _rank(fit) + fit.model.estimates_dispersion
+    return fit.statistic("n") - fit.statistic("df_resid") + fit.model.estimates_dispersion
 
 
 def _rank(fit: Estimates) -> Array:
@@ -385,7 +418,13 @@ _DERIVED: dict[str, Callable[[Estimates], Array]] = {
     "sigma": lambda fit: np.sqrt(fit.statistic("dispersion")),
     "r2": _r2,
     "adj_r2": _adj_r2,
+    "tested": lambda fit: fit.statistic("explained"),
+    "r2_within": lambda fit: 1 - fit.statistic("rss") / positive(fit.statistic("within")),
+    "within": lambda _: np.nan,
+    "n_singletons": lambda _: 0.0,
+    "n_separated": lambda _: 0.0,
     "f": _f,
+    "partial_f": lambda fit: _trailing_f(fit, fit.details["controls"]),
     "f_p": _f_p,
     "loglik": lambda fit: fit.model.loglik(fit.stats) if fit.has_errors else np.nan,
     "aic": lambda fit: 2 * _parameters(fit) - 2 * fit.statistic("loglik"),

@@ -66,6 +66,10 @@ class Values:
                 raise OptionError(
                     "A penalised fit has no valid standard errors, so it has no intervals."
                 )
+            if fit.effects:
+                raise OptionError(
+                    "Absorbed effects have no standard errors, so predictions have no intervals."
+                )
             if not fit.model.is_least_squares and self.kind == "prediction":
                 raise OptionError("A GLM has intervals only for its mean. Ask for 'confidence'.")
 

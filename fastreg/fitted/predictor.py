@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property, partial, reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from fastreg_kernels.layout import INFINITE, MISSING
 from ..backends import Backend
 from ..codes import is_spelled
 from ..columns import Array, Block, Labels, Numbers, to_arrow
-from ..design.contrasts import labels_of
+from ..design.contrasts import Contrasts, labels_of
 from ..design.encoders import Encoder, KeyEncoder
 from ..design.frame import ModelFrame
 from ..design.index import Codes, Index
@@ -24,11 +26,15 @@ from ..errors import DataError, SchemaError, listing
 from ..formula.nodes import Node, name
 from ..models.base import Parameters
 from ..models.jacobian import Jacobian
+from ..passes.reducers import InSlices, Reducer, S
 from ..schema import Schema, require
+from ..solvers.within import UNDETERMINED
 from ..sources import Uses
 from ..values import convert
 from . import estimability
 from .estimates import Estimates
+
+_VALUES_IN_A_SLICE = 1 << 22
 
 
 class Predictor:
@@ -44,6 +50,8 @@ class Predictor:
         self.selection = selection
         self.index = Index.settled(self.model.contrasts, estimates.keys if selection.by else None)
         self._on_backend: dict[str, Array] = {}
+        self.is_demeaned = any(effect.projection is not None for effect in estimates.effects)
+        """Whether its Jacobian is what the effects leave of the terms: dense, and about zero."""
         self._is_void = estimates.is_void if estimates.is_void.any() else None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -60,6 +68,7 @@ class Predictor:
         fields.update(zip(keys.column_names, keys.schema.types, strict=True) if keys else ())
         text = [column for column, kind in fields.items() if "string" in str(kind)]
         labels = [str(f.values.value) for f in self.index.factors if f.values.op == "name"]
+        labels += [column for effect in self.estimates.effects for column in effect.columns]
         labels += [*self.selection.by, *(c for c in kept if c not in names)]
         values = self._numeric_columns().intersection(names)
         return uses_of(conditions, [*names, *kept], labels, values, text)
@@ -148,7 +157,7 @@ class Predictor:
     def frame(self, block: Block, backend: Backend) -> tuple[ModelFrame, Codes]:
         """Rows that no estimate covers are flagged as missing, and given harmless codes."""
         frame, xp = ModelFrame(block, self.selection, backend), backend.xp
-        keys, levels = self.index.encode(frame, backend)
+        keys, levels, _ = self.index.encode(frame, backend)
         if keys is not None:
             self._refuse(frame, keys < 0, [name(column) for column in self.selection.by], "groups")
             keys = xp.maximum(keys, 0)
@@ -165,7 +174,46 @@ class Predictor:
                     seen[0].take(levels[number]) if keys is None else seen[keys, levels[number]]
                 )
             self._refuse(frame, unknown, [factor.values], "levels")
-        return frame, Codes(keys, levels)
+        effects = [self._effect_codes(frame, n) for n in range(len(self.estimates.effects))]
+        return frame, Codes(keys, levels, effects)
+
+    def _effect_codes(self, frame: ModelFrame, number: int) -> Array:
+        effect, backend = self.estimates.effects[number], frame.backend
+        for node in (nodes := [name(column) for column in effect.columns]):
+            frame.labels(node)
+        codes = effect.levels.encode(frame.keys(effect.levels.names), None, backend, False)
+        if int(codes.min()) < 0:
+            self._refuse(frame, codes < 0, nodes, "levels")
+            codes = backend.xp.maximum(codes, 0)
+        if self._has_dropped_levels[number]:
+            frame.flag(
+                self.on(backend, f"dropped {number}", lambda: effect.counts == 0).take(codes),
+                MISSING,
+            )
+        return codes
+
+    @cached_property
+    def _has_dropped_levels(self) -> list[bool]:
+        return [not effect.counts.all() for effect in self.estimates.effects]
+
+    def absorbed(self, frame: ModelFrame, codes: Codes, field: str = "values") -> Array:
+        """By column and row, the total of a field of the effects over the row's levels."""
+        parts = (
+            self.on(frame.backend, f"{field} {n}", partial(getattr, effect, field)).take(
+                levels, axis=0
+            )
+            for n, (effect, levels) in enumerate(
+                zip(self.estimates.effects, codes.effects, strict=True)
+            )
+        )
+        return reduce(iadd, parts).T
+
+    def in_slices(self, reducer: Reducer[S]) -> Reducer[S]:
+        """Beside effects, categories are spelled out, which a whole block has no room for."""
+        contrasts = self.model.contrasts
+        if not (self.estimates.effects and contrasts and contrasts.sparse):
+            return reducer
+        return InSlices(reducer, max(1, _VALUES_IN_A_SLICE // contrasts.size))
 
     def _refuse(self, frame: ModelFrame, unknown: Array, nodes: list[Node], noun: str) -> None:
         unknown = unknown & frame.usable()
@@ -185,7 +233,11 @@ class Predictor:
         with np.errstate(all="ignore"):
             eta = self.model.linear(frame, codes, self.parameters(frame.backend))
             self.excuse_undefined(frame)
-            if self.unseen and self.estimates.null is not None:
+            if codes.effects:
+                eta += self.absorbed(frame, codes)
+                if self.unseen and self.estimates.effects[0].null is not None:
+                    self._check_connected(frame, codes)
+            elif self.unseen and self.estimates.null is not None:
                 self._check_determined(frame, codes)
         return eta
 
@@ -222,6 +274,21 @@ class Predictor:
             )
         frame.status[suspects[lost]] = MISSING
 
+    def _check_connected(self, frame: ModelFrame, codes: Codes) -> None:
+        along, arrays = self.absorbed(frame, codes, "null"), self.estimates.arrays
+        if "null" in arrays:
+            along += self.jacobian(frame, codes).times(
+                self.on(frame.backend, "null", lambda: arrays["null"][:, None])
+            )[0]
+        is_lost = (abs(along) > UNDETERMINED) & frame.usable()
+        if self.unseen == "raise" and bool(is_lost.any()):
+            raise DataError(
+                f"The model was not fitted on any row like {frame.block.place(int(is_lost.argmax()))}: no "
+                "rows connect its levels, or it changes a term that they absorbed. "
+                "Pass unseen='nan' to predict NaN for such rows."
+            )
+        frame.flag(is_lost, MISSING)
+
     def _rounding(self, frame: ModelFrame, jacobian: Jacobian) -> Array | float:
         """What float32 may put along the null space, in new rows for a model fitted in float64."""
         columns = (frame.evaluator.column(node) for node in inputs_of(frame.terms))
@@ -241,7 +308,25 @@ class Predictor:
         return [fit.model.names[term - fit.shown.start] for term in null.terms[is_needed]]
 
     def jacobian(self, frame: ModelFrame, codes: Codes) -> Jacobian:
-        return self.model.jacobian(frame, codes, self.parameters(frame.backend))
+        jacobian = self.model.jacobian(frame, codes, self.parameters(frame.backend))
+        if not self.is_demeaned:
+            return jacobian
+        with np.errstate(all="ignore"):
+            columns = jacobian.dense()
+            columns -= self.absorbed(frame, codes, "projection")
+        return Jacobian(
+            frame.backend, frame.count, codes.keys, list(map(Numbers, columns)), 0 * jacobian.origin
+        )
+
+    @property
+    def contrasts(self) -> Contrasts | None:
+        """Of the columns of its Jacobian."""
+        return None if self.is_demeaned else self.model.contrasts
+
+    @property
+    def origin(self) -> Array:
+        """Of the columns of its Jacobian, and then of the targets."""
+        return self.estimates.origin * (not self.is_demeaned)
 
     def by_row(self, label: str, make: Any, frame: ModelFrame, codes: Codes) -> Array:
         """Constants by key and target, arranged to go with values by target and row."""

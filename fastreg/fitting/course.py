@@ -9,15 +9,15 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..covariance import attach, sandwich
-from ..design.selection import Selection, bind, key_schema
+from ..covariance import attach, check_columns, sandwich
+from ..design.selection import Selection, bind
 from ..design.uses import uses_of
 from ..errors import warn
 from ..fitted.estimates import Estimates
-from ..fitted.predictor import for_test_rows
+from ..fitted.predictor import Predictor, for_test_rows
 from ..fitted.scoring import Scorer
 from ..formula.nodes import Node
-from ..formula.parser import parse_formula
+from ..formula.parser import parse_parts
 from ..passes.job import Job, Needs, run
 from ..passes.reducers import Together
 from ..passes.resources import Resources
@@ -65,10 +65,17 @@ class Estimator(ABC, Generic[Plan]):
 
     def uses(self, *others: Node | None) -> Uses:
         chosen = self.selection
-        sides = [side for formula in self.formulas for side in parse_formula(formula)]
+        parts = [parse_parts(formula) for formula in self.formulas]
+        effects = [column for part in parts if part.effects for column in part.effects.names()]
+        sides = [side for part in parts for side in part._replace(effects=None) if side]
         sides += [node for node in (*others, chosen.where, chosen.test) if isinstance(node, Node)]
-        weights = filter(None, (chosen.weights, chosen.freq))
-        return uses_of(sides, chosen.columns, [*chosen.by, *chosen.labels], weights)
+        values = filter(None, (chosen.weights, chosen.freq, chosen.time))
+        labels = [
+            *chosen.by,
+            *(column for column in chosen.labels if column != chosen.time),
+            *effects,
+        ]
+        return uses_of(sides, [*chosen.columns, *effects], labels, values)
 
     @abstractmethod
     def plan(self, schema: Schema, selection: Selection) -> tuple[Plan, Iterable[str]]:
@@ -110,7 +117,7 @@ def fit(estimator: Estimator[Any], data: Any, resources: Resources) -> Fitted:
         is_judged = estimator.needs_second_pass
         job.reads(planned.needs, estimator.passes + is_judged)
         fits, sums, precision = estimator.estimate(job, planned.selection, planned.plan)
-        parts = [part for parts in fits for part in parts]
+        parts = [stage for parts in fits for part in parts for stage in (part, *part.first_stages)]
         if is_judged:
             _second_pass(job, parts, cov, precision)
         stamp(parts, job.backend_name, job.began, cov, sums.rows_read)
@@ -122,9 +129,9 @@ def fit(estimator: Estimator[Any], data: Any, resources: Resources) -> Fitted:
 def _plan(estimator: Estimator[Any], uses: Uses, job: Job) -> _Planned:
     selection = bind(estimator.selection, job.schema)
     plan, columns = estimator.plan(job.schema, selection)
-    key_schema(selection.labels, job.schema)
+    check_columns(selection, job.schema)
     needs = Needs.of(job.schema, [*columns, *selection.columns], (), selection.needs_positions)
-    sides = (side for formula in estimator.formulas for side in parse_formula(formula))
+    sides = (side for formula in estimator.formulas for side in parse_parts(formula) if side)
     has_dot = any(node.op == "." for side in sides for node in side.walk())
     names = tuple(job.schema if has_dot else dict.fromkeys([*needs.columns, *uses.names]))
     return _Planned(names, job.source.signature(names), selection, needs, plan)
@@ -133,14 +140,15 @@ def _plan(estimator: Estimator[Any], uses: Uses, job: Job) -> _Planned:
 def _second_pass(job: Job, parts: Sequence[Estimates], cov: str, precision: Precision) -> None:
     """Fill in each part's robust covariance and held-out metrics."""
     singles = [single for part in parts for single in part.each_target()]
-    scorers = [Scorer(for_test_rows(s)) for s in singles if s.selection.test is not None]
+    scorers = [Scorer(for_test_rows(s.finished())) for s in singles if s.selection.test is not None]
+    widest = Predictor(fit := max(singles, key=lambda s: bool(s.effects) * s.terms), fit.selection)
 
     def attempt() -> tuple[list[Any], list[Any]]:
         robust = [
             sandwich(s, cov, job.schema, precision.exact) for s in singles if cov != "classical"
         ]
         reducers: list[Any] = [*robust, *scorers]
-        states = job.reduce(Together(reducers), "Residuals")
+        states = job.reduce(widest.in_slices(Together(reducers)), "Residuals")
         found = [r.finish(state, job.backend) for r, state in zip(reducers, states, strict=True)]
         return found[: len(robust)], found[len(robust) :]
 
@@ -165,3 +173,5 @@ def stamp(parts: Sequence[Estimates], backend: str, began: float, cov: str, rows
     }
     for part in parts:
         part.details |= facts
+        if part.effects or part.proxy:
+            part.effects, part.proxy = part.finished().effects, None

@@ -142,7 +142,7 @@ def first_pass(job: Job, inspect: Inspect, exact: bool, search_rows: int = 0) ->
 
 def for_sample(selection: Selection) -> Selection:
     """A sample holds only rows that were selected."""
-    return replace(selection, where=None, test=None, clusters=())
+    return replace(selection.without_errors(), where=None, test=None)
 
 
 def evaluated(

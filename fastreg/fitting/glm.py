@@ -43,7 +43,7 @@ from .linear import check_terms
 from .reweighting import Reweighting
 
 
-class _Plan(NamedTuple):
+class GlmPlan(NamedTuple):
     design: Design
     classes: Design | None
     """For a target of labels, a design in which it is the one category."""
@@ -60,13 +60,13 @@ class _Start(NamedTuple):
 
 
 @dataclass
-class Reweighted(Estimator[_Plan]):
+class Reweighted(Estimator[GlmPlan]):
     family: Family
     offset: str | None
     alpha: float
     standardize: bool
 
-    passes = 8
+    passes, has_effects = 8, False
 
     @property
     def key(self) -> Hashable:
@@ -75,12 +75,12 @@ class Reweighted(Estimator[_Plan]):
     def uses(self, *others: Node | None) -> Uses:
         return super().uses(None if self.offset is None else parse_offset(self.offset))
 
-    def plan(self, schema: Schema, selection: Selection) -> tuple[_Plan, Iterable[str]]:
+    def plan(self, schema: Schema, selection: Selection) -> tuple[GlmPlan, Iterable[str]]:
         offset = None
         if (text := self.offset) is not None:
             offset = with_constants(name(text) if text in schema else parse_offset(text), schema)
         added = {column: require(schema, column) for column in (offset.names() if offset else ())}
-        formula = expand(self.formulas[0], schema, [*selection.reserved, *added])
+        formula = expand(self.formulas[0], schema, [*selection.reserved, *added], self.has_effects)
         if len(formula.targets) > 1:
             raise FormulaError("A GLM has one target.")
         classes = _classes(formula, schema) if self.family.is_binary else None
@@ -97,9 +97,9 @@ class Reweighted(Estimator[_Plan]):
         inspect = Inspect(
             accumulate, target, self.family, classes and classes.factors[0].field.type
         )
-        return _Plan(design, classes, offset, added, inspect), [*design.fields, *added]
+        return GlmPlan(design, classes, offset, added, inspect), [*design.fields, *added]
 
-    def estimate(self, job: Job, selection: Selection, plan: _Plan) -> Estimated:
+    def estimate(self, job: Job, selection: Selection, plan: GlmPlan) -> Estimated:
         check_terms(plan.design, job)
         checking = Precision.of(job)
         start = checking.judged(lambda: self._start(job, plan, checking.exact))
@@ -112,12 +112,12 @@ class Reweighted(Estimator[_Plan]):
         fit = self._finished(start, irls)
         return Estimated([[fit]], start.found.normal.states[0], irls.precision)
 
-    def _start(self, job: Job, plan: _Plan, exact: bool) -> _Start:
+    def _start(self, job: Job, plan: GlmPlan, exact: bool) -> _Start:
         """The rank is settled here, since in a weighted pass a lost term may mean separation."""
         found = first_pass(job, plan.inspect, exact)
         normal, backend = found.normal, job.backend
         contrasts = Contrasts.of(plan.design, normal.contrasts.levels)
-        classes = plan.classes and _ordered(plan.classes, found.classes)
+        classes = plan.classes and ordered_classes(plan.classes, found.classes)
         model = Glm(contrasts, self.family, plan.offset, plan.offset_fields, classes)
         terms, seen, batch = (
             contrasts.size,
@@ -200,7 +200,7 @@ def _classes(formula: Formula, schema: Schema) -> Design | None:
     return plan(replace(formula, targets=(), terms=((target,),)), schema, any_coding=True)
 
 
-def _ordered(classes: Design, found: Encoder | None) -> pa.Array:
+def ordered_classes(classes: Design, found: Encoder | None) -> pa.Array:
     """The other level, and then the event."""
     assert found is not None
     (factor,) = classes.factors
@@ -255,11 +255,15 @@ def _warm_start(job: Job, start: _Start, whole: Irls, passes: Reweighting) -> Ar
     return whole.polished(irls.theta, factor.T @ factor * share, passes.gradient)
 
 
+def event_notes(model: Glm) -> list[str]:
+    if model.classes is None:
+        return []
+    return [f"The event is {model.targets[0].label} = {labels_of(model.classes)[1]!r}."]
+
+
 def _notes(fit: Estimates, irls: Irls) -> list[str]:
-    model, notes, problems, separated = fit.model, [], [], irls.separated
+    model, problems, separated = fit.model, [], irls.separated
     assert isinstance(model, Glm)
-    if model.classes is not None:
-        notes.append(f"The event is {model.targets[0].label} = {labels_of(model.classes)[1]!r}.")
 
     def among(word: str, groups: Array) -> str:
         return f" {word} {int(groups.sum()):,} of the groups" if fit.selection.by else ""
@@ -278,4 +282,4 @@ def _notes(fit: Estimates, irls: Irls) -> list[str]:
         problems.append(f"The fit did not converge in {irls.passes} passes{among('for', stopped)}.")
     for problem in problems:
         warn(problem, ConvergenceWarning)
-    return notes + problems
+    return event_notes(model) + problems

@@ -55,7 +55,7 @@ class Reader:
 
     def __call__(self, block: Block, backend: Backend) -> _Rows:
         frame, xp = ModelFrame(block, self.selection, backend), backend.xp
-        keys, levels = self.index.encode(frame, backend)
+        keys, levels, _ = self.index.encode(frame, backend)
         if self.screened:
             columns = frame.read(self.screened)
             shape = (1, 1, 1 + sum(column.width for column in columns))

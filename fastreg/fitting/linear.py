@@ -1,6 +1,6 @@
 """The fits that need only one pass of cross products."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import NamedTuple
@@ -11,23 +11,45 @@ from ..design.plan import Design, plan
 from ..design.selection import Selection, key_schema
 from ..errors import FormulaError, OptionError, SchemaError
 from ..fitted.estimates import Estimates
-from ..formula.terms import expand
+from ..formula.terms import Formula, expand
 from ..models.linear import linear_model
 from ..passes.job import Job
 from ..passes.reducers import Together
 from ..passes.resources import Resources
 from ..schema import Schema
-from ..solvers.least_squares import solve_all
+from ..solvers.least_squares import Solution, solve_all
 from ..solvers.precision import Precision
 from ..statistics.accumulate import Accumulate, Gathered
 from ..statistics.cross_products import CrossProducts, total_of
 from ..statistics.normal_equations import NormalEquations, Settled
 from .course import Estimated, Estimator, stamp
+from .instruments import two_stage
 
-Solver = Callable[[NormalEquations], Estimates | None]
+Solver = Callable[[NormalEquations], Sequence[Estimates]]
 
 
-def least_squares(normal: NormalEquations) -> Estimates:
+def least_squares(normal: NormalEquations) -> list[Estimates]:
+    if not normal.contrasts.design.formula.endogenous:
+        return [ordinary(normal)]
+    normal.settled.check()
+    return two_stage(normal.equations().on_host(normal.backend), blank(normal))
+
+
+def blank(normal: NormalEquations) -> Estimates:
+    """With the counts, and no coefficients yet."""
+    stats = {name: normal.backend.to_host(values) for name, values in normal.counts().items()}
+    model, selection = linear_model(normal.contrasts), normal.settled.selection
+    return Estimates(model, "ols", selection, normal.keys, {}, stats, normal.seen())
+
+
+def with_solution(fit: Estimates, solution: Solution) -> Estimates:
+    """Both are on the host."""
+    arrays = solution.fields("coef", "level", "origin", "lengths", "inverse_cholesky")
+    stats = {**fit.stats, "rss": solution.rss, "explained": solution.explained}
+    return replace(fit, arrays=arrays, stats=stats, null=solution.null)
+
+
+def ordinary(normal: NormalEquations) -> Estimates:
     solution, backend = solve_all(normal), normal.backend
     normal.settled.check(solution if normal.is_whole else None)
     stats = {**normal.counts(solution), "rss": solution.rss, "explained": solution.explained}
@@ -67,10 +89,18 @@ class OnePass(Estimator[_Plan]):
 
     @property
     def key(self) -> Hashable:
-        return self.__class__, self.formulas, self.selection, self.keeps_sums
+        return (
+            self.__class__,
+            self.formulas,
+            self.selection,
+            self.keeps_sums,
+            self.solver is least_squares,
+        )
 
     def plan(self, schema: Schema, selection: Selection) -> tuple[_Plan, Iterable[str]]:
-        formulas = [expand(formula, schema, selection.reserved) for formula in self.formulas]
+        formulas = [
+            self._expanded(formula, schema, selection.reserved) for formula in self.formulas
+        ]
         designs = [plan(formula, schema, any_coding=self.keeps_sums) for formula in formulas]
         groups = [[design] for design in designs if design.factors]
         if plain := [design for design in designs if not design.factors]:
@@ -106,7 +136,9 @@ class OnePass(Estimator[_Plan]):
         """With no rows, from sums that were gathered with the selection `held`."""
         began, selection = perf_counter(), self._within(held)
         assert sums.design is not None
-        designs = [_within(formula, sums.design) for formula in self.formulas] or [sums.design]
+        designs = [self._design_within(formula, sums.design) for formula in self.formulas] or [
+            sums.design
+        ]
         backend = resources.backend_for(0, 0, 1, None)
         with machine.blas_limit(backend.threads), backend.active():
             if not backend.shares_host_memory:
@@ -114,14 +146,33 @@ class OnePass(Estimator[_Plan]):
                 sums.move(backend.to_device)
             settled = Settled(Gathered(sums), selection, backend, is_checked=True)
             fits = [self._solved(settled, design, 0) for design in designs]
-        stamp([part for parts in fits for part in parts], backend.name, began, self.cov, 0)
+        stamp(
+            [s for parts in fits for p in parts for s in (p, *p.first_stages)],
+            backend.name,
+            began,
+            self.cov,
+            0,
+        )
         return fits
 
     def _solved(self, settled: Settled, design: Design, number: int) -> list[Estimates]:
         if self.solver is None:
             return []
-        found = map(self.solver, settled.equations(design, number))
-        return [part for part in found if part is not None]
+        return [
+            part for normal in settled.equations(design, number) for part in self.solver(normal)
+        ]
+
+    def _expanded(self, text: str, schema: Schema, reserved: Collection[str] = ()) -> Formula:
+        formula = expand(text, schema, reserved, has_parts=self.solver is least_squares)
+        if formula.effects:
+            raise FormulaError("Moments hold no sums by level, so they cannot absorb effects.")
+        return formula
+
+    def _design_within(self, text: str, held: Design) -> Design:
+        try:
+            return plan(self._expanded(text, held.fields), held.fields, any_coding=True)
+        except SchemaError as error:
+            raise FormulaError(str(error).replace("The data has", "The moments have")) from None
 
     def _within(self, held: Selection) -> Selection:
         wanted = self.selection
@@ -140,10 +191,3 @@ class OnePass(Estimator[_Plan]):
                 "Or pass alpha=."
             )
         return replace(held, by=by, folds=wanted.folds)
-
-
-def _within(formula: str, held: Design) -> Design:
-    try:
-        return plan(expand(formula, held.fields), held.fields, any_coding=True)
-    except SchemaError as error:
-        raise FormulaError(str(error).replace("The data has", "The moments have")) from None

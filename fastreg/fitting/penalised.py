@@ -21,7 +21,7 @@ from ..solvers.precision import MOST_CANCELLATION
 from ..solvers.products import moved, ridge_weights, squared_errors
 from ..statistics.equations import GramBatch
 from ..statistics.normal_equations import NormalEquations
-from .linear import least_squares
+from .linear import ordinary
 
 _PATH_LENGTH = 100
 _VALUES_IN_A_BATCH = 1 << 21
@@ -36,12 +36,15 @@ class Shrinkage:
     alpha: float | Array | None
     """One value; or, to choose by cross-validation, a grid or None."""
 
-    def __call__(self, normal: NormalEquations) -> Estimates:
+    def __call__(self, normal: NormalEquations) -> list[Estimates]:
+        return [self.fit(normal)]
+
+    def fit(self, normal: NormalEquations) -> Estimates:
         selection, backend = normal.settled.selection, normal.backend
         details = {"l1_ratio": self.penalty.l1_ratio, "standardize": self.penalty.standardize}
         is_given = isinstance(self.alpha, float)
         if is_given and not self.alpha and not self.penalty.positive:
-            fit = least_squares(normal)  # With no penalty to settle redundant terms.
+            fit = ordinary(normal)  # With no penalty to settle redundant terms.
             fit.stats["alpha"] = np.zeros(fit.shape)
             return replace(fit, method=self.method, details=details)
         keys, seen = normal.keys, normal.seen()

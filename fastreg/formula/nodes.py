@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 
 from ..errors import FormulaError
 
-# How tightly each operator binds. `:` and `~` have a meaning only between terms.
-BINDING = {
+# How tightly each operator binds. `:`, `|` and `~` have a meaning only between terms.
+BINDING: dict[str, float] = {
     "~": 1,
+    "|": 1.5,
     "or": 2,
     "and": 3,
     "not": 4,

@@ -21,7 +21,7 @@ _TOKEN = re.compile(
 )
 _SPELLINGS = {"**": "^", "%in%": "in"}
 _ADVICE = {
-    "|": "'|' is reserved. In a condition, write 'or'.",
+    "|": "'|' only sets apart a formula's effects and instruments. In a condition, write 'or'.",
     "&": "Write 'and' in place of '&'.",
     "!": "Write 'not' in place of '!'.",
     **dict.fromkeys("`'\"", "This quote is never closed."),
@@ -36,10 +36,14 @@ class _Token(NamedTuple):
     at: int
 
 
-def _tokens(source: str) -> Iterator[_Token]:
+def _tokens(source: str, is_formula: bool) -> Iterator[_Token]:
+    depth = 0
     for match in _TOKEN.finditer(source):
         kind = str(match.lastgroup)
         text, at = match[kind], match.start(kind)
+        depth += (kind == "symbol") * ((text in "([") - (text in ")]"))
+        if text == "|" and kind == "stray" and is_formula and not depth:
+            kind = "symbol"
         if kind == "stray":
             advice = f"Unexpected {text!r}. Put backticks round a column name that holds it."
             raise error_at(source, at, _ADVICE.get(text, advice))
@@ -49,9 +53,9 @@ def _tokens(source: str) -> Iterator[_Token]:
 
 
 class _Parser:
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, is_formula: bool) -> None:
         self.source = source
-        self.pending = list(_tokens(source))[::-1]
+        self.pending = list(_tokens(source, is_formula))[::-1]
 
     @property
     def next(self) -> _Token:
@@ -79,7 +83,7 @@ class _Parser:
             message += " To compare, write '=='."
         return error_at(self.source, at, message)
 
-    def expression(self, floor: int, depth: int) -> Node:
+    def expression(self, floor: float, depth: int) -> Node:
         left, runs = self.operand(depth), 0
         while self.next.kind == "symbol":
             token = self.next
@@ -186,8 +190,8 @@ class _Parser:
 
 
 @lru_cache(maxsize=256)
-def _parse(text: str) -> Node:
-    parser = _Parser(text)
+def _parse(text: str, is_formula: bool) -> Node:
+    parser = _Parser(text, is_formula)
     tree = parser.expression(0, 0)
     if parser.next.kind != "end":
         raise parser.unexpected("an operator")
@@ -199,15 +203,48 @@ def _parse(text: str) -> Node:
     return tree
 
 
-def parse(text: str) -> Node:
+def parse(text: str, is_formula: bool = False) -> Node:
     if not isinstance(text, str):
         raise FormulaError(f"Expected text such as 'y ~ a + b', not {type(text).__name__}.")
-    return _parse(text)
+    return _parse(text, is_formula)
+
+
+class Parts(NamedTuple):
+    """Of `target ~ terms | effects | endogenous ~ instruments`."""
+
+    target: Node
+    terms: Node
+    effects: Node | None = None
+    endogenous: Node | None = None
+    instruments: Node | None = None
+
+
+def parse_parts(text: str) -> Parts:
+    tree, instruments = parse(text, is_formula=True), None
+    if tree.op == "~" and tree.args[0].op == "~" and tree.args[0].args[1].op == "|":
+        tree, instruments = tree.args
+    if tree.op != "~" or tree.args[0].op in ("~", "|"):
+        raise tree.error("A formula has one '~' between the target and the terms, as in 'y ~ x'.")
+    parts = [tree.args[1]]
+    while parts[0].op == "|":
+        parts[:1] = parts[0].args
+    endogenous = parts.pop() if instruments else None
+    if parts[2:] or (instruments and instruments.op == "|"):
+        raise (parts[2:] or [instruments])[0].error(  # type: ignore[union-attr]
+            "The parts go in this order: 'y ~ terms | effects | endogenous ~ instruments'."
+        )
+    return Parts(tree.args[0], parts[0], parts[1] if parts[1:] else None, endogenous, instruments)
 
 
 def parse_formula(text: str) -> tuple[Node, Node]:
-    """The two sides of `target ~ terms`."""
-    tree = parse(text)
-    if tree.op != "~" or tree.args[0].op == "~":
-        raise tree.error("A formula has one '~' between the target and the terms, as in 'y ~ x'.")
-    return tree.args[0], tree.args[1]
+    """The two sides of `target ~ terms`, where nothing more is allowed."""
+    target, terms, effects, endogenous, _ = parse_parts(text)
+    if extra := effects or endogenous:
+        raise extra.error("Only ols and glm absorb effects, and only ols takes instruments.")
+    return target, terms
+
+
+@lru_cache(maxsize=64)
+def absorbs(formulas: tuple[str, ...]) -> bool:
+    """Whether any has absorbed effects."""
+    return any(parse_parts(formula).effects for formula in formulas)

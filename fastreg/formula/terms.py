@@ -1,15 +1,16 @@
 """Expanding the two sides of a formula into targets and terms."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..errors import LimitError, listing
 from ..schema import Schema, require
 from .checking import check_numeric, kind_of, literal, with_constants
 from .nodes import Node, name, number
-from .parser import parse_formula
+from .parser import Parts, parse_formula, parse_parts
 
 MOST_TERMS = 16_000
+CATEGORY_CALLS = ("C", "factor", "i")
 
 # A term is a product of factors. Terms that differ only in their order are the same.
 Term = tuple[Node, ...]
@@ -24,26 +25,96 @@ class Formula:
     terms: tuple[Term, ...]
     intercept: bool
     notes: tuple[str, ...]
+    effects: tuple[tuple[str, ...], ...] = ()
+    """The columns whose combinations are the levels of each absorbed effect."""
+    endogenous: int = 0
+    """How many of the terms, at their end, are endogenous; and how many before those instruments."""
+    instruments: int = 0
+
+    @property
+    def shows_intercept(self) -> bool:
+        """Effects absorb it."""
+        return self.intercept and not self.effects
 
 
-def expand(text: str, schema: Schema, reserved: Collection[str] = ()) -> Formula:
-    """Read a formula. `.` leaves out the `reserved` columns, which have another use."""
-    left, right = (with_constants(side, schema) for side in parse_formula(text))
+def expand(
+    text: str, schema: Schema, reserved: Collection[str] = (), has_parts: bool = False
+) -> Formula:
+    """Read a formula. `.` leaves out the `reserved` columns, which have another use.
+
+    With `has_parts` it may absorb effects and have instruments.
+    """
+    parts = parse_parts(text) if has_parts else Parts(*parse_formula(text))
+    left, right = (with_constants(side, schema) for side in (parts.target, parts.terms))
     targets = [
         column
         for target in (left.args if left.op == "+" else (left,))
         for column in _each_column(target, schema)
     ]
-    expander = _Expander(schema, {*reserved, *left.names()})
+    named = [column for part in (left, *parts[2:]) if part for column in part.names()]
+    expander = _Expander(schema, {*reserved, *named})
     terms = expander.sum({_INTERCEPT: ()}, right)
-    intercept = terms.pop(_INTERCEPT, None) is not None
+    effects = effects_of(parts.effects) if parts.effects else ()
+    intercept = terms.pop(_INTERCEPT, None) is not None or bool(effects)
     for target in targets:
         if terms.pop(frozenset([target]), None):
             expander.notes.append(f"{target.label!r} is the target, so it is not a term.")
-    if not terms and not intercept:
+    instruments, endogenous = _instrumented(parts, expander, terms, targets)
+    listed = (*terms.values(), *instruments, *endogenous)
+    if not listed and not intercept:
         raise right.error("The model has no terms.")
-    unique = tuple(dict.fromkeys(targets))
-    return Formula(text, unique, tuple(terms.values()), intercept, tuple(expander.notes))
+    unique, notes = tuple(dict.fromkeys(targets)), tuple(expander.notes)
+    return Formula(
+        text, unique, listed, intercept, notes, effects, len(endogenous), len(instruments)
+    )
+
+
+def effects_of(node: Node) -> tuple[tuple[str, ...], ...]:
+    def columns(part: Node) -> list[str]:
+        if part.op in (":", "^"):  # The second is fixest's spelling.
+            return [column for arg in part.args for column in columns(arg)]
+        if part.calls("C", "factor") and len(part.args) == 1:
+            return columns(part.args[0])
+        if part.op != "name":
+            raise part.error(
+                "An absorbed effect is a column, or columns crossed as in 'firm:year'."
+            )
+        return [str(part.value)]
+
+    if node.op == "+":
+        found = [effect for arg in node.args for effect in effects_of(arg)]
+        return tuple({frozenset(effect): effect for effect in found}.values())
+    return (tuple(dict.fromkeys(columns(node))),)
+
+
+def _instrumented(
+    parts: Parts, expander: "_Expander", controls: Terms, targets: list[Node]
+) -> tuple[list[Term], list[Term]]:
+    """The instruments that are not controls, and the endogenous terms."""
+    if parts.endogenous is None or parts.instruments is None:
+        return [], []
+    endogenous, instruments = (
+        {
+            key: term
+            for key, term in expander.sum({}, with_constants(side, expander.schema)).items()
+            if key
+        }
+        for side in (parts.endogenous, parts.instruments)
+    )
+    for key, term in endogenous.items():
+        if key in controls or key in instruments or (not term[1:] and term[0] in targets):
+            raise term[0].error(f"{term[0].label!r} is endogenous, so it can have no other part.")
+        for node in term:
+            if node.calls(*CATEGORY_CALLS) or kind_of(node, expander.schema) == "category":
+                raise node.error("An endogenous term is a number. For a level, write I(g == 'a').")
+    excluded = [term for key, term in instruments.items() if key not in controls]
+    if not (endogenous and excluded):
+        raise parts.instruments.error(
+            "Give an endogenous term, and an instrument that is not a control."
+        )
+    if used := [target for target in targets if frozenset([target]) in instruments]:
+        raise used[0].error("The target cannot be an instrument.")
+    return excluded, list(endogenous.values())
 
 
 def _each_column(node: Node, schema: Schema) -> list[Node]:
@@ -120,8 +191,21 @@ class _Expander:
             return [()]
         if node.calls("poly"):
             return [(power,) for power in self.powers(node)]
+        if node.calls("i"):
+            return self.by_level(node)
         self.check_shape(node)
         return [(column,) for column in _each_column(node, self.schema)]
+
+    def by_level(self, node: Node) -> list[Term]:
+        """i(g, x, ref=) is x times the category i(g, ref=), which keeps its coding in any model."""
+        given = [arg for arg in node.args if arg.op != "keyword"]
+        if len(given) not in (1, 2):
+            raise node.error(
+                "i() takes a category, and perhaps a term and a reference, as in i(g, x, ref=0)."
+            )
+        category = replace(node, args=(given[0], *(a for a in node.args if a.op == "keyword")))
+        times = self.product(given[1]).values() if given[1:] else [()]
+        return [(category, *term) for term in times]
 
     def others(self) -> list[Node]:
         roles = {c: self.schema[c].role for c in self.schema if c not in self.used}
@@ -159,4 +243,4 @@ class _Expander:
 
 
 def is_category(factor: Node, schema: Schema) -> bool:
-    return factor.calls("C", "factor") or kind_of(factor, schema) in ("category", "boolean")
+    return factor.calls(*CATEGORY_CALLS) or kind_of(factor, schema) in ("category", "boolean")

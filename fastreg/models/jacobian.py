@@ -50,6 +50,21 @@ class Jacobian:
         columns, origin = [Numbers(column) for column in values[1:]], xp.zeros(self.origin.shape)
         return replace(self, columns=columns, origin=origin, entries=entries)
 
+    def dense(self, about_zero: bool = False) -> Array:
+        """By term after the constant and row, with categories spelled out."""
+        xp, origin = self.backend.xp, self.origin * (not about_zero)
+        own = origin if self.positions is None else origin.take(self.positions, axis=1)
+        values = self.backend.widen(self.columns, self.rows, own[0] * (self.keys is None))
+        if self.keys is not None:
+            values -= own.take(self.keys, axis=0).T
+        if self.positions is None:
+            return values[1:]
+        whole, rows = xp.zeros((origin.shape[1], self.rows)), xp.arange(self.rows)
+        whole[self.positions] = values
+        for terms, factor in self.entries:
+            whole[xp.maximum(terms, 0), rows] = 1.0 if factor is None else factor
+        return whole[1:]
+
     def times(self, matrix: Array) -> Array:
         """out[q, r] = matrix[key_r, q] . z_r."""
         out = self.backend.linear_predictor(*self._dense(matrix))

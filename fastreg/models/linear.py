@@ -11,7 +11,7 @@ from ..design.frame import ModelFrame
 from ..design.index import Codes
 from ..design.plan import for_targets
 from ..design.terms import Runs
-from .base import Model, Parameters
+from .base import Model, Parameters, Stats
 from .jacobian import Entries, Jacobian
 
 
@@ -22,7 +22,10 @@ class LinearModel(Model):
     def __post_init__(self) -> None:
         formula, fields = self.contrasts.design.formula, self.contrasts.design.fields
         vars(self).update(
-            text=formula.text, targets=formula.targets, intercept=formula.intercept, fields=fields
+            text=formula.text,
+            targets=formula.targets,
+            intercept=formula.shows_intercept,
+            fields=fields,
         )
 
     @property
@@ -35,11 +38,14 @@ class LinearModel(Model):
 
     @property
     def is_centred(self) -> bool:
-        return self.intercept
+        return self.contrasts.design.formula.intercept
 
     @property
     def dense_terms(self) -> Array:
         return self._dense[2]
+
+    def df_resid(self, stats: Stats, rank: Array) -> Array:
+        return stats["n"] - rank - stats.get("df_effects", 0)
 
     def for_target(self, target: int) -> "LinearModel":
         if len(self.targets) == 1:

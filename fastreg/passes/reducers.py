@@ -1,10 +1,11 @@
 """What a pass computes: a reducer adds blocks to a state, and states merge."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol, Self, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 from ..backends import Backend
-from ..columns import Array, Block
+from ..columns import Array, Block, rows_at
 
 
 class State:
@@ -65,3 +66,30 @@ class Together(list[Reducer[Any]]):
     def add(self, state: States[Any], prepared: list[Any], backend: Backend) -> None:
         for reducer, part, mine in zip(self, state, prepared, strict=True):
             reducer.add(part, mine, backend)
+
+
+@dataclass
+class InSlices(Generic[S]):
+    """For a reducer that makes a block far wider: it takes a few `rows` at a time."""
+
+    reducer: Reducer[S]
+    rows: int
+
+    def start(self, backend: Backend) -> S:
+        return self.reducer.start(backend)
+
+    def prepare(self, block: Block, backend: Backend) -> Block:
+        return block
+
+    def add(self, state: S, block: Block, backend: Backend) -> None:
+        for first in range(0, block.rows, self.rows):
+            rows = backend.xp.arange(first, min(first + self.rows, block.rows))
+            columns = {
+                name: rows_at(column, rows, backend.to_host)
+                for name, column in block.columns.items()
+            }
+            start = None if block.start is None else block.start + first
+            part = Block(
+                len(rows), block.stored, start, lambda r, f=first: block.place(f + r), {}, columns
+            )
+            self.reducer.add(state, self.reducer.prepare(part, backend), backend)

@@ -218,7 +218,10 @@ def _selection(fitted: Selection, schema: Schema) -> Selection:
     """The fit's choice of rows. Other data need not have its weights or clusters."""
     weights, freq = (c if c and c in schema else None for c in (fitted.weights, fitted.freq))
     clusters = tuple(column for column in fitted.clusters if column in schema)
-    chosen = replace(fitted, weights=weights, freq=freq, clusters=clusters, missing="drop")
+    time, unit = (c if c and c in schema else None for c in (fitted.time, fitted.unit))
+    chosen = replace(
+        fitted, time=time, unit=unit, weights=weights, freq=freq, clusters=clusters, missing="drop"
+    )
     return bind(chosen, schema)
 
 

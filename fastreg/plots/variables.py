@@ -12,6 +12,7 @@ from ..design.plan import column_names
 from ..design.terms import inputs_of
 from ..fitted.estimates import Estimates
 from ..formula.nodes import Node, name
+from ..formula.terms import CATEGORY_CALLS
 from ..models.curve import Curve
 from ..schema import Field, Schema
 
@@ -125,7 +126,7 @@ def _predictors(fit: Estimates) -> dict[Node, Number | Category]:
 
 def _parts(expression: Node, categories: Iterable[Node]) -> list[Node]:
     """The category that a factor of a term is, or else the columns that it reads."""
-    inner = expression.args[0] if expression.calls("C", "factor") else expression
+    inner = expression.args[0] if expression.calls(*CATEGORY_CALLS) else expression
     return [inner] if inner in categories else inputs_of([(expression,)])
 
 

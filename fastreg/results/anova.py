@@ -131,6 +131,7 @@ def importance(fit: Estimates) -> pa.Table:
     total = (
         unexplained + fit.statistic("explained").item() if fit.model.is_least_squares else np.nan
     )
+    total = fit.stats["within"].item() if "within" in fit.stats else total
     with np.errstate(all="ignore"):
         for row, (term, _, gain) in zip(values.T, droppings, strict=True):
             row[1], columns = gain / (gain + unexplained), term.columns[fit.kept[0, term.columns]]

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -18,14 +18,16 @@ from ..fitted.predictor import Predictor, for_new_rows, scored_weights
 from ..fitted.scoring import Scorer
 from ..formula.parser import parse
 from ..metrics import Metrics, as_counts
+from ..models.base import positive
 from ..output import check_destination, table_format, write_tables
 from ..passes.job import Job, Needs
 from ..passes.reducers import Together
 from ..passes.resources import Resources
 from ..values import cast_unchanged
+from .effects import effects_table
 from .tables import coefficient_table
 
-_COUNTS = ("n", "n_dropped", "df_resid", "df_model")
+_COUNTS = ("n", "n_dropped", "df_resid", "df_model", "n_singletons", "n_separated")
 
 
 class Statistic:
@@ -46,12 +48,15 @@ class Result:
 
     n = Statistic("The rows used, each counted as often as `freq` says. Weight 0 does not count.")
     n_dropped = Statistic("The rows left out for a gap.")
+    n_singletons = Statistic("The rows left out for being alone in a level of an absorbed effect.")
+    n_separated = Statistic("The rows left out because their level's outcomes are all 0, or all 1.")
     df_resid = Statistic("n less the count of estimated terms.")
     df_model = Statistic("The count of estimated terms, apart from the intercept.")
     rss = Statistic("The weighted residual sum of squares.")
     sigma = Statistic("The residual standard error.")
     dispersion = Statistic("sigma²; for a GLM, Pearson's estimate, or 1 where the family fixes it.")
     r2 = Statistic("R². As in R, it is uncentred for a linear model with no intercept.")
+    r2_within = Statistic("With absorbed effects, R² of the variation that they leave.")
     adj_r2 = Statistic("R², adjusted for the degrees of freedom.")
     f = Statistic("The F statistic for all the slopes. With robust errors, Wald's.")
     f_p = Statistic("The p-value of `f`.")
@@ -135,6 +140,43 @@ class Result:
             name[5:]: self._flat([part.statistic(name) for part in self._parts]) for name in names
         }
         return Metrics(scores, self._model_keys()) if scores else None
+
+    def effects(self, name: str | None = None) -> pa.Table:
+        """For each level of an absorbed effect: its `effect`, its `n` rows, and its `component`.
+
+        The first effect of the formula holds the constant, and the others average 0. Only levels
+        of one component can be compared.
+        """
+        return effects_table(self._parts, name)
+
+    @property
+    def first_stage(self) -> list[Self]:
+        """With instruments, the regression of each endogenous term on them and the controls."""
+        return [
+            type(self)(parts, self._inputs) for parts in zip(*self._first_stages(), strict=True)
+        ]
+
+    @property
+    def first_stage_f(self) -> Array:
+        """For each endogenous term, the F of the instruments alone, with the fit's covariance."""
+        each = [
+            [stage.statistic("partial_f") for stage in stages] for stages in self._first_stages()
+        ]
+        return self._by_term([np.stack(values, axis=2) for values in each])
+
+    @property
+    def cragg_donald(self) -> Any:
+        """The least F of the instruments for any mixture of the endogenous terms."""
+        pairs = zip(self._parts, self._first_stages(), strict=True)
+        values = self._flat(
+            [p.stats["cragg_donald"] * positive(s[0].statistic("df_resid")) for p, s in pairs]
+        )
+        return values if self._is_batch else values.item()
+
+    def _first_stages(self) -> list[list[Estimates]]:
+        if not self._first.first_stages:
+            raise AttributeError("Only a fit with instruments has a first stage.")
+        return [part.first_stages for part in self._parts]
 
     def conf_int(self, level: float = 0.95) -> pa.Table:
         """Each term's `coef`, with the `lower` and `upper` ends of its confidence interval."""

@@ -56,6 +56,12 @@ class Fit(Result):
         columns = {name: values[0, 0] for name, values in stored.items()}
         return table_of({**columns, "coef": columns["coef"][:, self._first.shown]})
 
+    @property
+    def overidentification(self) -> inference.Test:
+        """Whether the instruments agree: Sargan's test, or Hansen's J with robust errors."""
+        self._first_stages()
+        return inference.overidentification(self._first)
+
     def wald(self, *hypotheses: str) -> inference.Test:
         """A joint test of linear restrictions, as in `wald("a = b", "c = 0")`."""
         return inference.wald(self._first, hypotheses)

@@ -90,6 +90,15 @@ def _standardised(fit: Estimates, restrictions: Restrictions, given: int) -> Arr
     return np.linalg.solve(np.linalg.cholesky(middle), gaps)[given:]
 
 
+def overidentification(fit: Estimates) -> Test:
+    from scipy.special import chdtrc
+
+    chi2, df = fit.stats["overidentified"].item(), int(fit.stats["df_overidentified"].item())
+    if not df or fit.is_rounding(fit.statistic("rss")):
+        return Test(np.nan, np.nan, df, np.inf)
+    return Test(chi2 / df, float(chdtrc(df, chi2)), df, np.inf)
+
+
 def wald(fit: Estimates, hypotheses: Sequence[str]) -> Test:
     inverse_cholesky, first = require_errors(fit), fit.shown.start
     if not hypotheses:

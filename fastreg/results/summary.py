@@ -9,6 +9,7 @@ import numpy as np
 
 from ..design.contrasts import labels_of
 from ..design.references import without_reference
+from ..design.spans import Span
 from ..errors import listing
 from ..fitted.estimability import dependencies
 from ..fitted.estimates import EMPTY, Estimates
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 _TITLES = {
     "ols": "Least squares",
+    "iv": "Two-stage least squares",
     "ridge": "Ridge",
     "lasso": "Lasso",
     "elastic_net": "Elastic net",
@@ -51,7 +53,7 @@ def of_fit(fit: "Fit") -> Summary:
     if (keys := estimates.keys) is not None:
         pairs = zip(keys.column_names, keys.columns, strict=True)
         title += ", for " + ", ".join(f"{k} = {labels_of(v.combine_chunks())[0]}" for k, v in pairs)
-    lines = [*_statistics(fit), *_method(fit), *_notes(fit)]
+    lines = [*_statistics(fit), *_instruments(fit), *_method(fit), *_notes(fit)]
     if fit.test is not None:
         lines.append(f"Held out: {fit.test}")
     return Summary(title, _coefficients(fit), [*lines, _speed(estimates)])
@@ -112,11 +114,35 @@ def _statistics(fit: "Fit") -> Iterator[str]:
     else:
         yield f"{freedom}   sigma {number_text(fit.sigma)}"
         line = f"{r2}   adjusted R² {number_text(fit.adj_r2)}"
+        line += f"   within R² {number_text(fit.r2_within)}" * bool(estimates.effects)
         if not np.isnan(fit.f):
             df = count_text(estimates.statistic("df_tests").item())
             line += f"   F({fit.df_model}, {df}) {number_text(fit.f)}, p {p_text(fit.f_p)}"
         yield line
-        yield criteria
+        if not estimates.first_stages:
+            yield criteria
+
+
+def _instruments(fit: "Fit") -> Iterator[str]:
+    if stages := fit._first.first_stages:
+        strengths = dict(zip(fit.names[-len(stages) :], fit.first_stage_f, strict=True))
+        weakest = f"   Cragg-Donald {number_text(fit.cragg_donald)}" * bool(stages[1:])
+        yield f"First-stage F: {_labelled(strengths)}{weakest}"
+        if (test := fit.overidentification).df:
+            yield f"Overidentification ({'Sargan' if fit._first.meat is None else 'Hansen J'}): {test}"
+
+
+def _absorbed(result: "Fit | Fits") -> Iterator[str]:
+    if effects := result._first.effects:
+        yield "Absorbed: " + ", ".join(
+            f"{e.label} ({np.count_nonzero(e.counts):,} levels)" for e in effects
+        )
+        for name, cause in (
+            ("n_singletons", "alone in a level"),
+            ("n_separated", "in levels whose outcomes separate"),
+        ):
+            if count := int(result._first.stats[name].sum()):
+                yield f"Dropped {count:,} {'row' if count == 1 else 'rows'} {cause}."
 
 
 def _method(result: "Fit | Fits") -> Iterator[str]:
@@ -129,7 +155,14 @@ def _method(result: "Fit | Fits") -> Iterator[str]:
     ]
     if chosen:
         yield "Rows: " + "; ".join(chosen)
-    if selection.clusters:
+    yield from _absorbed(result)
+    if selection.time is not None:
+        lags = (
+            selection.lags if isinstance(selection.lags, Span) else f"{fit.stats['lags'].max():g}"
+        )
+        within = f" within {selection.unit}" if selection.unit else ""
+        yield f"Standard errors: HAC (Bartlett) by {selection.time}{within}, lags {lags}"
+    elif selection.clusters:
         fewest = f"{int(fit.stats['clusters'].min()):,} clusters"
         yield f"Standard errors: clustered by {' and '.join(selection.clusters)} (CR1), {fewest}"
     elif details.get("cov", "classical") != "classical":

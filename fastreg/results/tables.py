@@ -68,7 +68,18 @@ def attributes(result: "Result", *extra: str) -> dict[str, Any]:
         "sigma",
     ]
     shared += ["r2", "adj_r2", "f", "f_p", "loglik", "aic", "bic", "deviance", "converged"]
-    names = [*shared, *extra, "iterations", "alpha", "path", "test", "backend"]
+    shared += ["r2_within", "n_singletons", "n_separated"] if result._first.effects else []
+    names = [
+        *shared,
+        "first_stage_f",
+        "cragg_donald",
+        *extra,
+        "iterations",
+        "alpha",
+        "path",
+        "test",
+        "backend",
+    ]
     values = {name: getattr(result, name) for name in names if hasattr(result, name)}
     details = result._first.details
     return dict(

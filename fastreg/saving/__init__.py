@@ -25,6 +25,7 @@ from .container import (
     unpack_table,
     unpack_values,
 )
+from .effects import pack_effect, unpack_effect
 from .structure import (
     Plain,
     pack_design,
@@ -35,7 +36,11 @@ from .structure import (
     unpack_selection,
 )
 
-_NOT_IN_VERSION_1 = dict.fromkeys(["null", "lone", "unbounded"])
+_OPTIONAL = {
+    **dict.fromkeys(["null", "lone", "unbounded", "null_terms"]),
+    "first_stages": [],
+    "effects": [],
+}
 
 
 class SavedFits(NamedTuple):
@@ -81,6 +86,9 @@ def _pack(fit: Estimates) -> Plain:
         "null": _pack_directions(fit.null),
         "lone": _pack_directions(fit.lone),
         "unbounded": _pack_directions(fit.unbounded),
+        "first_stages": [_pack(stage) for stage in fit.first_stages],
+        "effects": [pack_effect(effect) for effect in fit.effects],
+        "null_terms": pack_array(fit.arrays["null"]) if "null" in fit.arrays else None,
     }
 
 
@@ -106,6 +114,13 @@ def _unpack(packed: Plain, keys: pa.Table | None) -> Estimates:
         factor = arrays["inverse_cholesky"] = np.zeros((count, terms, terms))
         lower = unpack_array(packed["root"], count, terms * (terms + 1) // 2)
         factor[:, np.tri(terms, dtype=bool)] = lower
+    if packed["null_terms"] is not None:
+        arrays["null"] = unpack_array(packed["null_terms"], count, terms)
+    absorbed = zip(
+        model.contrasts.design.formula.effects if model.contrasts else (),
+        packed["effects"],
+        strict=True,
+    )
     levels = model.contrasts.levels if model.contrasts and packed["seen"] else ()
     seen = zip(packed["seen"], levels, strict=True)
     return Estimates(
@@ -122,6 +137,8 @@ def _unpack(packed: Plain, keys: pa.Table | None) -> Estimates:
         _unpack_directions(packed["null"], count, terms),
         _unpack_directions(packed["lone"], count, terms),
         _unpack_directions(packed["unbounded"], count, terms),
+        first_stages=[_unpack(stage, keys) for stage in packed["first_stages"]],
+        effects=[unpack_effect(effect, columns, count, targets) for columns, effect in absorbed],
     )
 
 
@@ -184,7 +201,7 @@ def read(path: str | os.PathLike[str]) -> SavedFits | SavedMoments:
         if content["kind"] == "moments":
             return _unpack_moments(content)
         keys = None if content["keys"] is None else unpack_table(content["keys"])
-        parts = [_unpack(_NOT_IN_VERSION_1 | part, keys) for part in content["parts"]]
+        parts = [_unpack(_OPTIONAL | part, keys) for part in content["parts"]]
         return SavedFits(parts, {"fit": False, "fits": True}[content["kind"]])
     except (LookupError, TypeError, ValueError, AttributeError, pa.ArrowException) as error:
         raise FileError(f"{path} is damaged: {error!r}") from None

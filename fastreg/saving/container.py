@@ -34,9 +34,9 @@ def unpack_array(packed: dict[str, Any], *shape: int | None) -> Array:
     return array
 
 
-def pack_table(table: pa.Table) -> str:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
+def pack_table(table: pa.Table, compression: str | None = None) -> str:
+    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression=compression)
+    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
         writer.write_table(table)
     return base64.b64encode(sink.getvalue()).decode()
 

@@ -7,6 +7,7 @@ import pyarrow as pa
 from ..design.contrasts import Contrasts
 from ..design.plan import Design, plan
 from ..design.selection import Selection
+from ..design.spans import Span
 from ..formula.checking import check_numeric
 from ..formula.nodes import Node
 from ..formula.terms import Formula
@@ -63,13 +64,18 @@ def pack_design(design: Design) -> Plain:
         "intercept": formula.intercept,
         "notes": list(formula.notes),
         "fields": _pack_fields(design.fields),
+        "effects": [list(columns) for columns in formula.effects],
+        "endogenous": formula.endogenous,
     }
 
 
 def unpack_design(packed: Plain, any_coding: bool = False) -> Design:
     targets = tuple(map(unpack_node, packed["targets"]))
     terms = tuple(tuple(map(unpack_node, term)) for term in packed["terms"])
-    formula = Formula(packed["text"], targets, terms, packed["intercept"], tuple(packed["notes"]))
+    parts = tuple(map(tuple, packed.get("effects", ()))), packed.get("endogenous", 0)
+    formula = Formula(
+        packed["text"], targets, terms, packed["intercept"], tuple(packed["notes"]), *parts
+    )
     return plan(formula, _unpack_fields(packed["fields"]), True, any_coding)
 
 
@@ -137,6 +143,9 @@ def pack_selection(selection: Selection) -> Plain:
         "clusters": list(selection.clusters),
         "test": pack_node(test) if isinstance(test, Node) else test,
         "seed": selection.seed,
+        "time": selection.time,
+        "unit": selection.unit,
+        "lags": str(selection.lags) if isinstance(selection.lags, Span) else selection.lags,
     }
 
 
@@ -147,4 +156,7 @@ def unpack_selection(packed: Plain) -> Selection:
         if isinstance(packed[name], list)
     }
     lists = {name: tuple(packed[name]) for name in ("by", "clusters")}
-    return Selection(**{**packed, **nodes, **lists})
+    spans = (
+        {"lags": Span.parse("lags", packed["lags"])} if isinstance(packed.get("lags"), str) else {}
+    )
+    return Selection(**{**packed, **nodes, **lists, **spans})

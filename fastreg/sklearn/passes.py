@@ -37,7 +37,12 @@ def summarise(
     They are as precise as `estimate` needs. Without one, they are exact.
     """
     found: list[Result | None] = [None]
-    solver = None if estimate is None else lambda normal: found.append(estimate(normal))
+
+    def solve(normal: NormalEquations) -> tuple[()]:
+        found.append(estimate(normal) if estimate else None)
+        return ()
+
+    solver = solve if estimate else None
     estimator = OnePass((formula(intercept),), training.selection, "classical", solver, True)
     with training.explained():
         return fit(estimator, training.data(), Resources(threads=threads)).sums, found[-1]

@@ -29,7 +29,7 @@ def _descend(
 ) -> Array:
     method = "ridge" if l1_ratio is None else "elastic_net"
     shrinkage = Shrinkage(method, Penalty(l1_ratio, False, bool(positive)), float(alpha))
-    return shrinkage(normal).coef[0]
+    return shrinkage.fit(normal).coef[0]
 
 
 class Regressor(Estimator):

@@ -27,7 +27,7 @@ Result = TypeVar("Result")
 # Past these, sums in plain float64 would leave fewer than about twelve digits.
 MOST_INFLATION, MOST_CANCELLATION = 1e3, 1e5
 # A column this near to a combination of others, next to its spread, is that combination.
-_SPREAD_NOISE = 1e-12
+SPREAD_NOISE = 1e-12
 # The root of the relative error of double-double sums.
 SUM_NOISE = 2.0**-48
 _ROWS_TO_JUDGE_A_TERM = 20
@@ -41,7 +41,7 @@ class Imprecise(Exception):
 
 def tolerances(stored_error: Array) -> Tolerances:
     limits = (MOST_INFLATION, MOST_CANCELLATION, LEAST_SQUARE, MOST_SQUARE)
-    return Tolerances(stored_error, _SPREAD_NOISE, SUM_NOISE, *limits)
+    return Tolerances(stored_error, SPREAD_NOISE, SUM_NOISE, *limits)
 
 
 def check_inflation(float64_squares: Array, independent: Array | float) -> None:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from ..backends import Backend, Grams, System
 from ..backends.packing import Packing
 from ..columns import Array
@@ -83,6 +85,33 @@ class GramBatch:
         return GramBatch(
             self.packing, gram, origin, float64_squares, self.stored_error, self.intercept
         )
+
+    def combined(self, mixtures: Array, shape: Packing, like: Array, host: Backend) -> "GramBatch":
+        """Of new columns, which by key are `mixtures` of these about their origin. On the host.
+
+        Each takes the origin and the stored error of the column that it is `like`.
+        """
+        batch = self if self.intercept else self.about_zero(host)
+        left = np.stack([mixtures, np.zeros(mixtures.shape)], axis=1)
+        half, whole = np.zeros(left.shape), np.zeros((*left.shape[:3], left.shape[2]))
+        host.multiply_add(half, left, batch.gram[:, :, self._square])
+        host.multiply_add(whole, half, left.swapaxes(2, 3))
+        gram = np.ascontiguousarray(whole[:, :, shape.pairs[:, 0], shape.pairs[:, 1]])
+        if (squares := batch.float64_squares) is not None:
+            squares = (abs(mixtures) @ np.sqrt(squares)[..., None])[..., 0] ** 2
+        errors = np.pad(self.stored_error, (0, self.packing.targets))[like[: shape.terms]]
+        return GramBatch(
+            shape, gram, batch.origin.take(like, axis=1), squares, errors, self.intercept
+        )
+
+    def products(self) -> Array:
+        """By key, in float64, those of every pair of columns but two different targets."""
+        return self.gram[:, 0, self._square]
+
+    @property
+    def _square(self) -> Array:
+        steps = np.arange(self.packing.width)
+        return self.packing.position(steps[:, None], steps)
 
     def about_zero(self, backend: Backend) -> "GramBatch":
         return self.about(backend.xp.zeros(self.origin.shape), backend)

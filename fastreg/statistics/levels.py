@@ -72,10 +72,11 @@ class LevelTables(State):
         if sum(sizes) > MOST_TERMS:
             factors = self.design.pieces[int(np.argmax(sizes))].factors or range(len(levels))
             blamed = [f"{index.factors[f].label!r} has {levels[f]:,}" for f in factors]
+            first = index.factors[factors[0]].values
             raise LimitError(
                 f"The model would have more than {MOST_TERMS:,} terms, because "
-                f"{' and '.join(blamed)} levels or more. If that is an identifier, leave it out, "
-                f"as in 'y ~ . - {index.factors[factors[0]].values}'."
+                f"{' and '.join(blamed)} levels or more. If that is an identifier, absorb it, "
+                f"as in 'y ~ x | {first}', or leave it out, as in 'y ~ . - {first}'."
             )
         what = f"Solving for {sum(sizes):,} terms or more"
         if index.keys is not None:

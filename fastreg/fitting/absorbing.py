@@ -1,0 +1,183 @@
+"""Least squares with absorbed effects."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .. import backends
+from ..columns import Array
+from ..design.frame import ModelFrame
+from ..design.index import Codes
+from ..design.plan import for_targets, plan
+from ..design.selection import Selection, key_schema
+from ..errors import DataError, OptionError
+from ..fitted.estimates import Estimates
+from ..fitted.predictor import Predictor
+from ..formula.terms import expand
+from ..models.linear import LinearModel
+from ..passes.job import Job
+from ..schema import Schema
+from ..solvers.least_squares import solve
+from ..solvers.precision import Imprecise, Precision
+from ..solvers.within import Within, within
+from ..statistics.accumulate import Accumulate
+from ..statistics.normal_equations import Settled
+from .census import Census, GapsMet, is_plain, take_census
+from .course import Estimated, Estimator
+from .instruments import two_stage
+from .linear import check_terms, least_squares, with_solution
+from .projection import (
+    Absorbed,
+    Response,
+    combined,
+    demeaning,
+    projected,
+    residual_mixtures,
+    summed,
+)
+
+
+def check_errors(cov: str) -> None:
+    if cov in ("hc2", "hc3"):
+        raise OptionError(
+            f"{cov.upper()} needs each row's leverage, which absorbed effects do not give. "
+            "Use cov='hc1', or cluster=."
+        )
+
+
+@dataclass
+class Absorbing(Estimator[list[Accumulate]]):
+    """Each formula has its own rows, and so its own passes."""
+
+    passes = 2
+
+    def plan(self, schema: Schema, selection: Selection) -> tuple[list[Accumulate], Iterable[str]]:
+        designs = [
+            plan(expand(text, schema, selection.reserved, has_parts=True), schema)
+            for text in self.formulas
+        ]
+        keys = key_schema(selection.by, schema)
+        accumulators = [Accumulate([d], selection, keys, bool(d.formula.effects)) for d in designs]
+        return accumulators, [column for design in designs for column in design.fields]
+
+    def estimate(self, job: Job, selection: Selection, plan: list[Accumulate]) -> Estimated:
+        check_errors(self.cov)
+        precision = Precision.of(job)
+        each = [self._fitted(job, accumulate, precision) for accumulate in plan]
+        return Estimated([found.fits[0] for found in each], each[0].sums, precision)
+
+    def _fitted(self, job: Job, accumulate: Accumulate, precision: Precision) -> Estimated:
+        check_terms(design := accumulate.design, job)
+        if not design.formula.effects:
+            return precision.judged(lambda: _without_effects(job, accumulate, precision))
+        targets = design.formula.targets
+        try:
+            census = take_census(job, accumulate, precision.exact, refuses_gaps=bool(targets[1:]))
+        except GapsMet:  # Each target keeps its own rows.
+            singles = [
+                replace(accumulate, designs=[for_targets(design, [target])]) for target in targets
+            ]
+            each = [self._fitted(job, single, precision) for single in singles]
+            return each[0]._replace(fits=[_same_terms([found.fits[0][0] for found in each])])
+        fits = self._absorbed(job, census, is_plain(accumulate), precision)
+        return Estimated([fits], census.normal.states[0], precision)
+
+    def _absorbed(
+        self, job: Job, census: Census, is_summed: bool, precision: Precision
+    ) -> list[Estimates]:
+        normal, backend = census.normal, job.backend
+        model, selection = LinearModel(normal.contrasts), normal.settled.selection
+        keys, terms, targets = census.graph.keys, normal.contrasts.size, len(model.targets)
+        arrays = {"coef": np.zeros((keys, targets, terms)), "level": np.zeros((keys, targets))}
+        arrays["origin"] = np.zeros((keys, terms + targets))
+        blank = Estimates(
+            model,
+            "ols",
+            selection,
+            normal.keys,
+            arrays,
+            census.stats,
+            normal.seen(),
+            effects=census.effects,
+        )
+        if is_summed:
+            found = within(normal.equations().on_host(backend), census.sums, census.graph)
+        else:
+            found = projected(summed(job, blank, _observed, precision.exact), blank, backend)
+        try:
+            fits = _solved(found, blank)
+        except Imprecise:  # The effects explain nearly all of some column. Sum what they leave.
+            arrays["origin"] = found.centres
+            blank.effects = [
+                replace(e, values=z[:, terms - 1 :])
+                for e, z in zip(census.effects, found.projections, strict=True)
+            ]
+            sums = summed(job, demeaning(blank, found), _residuals, exact=True)
+            fits = _solved(found := projected(sums, blank, backend, found), blank)
+        absorbed = Absorbed(census, found, self.cov != "classical")
+        for number, fit in enumerate(fits):
+            own = terms + number + np.arange(fit.shape[1])
+            endogenous = np.arange(terms - len(fit.first_stages), terms)
+            _restore(fit, own, model, found, absorbed)
+            for column, stage in zip(endogenous, fit.first_stages, strict=True):
+                _restore(stage, column[None], model, found, absorbed)
+        return fits
+
+
+def _without_effects(job: Job, accumulate: Accumulate, precision: Precision) -> Estimated:
+    settled = Settled(
+        job.reduce(precision.reducer(accumulate, job, False)), accumulate.selection, job.backend
+    )
+    fits = [fit for normal in settled.equations(accumulate.design) for fit in least_squares(normal)]
+    return Estimated([fits], settled.gathered.common, precision)
+
+
+def _same_terms(fits: list[Estimates]) -> list[Estimates]:
+    if any(fit.model.names != fits[0].model.names for fit in fits):
+        raise DataError(
+            "The targets' gaps leave them different levels of a category, so they cannot be "
+            "fitted together. Give a list of formulas."
+        )
+    return fits
+
+
+def _observed(predictor: Predictor, frame: ModelFrame, codes: Codes) -> Response:
+    return Response(predictor.observed(frame), frame.weights, {})
+
+
+def _residuals(predictor: Predictor, frame: ModelFrame, codes: Codes) -> Response:
+    with np.errstate(all="ignore"):
+        y = predictor.about_origin(predictor.observed(frame), frame, codes)
+        return Response(y - predictor.absorbed(frame, codes), frame.weights, {})
+
+
+def _solved(found: Within, blank: Estimates) -> list[Estimates]:
+    assert blank.model.contrasts is not None
+    blank = replace(blank, stats=dict(blank.stats), details={}, effects=[])
+    if blank.model.contrasts.design.formula.endogenous:
+        return two_stage(found.batch, blank)
+    return [with_solution(blank, solve(found.batch, backends.host()))]
+
+
+def _restore(
+    fit: Estimates, targets: Array, whole: LinearModel, found: Within, absorbed: Absorbed
+) -> None:
+    """Make a fit to what the effects leave into one of the columns as they are."""
+    places = {name: place for place, name in enumerate(whole.names, 1)}
+    columns = np.array([0, *map(places.get, fit.model.names), *targets])
+    fit.arrays["origin"], stats = found.centres.take(columns, axis=1), fit.stats
+    stats.setdefault("tested", stats["explained"])
+    stats["within"] = stats["rss"] + stats["explained"]
+    stats["explained"] = np.maximum(found.squares[:, targets], stats["within"]) - stats["rss"]
+    absorbed.give(
+        fit, combined(found, residual_mixtures(fit.coef, columns, found.centres.shape[1])), columns
+    )
+    if fit.proxy is not None:
+        scored, terms = fit.proxy.estimates, whole.contrasts.size
+        scored.arrays["origin"], scored.effects = (
+            found.centres.take([*range(terms), *targets], axis=1),
+            fit.effects,
+        )
+        scored.arrays["components"] = fit.arrays["components"]
+        fit.proxy = fit.proxy._replace(estimates=demeaning(scored, found))

@@ -1,0 +1,198 @@
+"""Passes that project absorbed effects out of a model's columns, and what a fit keeps of them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..backends import Backend, WeightedColumns
+from ..backends.packing import packing
+from ..columns import Array, Block, Numbers
+from ..design.frame import ModelFrame
+from ..design.index import Codes
+from ..errors import ConvergenceWarning, warn
+from ..fitted.estimability import MARGIN, contrast_of
+from ..fitted.estimates import Estimates
+from ..fitted.predictor import Predictor
+from ..passes.job import Job
+from ..passes.reducers import State
+from ..solvers.level_graph import LevelGraph
+from ..solvers.within import UNDETERMINED, Within, freedom, within
+from ..statistics.equations import GramBatch
+from ..statistics.gram import GramTable
+from ..statistics.level_sums import LevelSums
+from ..statistics.totals import Totals
+from .census import Census
+
+
+class Response(NamedTuple):
+    targets: Array
+    """By target and row."""
+    weights: Array | None
+    totals: dict[str, Array]
+    """Values by row, to be summed by key."""
+
+
+Respond = Callable[[Predictor, ModelFrame, Codes], Response]
+_Prepared = tuple[WeightedColumns, Codes, dict[str, Array]]
+
+
+@dataclass
+class Summed(State):
+    gram: GramTable
+    levels: LevelSums
+    totals: Totals
+
+    def parts(self) -> Iterable[State]:
+        return self.gram, self.levels, self.totals
+
+    def merge(self, other: "Summed", backend: Backend) -> None:
+        keys = np.arange(self.gram.keys)
+        self.gram.add(other.gram, keys, backend)
+        self.totals.add(other.totals, keys, backend)
+        self.levels.absorb(
+            other.levels, [np.arange(t.counts[0]) for t in self.levels.tables], backend
+        )
+
+
+@dataclass
+class _Sum:
+    predictor: Predictor
+    respond: Respond
+    exact: bool
+
+    def start(self, backend: Backend) -> Summed:
+        fit = self.predictor.estimates
+        shape, keys = packing(fit.terms, fit.shape[1]), fit.key_count
+        levels = LevelSums(len(fit.effects), shape.width, backend.xp)
+        levels.reserve([len(effect.counts) for effect in fit.effects], backend)
+        return Summed(GramTable(shape, keys, self.exact, backend.xp), levels, Totals(keys))
+
+    def prepare(self, block: Block, backend: Backend) -> _Prepared:
+        frame, codes = self.predictor.frame(block, backend)
+        targets, weights, totals = self.respond(self.predictor, frame, codes)
+        jacobian = self.predictor.jacobian(frame, codes)
+        terms = (
+            jacobian.columns
+            if jacobian.positions is None
+            else list(map(Numbers, jacobian.dense(about_zero=True)))
+        )
+        return (
+            WeightedColumns([*terms, *map(Numbers, targets)], frame.status, weights),
+            codes,
+            totals,
+        )
+
+    def add(self, state: Summed, prepared: _Prepared, backend: Backend) -> None:
+        rows, codes, totals = prepared
+        for label, values in totals.items():
+            state.totals.count(label, rows.status == 0, values, codes.keys, backend)
+        backend.add_grams(rows, codes.keys, state.gram.grams)
+        state.levels.add(rows, codes.effects, backend)
+
+
+def summed(job: Job, fit: Estimates, respond: Respond, exact: bool) -> Summed:
+    """One pass over the fit's terms, less any projection that its effects have, and a response."""
+    predictor = Predictor(fit, fit.selection)
+    return job.reduce(predictor.in_slices(_Sum(predictor, respond, exact)), "Projecting")
+
+
+def projected(
+    sums: Summed, fit: Estimates, backend: Backend, earlier: Within | None = None
+) -> Within:
+    assert fit.model.contrasts is not None
+    batch = GramBatch(*sums.gram.grams, fit.model.contrasts.stored_error, True).on_host(backend)
+    by_level, owners = sums.levels.sums(backend), [effect.owners for effect in fit.effects]
+    graph = LevelGraph(
+        [s[:, 0].copy() for s in by_level], sums.levels.matrices(), owners, fit.key_count
+    )
+    found = within(batch, by_level, graph, earlier)
+    if fit.model.contrasts.sparse:  # A category's columns are taken about zero.
+        columns = np.setdiff1d(np.arange(fit.terms), fit.model.dense_terms)
+        found.projections[0][:, columns - 1] += found.centres[:, columns][owners[0]]
+        found.centres[:, columns] = 0.0
+    return found
+
+
+def demeaning(fit: Estimates, found: Within) -> Estimates:
+    """The fit with effects that take the projection from its terms."""
+    pairs = zip(fit.effects, found.projections, strict=True)
+    return replace(fit, effects=[replace(e, projection=z[:, : fit.terms - 1]) for e, z in pairs])
+
+
+def combined(found: Within, mixtures: Array) -> list[Array]:
+    """For each effect, by level, the projections of mixtures that go by key, mixture and column."""
+    graph, mixtures = found.schur.graph, mixtures[..., 1:]
+    if graph.keys == 1:
+        return [projection @ mixtures[0].T for projection in found.projections]
+    return [
+        np.stack(
+            [np.einsum("lc,lc->l", projection, one[owners]) for one in mixtures.swapaxes(0, 1)],
+            axis=1,
+        )
+        for projection, owners in zip(found.projections, graph.owners, strict=True)
+    ]
+
+
+def residual_mixtures(coef: Array, columns: Array, width: int) -> Array:
+    """By key, each target less its fit. `columns` are the terms', and then the targets'."""
+    keys, targets, terms = coef.shape
+    mixtures = np.zeros((keys, targets, width))
+    mixtures[..., columns[1:terms]] = -coef[..., 1:]
+    mixtures[:, np.arange(targets), columns[terms:]] = 1.0
+    return mixtures
+
+
+class Absorbed:
+    """What the fits to one set of rows have in common."""
+
+    def __init__(self, census: Census, found: Within, is_robust: bool) -> None:
+        graph = found.schur.graph
+        self._census, self._found, self._is_robust = census, found, is_robust
+        self._df, self._null, is_tangled = freedom(graph, found.schur)
+        self._components = None if is_tangled else graph.comparable()
+        self._notes = []
+        if is_tangled and not found.schur.is_small:
+            self._notes.append(
+                "The effects overlap in ways that no pair of them shows, so some degrees of freedom "
+                "may be counted twice, which errs towards larger standard errors."
+            )
+        if not found.is_converged:
+            self._notes.append(problem := "The absorbed effects did not converge.")
+            warn(problem, ConvergenceWarning)
+
+    def give(self, fit: Estimates, values: Sequence[Array], columns: Array) -> None:
+        """Complete a fit, whose terms are these `columns` and whose origin is set, with effects."""
+        found, graph, terms = self._found, self._found.schur.graph, fit.terms
+        graph.normalise(values := list(values))
+        null = self._null
+        if fit.null is not None:
+            size = np.sqrt(found.batch.gram[:, 0, :1]) * UNDETERMINED / MARGIN
+            mixture = fit.null.mixture(graph.keys) * size
+            spread = np.zeros((graph.keys, 1, found.centres.shape[1]))
+            spread[:, 0, columns[:terms]], fit.arrays["null"] = mixture, mixture
+            null = [
+                own - part[:, 0] for own, part in zip(null, combined(found, spread), strict=True)
+            ]
+        is_checked = fit.null is not None or any(part.any() for part in null)
+        fit.effects = [
+            replace(
+                effect,
+                values=values[e],
+                components=self._components and self._components[e],
+                null=null[e] if is_checked else None,
+                projection=found.projections[e].take(columns[1:terms] - 1, axis=1)
+                if self._is_robust
+                else None,
+            )
+            for e, effect in enumerate(self._census.effects)
+        ]
+        slopes = (fit.coef * contrast_of(fit.origin, terms)[:, None])[..., 1:].sum(axis=2)
+        fit.coef[..., 0] = fit.level + fit.origin[:, terms:] + slopes
+        fit.arrays.pop("lengths", None)
+        fit.arrays["components"], fit.stats["df_effects"] = graph.counts, self._df[:, None]
+        fit.stats["converged"] = (
+            fit.stats.get("converged", np.ones((graph.keys, 1))) * found.is_converged
+        )
+        fit.details["notes"] = [*fit.details.get("notes", ()), *self._notes]

@@ -1,0 +1,211 @@
+"""The normal equations of absorbed effects, solved from sums by level, with no rows.
+
+The largest effect is eliminated exactly. What is left of each other one is a graph's Laplacian, and
+conjugate gradients solve them together, for all columns at once.
+"""
+
+from collections.abc import Callable
+from itertools import combinations_with_replacement, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from ..columns import Array
+from ..statistics.level_sums import NARROW, Matrix
+from .laplacian import ApproximateCholesky, reciprocal
+from .level_graph import LevelGraph, compressed
+
+# Of a residual's square, for a column of length 1. The error of a Gram goes with that square.
+_TOLERANCE, _NEAR_ROUNDING, _ACCEPTABLE = 1e-24, 1e-21, 1e-17
+# A well-mixed graph needs no more steps than these with the diagonal alone.
+_PLAIN_STEPS, _MOST_STEPS = 30, 3000
+_COLUMNS_TO_SAMPLE, _MOST_PRODUCTS_FOR_AN_ENTRY = 32, 40
+_MOST_LEVELS_TO_RANK = 3000
+
+Preconditioner = Callable[[Array, Array], object]
+
+
+class Solved(NamedTuple):
+    values: Array
+    residuals: Array
+    is_converged: bool
+
+
+class Schur:
+    """S = E - C' D^-1 C, where D holds the largest effect's weights, and C its pairs."""
+
+    def __init__(self, graph: LevelGraph) -> None:
+        from scipy import sparse
+
+        sizes = [len(weights) for weights in graph.weights]
+        self.graph, self.first = graph, int(np.argmax(sizes))
+        self.rest = [j for j in range(len(sizes)) if j != self.first]
+        edges = np.cumsum([0, *(sizes[j] for j in self.rest)]).tolist()
+        self.spans = {j: slice(*span) for j, span in zip(self.rest, pairwise(edges), strict=True)}
+        self.size, self.inverse = edges[-1], reciprocal(graph.weights[self.first])
+        self.pairs: dict[int, Matrix] = {}
+        for j in self.rest:
+            link = graph.link(self.first, j)
+            is_narrow = isinstance(link, np.ndarray) and sizes[j] <= NARROW
+            self.pairs[j] = link if is_narrow else sparse.csr_array(link)
+        wide = [j for j in self.rest if sparse.issparse(self.pairs[j])]
+        self._unformed = [] if _is_thin([self.pairs[j] for j in wide]) else wide
+        self._blocks = {
+            pair: self._block(*pair) for pair in combinations_with_replacement(self.rest, 2)
+        }
+        if self._unformed:
+            parts = [
+                self.pairs[j] if j in wide else sparse.csr_array(self.pairs[j].shape)
+                for j in self.rest
+            ]
+            self._implicit = compressed(sparse.hstack(parts, "csr") if parts[1:] else parts[0])
+
+    def reduced(self, means: Array, sums: list[Array]) -> Array:
+        """The right-hand sides, given the `means` in the levels of the largest effect."""
+        parts = [sums[j] - self.pairs[j].T @ means for j in self.rest]
+        return np.concatenate([means[:0], *parts])
+
+    def expanded(self, means: Array, values: Array) -> list[Array]:
+        """For every effect, given the others' values. It overwrites `means`."""
+        found = {j: values[span] for j, span in self.spans.items()}
+        for j in self.rest:
+            shared = self.pairs[j] @ found[j]
+            shared *= self.inverse[:, None]
+            means -= shared
+        return [found.get(j, means) for j in range(len(found) + 1)]
+
+    def times(self, values: Array) -> Array:
+        from fastreg_kernels.cpu import graphs
+
+        out = np.zeros(values.shape)
+        for (j, k), block in self._blocks.items():
+            out[self.spans[j]] += block @ values[self.spans[k]]
+            if j != k:
+                out[self.spans[k]] += block.T @ values[self.spans[j]]
+        if self._unformed:
+            graphs.subtract_round_trip(self._implicit, self.inverse, values, out)
+        return out
+
+    def solve(self, sides: Array) -> Solved:
+        """For columns whose length in the rows is 1."""
+        count, residuals = sides.shape[1], in_whole_vectors(sides)
+        values, sizes = np.zeros(residuals.shape), np.zeros(1)
+        if self._unformed:
+            sizes = self._descend(
+                values, residuals, [self._diagonal(j) for j in self.rest], _PLAIN_STEPS
+            )
+        if self.rest and not (self._unformed and (sizes <= _NEAR_ROUNDING).all()):
+            sizes = self._descend(
+                values, residuals, [self._factored(j) for j in self.rest], _MOST_STEPS
+            )
+        return Solved(values[:, :count], residuals[:, :count], bool((sizes <= _ACCEPTABLE).all()))
+
+    def _descend(
+        self, values: Array, residuals: Array, parts: list[Preconditioner], steps: int
+    ) -> Array:
+        """Conjugate gradients, in place. Returns the residuals' squares."""
+        smoothed, direction = np.empty(values.shape), np.zeros(values.shape)
+        last, is_active = np.full(values.shape[1], np.inf), np.ones(values.shape[1], bool)
+        for _ in range(steps):
+            for part, span in zip(parts, self.spans.values(), strict=True):
+                part(residuals[span], smoothed[span])
+            sizes = np.einsum("ij,ij->j", residuals, smoothed)
+            # The equations are singular, so steps that chase rounding would run away.
+            is_active &= sizes > np.where(sizes > last, _NEAR_ROUNDING, _TOLERANCE)
+            if not is_active.any():
+                break
+            direction *= is_active * sizes * reciprocal(last)
+            direction += smoothed
+            image = self.times(direction)
+            curvature = np.einsum("ij,ij->j", direction, image)
+            is_active &= curvature > 0
+            length, last = is_active * sizes * reciprocal(curvature), sizes
+            values += length * direction
+            residuals -= length * image
+        return sizes
+
+    def _block(self, j: int, k: int) -> Matrix:
+        from scipy import sparse
+
+        own = sparse.diags_array(self.graph.weights[j]) if j == k else self.graph.link(j, k)
+        if j in self._unformed and k in self._unformed:
+            return own
+        left, right = self.pairs[j], self.pairs[k]
+        if sparse.issparse(left):
+            shared = _scaled(left, self.inverse).T @ right
+        else:
+            shared = (right.T @ _scaled(left, self.inverse)).T
+        if j != k:
+            return own - shared
+        # Taking the diagonal from the rest of its row spares it any cancellation.
+        shared = sparse.triu(sparse.coo_array(shared), 1, "csr")
+        shared = shared + shared.T
+        return sparse.diags_array(shared.sum(axis=1), format="csr") - shared
+
+    def _diagonal(self, j: int) -> Preconditioner:
+        diagonal = self._blocks[j, j].diagonal()
+        if j in self._unformed:
+            pairs = self.pairs[j]
+            squares = type(pairs)((pairs.data**2, pairs.indices, pairs.indptr), pairs.shape)
+            left = diagonal - squares.T @ self.inverse
+            diagonal = left * (left > 1e-12 * diagonal)
+        inverse = reciprocal(diagonal)[:, None]
+        return lambda residuals, out: np.multiply(residuals, inverse, out=out)
+
+    def _factored(self, j: int) -> Preconditioner:
+        from scipy import sparse
+
+        skipped = len(self.inverse) if j in self._unformed else 0
+        edges = self.pairs[j].tocoo() if skipped else -sparse.triu(self._blocks[j, j], 1, "coo")
+        used, vertices = edges.data > 1e-290, skipped + edges.shape[1]
+        return ApproximateCholesky(
+            edges.row[used], edges.col[used] + skipped, edges.data[used], vertices, skipped
+        )
+
+    @property
+    def is_small(self) -> bool:
+        return bool(self.size <= _MOST_LEVELS_TO_RANK)
+
+    def ranks(self) -> Array:
+        """By key, from a dense factorisation."""
+        from scipy.linalg.lapack import dpstrf
+
+        scales = np.sqrt(reciprocal(np.concatenate([self.graph.weights[j] for j in self.rest])))
+        dense = np.zeros((self.size, self.size))
+        for (j, k), block in self._blocks.items():
+            if j in self._unformed and k in self._unformed:
+                block = block - _scaled(self.pairs[j], self.inverse).T @ self.pairs[k]
+            dense[self.spans[j], self.spans[k]] = (
+                block if isinstance(block, np.ndarray) else block.toarray()
+            )
+        _, order, rank, _ = dpstrf(dense * scales * scales[:, None], tol=1e-10)
+        owners = np.concatenate([self.graph.owners[j] for j in self.rest])
+        return np.bincount(owners[order[:rank] - 1], minlength=self.graph.keys)
+
+
+def in_whole_vectors(columns: Array) -> Array:
+    from fastreg_kernels.cpu.simd import LANES
+
+    return np.pad(columns, ((0, 0), (0, -columns.shape[1] % LANES)))
+
+
+def _scaled(matrix: Matrix, by_row: Array) -> Matrix:
+    if isinstance(matrix, np.ndarray):
+        return matrix * by_row[:, None]
+    weights = matrix.data * by_row.repeat(np.diff(matrix.indptr))
+    return type(matrix)((weights, matrix.indices, matrix.indptr), matrix.shape)
+
+
+def _is_thin(pairs: list[Matrix]) -> bool:
+    """Whether C'C is quick to form, and smaller than C. A few of its rows tell."""
+    if not pairs:
+        return True
+    lengths = sum(np.diff(matrix.indptr).astype(np.float64) for matrix in pairs)
+    entries, products = np.sum(lengths), np.dot(lengths, lengths)
+    if products <= 4 * entries or products > _MOST_PRODUCTS_FOR_AN_ENTRY * entries:
+        return bool(products <= 4 * entries)
+    expected = 0.0
+    for matrix in pairs:
+        sample = matrix[:, :: max(1, matrix.shape[1] // _COLUMNS_TO_SAMPLE)].T.tocsr()
+        expected += sum((sample @ other).nnz for other in pairs) * matrix.shape[1] / sample.shape[0]
+    return bool(expected <= entries)

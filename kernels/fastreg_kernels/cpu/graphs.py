@@ -1,0 +1,187 @@
+"""Kernels on the graph of absorbed levels, whose edges are the rows that two levels share.
+
+A matrix is the three arrays of compressed rows. Dense operands have a whole number of vectors in
+each row.
+"""
+
+from typing import Any
+
+from .jit import helper, inline, kernel
+from .simd import LANES, fma, item, load, set_item, splat, store
+
+Array = Any
+
+
+@inline
+def _root(parents: Array, vertex: int) -> int:
+    while item(parents, vertex) != vertex:
+        set_item(parents, vertex, item(parents, item(parents, vertex)))
+        vertex = item(parents, vertex)
+    return vertex
+
+
+@kernel
+def join(matrix: Any, row_roots: Array, column_roots: Array) -> None:
+    """Name each component by its first column. `column_roots` starts as 0, 1, 2 and so on."""
+    starts, columns, weights = matrix
+    for row in range(len(row_roots)):
+        root = -1
+        for entry in range(item(starts, row), item(starts, row + 1)):
+            if item(weights, entry) > 0:
+                other = _root(column_roots, item(columns, entry))
+                if root >= 0 and other != root:
+                    set_item(column_roots, max(root, other), min(root, other))
+                root = other if root < 0 else min(root, other)
+        set_item(row_roots, row, root)
+    for column in range(len(column_roots)):
+        column_roots[column] = column_roots[column_roots[column]]
+    for row in range(len(row_roots)):
+        if row_roots[row] >= 0:
+            row_roots[row] = column_roots[row_roots[row]]
+
+
+@helper
+def _find(matrix: Any, row: int, column: int) -> int:
+    low, high = matrix[0][row], matrix[0][row + 1] - 1
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if matrix[1][middle] < column else (low, middle)
+    return int(low)
+
+
+@kernel
+def peel(
+    adjacency: Any, counts: Array, waiting: Array, members: Array, is_singleton: Array
+) -> None:
+    """Remove the row of each level that has only one, until none has. Both hold counts of rows."""
+    (starts, columns, shared), size = adjacency, 0
+    for level in range(len(counts)):
+        if counts[level] == 1:
+            waiting[size], size = level, size + 1
+    while size:
+        level, size = waiting[size - 1], size - 1
+        if counts[level] != 1:
+            continue
+        members[0], found, is_singleton[level] = level, 1, True
+        for entry in range(starts[level], starts[level + 1]):
+            if shared[entry] > 0:
+                members[found], found = columns[entry], found + 1
+        for i in range(found):
+            counts[members[i]] -= 1
+            if counts[members[i]] == 1:
+                waiting[size], size = members[i], size + 1
+            for j in range(found):
+                if i != j:
+                    shared[_find(adjacency, members[i], members[j])] -= 1
+
+
+@kernel
+def subtract_round_trip(matrix: Any, scales: Array, values: Array, out: Array) -> None:
+    """out -= C' diag(scales) C values, in one read of C."""
+    (starts, columns, weights), width = matrix, values.shape[1]
+    for row in range(len(scales)):
+        first, last = item(starts, row), item(starts, row + 1)
+        for k in range(0, width, LANES):
+            total = splat(0.0)
+            for entry in range(first, last):
+                at = item(columns, entry) * width + k
+                total = fma(splat(item(weights, entry)), load(values, at), total)
+            total = total * splat(-item(scales, row))
+            for entry in range(first, last):
+                at = item(columns, entry) * width + k
+                store(out, at, fma(splat(item(weights, entry)), total, load(out, at)))
+
+
+@kernel
+def chain(owners: Array, heads: Array, following: Array) -> None:
+    """Link each vertex's edges in a list. `heads` starts as -1."""
+    for edge in range(len(owners)):
+        following[edge], heads[owners[edge]] = heads[owners[edge]], edge
+
+
+@helper
+def _sort(masses: Array, neighbours: Array, count: int) -> None:
+    gap = count
+    while gap > 1:  # Shell's method.
+        gap = gap // 3 + (gap < 6 or gap % 2 == 0) if gap > 3 else 1
+        for i in range(gap, count):
+            mass, neighbour, j = masses[i], neighbours[i], i
+            while j >= gap and masses[j - gap] > mass:
+                masses[j], neighbours[j], j = masses[j - gap], neighbours[j - gap], j - gap
+            masses[j], neighbours[j] = mass, neighbour
+
+
+@helper
+def _gather_star(lists: Any, vertex: int, room: Any) -> int:
+    """Its neighbours and the weight to each, lightest first, and an edge that each may reuse."""
+    (heads, following, ends, weights), (places, neighbours, slots, masses, _) = lists, room
+    count, edge = 0, heads[vertex]
+    while edge >= 0:
+        end = ends[edge]
+        if places[end] < 0:
+            places[end], neighbours[count], slots[count], masses[count] = count, end, edge, 0.0
+            count += 1
+        masses[places[end]] += weights[edge]
+        edge = following[edge]
+    for i in range(count):
+        places[neighbours[i]] = -1
+    _sort(masses, neighbours, count)
+    return count
+
+
+@kernel
+def eliminate(lists: Any, first: int, skipped: int, room: Any, factor: Any, pivots: Array) -> int:
+    """Approximate Cholesky of a Laplacian, after Gao, Kyng and Spielman (2023).
+
+    Eliminating a vertex would join all its neighbours. A random tree of the same expected weights
+    takes the place of that clique. An edge is listed by its earlier end, and the columns of the
+    `skipped` first vertices are not kept. Returns the vertex at which `factor` ran out of room.
+    """
+    (heads, following, ends, weights), (_, neighbours, slots, masses, later) = lists, room
+    starts, rows, shares = factor
+    for vertex in range(first, len(heads)):
+        count, total = _gather_star(lists, vertex, room), 0.0
+        for i in range(count - 1, -1, -1):
+            later[i], total = total, total + masses[i]
+        if vertex >= skipped:
+            start = starts[vertex - skipped]
+            if start + count > len(rows):
+                return vertex
+            for i in range(count):
+                rows[start + i], shares[start + i] = neighbours[i] - skipped, masses[i] / total
+            starts[vertex - skipped + 1], pivots[vertex - skipped] = start + count, total
+        state = vertex
+        for i in range(count - 1):
+            state = (state ^ (state >> 29)) * 6364136223846793005 + 1442695040888963407
+            drawn = later[i] * ((state >> 20) & 0xFFFFFFFF) * 2.0**-32
+            low, high = i + 1, count - 1
+            while low < high:
+                middle = (low + high) // 2
+                low, high = (middle + 1, high) if later[middle] > drawn else (low, middle)
+            edge, owner = slots[i], min(neighbours[i], neighbours[low])
+            ends[edge], weights[edge] = (
+                max(neighbours[i], neighbours[low]),
+                masses[i] * (later[i] / total),
+            )
+            following[edge], heads[owner] = heads[owner], edge
+    return len(heads)
+
+
+@kernel
+def substitute(factor: Any, inverse_pivots: Array, values: Array) -> None:
+    """Solve L D L' x = values, in place."""
+    (starts, rows, shares), width = factor, values.shape[1]
+    for vertex in range(len(inverse_pivots)):
+        for k in range(0, width, LANES):
+            own = load(values, vertex * width + k)
+            for entry in range(item(starts, vertex), item(starts, vertex + 1)):
+                at = item(rows, entry) * width + k
+                store(values, at, fma(splat(item(shares, entry)), own, load(values, at)))
+    for vertex in range(len(inverse_pivots) - 1, -1, -1):
+        for k in range(0, width, LANES):
+            own = load(values, vertex * width + k) * splat(item(inverse_pivots, vertex))
+            for entry in range(item(starts, vertex), item(starts, vertex + 1)):
+                own = fma(
+                    splat(item(shares, entry)), load(values, item(rows, entry) * width + k), own
+                )
+            store(values, vertex * width + k, own)
