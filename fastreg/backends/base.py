@@ -92,7 +92,7 @@ class Operands(NamedTuple):
     active: Array | None = None
     """By key, whether to take its rows. None for all."""
     memo: dict[str, Any] | None = None
-    """Where a backend may keep what it learns of this status and these keys, for later calls."""
+    """Where a backend may keep, for later calls, what it learns of z, the status and the keys."""
 
 
 class Backend(Protocol):

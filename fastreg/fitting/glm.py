@@ -105,7 +105,9 @@ class Reweighted(Estimator[GlmPlan]):
         start = checking.judged(lambda: self._start(job, plan, checking.exact))
         screened = plan.inspect.accumulate.design.runs if start.found.has_gaps else None
         sweep = _sweep(job, start.blank, selection, screened)
-        irls = Irls(sweep, sweep.contrasts, start.unweighted, Precision.of(job), job.backend)
+        # Working weights are rounded anyway, so even little data tries float64, but for leverages.
+        precision = Precision(False) if self.cov == "classical" else Precision.of(job)
+        irls = Irls(sweep, sweep.contrasts, start.unweighted, precision, job.backend)
         irls.run(_warm_start(job, start, irls, sweep))
         if self.cov in ("hc2", "hc3"):
             irls.refactor()

@@ -158,7 +158,8 @@ class _Gradient:
 
     def add(self, state: _Sums, prepared: _Rows, backend: Backend) -> None:
         design, inputs, _ = prepared.columns
-        operands = Operands(design, inputs, prepared.status, None, self.coef, self.origin)
+        rows = (design, inputs, prepared.status, None)
+        operands = Operands(*rows, self.coef, self.origin, None, prepared.memo)
         with np.errstate(all="ignore"):
             state.sums = state.sums + backend.gradient(self.program, operands)
 

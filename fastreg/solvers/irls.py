@@ -224,8 +224,8 @@ class Irls:
         found = [sums.total("loss", backend), packed.sum(axis=1)]
         found.append(packed[:, int(sums.gram.packing.starts[-1])])
         if is_early := len(keys) * trial.shape[1] ** 2 <= 4 * tuning.FEW_VALUES:
-            batch, excluded = self._equations(sums, trial)(keys), self._excluded(keys)
-            system = batch.system(backend, None, excluded)
+            batch = self._equations(sums, trial)(keys)
+            system = batch.system(backend, None, self._excluded(keys))
             found.append(backend.solve(system, tolerances(batch.stored_error)).buffer)
         loss, whole, totals, *rest = together(found, backend)
         early = Solved(rest[0], (len(keys), trial.shape[1], 1)) if is_early else None
@@ -233,7 +233,8 @@ class Irls:
 
     def _take_step(self, keys: Keys, solution: Solution, gain: Array) -> None:
         """`gain` is the fall in deviance that the step promises."""
-        self.step[keys], self.inverse_cholesky[keys] = _step_of(solution), solution.inverse_cholesky
+        self.step[keys], self.step[keys, :1] = solution.coef[:, 0], solution.level
+        self.inverse_cholesky[keys] = solution.inverse_cholesky
         self.pearson[keys] = solution.rss[:, 0] + gain
         self._retreats[keys], self._is_bold[keys] = 0, False
         if np.count_nonzero(is_new := self.variance[keys] == 0):

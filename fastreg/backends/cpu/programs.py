@@ -29,8 +29,11 @@ _KEYS_TO_JUDGE, _ROWS_FOR_A_THREAD = 4096, 1 << 14
 
 def _arguments(code: Code, operands: Operands, needs_z: bool) -> tuple[Any, Any, Any]:
     """The kernels' `code`, `rows` and `model`."""
-    columns, inputs, status, keys, coef, origin, active = operands[:7]
-    tables = (table_of(columns) if needs_z else _NO_TABLE, table_of(inputs)[: code.inputs + 1])
+    columns, inputs, status, keys, coef, origin, active, memo = operands
+    memo = {} if memo is None else memo
+    if needs_z and "table" not in memo:
+        memo["table"] = table_of(columns)
+    tables = (memo["table"] if needs_z else _NO_TABLE, table_of(inputs)[: code.inputs + 1])
     keys = _NO_KEYS if keys is None else np.ascontiguousarray(keys, np.int64)
     coef = NO_NUMBERS if coef is None else np.ascontiguousarray(coef)
     origin = NO_NUMBERS if origin is None else np.ascontiguousarray(origin)
