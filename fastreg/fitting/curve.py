@@ -41,7 +41,6 @@ from .starts import Search, curve_sweep, linear_terms
 
 _MOST_PASSES, _MOST_ROWS_IN_ALL_PASSES, _FEWEST_PASSES = 3000, 1 << 26, 100
 _GROUPS_SEARCHED, _GROUP_SAMPLE_ROWS = 6, 1 << 21
-_MANY_CURVES = 1024
 
 
 class _Plan(NamedTuple):
@@ -116,9 +115,7 @@ class Nonlinear(Estimator[_Plan]):
         screened = inspect.accumulate.design.runs if found.has_gaps else None
         sweep = curve_sweep(job, curve, selection, found.normal.keys, screened)
         counts = found.normal.total("count")[:, 0]
-        # Many curves take many passes, in which exact sums are worth avoiding even for few rows.
-        precision = Precision(False) if len(counts) >= _MANY_CURVES else Precision.of(job)
-        solver = Marquardt(sweep, counts, squares[:, 0], self.bounds, precision, backend)
+        solver = Marquardt(sweep, counts, squares[:, 0], self.bounds, Precision.of(job), backend)
         _solve(
             solver,
             Search(job, curve, replace(for_sample(selection), by=()), self.bounds, self.given),

@@ -120,7 +120,7 @@ class Iterations:
 
 
 class _InTurn(Prepared):
-    """A list of blocks as one partition. A card needs no threads to be busy, and they would wait."""
+    """A list of blocks as one partition. One thread keeps a card busy, and more would wait."""
 
     def blocks(self, threads: int) -> Iterator[Any]:
         yield from self.value

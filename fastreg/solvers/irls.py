@@ -150,13 +150,13 @@ class Irls:
             if is_rough:
                 self._wanted &= _kept(self.inverse_cholesky)
         while self.passes < _MOST_PASSES:
-            if self.active.any():
+            if np.count_nonzero(self.active):
                 self._take_pass(Reweight())
-            if not is_rough and self._is_suspect.any():
-                if not self.active.any() or self.passes >= _MOST_PASSES:
-                    self._examine(np.flatnonzero(self._is_suspect))
-            elif not self.active.any():
+            if np.count_nonzero(self.active) and self.passes < _MOST_PASSES:
+                continue
+            if is_rough or not np.count_nonzero(self._is_suspect):
                 break
+            self._examine(np.flatnonzero(self._is_suspect))
         is_done = self.converged | self.separated
         self.theta[is_done] += self.step[is_done]
 
@@ -211,7 +211,7 @@ class Irls:
             self.theta[at], self.loss[at], self.objective[at] = trial[at], loss[at], objective[at]
             self._take_step(at, solution, gain)
             if not is_first:
-                self._judge(at, gain)
+                self._judge(at, solution, gain)
         if has_rejected:
             self._retreat(rejected)
 
@@ -257,15 +257,17 @@ class Irls:
         share = np.minimum(0.5 ** np.minimum(self._retreats[keys], 3), (held + 4) / asked)
         self.step[keys] *= share[:, None]
 
-    def _judge(self, keys: Keys, gain: Array) -> None:
+    def _judge(self, keys: Keys, solution: Solution, gain: Array) -> None:
         """Settle which groups have converged, and set aside those that may never."""
         xx, step, variance = self.unweighted.xx[keys], self.step[keys], self.variance[keys]
-        weight, length = xx[:, 0, 0], (step[:, None] @ xx @ step[..., None])[:, 0, 0]
-        moves, factors = self._moves(keys, step, self._sizes[keys]), self.inverse_cholesky[keys]
-        lost_rank = (self._wanted[keys] > _kept(factors)).any(axis=1)
+        weight, length = xx[:, 0, 0], np.einsum("ki,kij,kj->k", step, xx, step)
+        moves = self._moves(keys, step, self._sizes[keys])
+        pivots = solution.inverse_cholesky.diagonal(0, 1, 2)
+        lost_rank = np.bool_(False)
+        if solution.null:
+            lost_rank = (self._wanted[keys] & (pivots == 0)).any(axis=1)
         converged, is_near = moves.max(axis=1) <= self._tolerance, length <= 1e-12 * weight
         is_suspect = gain < _VANISHED_WEIGHT * variance * length
-        self._has_stopped[keys] = False
         if np.count_nonzero(converged | is_near | is_suspect | lost_rank):  # Seldom, and late.
             unit = weight / self.unweighted.counts[keys]
             is_long = length > _LONG_STEP_IN_ETA**2 * unit
@@ -279,12 +281,13 @@ class Irls:
             is_suspect = (lost_rank | (is_long & is_suspect)) & ~converged & (self._wait[keys] <= 0)
             # One long step can leave a term with no weight at all, and so with no further step.
             if self.unweighted.pivots is not None:
-                is_vague = factors.diagonal(0, 1, 2) > self._unbounded_pivots(keys)
+                is_vague = pivots > self._unbounded_pivots(keys)
                 self._has_stopped[keys] = has_stopped = converged & is_vague.any(axis=1)
                 converged, is_suspect = converged & ~has_stopped, is_suspect | has_stopped
+            self.converged[keys], self._is_suspect[keys] = converged, is_suspect
+            self.active[keys] = ~(converged | is_suspect)
         self._wait[keys] -= 1
-        self._gain[keys], self.converged[keys], self._is_suspect[keys] = gain, converged, is_suspect
-        self.active[keys] = ~(converged | is_suspect)
+        self._gain[keys] = gain
 
     def _unbounded_pivots(self, keys: Keys) -> Array:
         assert self.unweighted.pivots is not None

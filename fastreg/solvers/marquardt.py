@@ -77,6 +77,8 @@ class Marquardt:
         self.packing = shape = packing(len(bounds[0]), 1)
         self.xp, self.here = bookkeeping(len(counts) * shape.width, backend)
         self._solver = backend if self.xp is backend.xp else backends.host()
+        self._is_on_host = self._solver.shares_host_memory
+        """If not, to pick out some keys would be a wait."""
         self.on_host, self.has_full_rank = backend.to_host, False
         self.passes, self.counts, self._squares = 0, self.here(counts), self.here(squares)
         self._is_bounded = bool(np.isfinite(bounds).any())
@@ -119,11 +121,11 @@ class Marquardt:
     def start(self, theta: Array, damping: float = FIRST_DAMPING) -> None:
         """`theta` has a row for each key, or one for all."""
         xp, keys, terms = self.xp, len(self.counts), theta.shape[1]
-        points, sums = xp.empty((2, terms, keys)), xp.zeros((3, terms, keys))
-        points[...] = self._clipped(self.here(theta).T)
+        by_term = xp.zeros((5, terms, keys))
+        by_term[:2] = self._clipped(self.here(theta).T)
         by_key = [xp.full(keys, value) for value in (np.inf, 0.0, 0.0, damping, 2.0)]
         flags = (self.counts > 0, xp.zeros(keys, bool))
-        self._all = _Points(self.counts, xp.sqrt(self._squares), *points, *sums, *by_key, *flags)
+        self._all = _Points._make([self.counts, xp.sqrt(self._squares), *by_term, *by_key, *flags])
         self._all_grams = xp.zeros((keys, 2, self.packing.length))
         self._coef, self._active = xp.empty((keys, terms)), xp.zeros(keys, bool)
         self._keys: Array | None = None
@@ -184,7 +186,7 @@ class Marquardt:
         xp, (grams, loss, rounded), remaining = self.xp, self._sums_at_trial(), 0
         with np.errstate(all="ignore"):
             points, good = self._accept(self._points, grams, loss)
-            if xp is np:  # Few are rejected, and finding them takes no wait.
+            if self._is_on_host:
                 grams[~good] = self._grams[~good]
             else:
                 grams = xp.where(good[:, None, None], grams, self._grams)
@@ -206,7 +208,7 @@ class Marquardt:
         sums = self.sweep(self._coef, self._active, self.precision.exact)
         _, packed, _, rounded = sums.gram.grams
         found = [packed, sums.total("loss", self._backend), *([] if rounded is None else [rounded])]
-        packed, loss, *rest = together(found, self._backend) if self.xp is np else found
+        packed, loss, *rest = together(found, self._backend) if self._is_on_host else found
         return packed[keys], loss[keys], rest[0][keys] if rest else None
 
     def _accept(self, old: _Points, grams: Array, loss: Array) -> tuple[_Points, Array]:
@@ -263,7 +265,7 @@ class Marquardt:
         return points, damped.verdicts[IMPRECISE] > 0
 
     def _finish(self, points: _Points, grams: Array, held: Array | None, step: Array) -> _Points:
-        """Keys end with a step that is tiny beside each parameter or its error, or gains nothing."""
+        """Keys end with a step that is tiny beside each parameter or its error, or is useless."""
         xp, variance = self.xp, points.rss / points.counts
         tiny = _RELATIVE_STEP * (abs(points.theta[1:]) + xp.sqrt(variance / points.influence[1:]))
         lost = (4 * _ROUNDING * points.reach) ** 2 + 1e-17 * variance
@@ -273,7 +275,7 @@ class Marquardt:
 
         # A damped step is shorter than the true one, so only a short one calls for a closer look.
         done = points.active & is_short(_ALL, step, points.promised)
-        keys = done.nonzero()[0] if xp is np else _ALL  # On a card, choosing would be a wait.
+        keys = done.nonzero()[0] if self._is_on_host else _ALL
         if not len(grams := grams[keys]):
             return points
         full, theta = self._solve(grams, None if held is None else held[keys]), points.theta.copy()

@@ -83,7 +83,8 @@ def test_the_common_functions_are_good_to_the_last_place(on, rng, name, most_ulp
     with localcontext(prec=40):
         rows = zip(*(map(Decimal, values) for values in (x, y, found)), strict=True)
         errors = np.array([float(abs(rules[name](a, b) - mine)) for a, b, mine in rows])
-    assert (errors <= most_ulps * np.spacing(abs(found))).all()
+    # CUDA's library counts its errors from the correctly rounded result.
+    assert (errors / np.spacing(abs(found))).max() <= most_ulps + 0.5 * (on.name == "cuda")
 
 
 def test_nothing_is_contracted_or_reordered(on, rng):

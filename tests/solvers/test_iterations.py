@@ -1,4 +1,4 @@
-"""The quick ways through an iterative fit give the plain way's answers, and keep to their counts."""
+"""The quick ways through an iterative fit give the plain way's answers, in few steps."""
 
 import numpy as np
 import pytest

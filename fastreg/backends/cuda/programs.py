@@ -133,6 +133,7 @@ def add_totals(backend: Backend, program: Program, operands: Operands, totals: A
 
 
 def gradient(backend: Backend, program: Program, operands: Operands) -> Array:
+    assert operands.origin is not None
     scores = cupy.where(operands.status == 0, evaluate(backend, program, operands)[0], 0.0)
     total, origin, sums = scores.sum(), operands.origin[0], []
     for column in operands.columns:

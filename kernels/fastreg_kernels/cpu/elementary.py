@@ -6,7 +6,6 @@ A lane's result never depends on the other lanes. exp, log and log1p are good to
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import partialmethod
 from typing import Any
 
 import numpy as np
@@ -26,6 +25,21 @@ _ROUNDER = 1.5 * 2.0**_MANTISSA_BITS
 _FACTORIALS = 256
 
 
+Operator = Callable[["Lanes", Any], "Lanes"]
+
+
+def _binary(on_floats: str, on_integers: str) -> Operator:
+    def emit(left: "Lanes", right: Any) -> "Lanes":
+        instruction = getattr(left.builder, on_floats if left.value.type == FLOATS else on_integers)
+        return Lanes(left.builder, instruction(left.value, left._like(right)))
+
+    return emit
+
+
+def _comparison(relation: str) -> Operator:
+    return lambda a, b: Lanes(a.builder, a.builder.fcmp_ordered(relation, a.value, a._like(b)))
+
+
 class Lanes:
     """Floats, their bits as integers, or conditions."""
 
@@ -35,21 +49,12 @@ class Lanes:
     def _like(self, other: Any) -> Any:
         return other.value if isinstance(other, Lanes) else self.value.type([other] * SPAN)
 
-    def _binary(self, on_floats: str, on_integers: str, other: Any) -> "Lanes":
-        emit = getattr(self.builder, on_floats if self.value.type == FLOATS else on_integers)
-        return Lanes(self.builder, emit(self.value, self._like(other)))
-
-    def _compared(self, relation: str, other: Any) -> "Lanes":
-        holds = self.builder.fcmp_ordered(relation, self.value, self._like(other))
-        return Lanes(self.builder, holds)
-
-    __add__, __sub__ = partialmethod(_binary, "fadd", "add"), partialmethod(_binary, "fsub", "sub")
-    __mul__, __truediv__ = partialmethod(_binary, "fmul", ""), partialmethod(_binary, "fdiv", "")
-    __lshift__, __rshift__ = partialmethod(_binary, "", "shl"), partialmethod(_binary, "", "lshr")
-    __and__, __or__ = partialmethod(_binary, "", "and_"), partialmethod(_binary, "", "or_")
-    __lt__, __le__ = partialmethod(_compared, "<"), partialmethod(_compared, "<=")
-    __gt__, __ge__ = partialmethod(_compared, ">"), partialmethod(_compared, ">=")
-    equals = partialmethod(_compared, "==")
+    __add__, __sub__ = _binary("fadd", "add"), _binary("fsub", "sub")
+    __mul__, __truediv__ = _binary("fmul", "mul"), _binary("fdiv", "udiv")
+    __lshift__, __rshift__ = _binary("", "shl"), _binary("", "lshr")
+    __and__, __or__ = _binary("", "and_"), _binary("", "or_")
+    __lt__, __le__ = _comparison("<"), _comparison("<=")
+    __gt__, __ge__, equals = _comparison(">"), _comparison(">="), _comparison("==")
 
     def __neg__(self) -> "Lanes":
         return Lanes(self.builder, self.builder.fneg(self.value))

@@ -43,6 +43,9 @@ struct Model {
     const double *coef, *origin;
 };
 
+// The library's logarithms take the least negative numbers for zero.
+__device__ inline double in_domain(double x) { return x < 0.0 ? -1.0 : x; }
+
 // Kept out of line, so that these take no registers from the loop.
 __device__ __noinline__ double rare_operation(int operation, double x, double y) {
     switch (operation) {
@@ -55,8 +58,8 @@ __device__ __noinline__ double rare_operation(int operation, double x, double y)
         case FLOOR: return floor(x);
         case CEIL: return ceil(x);
         case EXPM1: return expm1(x);
-        case LOG2: return log2(x);
-        case LOG10: return log10(x);
+        case LOG2: return log2(in_domain(x));
+        case LOG10: return log10(in_domain(x));
         case CBRT: return cbrt(x);
         case ERFCX: return erfcx(x);
         case GAMMALN: return lgamma(x);
@@ -94,7 +97,7 @@ __device__ __forceinline__ double operate(int operation, double x, double y, con
         case MINIMUM: return x < y || x != x ? x : y;
         case SQRT: return sqrt(x);
         case EXP: return exp(x);
-        case LOG: return log(x);
+        case LOG: return log(in_domain(x));
         case LOG1P: return log1p(x);
         default: return rare_operation(operation, x, y);
     }
@@ -140,8 +143,8 @@ __device__ inline Column of_kind(Column column, int kind) {
 }
 
 // The ETA of this lane's row, less its constant. z - origin goes to the slots from `z`, unless that
-// is null. With no `row_keys`, the rows share `key`. Lane 4c + k reads `rows` 4s + k of every eighth
-// column, which suits either layout.
+// is null. With no `row_keys`, the rows share `key`. Lane 4c + k reads `rows` 4s + k of every
+// eighth column, which suits either layout.
 __device__ inline double read_z(
     const Model& model, const unsigned (&rows)[STEPS], const i64* row_keys, i64 key, double* z) {
     constexpr int AT_ONCE = Z_GROUPS ? Z_GROUPS : 1;
@@ -179,7 +182,8 @@ __device__ inline double read_z(
 }
 
 template <i64... WORDS>
-__device__ __forceinline__ void unroll([[maybe_unused]] const double* coef, [[maybe_unused]] double* at) {
+__device__ __forceinline__ void unroll(
+    [[maybe_unused]] const double* coef, [[maybe_unused]] double* at) {
     (carry_out<1>(WORDS, coef, at), ...);
 }
 
