@@ -52,8 +52,6 @@ def test_every_part_is_run_dry(gpu):
 
 @pytest.mark.parametrize("part", TINY)
 def test_each_part_runs(gpu, monkeypatch, part):
-    if part == "effects":
-        pytest.skip("effects cannot be absorbed yet")
     monkeypatch.setattr(gpu.peers, "in_torch", lambda *_: gpu.timing.Timed(np.inf, np.nan))
     arguments, count = TINY[part]
     rows = list(gpu.parts.PARTS[part](*arguments))
