@@ -27,6 +27,8 @@ class WeightedColumns(NamedTuple):
     columns: Sequence[Numbers]
     status: Array
     weights: Array | None = None
+    is_screened: bool = False
+    """If it is known that every row with NaN or infinity is flagged, which may spare a read."""
 
 
 class Grams(NamedTuple):

@@ -117,7 +117,8 @@ class Clustering:
             return
         for number in self.watched:
             state.homes[number].watch(effects[number], clusters, frame.usable(), backend)
-        rows = WeightedColumns(jacobian.columns, frame.status, scores)
+        is_screened = self.predictor.contrasts is not None  # By the linear predictor.
+        rows = WeightedColumns(jacobian.columns, frame.status, scores, is_screened)
         backend.cell_sums(rows, CellSums(clusters, self._pairs, state.dense.used))
         for (terms, values), span, table in zip(
             jacobian.entries, self._spans, state.sparse, strict=True

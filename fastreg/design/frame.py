@@ -80,9 +80,11 @@ class ModelFrame:
         """A column to number, as for `key`. Rows in which it is missing are flagged."""
         self.terms.append((node,))
         column, stored = self.key(node)
-        if isinstance(column, Numbers) and (column.values.dtype.kind == "f" or column.has_infinite):
+        is_float = isinstance(column, Numbers) and column.values.dtype.kind == "f"
+        if is_float or (isinstance(column, Numbers) and column.has_infinite):
             self.flag(self.xp.isinf(self._numbers((node,), 1).values), INFINITE)
-        self.flag(self.evaluator.gaps(column) & (self.status != INFINITE), MISSING)
+        if is_float or column.missing is not None:
+            self.flag(self.evaluator.gaps(column) & (self.status != INFINITE), MISSING)
         return column, stored
 
     def key(self, node: Node) -> tuple[Column, pa.DataType]:

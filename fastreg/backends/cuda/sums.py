@@ -39,7 +39,8 @@ def add_grams(
 
 def cell_sums(rows: WeightedColumns, table: CellSums, /) -> None:
     for part, chosen in _parts(rows, [table.cells] if len(table.pairs) > _FEW_COLUMNS else []):
-        part.screen()
+        if not rows.is_screened:
+            part.screen()
         _add_cells(part, table.cells[chosen], table)
 
 
