@@ -171,13 +171,12 @@ class Clustering:
     def _scores(self, state: ClusterSums, batch: slice, owners: Array, backend: Backend) -> Array:
         """By cluster and term, the sums about the origin of each cluster's model."""
         xp, places = backend.xp, backend.to_device(self._dense)
+        if self.predictor.is_demeaned:
+            return state.dense.used[batch, 0, : len(places)]
         dense = state.dense.used[batch, :, None, : len(places)].copy()
-        if not self.predictor.is_demeaned:
-            shift = xp.zeros(dense.shape)
-            shift[:, 0, 0, 1:] = -self.predictor.parameters(backend).origin[
-                owners[:, None], places[1:]
-            ]
-            backend.multiply_add(dense, dense[..., :1].copy(), shift)
+        shift = xp.zeros(dense.shape)
+        shift[:, 0, 0, 1:] = -self.predictor.parameters(backend).origin[owners[:, None], places[1:]]
+        backend.multiply_add(dense, dense[..., :1].copy(), shift)
         scores = xp.zeros((len(dense), self.predictor.estimates.terms))
         scores[:, places] = dense[:, 0, 0]
         for span, table in zip(self._spans, state.sparse, strict=True):

@@ -144,7 +144,11 @@ def take_census(
             stats = {**counts, "n_singletons": 0 * counts["n"]}
             owners = [_owners(levels, normal.keys) for levels in state.levels]
         graph = LevelGraph(
-            [s[:, 0].copy() for s in sums], state.sums.matrices(), owners, len(counts["n"])
+            [s[:, 0].copy() for s in sums],
+            state.sums.matrices(),
+            owners,
+            len(counts["n"]),
+            job.threads,
         )
         kept, singletons = graph.singletons()
         if tally:

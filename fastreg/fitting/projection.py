@@ -105,7 +105,11 @@ def projected(
     batch = GramBatch(*sums.gram.grams, fit.model.contrasts.stored_error, True).on_host(backend)
     by_level, owners = sums.levels.sums(backend), [effect.owners for effect in fit.effects]
     graph = LevelGraph(
-        [s[:, 0].copy() for s in by_level], sums.levels.matrices(), owners, fit.key_count
+        [s[:, 0].copy() for s in by_level],
+        sums.levels.matrices(),
+        owners,
+        fit.key_count,
+        backend.threads,
     )
     found = within(batch, by_level, graph, earlier)
     if fit.model.contrasts.sparse:  # A category's columns are taken about zero.
@@ -150,7 +154,7 @@ class Absorbed:
     def __init__(self, census: Census, found: Within, is_robust: bool) -> None:
         graph = found.schur.graph
         self._census, self._found, self._is_robust = census, found, is_robust
-        self._df, self._null, is_tangled = freedom(graph, found.schur)
+        self._df, self._null, is_tangled = freedom(found)
         self._components = None if is_tangled else graph.comparable()
         self._notes = []
         if is_tangled and not found.schur.is_small:

@@ -31,14 +31,14 @@ class ApproximateCholesky:
                 np.concatenate([part, np.empty(more, part.dtype)]) for part in (rows, shares)
             )
             done = graphs.eliminate(lists, done, skipped, room, (starts, rows, shares), pivots)
-        self._factor, self._inverse_pivots = (starts, rows, shares), reciprocal(pivots)
+        self._factor = (starts, self._order[rows[: starts[-1]]].astype(np.int32), shares)
+        self._inverse_pivots = reciprocal(pivots)
 
     def __call__(self, values: Array, out: Array) -> None:
         from fastreg_kernels.cpu import graphs
 
-        ordered = values.take(self._order, axis=0)
-        graphs.substitute(self._factor, self._inverse_pivots, ordered)
-        out[self._order] = ordered
+        out[...] = values
+        graphs.substitute(self._factor, self._inverse_pivots, self._order, out)
 
 
 def reciprocal(values: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..columns import Array
-from ..statistics.level_sums import Matrix
+from ..statistics.pair_weights import Matrix
 
 
 class Components(NamedTuple):
@@ -38,6 +38,7 @@ class LevelGraph:
     owners: list[Array]
     """The key of each level. No row joins two keys."""
     keys: int
+    threads: int
 
     def link(self, i: int, j: int) -> Matrix:
         return self.links[i, j] if i < j else self.links[j, i].T

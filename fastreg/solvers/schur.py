@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..columns import Array
-from ..statistics.level_sums import NARROW, Matrix
+from ..machine import in_parallel
+from ..statistics.pair_weights import NARROW, Matrix
 from .laplacian import ApproximateCholesky, reciprocal
 from .level_graph import LevelGraph, compressed
 
@@ -39,7 +40,7 @@ class Schur:
 
         sizes = [len(weights) for weights in graph.weights]
         self.graph, self.first = graph, int(np.argmax(sizes))
-        self.rest = [j for j in range(len(sizes)) if j != self.first]
+        self.rest = sorted(set(range(len(sizes))) - {self.first}, key=lambda j: -sizes[j])
         edges = np.cumsum([0, *(sizes[j] for j in self.rest)]).tolist()
         self.spans = {j: slice(*span) for j, span in zip(self.rest, pairwise(edges), strict=True)}
         self.size, self.inverse = edges[-1], reciprocal(graph.weights[self.first])
@@ -53,10 +54,12 @@ class Schur:
         self._blocks = {
             pair: self._block(*pair) for pair in combinations_with_replacement(self.rest, 2)
         }
+        self._rows = {j: compressed(self._blocks[j, j]) for j in self.rest}
         if self._unformed:
+            spanned = self.rest[: self.rest.index(wide[-1]) + 1]
             parts = [
                 self.pairs[j] if j in wide else sparse.csr_array(self.pairs[j].shape)
-                for j in self.rest
+                for j in spanned
             ]
             self._implicit = compressed(sparse.hstack(parts, "csr") if parts[1:] else parts[0])
 
@@ -79,11 +82,25 @@ class Schur:
 
         out = np.zeros(values.shape)
         for (j, k), block in self._blocks.items():
-            out[self.spans[j]] += block @ values[self.spans[k]]
-            if j != k:
-                out[self.spans[k]] += block.T @ values[self.spans[j]]
+            own, other = self.spans[j], self.spans[k]
+            if j == k:
+                graphs.add_product(self._rows[j], values[own], out[own])
+            else:
+                out[own] += block @ values[other]
+                out[other] += block.T @ values[own]
         if self._unformed:
-            graphs.subtract_round_trip(self._implicit, self.inverse, values, out)
+            starts, columns, weights = self._implicit
+
+            def share(rows: slice) -> Array:
+                part = np.zeros(values.shape)
+                graphs.subtract_round_trip(
+                    (starts[rows.start :], columns, weights), self.inverse[rows], values, part
+                )
+                return part
+
+            shares = min(self.graph.threads, len(weights) // (16 * self.size + (1 << 18))) or 1
+            edges = np.linspace(0, len(self.inverse), shares + 1).astype(int)
+            out = sum(in_parallel(share, [slice(*span) for span in pairwise(edges)], shares), out)
         return out
 
     def solve(self, sides: Array) -> Solved:
@@ -184,9 +201,9 @@ class Schur:
 
 
 def in_whole_vectors(columns: Array) -> Array:
-    from fastreg_kernels.cpu.simd import LANES
+    from fastreg_kernels.cpu.graphs import COLUMNS
 
-    return np.pad(columns, ((0, 0), (0, -columns.shape[1] % LANES)))
+    return np.pad(columns, ((0, 0), (0, -columns.shape[1] % COLUMNS)))
 
 
 def _scaled(matrix: Matrix, by_row: Array) -> Matrix:

@@ -11,7 +11,7 @@ from ..statistics.outer import outer_sums
 from .laplacian import reciprocal
 from .level_graph import LevelGraph, df_of_effects
 from .precision import SPREAD_NOISE
-from .schur import Schur, in_whole_vectors
+from .schur import Schur, Solved, in_whole_vectors
 
 _CENTRING_NOISE = 2.0**-47
 UNDETERMINED = 1e-4
@@ -33,6 +33,8 @@ class Within:
     """For each effect, by level and column, without the constant."""
     schur: Schur
     is_converged: bool
+    lost: Array | None
+    """For three effects or more, a random vector in the null space of `schur`."""
 
 
 def within(
@@ -54,7 +56,7 @@ def within(
     for j in schur.rest:
         centred[j] = sums[j][:, 1:] - sums[j][:, :1] * by_level(centres[:, 1:], graph.owners[j])
     sides, lengths = schur.reduced(means, centred), by_level(np.sqrt(squares[:, 1:]), owners)
-    solved = schur.solve(sides * reciprocal(lengths))
+    solved, lost = _solved_and_probed(schur, sides * reciprocal(lengths))
     values = solved.values * lengths
 
     # The error of this form goes with the square of the solver's.
@@ -102,28 +104,34 @@ def within(
         projections,
         schur,
         solved.is_converged,
+        lost,
     )
 
 
-def freedom(graph: LevelGraph, schur: Schur) -> tuple[Array, list[Array], bool]:
-    """By key, the effects' parameters besides the constant; a random null vector; and whether
-    there are dependencies that the components do not show.
+def _solved_and_probed(schur: Schur, sides: Array) -> tuple[Solved, Array | None]:
+    """What solving cannot recover of any values lies in the null space."""
+    if not schur.rest[1:]:
+        return schur.solve(sides), None
+    drawn = np.random.default_rng(0).standard_normal((schur.size, 1))
+    length = np.sqrt(schur.graph.weights[0].sum())
+    image = schur.times(in_whole_vectors(drawn))[:, :1] / length
+    values, residuals, is_converged = schur.solve(np.hstack([sides, image]))
+    return Solved(values[:, :-1], residuals[:, :-1], is_converged), drawn - values[:, -1:] * length
+
+
+def freedom(found: Within) -> tuple[Array, list[Array], bool]:
+    """By key, the effects' parameters besides the constant; by level, a random null vector; and
+    whether there are dependencies that the components do not show.
     """
-    random, effects = np.random.default_rng(0), len(graph.weights)
-    df, null = df_of_effects(graph.counts, np.ones(effects, bool)), graph.shifts(random)
-    if effects < 3 or not schur.size:
+    schur, graph = found.schur, found.schur.graph
+    df = df_of_effects(graph.counts, np.ones(len(graph.weights), bool))
+    null = graph.shifts(np.random.default_rng(0))
+    if found.lost is None or not found.is_converged:
         return df, null, False
-    # What solving cannot recover of any values lies in the null space.
-    drawn = random.standard_normal((schur.size, 1))
-    length = np.sqrt(graph.weights[0].sum())
-    image = schur.times(in_whole_vectors(drawn))[:, :1]
-    lost = drawn - schur.solve(image / length).values * length
-    hidden = schur.expanded(np.zeros((len(schur.inverse), 1)), lost)
+    hidden = schur.expanded(np.zeros((len(schur.inverse), 1)), found.lost.copy())
     graph.normalise(hidden)
-    if not any(
-        (abs(h[:, 0]) > UNDETERMINED / 10)[w > 0].any()
-        for h, w in zip(hidden, graph.weights, strict=True)
-    ):
+    pairs = zip(hidden, graph.weights, strict=True)
+    if not any((abs(part[weights > 0]) > UNDETERMINED / 4).any() for part, weights in pairs):
         return df, null, False
     if schur.is_small:
         df = np.maximum(graph.counts[:, schur.first, schur.first] + schur.ranks() - 1, 0)

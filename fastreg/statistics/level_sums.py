@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import combinations
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -13,75 +12,9 @@ from ..columns import Array
 from ..machine import check_fits
 from ..passes.reducers import State
 from .keyed import KeyedTable
+from .pair_weights import Matrix, PairWeights, Shape
 
-Matrix = Any
-"""A NumPy array, or a SciPy one that is compressed along its longer side."""
-Shape = tuple[int, int]
-
-NARROW = 64
-"""An effect with so few levels is dense enough to be treated as columns."""
-_MOST_DENSE_CELLS, _FEWEST_TO_COMPRESS = 1 << 23, 1 << 22
 _ADVICE = "Absorb fewer effects, or raise memory=."
-
-
-class PairWeights:
-    """The weight of the rows that each level of one effect shares with each of another's."""
-
-    def __init__(self) -> None:
-        self._total: Matrix = None
-        self._pending: list[tuple[Array, Array, Array | None]] = []
-        self._waiting = self._seen = 0
-
-    @property
-    def nbytes(self) -> int:
-        return 12 * (0 if self._total is None else int(self._total.size)) + 16 * self._waiting
-
-    def add(self, first: Array, second: Array, weights: Array | None, shape: Shape) -> None:
-        self._pending.append((first, second, weights))
-        self._waiting, self._seen = self._waiting + len(first), self._seen + len(first)
-        if self._waiting > max(_FEWEST_TO_COMPRESS, 0 if self._total is None else self._total.size):
-            self.matrix(shape)
-
-    def matrix(self, shape: Shape) -> Matrix:
-        from scipy import sparse
-
-        is_dense = prod(shape) <= 3 * self._seen + 1024 and (
-            min(shape) <= NARROW or prod(shape) <= _MOST_DENSE_CELLS
-        )
-        if not self._pending:
-            self._pending.append((np.empty(0, np.int32), np.empty(0, np.int32), None))
-        first, second = (np.concatenate([part[side] for part in self._pending]) for side in (0, 1))
-        weights = np.concatenate(
-            [np.broadcast_to(1.0 if w is None else w, a.shape) for a, _, w in self._pending]
-        )
-        self._pending, self._waiting, old = [], 0, self._total
-        new = sparse.coo_array((weights, (first, second)), shape)
-        if is_dense:
-            self._total = new.toarray()
-            if old is not None:
-                self._total[: old.shape[0], : old.shape[1]] += (
-                    old.toarray() if sparse.issparse(old) else old
-                )
-            return self._total
-        self._total = new.tocsr() if shape[0] >= shape[1] else new.tocsc()
-        if old is not None:
-            old = type(self._total)(old)
-            old.resize(shape)
-            self._total = self._total + old
-        return self._total
-
-    def absorb(
-        self, other: "PairWeights", own: Shape, codes: tuple[Array, Array], shape: Shape
-    ) -> None:
-        from scipy import sparse
-
-        found = sparse.coo_array(other.matrix(own))
-        self.add(
-            codes[0][found.row].astype(np.int32),
-            codes[1][found.col].astype(np.int32),
-            found.data,
-            shape,
-        )
 
 
 class LevelSums(State):
@@ -123,15 +56,7 @@ class LevelSums(State):
         narrowed = [cells[used].astype(np.int32) for cells in codes]
         weights = None if rows.weights is None else rows.weights[used].astype(np.float64)
         for (i, j), link in self.links.items():
-            runs = (
-                (narrowed[i], narrowed[j], weights)
-                if weights is not None
-                else _runs(narrowed[i], narrowed[j], backend.xp)
-            )
-            first, second, total = (
-                None if part is None else backend.to_host(part) for part in runs
-            )
-            link.add(first, second, total, self._shape(i, j))
+            link.add(narrowed[i], narrowed[j], weights, self._shape(i, j), backend)
 
     def absorb(self, other: "LevelSums", codes: Sequence[Array], backend: Backend) -> None:
         """`codes` says where the levels of `other` go, on the host. There is room for them."""
@@ -151,15 +76,3 @@ class LevelSums(State):
 
     def _shape(self, i: int, j: int) -> Shape:
         return self.tables[i].counts[0], self.tables[j].counts[0]
-
-
-def _runs(first: Array, second: Array, xp: Any) -> tuple[Array, Array, Array | None]:
-    """In a sorted panel most rows repeat the pair before them."""
-    is_last = xp.ones(len(first), bool)
-    is_last[:-1] = (first[1:] != first[:-1]) | (second[1:] != second[:-1])
-    if 2 * int(xp.count_nonzero(is_last)) >= len(first):
-        return first, second, None
-    ends = xp.flatnonzero(is_last)
-    lengths = ends + 1.0
-    lengths[1:] -= ends[:-1] + 1
-    return first[ends], second[ends], lengths

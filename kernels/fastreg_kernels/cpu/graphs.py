@@ -1,15 +1,25 @@
 """Kernels on the graph of absorbed levels, whose edges are the rows that two levels share.
 
-A matrix is the three arrays of compressed rows. Dense operands have a whole number of vectors in
-each row.
+A matrix is the three arrays of compressed rows. The width of a dense operand is a multiple of COLUMNS.
 """
 
 from typing import Any
 
 from .jit import helper, inline, kernel
-from .simd import LANES, fma, item, load, set_item, splat, store
+from .simd import LANES, Vector, fma, item, load, set_item, splat, store
 
 Array = Any
+COLUMNS = 2 * LANES
+
+
+@kernel
+def add_pairs(
+    first: Array, second: Array, weights: Array, table: Array, down: int, across: int
+) -> None:
+    """With no `weights`, each is 1."""
+    for r in range(len(first)):
+        cell = item(first, r) * down + item(second, r) * across
+        set_item(table, cell, item(table, cell) + (item(weights, r) if len(weights) else 1.0))
 
 
 @inline
@@ -75,21 +85,44 @@ def peel(
                     shared[_find(adjacency, members[i], members[j])] -= 1
 
 
+@inline
+def _row_times(matrix: Any, row: int, values: Array, k: int) -> tuple[Vector, Vector]:
+    starts, columns, weights = matrix
+    low = high = splat(0.0)
+    for entry in range(item(starts, row), item(starts, row + 1)):
+        at, weight = item(columns, entry) * values.shape[1] + k, splat(item(weights, entry))
+        low, high = fma(weight, load(values, at), low), fma(weight, load(values, at + LANES), high)
+    return low, high
+
+
+@inline
+def _add_to(out: Array, at: int, weight: float, pair: tuple[Vector, Vector]) -> None:
+    store(out, at, fma(splat(weight), pair[0], load(out, at)))
+    store(out, at + LANES, fma(splat(weight), pair[1], load(out, at + LANES)))
+
+
+@inline
+def _spread_row(
+    matrix: Any, row: int, scale: float, pair: tuple[Vector, Vector], out: Array, k: int
+) -> None:
+    starts, columns, weights = matrix
+    for entry in range(item(starts, row), item(starts, row + 1)):
+        _add_to(out, item(columns, entry) * out.shape[1] + k, scale * item(weights, entry), pair)
+
+
+@kernel
+def add_product(matrix: Any, values: Array, out: Array) -> None:
+    for row in range(len(out)):
+        for k in range(0, out.shape[1], COLUMNS):
+            _add_to(out, row * out.shape[1] + k, 1.0, _row_times(matrix, row, values, k))
+
+
 @kernel
 def subtract_round_trip(matrix: Any, scales: Array, values: Array, out: Array) -> None:
     """out -= C' diag(scales) C values, in one read of C."""
-    (starts, columns, weights), width = matrix, values.shape[1]
     for row in range(len(scales)):
-        first, last = item(starts, row), item(starts, row + 1)
-        for k in range(0, width, LANES):
-            total = splat(0.0)
-            for entry in range(first, last):
-                at = item(columns, entry) * width + k
-                total = fma(splat(item(weights, entry)), load(values, at), total)
-            total = total * splat(-item(scales, row))
-            for entry in range(first, last):
-                at = item(columns, entry) * width + k
-                store(out, at, fma(splat(item(weights, entry)), total, load(out, at)))
+        for k in range(0, out.shape[1], COLUMNS):
+            _spread_row(matrix, row, -item(scales, row), _row_times(matrix, row, values, k), out, k)
 
 
 @kernel
@@ -168,20 +201,18 @@ def eliminate(lists: Any, first: int, skipped: int, room: Any, factor: Any, pivo
 
 
 @kernel
-def substitute(factor: Any, inverse_pivots: Array, values: Array) -> None:
-    """Solve L D L' x = values, in place."""
-    (starts, rows, shares), width = factor, values.shape[1]
-    for vertex in range(len(inverse_pivots)):
-        for k in range(0, width, LANES):
-            own = load(values, vertex * width + k)
-            for entry in range(item(starts, vertex), item(starts, vertex + 1)):
-                at = item(rows, entry) * width + k
-                store(values, at, fma(splat(item(shares, entry)), own, load(values, at)))
-    for vertex in range(len(inverse_pivots) - 1, -1, -1):
-        for k in range(0, width, LANES):
-            own = load(values, vertex * width + k) * splat(item(inverse_pivots, vertex))
-            for entry in range(item(starts, vertex), item(starts, vertex + 1)):
-                own = fma(
-                    splat(item(shares, entry)), load(values, item(rows, entry) * width + k), own
-                )
-            store(values, vertex * width + k, own)
+def substitute(factor: Any, inverse_pivots: Array, order: Array, values: Array) -> None:
+    """Solve L D L' x = values, in place. Column v of L belongs to row order[v] of `values`."""
+    width = values.shape[1]
+    for vertex in range(len(order)):
+        for k in range(0, width, COLUMNS):
+            at = item(order, vertex) * width + k
+            own, scale = (load(values, at), load(values, at + LANES)), item(inverse_pivots, vertex)
+            _spread_row(factor, vertex, 1.0, own, values, k)
+            store(values, at, own[0] * splat(scale))
+            store(values, at + LANES, own[1] * splat(scale))
+    for vertex in range(len(order) - 1, -1, -1):
+        for k in range(0, width, COLUMNS):
+            _add_to(
+                values, item(order, vertex) * width + k, 1.0, _row_times(factor, vertex, values, k)
+            )
