@@ -66,7 +66,9 @@ def cores() -> int:
         return int(asked)
     usable = min(_scheduled_cores(), _cpu_quota())
     # This is how joblib, Dask and job schedulers give each worker its share.
-    share = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if not (shares := os.environ.get("OMP_NUM_THREADS")):
+        return usable
+    share = shares.partition(",")[0].strip()
     return min(usable, int(share)) if share.isdecimal() and int(share) else usable
 
 

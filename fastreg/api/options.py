@@ -131,6 +131,8 @@ def one_formula(formula: Any) -> tuple[str]:
 
 
 def formula_list(formulas: Any) -> tuple[str, ...]:
+    if isinstance(formulas, str):
+        return (formulas,)
     if not isinstance(formulas, list | tuple):
         return one_formula(formulas)
     if not formulas:
