@@ -32,10 +32,13 @@ def pitch_for(rows: int, wanted: int) -> int:
 
 
 def tile_rows(width: int, terms: int) -> int:
-    rows = 512 if width <= 8 else 256 if width <= 128 else 128 if width <= 512 else 64
-    if terms > 128:  # Long dot products repay the totals at the end of each.
+    if terms > 128 or width <= 8:  # Long dot products repay the totals at the end of each.
         rows = 512
-    return rows if LANES == 8 else rows * 3 // 4  # Cores with narrower vectors have less cache.
+    else:
+        rows = 256 if width <= 128 else 128 if width <= 512 else 64
+    if LANES == 8:
+        return rows
+    return 128 if 8 < width <= 24 else rows * 3 // 4  # Narrower vectors come with less cache.
 
 
 @lru_cache(maxsize=16)
