@@ -13,7 +13,7 @@ _MOST_TERMS_KEPT = 128
 
 
 def padded_length(pairs: int) -> int:
-    """Kernels add eight pairs at once, which beats three or more added one by one."""
+    """Kernels add up to eight pairs at once, which beats three or more added one by one."""
     return pairs if pairs % 8 <= 2 else pairs + -pairs % 8
 
 

@@ -39,8 +39,8 @@ _OPERANDS, _WEIGHTED = 4 * LANES, 2 * LANES
 
 def work_sizes(width: int, pitch: int, pairs: int, cells: int) -> tuple[int, int]:
     """Of the float64 and the int64 array in `room`."""
-    vectors = 2 * (pairs + LANES) * (LANES + 1 + min(cells, FEW_CELLS))
-    floats = (2 * width + 1) * (pitch + _OPERANDS) + vectors + 80
+    few = 2 * (pairs + 8) * (1 + min(cells, FEW_CELLS))
+    floats = (2 * width + 1) * (pitch + _OPERANDS) + few + 64
     return floats, 2 * (pitch + ROWS_AHEAD) + 3 * pairs + 64
 
 
@@ -52,7 +52,6 @@ def lay_out(block: Any, table: Any, room: Any) -> Any:
     tile, floats = take_room(floats, (width + 1) * pitch)
     low, floats = take_room(floats, width * pitch)
     spread, floats = take_room(floats, _OPERANDS * width)
-    products, floats = take_room(floats, 2 * LANES * size)
     zeros, floats = take_room(floats, width)
     in_tile, integers = take_room(integers, size)  # Whole vectors read the zeros after it.
     in_spread, integers = take_room(integers, 2 * size)
@@ -63,12 +62,8 @@ def lay_out(block: Any, table: Any, room: Any) -> Any:
         set_item(in_spread, 2 * k, _OPERANDS * a + (_WEIGHTED if len(block[2]) else 0))
         set_item(in_spread, 2 * k + 1, _OPERANDS * b)
     few = take_room(floats, 0)[1]
-    return (
-        (tile, low, pitch, zeros, spread, products),
-        (in_tile, in_spread, places, targets),
-        few,
-        are_sums,
-    )
+    areas = (tile, low, pitch, zeros, spread)
+    return areas, (in_tile, in_spread, places, targets), few, are_sums
 
 
 @inline
@@ -90,7 +85,7 @@ def _spread(
     areas: Any, width: int, first: int, origins: Array, places: Array, is_split: bool, weigh: bool
 ) -> None:
     """Write the operands of a vector of rows. Their weights follow the tile's last column."""
-    tile, low, pitch, _, spread, _ = areas
+    tile, low, pitch, _, spread = areas
     for j in range(width):
         high, rest, at = load(tile, j * pitch + first), splat(0.0), _OPERANDS * j
         if j and len(origins):
@@ -103,17 +98,6 @@ def _spread(
             high, rest = multiply(high, rest, load(tile, pitch * width + first), splat(0.0))
             store(spread, at + _WEIGHTED, high)
             store(spread, at + _WEIGHTED + LANES, rest)
-
-
-@inline
-def _multiply(spread: Array, offsets: Array, products: Array) -> None:
-    for k in range(0, len(offsets), 2):
-        a, b = item(offsets, k), item(offsets, k + 1)
-        high, low = multiply(
-            load(spread, a), load(spread, a + LANES), load(spread, b), load(spread, b + LANES)
-        )
-        store(products, LANES * k, high)
-        store(products, LANES * k + LANES, low)
 
 
 @inline
@@ -133,11 +117,8 @@ def _point_at(columns: Array, pairs: Array, row: int, tile: Array, offsets: Arra
 @inline
 def _load(block: Any, pairs: Array, row: int, count: int, work: Any, is_screened: bool) -> bool:
     """Fill the tile, or spare that if its rows need no flags. Returns whether it has low parts."""
-    (columns, status, weights), (tile, low, pitch, zeros, _, _), in_tile = (
-        block,
-        work[0],
-        work[1][0],
-    )
+    columns, status, weights = block
+    (tile, low, pitch, zeros, _), in_tile = work[0], work[1][0]
     for r in range(count if len(weights) else 0):
         weight = item(weights, row + r)
         set_item(tile, pitch * len(columns) + r, weight if item(status, row + r) == 0 else 0.0)
@@ -161,7 +142,7 @@ def add_rows(
     """
     (columns, status, weights), (cells, pairs, origins, sums) = block, table
     areas, (in_tile, in_spread, places, targets), few, are_sums = work
-    (tile, _, pitch, _, spread, products), width, gap = areas, len(columns), 8 * sums.shape[2]
+    (tile, _, pitch, _, spread), width, gap = areas, len(columns), 8 * sums.shape[2]
     scales, unused, waiting = pitch * width if len(weights) else 0, address_of(few, 0), 0
     for row in range(start, stop, pitch - LANES):
         count, cursor = min(pitch - LANES, stop - row), (0, 0)
@@ -188,8 +169,7 @@ def add_rows(
                 if len(origins):
                     _find_origins(tile, pitch, first, origins, places)
                 _spread(areas, width, first, origins, places, is_split, scales > 0)
-                _multiply(spread, in_spread, products)
-                add_products(products, len(pairs), targets, first, gap)
+                add_products(spread, in_spread, targets, first, gap)
         if waiting and (waiting >= _ROWS_BETWEEN_EMPTYINGS or row + count == stop):
             empty_few(few, len(pairs), sums)
             waiting = 0

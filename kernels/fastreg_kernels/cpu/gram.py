@@ -25,7 +25,7 @@ from .products import (
     add_two_rows,
     exact_band,
 )
-from .simd import LANES, LINE, item, lane_sum, load, set_item, splat, store, take_room
+from .simd import LANES, LINE, item, lane_sum, load, magnitude, set_item, splat, store, take_room
 from .tile import clear, fetch_ahead, find_streams, pack, padded, remainders
 from .twofold import add, multiply, two_sum
 
@@ -76,19 +76,17 @@ def flush(
     for patch in range(len(patches)):
         top, left = item(patches, 2 * patch), item(patches, 2 * patch + 1)
         for i in range(top, min(top + SIDE, width)):
-            first, cells = row_start(i, terms), patch * size + (i - top) * SIDE - left
+            first, row = row_start(i, terms), patch * size + (i - top) * SIDE - left
             for j in range(left, min(left + SIDE, i + 1)):
                 if j < terms or j == i:
-                    at, low = first + min(j, terms), 0.0
-                    if size > PATCH:
-                        low = item(sums, cells + j + PATCH)
-                    high, low = add(
-                        item(total, at), item(total, length + at), item(sums, cells + j), low
-                    )
+                    at = first + min(j, terms)
+                    rest = item(sums, row + j + PATCH) if size > PATCH else 0.0
+                    old, old_low = item(total, at), item(total, length + at)
+                    high, low = add(old, old_low, item(sums, row + j), rest)
                     set_item(total, at, high)
                     set_item(total, length + at, low)
             if top == left and len(float64_squares):
-                set_item(float64_squares, i, item(float64_squares, i) + item(sums, cells + i))
+                set_item(float64_squares, i, item(float64_squares, i) + item(sums, row + i))
         for cell in range(patch * size, (patch + 1) * size, LANES):
             store(sums, cell, splat(0.0))
 
@@ -147,7 +145,7 @@ def _shift_exactly(origin: Array, count: int, is_split: bool, tiles: Array, pitc
                 high, error = two_sum(high, error + load(tiles, size + at))
                 store(tiles, at, high)
                 store(tiles, size + at, error)
-                residue = residue + error * error
+                residue = residue + magnitude(error)
             squares = squares + high * high
         set_item(tiles, (j + 1) * pitch - 1, 2.0 * math.sqrt(lane_sum(squares)))
     return bool(lane_sum(residue) != 0.0)
@@ -169,7 +167,7 @@ def _weigh_exactly(
             high, low = multiply(load(tiles, at), load(tiles, size + at), weight, splat(0.0))
             store(tiles, 2 * size + at, high)
             store(tiles, 3 * size + at, low)
-            squares, residue = squares + high * high, residue + low * low
+            squares, residue = squares + high * high, residue + magnitude(low)
         set_item(tiles, 2 * size + (j + 1) * pitch - 1, 2.0 * math.sqrt(lane_sum(squares)))
     return bool(lane_sum(residue) != 0.0)
 
@@ -187,13 +185,12 @@ def _add_exactly(
     left_is_split = is_split = _shift_exactly(origin, count, was_split, tiles, pitch)
     columns, left = size // pitch, 0
     if len(weights):
-        left_is_split, left = (
-            _weigh_exactly(weights, start, count, width, tiles, pitch),
-            2 * columns,
-        )
+        left = 2 * columns
+        left_is_split = _weigh_exactly(weights, start, count, width, tiles, pitch)
     for patch in range(len(patches)):
         cursor = fetch_ahead(streams, next_row, count, cursor, quota)
         i, j = item(patches, 2 * patch), item(patches, 2 * patch + 1)
+        # Each side's low parts, if it has any, times the other's high parts.
         for side in range(1 - left_is_split, 1 + is_split):
             a, b = left + i + (1 - side) * columns, j + side * columns
             add_square(tiles, a, tiles, b, pitch, count, part, 0)

@@ -85,7 +85,7 @@ def _rounded(cells: Sequence[Cell]) -> Callable[..., Any]:
 
             a = emit_pointer(context, builder, left, args[0], builder.mul(args[1], args[4]))
             b = emit_pointer(context, builder, right, args[2], builder.mul(args[3], args[4]))
-            sums = _emit_sweep(builder, (a, b), *args[4:6], {c: [ZERO] for c in cells}, step)
+            sums = _emit_sweep(builder, (a, b), args[4], args[5], {c: [ZERO] for c in cells}, step)
             vectors = [sums.get(cell, [ZERO])[0] for cell in _rows(cells[-1][0] + 1)]
             for first in range(0, len(vectors), LANES):
                 place = builder.add(args[7], INDEX(first))
@@ -145,7 +145,7 @@ def exact_band(_: Any, tile: Any, i: Any, j: Any, pitch: Any, count: Any) -> Any
 
         # A step needs the old sum beside the new, so two at a time spare moving them back.
         states = {cell: [start(cell), ZERO] for cell in _rows(EXACT_BAND)}
-        sums = _emit_sweep(builder, (a, b), *args[3:], states, step, vectors=2)
+        sums = _emit_sweep(builder, (a, b), args[3], args[4], states, step, vectors=2)
         # These are all multiples of one small power of two, so their lanes add up exactly.
         highs = [builder.fsub(high, start(cell)) for cell, (high, _) in sums.items()]
         parts = (highs, [low for _, low in sums.values()])

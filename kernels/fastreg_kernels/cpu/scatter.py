@@ -7,13 +7,20 @@ rows are fetched meanwhile.
 
 from typing import Any
 
+from numba import types
+
 from ..layout import FLOAT64
-from .jit import helper, inline
+from .jit import helper, inline, intrinsic
 from .simd import (
+    INDEX,
     LANES,
     LINE,
     Vector,
     address_of,
+    emit_load,
+    emit_math,
+    emit_pointer,
+    emit_transpose,
     fma,
     gather_transposed,
     item,
@@ -22,10 +29,11 @@ from .simd import (
     prefetch,
     set_item,
     splat,
+    vector,
 )
-from .stored import read_scalar, read_transposed, read_vector, write
+from .stored import read_scalar, read_vector, write
 from .tile import padded
-from .twofold import add, two_sum
+from .twofold import add, multiply, two_sum
 
 Array = Any
 ROWS_AHEAD = 16
@@ -58,20 +66,47 @@ def _cells(targets: Array, first: int, count: int, gap: int) -> tuple[Any, Any]:
     return items(targets, first), later
 
 
+@intrinsic
+def _products(_: Any, operands: Any, offsets: Any, k: Any) -> Any:
+    """`multiply` for LANES pairs from k, transposed: each row's high parts, and then each's low."""
+    result = types.UniTuple(vector, 2 * LANES)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        def operand(side: int) -> list[Any]:
+            place = builder.add(builder.add(args[2], args[2]), INDEX(side))
+            offset = builder.load(emit_pointer(context, builder, offsets, args[1], place))
+            first = emit_pointer(context, builder, operands, args[0], offset)
+            return [emit_load(builder, builder.gep(first, [INDEX(i)])) for i in (0, LANES)]
+
+        highs, lows = [], []
+        for pair in range(LANES):
+            (a, a_low), (b, b_low) = operand(2 * pair), operand(2 * pair + 1)
+            highs.append(builder.fmul(a, b))
+            low = builder.fneg(highs[-1])
+            for factors in ((a, b), (a_low, b), (a, b_low)):
+                low = emit_math(builder, "fma", *factors, low)
+            lows.append(low)
+        vectors = emit_transpose(builder, highs) + emit_transpose(builder, lows)
+        return context.make_tuple(builder, result, vectors)
+
+    return result(operands, offsets, types.int64), emit
+
+
 @inline
-def add_products(products: Array, count: int, targets: Array, first: int, gap: int) -> None:
-    """For a vector of rows. Each of `count` pairs has a vector of high and one of low parts."""
+def add_products(operands: Array, offsets: Array, targets: Array, first: int, gap: int) -> None:
+    """For a vector of rows. Each pair has two `offsets`, each of a high and then a low vector."""
+    count = len(offsets) // 2
     (cells, later), whole = _cells(targets, first, count, gap), count & -LANES
     for k in range(0, whole, LANES):
-        source = address_of(products, 2 * LANES * k)
-        highs = read_transposed(FLOAT64, source, 16 * LANES)
-        lows = read_transposed(FLOAT64, source + 8 * LANES, 16 * LANES)
+        parts = _products(operands, offsets, k)
         for r in range(LANES):
-            _add_vector(cells[r], later[r], k, gap, highs[r], lows[r])
+            _add_vector(cells[r], later[r], k, gap, parts[r], parts[LANES + r])
     for k in range(whole, count):
         for r in range(LANES):
-            at = 2 * LANES * k + r
-            _add_number(cells[r] + 8 * k, gap, item(products, at), item(products, at + LANES))
+            a, b = item(offsets, 2 * k) + r, item(offsets, 2 * k + 1) + r
+            lows = item(operands, a + LANES), item(operands, b + LANES)
+            high, low = multiply(item(operands, a), lows[0], item(operands, b), lows[1])
+            _add_number(cells[r] + 8 * k, gap, high, low)
 
 
 @inline
