@@ -120,6 +120,44 @@ def _skewed(rng: np.random.Generator, index: Any, table: Any) -> Any:
     return np.where(index % 3, rng.zipf(1.3, len(index)), index // 3) % table.groups
 
 
+def _employed(firms: Callable[[np.random.Generator, Any, Any], Any]) -> Recipe:
+    """Ten years of each worker, with an instrument z for x0 and a count target visits."""
+
+    def recipe(rng: np.random.Generator, index: Any, table: Any) -> Columns:
+        (worker, year), firm = np.divmod(index, 10), firms(rng, index, table) % table.groups
+        effects = np.sin(worker) + np.cos(firm) + year / 10
+        columns = _linear(rng, _normal(rng, index, table) + 0.3 * effects)
+        return columns | {
+            "y": columns["y"] + effects,
+            "z": columns["x0"] + rng.standard_normal(len(index)),
+            "visits": rng.poisson(np.exp(0.3 * columns["y"])).astype(float),
+            **{
+                name: codes.astype(np.int32)
+                for name, codes in [("worker", worker), ("firm", firm), ("year", year)]
+            },
+        }
+
+    return recipe
+
+
+def _nearby(rng: np.random.Generator, index: Any, table: Any) -> Any:
+    """Each year 5% of the workers move, by up to 20 places."""
+    moves = (rng.integers(-20, 21, len(index)) * (rng.random(len(index)) < 0.05)).cumsum()
+    hired = np.maximum(index - index % 10 - index[0], 0)
+    return index // 10 * 15_485_863 + moves - moves[hired]
+
+
+def firms(rng: np.random.Generator, index: Any, table: Any) -> Columns:
+    """Firms and 20 years in no order, with float32 values so that a long file stays small."""
+    firm, year = (rng.integers(0, count, len(index), np.int32) for count in (table.groups, 20))
+    columns = floats(rng, index, table)
+    columns["y"] += np.cos(firm) + year / 10
+    return {name: v.astype(np.float32) for name, v in columns.items()} | {
+        "firm": firm,
+        "year": year,
+    }
+
+
 def _changed(change: Callable[[Any], Any], noise: float = 1.0) -> Recipe:
     return lambda rng, index, table: _linear(rng, change(_normal(rng, index, table)), noise)
 
@@ -162,6 +200,10 @@ RECIPES: dict[str, Recipe] = {
     "sorted": _grouped(_in_order),
     "sorted-text": _grouped(_in_order, as_text=True),
     "skewed": _grouped(_skewed),
+    "firms": firms,
+    "random-firms": _employed(lambda rng, index, table: rng.integers(0, table.groups, len(index))),
+    "near-firms": _employed(_nearby),
+    "ring-firms": _employed(lambda rng, index, table: index),
     "float32": _stored_as("float32", 1),
     "int8": _stored_as("int8", 10),
     "bits": _changed(lambda x: (x > 0).astype(np.int8)),

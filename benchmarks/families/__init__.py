@@ -5,7 +5,7 @@ from importlib import import_module
 from ..case import Case
 
 # Dask comes last because its workers stay until the end.
-_FAMILIES = """arrays parquet csv formulas mixed inference groups penalised glm nls sklearn memory
+_FAMILIES = """arrays parquet csv formulas mixed inference panels groups penalised glm nls sklearn memory
 command untuned dask"""
 
 CASES: list[Case] = [

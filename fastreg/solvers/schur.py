@@ -18,8 +18,8 @@ from .level_graph import LevelGraph, compressed
 
 # Of a residual's square, for a column of length 1. The error of a Gram goes with that square.
 _TOLERANCE, _NEAR_ROUNDING, _ACCEPTABLE = 1e-24, 1e-21, 1e-17
-# A well-mixed graph needs no more steps than these with the diagonal alone.
-_PLAIN_STEPS, _MOST_STEPS = 30, 3000
+# While the diagonal alone shrinks that square so fast, factoring would cost more than it saves.
+_PACE, _STEPS_TO_JUDGE, _MOST_STEPS = 0.1, 4, 3000
 _COLUMNS_TO_SAMPLE, _MOST_PRODUCTS_FOR_AN_ENTRY = 32, 40
 _MOST_LEVELS_TO_RANK = 3000
 
@@ -107,29 +107,31 @@ class Schur:
         """For columns whose length in the rows is 1."""
         count, residuals = sides.shape[1], in_whole_vectors(sides)
         values, sizes = np.zeros(residuals.shape), np.zeros(1)
-        if self._unformed:
-            sizes = self._descend(
-                values, residuals, [self._diagonal(j) for j in self.rest], _PLAIN_STEPS
-            )
-        if self.rest and not (self._unformed and (sizes <= _NEAR_ROUNDING).all()):
-            sizes = self._descend(
-                values, residuals, [self._factored(j) for j in self.rest], _MOST_STEPS
-            )
+        if self.rest:
+            sizes = self._descend(values, residuals, list(map(self._diagonal, self.rest)), _PACE)
+        if not (sizes <= _NEAR_ROUNDING).all():
+            sizes = self._descend(values, residuals, list(map(self._factored, self.rest)), np.inf)
         return Solved(values[:, :count], residuals[:, :count], bool((sizes <= _ACCEPTABLE).all()))
 
     def _descend(
-        self, values: Array, residuals: Array, parts: list[Preconditioner], steps: int
+        self, values: Array, residuals: Array, parts: list[Preconditioner], pace: float
     ) -> Array:
-        """Conjugate gradients, in place. Returns the residuals' squares."""
+        """Conjugate gradients, in place, while they keep `pace`. Returns the residuals' squares."""
         smoothed, direction = np.empty(values.shape), np.zeros(values.shape)
         last, is_active = np.full(values.shape[1], np.inf), np.ones(values.shape[1], bool)
-        for _ in range(steps):
+        history = []
+        for _ in range(_MOST_STEPS):
             for part, span in zip(parts, self.spans.values(), strict=True):
                 part(residuals[span], smoothed[span])
             sizes = np.einsum("ij,ij->j", residuals, smoothed)
             # The equations are singular, so steps that chase rounding would run away.
             is_active &= sizes > np.where(sizes > last, _NEAR_ROUNDING, _TOLERANCE)
-            if not is_active.any():
+            history.append(sizes.max())
+            is_slow = (
+                len(history) > _STEPS_TO_JUDGE
+                and history[-1] > pace * history[-1 - _STEPS_TO_JUDGE]
+            )
+            if is_slow or not is_active.any():
                 break
             direction *= is_active * sizes * reciprocal(last)
             direction += smoothed
@@ -219,8 +221,8 @@ def _is_thin(pairs: list[Matrix]) -> bool:
         return True
     lengths = sum(np.diff(matrix.indptr).astype(np.float64) for matrix in pairs)
     entries, products = np.sum(lengths), np.dot(lengths, lengths)
-    if products <= 4 * entries or products > _MOST_PRODUCTS_FOR_AN_ENTRY * entries:
-        return bool(products <= 4 * entries)
+    if products <= 2 * entries or products > _MOST_PRODUCTS_FOR_AN_ENTRY * entries:
+        return bool(products <= 2 * entries)
     expected = 0.0
     for matrix in pairs:
         sample = matrix[:, :: max(1, matrix.shape[1] // _COLUMNS_TO_SAMPLE)].T.tocsr()
