@@ -36,8 +36,15 @@ _PLAIN = {k.id: Field(k, "number") for k in (pa.float64(), pa.float32(), pa.int6
 class LazySchema(Mapping[str, Field]):
     """Works out a field only when asked, so a column that is not used costs and breaks nothing."""
 
-    def __init__(self, names: Iterable[str], describe: Callable[[str], Field]) -> None:
-        self._fields: dict[str, Field | None] = dict.fromkeys(names)
+    def __init__(
+        self,
+        names: Iterable[str],
+        describe: Callable[[str], Field],
+        fields: dict[str, Field | None] | None = None,
+    ) -> None:
+        """`fields` is where an earlier one with these names kept what it found."""
+        self._fields = {} if fields is None else fields
+        self._fields |= {} if fields else dict.fromkeys(names)
         self._describe = describe
 
     def __getitem__(self, name: str) -> Field:

@@ -29,29 +29,25 @@ _CONSTANTS = {
 }
 
 
-def with_constants(tree: Node, schema: Schema) -> Node:
+def with_constants(node: Node, schema: Schema, enclosing: tuple[Node, ...] = ()) -> Node:
     """Fix the meaning of what is written beside the columns, so that it is saved with a model.
 
     `pi`, `True` and `False` get their values, unless a column has the name. A quoted time is put on
     its column's clock, and labels that have a declared order are compared by it.
     """
-
-    def bound(node: Node, enclosing: tuple[Node, ...]) -> Node:
-        if node.op == "name" and node.value in _CONSTANTS and node.value not in schema:
-            return Node("number", (), _CONSTANTS[str(node.value)], node.at, node.source)
-        if node.op == "text":
-            return _on_clock(node, enclosing, schema)
-        if not node.args or node.op == "number":
-            return node
-        if node.op == "in":  # Or each item would search the whole list for columns.
-            enclosing = (node.args[0],)
-        elif node.op != "list" and not node.calls("c"):
-            enclosing = (node, *enclosing)
-        args = tuple(bound(arg, enclosing) for arg in node.args)
-        args = _ranked(args, schema) if node.op in ("<", "<=", ">", ">=") else args
-        return Node(node.op, args, node.value, node.at, node.source)
-
-    return bound(tree, ())
+    if node.op == "name" and node.value in _CONSTANTS and node.value not in schema:
+        return Node("number", (), _CONSTANTS[str(node.value)], node.at, node.source)
+    if node.op == "text":
+        return _on_clock(node, enclosing, schema)
+    if not node.args or node.op == "number":
+        return node
+    if node.op == "in":  # Or each item would search the whole list for columns.
+        enclosing = (node.args[0],)
+    elif node.op != "list" and not node.calls("c"):
+        enclosing = (node, *enclosing)
+    args = tuple(with_constants(arg, schema, enclosing) for arg in node.args)
+    args = _ranked(args, schema) if node.op in ("<", "<=", ">", ">=") else args
+    return Node(node.op, args, node.value, node.at, node.source)
 
 
 def _on_clock(text: Node, enclosing: tuple[Node, ...], schema: Schema) -> Node:

@@ -229,8 +229,8 @@ def parse_parts(text: str) -> Parts:
     while parts[0].op == "|":
         parts[:1] = parts[0].args
     endogenous = parts.pop() if instruments else None
-    if parts[2:] or (instruments and instruments.op == "|"):
-        raise (parts[2:] or [instruments])[0].error(  # type: ignore[union-attr]
+    if stray := parts[2:] or [part for part in [instruments] if part and part.op == "|"]:
+        raise stray[0].error(
             "The parts go in this order: 'y ~ terms | effects | endogenous ~ instruments'."
         )
     return Parts(tree.args[0], parts[0], parts[1] if parts[1:] else None, endogenous, instruments)

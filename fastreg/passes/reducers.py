@@ -83,13 +83,14 @@ class InSlices(Generic[S]):
 
     def add(self, state: S, block: Block, backend: Backend) -> None:
         for first in range(0, block.rows, self.rows):
-            rows = backend.xp.arange(first, min(first + self.rows, block.rows))
-            columns = {
-                name: rows_at(column, rows, backend.to_host)
-                for name, column in block.columns.items()
-            }
-            start = None if block.start is None else block.start + first
-            part = Block(
-                len(rows), block.stored, start, lambda r, f=first: block.place(f + r), {}, columns
-            )
+            part = _slice(block, first, min(self.rows, block.rows - first), backend)
             self.reducer.add(state, self.reducer.prepare(part, backend), backend)
+
+
+def _slice(block: Block, first: int, count: int, backend: Backend) -> Block:
+    rows = backend.xp.arange(first, first + count)
+    columns = {
+        name: rows_at(column, rows, backend.to_host) for name, column in block.columns.items()
+    }
+    start = None if block.start is None else block.start + first
+    return Block(count, block.stored, start, lambda row: block.place(first + row), {}, columns)

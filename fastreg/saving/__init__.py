@@ -36,7 +36,7 @@ from .structure import (
     unpack_selection,
 )
 
-_OPTIONAL = {
+_OPTIONAL: Plain = {
     **dict.fromkeys(["null", "lone", "unbounded", "null_terms", "lengths"]),
     "first_stages": [],
     "effects": [],

@@ -23,7 +23,9 @@ class ApproximateCholesky:
         graphs.chain(np.minimum(first, second), heads, following)
         lists = (heads, following, np.maximum(first, second), weights.astype(np.float64))
         room = (np.full(vertices, -1), *np.empty((2, size), np.int64), *np.empty((2, size)))
-        starts, rows, shares = np.zeros(size + 1, np.int64), np.empty(0, np.int32), np.empty(0)
+        starts = np.zeros(size + 1, np.int64)
+        rows: Array = np.empty(0, np.int32)
+        shares: Array = np.empty(0)
         pivots, done = np.zeros(size), 0
         while done < vertices:
             more = len(rows) + 2 * len(first) + 1

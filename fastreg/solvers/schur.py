@@ -63,7 +63,7 @@ class Schur:
             ]
             self._implicit = compressed(sparse.hstack(parts, "csr") if parts[1:] else parts[0])
 
-    def reduced(self, means: Array, sums: list[Array]) -> Array:
+    def reduced(self, means: Array, sums: dict[int, Array]) -> Array:
         """The right-hand sides, given the `means` in the levels of the largest effect."""
         parts = [sums[j] - self.pairs[j].T @ means for j in self.rest]
         return np.concatenate([means[:0], *parts])

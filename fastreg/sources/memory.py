@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -85,11 +85,13 @@ class MemorySource(Source):
         """A value that stands for every row has no shape."""
         self._kinds: dict[str, Hashable] = {}
         self._row_labels: dict[str, Foreign] = {}
+        self._fields: dict[str, Field | None] = {}
         self._prepared: Request | None = None
 
-    @cached_property
+    @property
     def schema(self) -> Schema:  # type: ignore[override]
-        return LazySchema(self._positions, self._field)
+        """Keeping it would make a circle, which holds the arrays until Python next collects."""
+        return LazySchema(self._positions, self._field, self._fields)
 
     def signature(self, names: Iterable[str]) -> Hashable:
         self._convert(present := [name for name in names if name in self._positions])

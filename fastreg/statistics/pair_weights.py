@@ -36,24 +36,17 @@ class PairWeights:
         from fastreg_kernels.cpu import graphs
 
         self._seen += len(first)
-        if self._suits_table(shape):
-            self._make_room(shape)
-            found = (
-                np.empty(0) if part is None else backend.to_host(part)
-                for part in (first, second, weights)
-            )
-            graphs.add_pairs(
-                *found, self._table.ravel("K"), *(step // 8 for step in self._table.strides)
-            )
-            return
-        if weights is None:
+        is_table = self._suits_table(shape)
+        if weights is None and not is_table:
             first, second, weights = _runs(first, second, backend.xp)
-        self._pending.append(
-            (
-                *map(backend.to_host, (first, second)),
-                None if weights is None else backend.to_host(weights),
-            )
-        )
+        first, second = backend.to_host(first), backend.to_host(second)
+        weights = None if weights is None else backend.to_host(weights)
+        if is_table:
+            self._make_room(shape)
+            down, across = (step // 8 for step in self._table.strides)
+            given = np.empty(0) if weights is None else weights
+            return graphs.add_pairs(first, second, given, self._table.ravel("K"), down, across)
+        self._pending.append((first, second, weights))
         self._waiting += len(first)
         if self._waiting > max(_FEWEST_TO_COMPRESS, self._entries):
             self._compress(shape)
