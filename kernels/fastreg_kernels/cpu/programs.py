@@ -135,10 +135,11 @@ def _run_mixed_tile(
 ) -> None:
     """As `_run_tile`, but with no z left in the tile. Each row's key goes to `chosen`."""
     (table, inputs, status, keys), (coef, origin, active) = rows, model
-    (_, registers, used, zeros), pitch = work, len(work[2])
+    (_, registers, used, zeros), pitch, is_any_used = work, len(work[2]), False
     for r in range(count):
         key = chosen[r] = 0 if status[start + r] else keys[start + r]
         used[r] = status[start + r] == 0 and (not len(active) or active[key])
+        is_any_used |= used[r] != 0.0
         if len(table) and used[r]:
             eta = 0.0
             for j in range(1, len(table)):
@@ -146,8 +147,9 @@ def _run_mixed_tile(
                 value = read_shifted(table[j, KIND], at, table[j, TICKS], origin[key, j])
                 eta = fma(value, coef[key, j], eta)
             registers[eta_register(code) * pitch + r] = eta + coef[key, 0]
-    fill(inputs, len(status), start, count, zeros, registers, pitch)
-    interpret(code, coef, _MIXED, chosen, registers, pitch, count, ahead, start + count)
+    if is_any_used:
+        fill(inputs, len(status), start, count, zeros, registers, pitch)
+        interpret(code, coef, _MIXED, chosen, registers, pitch, count, ahead, start + count)
 
 
 @kernel
