@@ -235,7 +235,7 @@ def _warm_start(job: Job, start: _Start, whole: Irls, passes: Reweighting) -> Ar
     if (sample := start.found.sample) is None:
         return None
     selection, unweighted = for_sample(start.blank.selection), start.unweighted
-    count = evaluated(sample, [], selection)[1].total_count()
+    count = evaluated(sample, [], selection)[1].total_count() if selection.freq else len(sample)
     share = count / unweighted.counts[0]
     unweighted = replace(
         unweighted,

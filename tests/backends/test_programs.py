@@ -270,6 +270,27 @@ def test_a_program_that_is_compiled_for_much_data(cupy, rng, monkeypatch, width,
         Problem(on, rng, width, order, rows=300, kind=kind).check()
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("width", "kind"), [(2, "f8"), (7, "i2"), (11, "f4"), (22, "f8")])
+def test_a_gradient(on, rng, layout, width, kind):
+    problem = Problem(on, rng, width, rows=603, layout=layout, kind=kind)
+    operands = problem.operands()._replace(columns=laid_out(on, problem.z, layout))
+    found = on.to_host(on.gradient(Program(problem.outputs[3:]), operands))
+    scores, z = problem.values()[3] * problem.used, problem.z - problem.origin[:, 1:width]
+    np.testing.assert_allclose(found, [scores.sum(), *scores @ z], 0, 1e-11 * abs(z).max())
+
+
+def test_a_gradient_by_a_time(on, rng):
+    ticks, status = rng.integers(0, 10**6, 50), on.xp.zeros(50, np.uint8)
+    coef, origin = on.to_device(np.array([[[0.5, 0.1]], [[1.0, 4.0]]]))
+    operands = Operands(
+        [Numbers(on.to_device(ticks), None, 86_400)], (), status, None, coef, origin
+    )
+    days = ticks / 86_400 - 4
+    expected = (0.5 + 0.1 * days) @ np.column_stack([days**0, days])
+    np.testing.assert_allclose(on.to_host(on.gradient(Program([ETA]), operands)), expected, 1e-12)
+
+
 def test_totals_are_double_double_across_calls(on):
     totals, status = on.xp.zeros((1, 2, 1)), on.xp.zeros(300, np.uint8)
     for value in (2.0**70, 1.0):
