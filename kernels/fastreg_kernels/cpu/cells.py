@@ -7,7 +7,6 @@ and two arrays of zeros.
 
 from typing import Any
 
-from ..layout import ADDRESS, FLOAT64, KIND, STRIDE
 from .jit import helper, inline, kernel
 from .scatter import ROWS_AHEAD, add_columns, add_products, add_to_few, empty_few
 from .selection import owns, report_faults, take
@@ -27,7 +26,7 @@ from .simd import (
     store,
     take_room,
 )
-from .tile import fetch_ahead, field, find_streams, pack, padded, remainders
+from .tile import fetch_ahead, find_streams, pack, padded, remainders
 from .twofold import multiply, two_sum
 
 Array = Any
@@ -59,6 +58,7 @@ def lay_out(block: Any, table: Any, room: Any) -> Any:
     for k in range(size):
         a, b = item(pairs, 2 * k), item(pairs, 2 * k + 1)
         are_sums &= a == 0
+        set_item(in_tile, k, b * pitch)
         set_item(in_spread, 2 * k, _OPERANDS * a + (_WEIGHTED if len(block[2]) else 0))
         set_item(in_spread, 2 * k + 1, _OPERANDS * b)
     few = take_room(floats, 0)[1]
@@ -100,53 +100,23 @@ def _spread(
             store(spread, at + _WEIGHTED + LANES, rest)
 
 
-@inline
-def _point_at(columns: Array, pairs: Array, row: int, tile: Array, offsets: Array) -> bool:
-    """Set `offsets` to reach from the tile to the block's own columns, if they are as a tile's."""
-    is_plain = True
-    for k in range(len(pairs)):
-        j, distance = item(pairs, 2 * k + 1), 0
-        if j:
-            distance = field(columns, j, ADDRESS) + 8 * row - address_of(tile, 0)
-            is_plain &= (field(columns, j, KIND) == FLOAT64) & (field(columns, j, STRIDE) == 8)
-        is_plain &= distance % 8 == 0
-        set_item(offsets, k, distance // 8)
-    return is_plain
-
-
-@inline
-def _load(block: Any, pairs: Array, row: int, count: int, work: Any, is_screened: bool) -> bool:
-    """Fill the tile, or spare that if its rows need no flags. Returns whether it has low parts."""
-    columns, status, weights = block
-    (tile, low, pitch, zeros, _), in_tile = work[0], work[1][0]
-    for r in range(count if len(weights) else 0):
-        weight = item(weights, row + r)
-        set_item(tile, pitch * len(columns) + r, weight if item(status, row + r) == 0 else 0.0)
-    if is_screened and count % LANES == 0 and _point_at(columns, pairs, row, tile, in_tile):
-        for r in range(count):
-            set_item(tile, r, 1.0)
-        return False
-    for k in range(len(pairs)):
-        set_item(in_tile, k, item(pairs, 2 * k + 1) * pitch)
-    pack(columns, status, weights[:0], row, count, zeros, tile, pitch)
-    return remainders(columns, row, count, tile, low, pitch)
-
-
 @helper
-def add_rows(
-    block: Any, table: Any, start: int, stop: int, work: Any, ahead: Any, is_screened: bool
-) -> None:
+def add_rows(block: Any, table: Any, start: int, stop: int, work: Any, ahead: Any) -> None:
     """`ahead` is the streams to prefetch and the bytes in a row.
 
     Rows not in use go to the first cell of `few`, which nothing reads.
     """
     (columns, status, weights), (cells, pairs, origins, sums) = block, table
     areas, (in_tile, in_spread, places, targets), few, are_sums = work
-    (tile, _, pitch, _, spread), width, gap = areas, len(columns), 8 * sums.shape[2]
+    (tile, low, pitch, zeros, spread), width, gap = areas, len(columns), 8 * sums.shape[2]
     scales, unused, waiting = pitch * width if len(weights) else 0, address_of(few, 0), 0
     for row in range(start, stop, pitch - LANES):
         count, cursor = min(pitch - LANES, stop - row), (0, 0)
-        is_split = _load(block, pairs, row, count, work, is_screened and are_sums)
+        pack(columns, status, weights[:0], row, count, zeros, tile, pitch)
+        is_split = remainders(columns, row, count, tile, low, pitch)
+        for r in range(count if scales else 0):
+            weight = item(weights, row + r)
+            set_item(tile, scales + r, weight if item(status, row + r) == 0 else 0.0)
         are_few = are_sums and len(sums) <= FEW_CELLS and not (scales or is_split)
         base, apart, known = address_of(sums, 0), 2 * gap, min(count + ROWS_AHEAD, stop - row)
         if are_few:
@@ -179,7 +149,7 @@ def add_rows(
 def add_all(block: Any, table: Any, room: Any, streams: Array) -> None:
     found, row_bytes = find_streams(block[0], streams)
     work = lay_out(block, table, room)
-    add_rows(block, table, 0, len(block[1]), work, (streams[:found], row_bytes), False)
+    add_rows(block, table, 0, len(block[1]), work, (streams[:found], row_bytes))
 
 
 @kernel
@@ -207,5 +177,5 @@ def add_share(
         for r in range(count):
             set_item(own, r, item(cells, item(order, r)))
         take(block, order, count, copy, values, (0, order[:0]))
-        add_rows(copy, (own, table[1], table[2], table[3]), 0, count, work, (copy[0][:0], 0), False)
+        add_rows(copy, (own, table[1], table[2], table[3]), 0, count, work, (copy[0][:0], 0))
         report_faults(copy[1], order, count, block[1])

@@ -273,4 +273,4 @@ def add_gram(
         span = (start, min(start + stretch, rows), ORIGIN_ROWS)
         add_rows(block, span, 0, grams, work, ahead, rounded, exact)
         if table is not None:
-            cells.add_rows(block, table, start, span[1], beside, (plan[2][:0], 0), True)
+            cells.add_rows(block, table, start, span[1], beside, (plan[2][:0], 0))
