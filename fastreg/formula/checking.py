@@ -22,7 +22,7 @@ FUNCTIONS = {
     "ceil": "ceil",
     "ceiling": "ceil",
 }
-_CONSTANTS = {
+CONSTANTS = {
     "pi": math.pi,
     **dict.fromkeys(("True", "TRUE", "true"), 1),
     **dict.fromkeys(("False", "FALSE", "false"), 0),
@@ -35,8 +35,8 @@ def with_constants(node: Node, schema: Schema, enclosing: tuple[Node, ...] = ())
     `pi`, `True` and `False` get their values, unless a column has the name. A quoted time is put on
     its column's clock, and labels that have a declared order are compared by it.
     """
-    if node.op == "name" and node.value in _CONSTANTS and node.value not in schema:
-        return Node("number", (), _CONSTANTS[str(node.value)], node.at, node.source)
+    if node.op == "name" and node.value in CONSTANTS and node.value not in schema:
+        return Node("number", (), CONSTANTS[str(node.value)], node.at, node.source)
     if node.op == "text":
         return _on_clock(node, enclosing, schema)
     if not node.args or node.op == "number":

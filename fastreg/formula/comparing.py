@@ -25,7 +25,7 @@ _TESTS = {
     ">": (operator.gt, "greater"),
     ">=": (operator.ge, "greater_equal"),
 }
-_MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
 class Comparisons:
@@ -37,7 +37,7 @@ class Comparisons:
     def compare(self, node: Node) -> Any:
         op, (left, right) = node.op, node.args
         if not left.names() and (right.names() or left.op == "text"):
-            op, left, right = _MIRRORED[op], right, left
+            op, left, right = MIRRORED[op], right, left
         is_quoted = right.op == "text" and op in ("==", "!=")
         labels, others = self._text(left, is_quoted), self._text(right)
         if labels and (others or right.op == "text"):
