@@ -157,10 +157,12 @@ def apply(
     with_targets: bool = False,
     kept: tuple[str, ...] = (),
     conditions: Sequence[Node | float | None] = (),
+    where: Node | None = None,
 ) -> Result:
     """Open data for these predictors, check that it suits them, and do `work`.
 
-    A text file must be told of the `conditions` that `work` will apply.
+    A text file must be told of the `conditions` that `work` will apply. Rows that fail
+    `where`, which is one of them, may be left unread.
     """
     names = [column for predictor in predictors for column in predictor.columns(with_targets)]
 
@@ -172,7 +174,8 @@ def apply(
 
     data = _with_times(data, predictors[0].model.fields) if isinstance(data, dict) else data
     trees = [condition for condition in conditions if isinstance(condition, Node)]
-    return run(data, predictors[0].hints(with_targets, kept, trees), resources, checked)
+    uses = predictors[0].hints(with_targets, kept, trees)
+    return run(data, uses._replace(where=where), resources, checked)
 
 
 @dataclass(frozen=True)

@@ -282,6 +282,7 @@ class Result:
             measure,
             with_targets=True,
             conditions=[condition],
+            where=condition,
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:

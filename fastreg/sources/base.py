@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import Block, Run, Stored, without_views
+from ..formula.nodes import Node
 from ..schema import Schema
 from .arrays import is_on_device
 
@@ -30,6 +31,10 @@ class Uses(NamedTuple):
     """Columns in which letter case is ignored."""
     words: frozenset[tuple[str, str]] = frozenset()
     """Each column that a condition tests for quoted text, with that text."""
+    where: Node | None = None
+    """A condition, as it was written, that the call applies. Rows that fail it need not be read."""
+    positions: bool = False
+    """Whether rows must keep their positions in the whole input, if others are not read."""
 
     def tells_apart(self, name: str) -> bool:
         return name in self.labels or name in self.mixed or name in self.text

@@ -73,7 +73,7 @@ class Cache(Source):
 
     def __init__(self, source: Source) -> None:
         self.schema, self.device, self.inputs = source.schema, source.device, source.inputs
-        self.rows = 0
+        self.rows, self._has_positions = 0, source.is_counted
         self._partitions: list[Partition] = []
         self._file: IO[bytes] | None = None
         self._lock = threading.Lock()
@@ -93,7 +93,8 @@ class Cache(Source):
         Loaded blocks are of use only where they are, so this returns False if they do not fit.
         """
         for block in blocks:
-            block.start, self.rows = self.rows, self.rows + block.rows
+            block.start = block.start if self._has_positions else self.rows
+            self.rows += block.rows
             budget -= _bytes_in(block)
             if budget >= 0 or not (block.stored or block.runs) or self.device is not None:
                 self._partitions.append(Ready(_only_loaded(block), not self._partitions))

@@ -3,23 +3,28 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 
 import pyarrow as pa
 
-from ..errors import FastregError, FileError, OptionError, listing
-from ..machine import in_parallel
+from ..errors import FastregError, FileError
+from ..formula.nodes import Node
 from ..schema import Field, LazySchema, require_name, widened
 from .base import Partition, Request, Source
 from .files import find_files
 from .guesses import Guesses, Result, Unlike
 from .hive import FolderColumn, WithConstants, folder_values
 from .joining import joined
+from .opening import in_flight, open_scan
 from .scan import CsvOptions, Scan
-from .storage import REQUESTS_IN_FLIGHT, File, FileSource
+from .selecting import open_selected, select
+from .storage import File, FileSource
 
 
 def read_files(scans: Sequence[Scan], guesses: Guesses, work: Callable[[Source], Result]) -> Result:
-    hasty = replace(guesses, may_skim=len(scans) == 1, tables=[])
+    # Only files that have been counted can be skipped by a call that needs positions.
+    must_count = guesses.uses.where is not None and guesses.uses.positions
+    hasty = replace(guesses, may_skim=len(scans) == 1 and not must_count, tables=[])
     dataset = Dataset(scans, hasty)
     try:
         return dataset.settled(work)
@@ -36,19 +41,23 @@ class Dataset(Source):
     def __init__(self, scans: Sequence[Scan], guesses: Guesses) -> None:
         members: list[FileSource] = []
         self.inputs: list[str] = []
-        for scan in scans:
-            files, inputs = find_files(scan.locations, scan.filesystem)
-            members += _open_scan(files, scan.options, guesses)
-            self.inputs += inputs
         self._options = {name: scan.options for scan in scans for name in scan.options.types}
+        self._folder_columns: dict[str, FolderColumn] = {}
+        for scan in scans:
+            files, inputs = _files_of(scan)
+            if len(scans) == 1 and (few := open_selected(files, scan.options, guesses)):
+                members, self._folder_columns = few
+            else:
+                members += open_scan(files, scan.options, guesses)
+            self.inputs += inputs
         # A part with no rows cannot lose any, whatever columns it has.
         self._members = [member for member in members if member.rows != 0] or members[:1]
         self._folders = [folder_values(member.file) for member in self._members]
-        self._folder_columns: dict[str, FolderColumn] = {}
+        self._is_wanted: Sequence[bool] = [True] * len(self._members)
         self._guesses, self.is_started = guesses, False
         counts = [member.rows for member in members if member.rows is not None]
         self.rows = sum(counts) if len(counts) == len(members) else None
-        self.concurrency = _in_flight([member.file for member in members])
+        self.concurrency = in_flight([member.file for member in members])
         self.is_counted = all(member.is_counted for member in members)
         self.is_cheap = all(member.is_cheap for member in members) and not self.concurrency
         self.is_repeatable = all(member.is_repeatable for member in members)
@@ -71,6 +80,19 @@ class Dataset(Source):
             name for values in self._folders for name in values if name not in stored
         )
         self.schema = LazySchema([*stored, *self._in_folders], self._field)
+        uses = self._guesses.uses
+        if uses.where is not None and (self.is_counted or not uses.positions):
+            self._skip(uses.where)
+
+    def _skip(self, where: Node) -> None:
+        columns = {
+            name: self._folder_column(name)
+            for name in where.names()
+            if name in self._in_folders and all(name in values for values in self._folders)
+        }
+        self._is_wanted = select(where, self.schema, self._members, self._folders, columns)
+        if self.rows is not None:
+            self.rows = sum(m.rows_wanted or 0 for m in compress(self._members, self._is_wanted))
 
     def _field(self, name: str) -> Field:
         if name in self._in_folders:
@@ -121,7 +143,12 @@ class Dataset(Source):
             verbatim=tuple(name for name in request.verbatim if name not in self._in_folders),
         )
         start, has_constants = 0, inner != request
-        for member, values in zip(self._members, self._folders, strict=True):
+        for member, values, is_wanted in zip(
+            self._members, self._folders, self._is_wanted, strict=True
+        ):
+            if not is_wanted:
+                start += (member.rows or 0) if self._guesses.uses.positions else 0
+                continue
             parts = member.partitions(inner, start)
             if has_constants:
                 columns = self._constants(values, request.columns, False)
@@ -141,66 +168,8 @@ class Dataset(Source):
         }
 
 
-def _in_flight(files: Sequence[File]) -> int:
-    return REQUESTS_IN_FLIGHT if any(file.is_remote for file in files) else 0
-
-
-def _open_scan(files: list[File], options: CsvOptions, guesses: Guesses) -> list[FileSource]:
+def _files_of(scan: Scan) -> tuple[list[File], list[str]]:
+    files, inputs = find_files(scan.locations, scan.filesystem)
     if not files:
         raise FileError("The list of files is empty.")
-    files = [file for file in files if file.size != 0] or files[:1]
-    if threads := _in_flight(files):
-        files = in_parallel(File.pinned, files, threads)
-    in_folders = {name for file in files for name in folder_values(file)} if options.types else ()
-    if not (typed := options.types.keys() & in_folders):
-        return _open(files, options, guesses)
-    members = _open(files, _for_files(options, typed, files[0]), guesses)
-    # Some writers store a folder's column in the files as well, and then theirs is the one used.
-    if stored := typed.intersection(members[0].schema):
-        return _open(files, _for_files(options, typed - stored, files[0]), guesses)
-    return members
-
-
-def _for_files(options: CsvOptions, in_folders: set[str], first: File) -> CsvOptions:
-    """Without what is meant for the columns in folder names."""
-    types = {name: kind for name, kind in options.types.items() if name not in in_folders}
-    if first.format() != "csv":
-        options = replace(options, date_format=None, first_year=None)
-    return replace(options, types=types)
-
-
-def _open(files: list[File], options: CsvOptions, guesses: Guesses) -> list[FileSource]:
-    each = partial(in_parallel, threads=_in_flight(files))
-    # A later file that belies its name will not match the first, and so gets an error too.
-    formats = [files[0].format(is_trusted=False), *each(File.format, files[1:])]
-    if "csv" not in formats and (given := options.given()):
-        raise OptionError(f"Only CSV files take {listing(given)}, and {files[0].name} is not one.")
-    if guesses.may_skim and set(formats) == {"parquet"}:
-        from .small_files import skim
-
-        if skimmed := skim(files):
-            guesses.has_skimmed = True
-            return skimmed
-    opened: dict[int, FileSource | None] = {}
-    for kind in dict.fromkeys(formats):
-        positions = [position for position, found in enumerate(formats) if found == kind]
-        alike = [files[position] for position in positions]
-        members: Sequence[FileSource | None]
-        # Each reader is imported only for its own format, which keeps the start quick.
-        if kind == "csv":
-            from .csv import open_csv
-
-            members = open_csv(alike, options, guesses, _in_flight(files))
-        elif kind == "parquet":
-            from .parquet import open_parquet
-
-            members = open_parquet(alike, _in_flight(files))
-        else:
-            from .ipc import IpcFile
-
-            members = each(IpcFile, alike)
-        opened.update(zip(positions, members, strict=True))
-    if not any(opened.values()):
-        skipped = " after the lines skipped" if options.skip else ""
-        raise FileError(f"{files[0].name} is empty{skipped}.")
-    return [member for _, member in sorted(opened.items()) if member]
+    return [file for file in files if file.size != 0] or files[:1], inputs

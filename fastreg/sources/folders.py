@@ -19,6 +19,9 @@ class Store(Protocol):
     def entries(self, folder: str) -> dict[str, bool]:
         """The names in a folder, and whether each is a folder itself."""
 
+    def listed(self, folder: str) -> dict[str, bool] | None:
+        """The entries of a `real` folder, if they are known with no further question."""
+
     def is_folder(self, path: str) -> bool | None:
         """None if nothing is there."""
 
@@ -36,14 +39,23 @@ class Local:
 
     def __init__(self) -> None:
         self._reals: dict[str, str] = {}
+        self._folders: dict[str, dict[str, bool]] = {}
 
     def entries(self, folder: str) -> dict[str, bool]:
-        with naming(folder), os.scandir(folder or ".") as found:
-            # Unlike the entry's own test, this one is not upset by a link that leads to itself.
-            return {
-                entry.name: os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
-                for entry in found
-            }
+        if (real := self.real(folder)) not in self._folders:
+            with naming(folder), os.scandir(folder or ".") as found:
+                self._folders[real] = {e.name: self._is_folder(e, folder, real) for e in found}
+        return self._folders[real]
+
+    def _is_folder(self, entry: os.DirEntry[str], folder: str, real: str) -> bool:
+        if entry.is_symlink():  # The entry's own test is upset by a link that leads to itself.
+            return os.path.isdir(entry)
+        if is_folder := entry.is_dir():
+            self._reals[_below(folder, entry.name)] = _below(real, entry.name)
+        return is_folder
+
+    def listed(self, folder: str) -> dict[str, bool] | None:
+        return self._folders.get(folder)
 
     def is_folder(self, path: str) -> bool | None:
         return os.path.isdir(path) if os.path.exists(path) else None
@@ -79,6 +91,9 @@ class Remote:
         if folder not in self._folders:
             self._list(folder)
         return self._folders[folder]
+
+    def listed(self, folder: str) -> dict[str, bool] | None:
+        return self._folders.get(folder)
 
     def is_folder(self, path: str) -> bool | None:
         from pyarrow import fs

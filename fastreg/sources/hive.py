@@ -15,6 +15,7 @@ from ..errors import DataError
 from ..schema import Field, field_of
 from .base import Partition, Uses
 from .scan import CsvOptions
+from .skipping import Extent
 from .storage import File
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -30,12 +31,14 @@ _TIMES = (pa.date32(), *(pa.timestamp(u, zone) for zone in (None, "UTC") for u i
 def folder_values(file: File) -> dict[str, str]:
     if "=" not in file.name:
         return {}
-    folders = [part.partition("=") for part in re.split(r"[/\\]", file.name)[:-1]]
+    folders = [part.partition("=") for part in file.name.replace("\\", "/").split("/")[:-1]]
     return {_unquoted(key): _unquoted(value) for key, sign, value in folders if key and sign}
 
 
 def _unquoted(text: str) -> str:
     """Bytes that are not UTF-8 are spelled out, so that they stay distinct."""
+    if text.isascii() and "%" not in text:
+        return text
     raw = unquote(text, errors="surrogateescape").encode(errors="surrogateescape")
     return raw.decode(errors="backslashreplace")
 
@@ -49,6 +52,10 @@ class _Values:
     def of(self, text: str) -> pa.Array:
         position = self._positions.get(text)
         return pa.nulls(1, self.array.type) if position is None else self.array.slice(position, 1)
+
+    def of_each(self, texts: Sequence[str]) -> pa.Array:
+        positions = np.array([self._positions.get(text, -1) for text in texts], np.int64)
+        return self.array.take(to_arrow(positions, positions < 0))
 
 
 class FolderColumn:
@@ -81,6 +88,11 @@ class FolderColumn:
         """What a block holds for a file, as arrays of one value."""
         forms = {self._name: self._copies} if verbatim else self._forms
         return {name: form.of(value) for name, form in forms.items()}
+
+    def extent(self, values: Sequence[str]) -> Extent:
+        """For parts that lie in these folders."""
+        forms = {name: form.of_each(values) for name, form in self._forms.items()}
+        return Extent(np.ones(len(values), bool), forms)
 
 
 def _is_code(text: str) -> bool:

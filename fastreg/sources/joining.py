@@ -46,11 +46,19 @@ class _Joined:
         pending: list[Block] = []
         rows = 0
         for block in (block for part in self.parts for block in part.blocks(1) if block.rows):
+            if pending and not _follows(block, pending[-1]):
+                yield from _concatenated(pending)
+                pending, rows = [], 0
             pending.append(block)
             if (rows := rows + block.rows) >= self.block_rows:
                 yield from _concatenated(pending)
                 pending, rows = [], 0
         yield from _concatenated(pending)
+
+
+def _follows(block: Block, last: Block) -> bool:
+    """False if rows between them were skipped, since a block's positions have no break."""
+    return last.start is None or block.start in (None, last.start + last.rows)
 
 
 def _concatenated(blocks: list[Block]) -> list[Block]:

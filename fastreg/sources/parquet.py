@@ -1,13 +1,15 @@
 """Parquet files. Each thread decodes its own row groups, a few pages at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate, pairwise
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..columns import Block, RowPlace, is_text
+from ..columns import Array, Block, RowPlace, is_text
 from ..errors import FileError, SchemaError
 from ..machine import in_parallel
 from ..schema import Field, LazySchema, field_of, labelled
@@ -16,6 +18,7 @@ from .batches import Unpacking
 from .extensions import UUID_MARK, is_marked, is_ordered, plain
 from .frames import index_columns
 from .memory import stored_field
+from .row_groups import chunks_of, is_bounded
 from .storage import File, FileSource, naming
 
 # Smaller than a page, so that pages are read straight into place. It also bounds the memory
@@ -28,6 +31,8 @@ _BLOCKS_IN_A_PARTITION, _FEWEST_VALUES_IN_A_SHARE = 2, 1 << 22
 # are read again when their turn comes.
 _MOST_CHUNKS_IN_FOOTERS = 1 << 15
 _MOST_LAYOUTS_TO_COMPARE = 16
+# Reading fewer rows than this, between two row groups that are wanted, beats starting again.
+_FEWEST_ROWS_TO_SKIP = 1 << 13
 
 
 def reader_of(
@@ -113,7 +118,7 @@ def _repeats(footer: pq.FileMetaData, group: int, leaf: int) -> bool:
 class Layout:
     """What files with the same columns have in common. `file` is the first of them."""
 
-    def __init__(self, file: File, reader: pq.ParquetReader) -> None:
+    def __init__(self, file: File, reader: pq.ParquetReader, tested: Collection[str]) -> None:
         self._file, self.arrow = file, _arrow_schema(reader)
         self._owners = [path[0] for path in reader.column_paths]
         self._may_hold_uuids = pa.binary(16) in self.arrow.types
@@ -121,6 +126,17 @@ class Layout:
         self.schema = LazySchema(self.arrow.names, self._field)
         # Each file declares the order of its own levels.
         self.is_shared = not any(map(is_ordered, self.arrow))
+        self.bounded = dict(self._bounded(tested, reader.metadata))
+        """The leaves of the columns that a condition tests, if their statistics are of use."""
+
+    def _bounded(
+        self, names: Collection[str], footer: pq.FileMetaData
+    ) -> Iterator[tuple[str, int]]:
+        for name in names:
+            if self._owners.count(name) == 1 and not is_marked(field := self.arrow.field(name)):
+                kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+                if is_bounded(kind, footer.schema.column(leaf := self._owners.index(name))):
+                    yield name, leaf
 
     def describes(self, reader: pq.ParquetReader) -> bool:
         other = _arrow_schema(reader) if self._may_hold_uuids else reader.schema_arrow
@@ -184,13 +200,27 @@ def _can_code(kind: pa.DataType) -> bool:
 class ParquetFile(FileSource):
     def __init__(self, file: File, layout: Layout, footer: pq.FileMetaData, keep: bool) -> None:
         self.file, self.layout, self.schema = file, layout, layout.schema
-        self._groups = [footer.row_group(i).num_rows for i in range(footer.num_row_groups)]
+        self.groups = [footer.row_group(i).num_rows for i in range(footer.num_row_groups)]
         self._footer = footer if keep else None
-        self.rows = sum(self._groups)
+        self.rows = sum(self.groups)
+        self.chunks = {name: chunks_of(footer, leaf) for name, leaf in layout.bounded.items()}
+        self._wanted: Sequence[int] = range(len(self.groups))
+
+    @property
+    def rows_wanted(self) -> int:
+        return sum(self.groups[group] for group in self._wanted)
+
+    def want(self, chosen: Array) -> None:
+        """Say which of the row groups must be read."""
+        found = np.flatnonzero(chosen).tolist()
+        self._wanted = wanted = found[:1]
+        for last, group in pairwise(found):
+            is_near = sum(self.groups[last + 1 : group]) < _FEWEST_ROWS_TO_SKIP
+            wanted += range(last + 1 if is_near else group, group + 1)
 
     def partitions(self, request: Request, start: int = 0) -> Iterator[RowGroups]:
         fewest = _FEWEST_VALUES_IN_A_SHARE // max(len(request.stored), 1)
-        share = max(sum(self._groups) // (2 * request.threads), fewest)
+        share = max(self.rows_wanted // (2 * request.threads), fewest)
         spans = list(self._spans(min(_BLOCKS_IN_A_PARTITION * request.block_rows, share)))
         footer, leaves = self._footer, self.layout.leaves(request)
         if footer is None and len(spans) > 1:
@@ -200,26 +230,32 @@ class ParquetFile(FileSource):
 
     def _spans(self, enough: int) -> Iterator[tuple[range, range]]:
         """Runs of row groups, and their rows."""
-        first_group = first_row = row = 0
-        for group, rows in enumerate(self._groups, 1):
-            row += rows
-            if row - first_row >= enough or (row > first_row and group == len(self._groups)):
-                yield range(first_group, group), range(first_row, row)
-                first_group, first_row = group, row
+        starts, first = list(accumulate(self.groups, initial=0)), None
+        for group, following in pairwise([*self._wanted, None]):
+            assert group is not None
+            first = group if first is None else first
+            rows = range(starts[first], starts[group + 1])
+            if len(rows) >= enough or following != group + 1:
+                if rows:
+                    yield range(first, group + 1), rows
+                first = None
 
 
 def damaged(file: File) -> FileError:
     return FileError(f"{file.name} is damaged: its rows do not match its footer.")
 
 
-def open_parquet(files: Sequence[File], threads: int) -> list[ParquetFile]:
+def open_parquet(
+    files: Sequence[File], threads: int, tested: Collection[str] = ()
+) -> list[ParquetFile]:
+    """The statistics of the `tested` columns are kept."""
     layouts: list[Layout] = []
 
     def layout_of(file: File, reader: pq.ParquetReader) -> Layout:
         for layout in layouts[:_MOST_LAYOUTS_TO_COMPARE]:
             if layout.describes(reader):
                 return layout
-        layout = Layout(file, reader)
+        layout = Layout(file, reader, tested)
         layouts.extend([layout] if layout.is_shared else [])
         return layout
 

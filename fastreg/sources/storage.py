@@ -146,6 +146,11 @@ class FileSource(Source):
 
     file: File
 
+    @property
+    def rows_wanted(self) -> int | None:
+        """`rows`, less any that are known not to be selected."""
+        return self.rows
+
     def partitions(self, request: Request, start: int = 0) -> Iterable[Partition]:
         """`start` is the count of rows in the files before this one."""
         raise NotImplementedError

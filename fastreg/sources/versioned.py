@@ -37,7 +37,11 @@ def _table_around(store: Store, paths: list[str]) -> str | None:
         while folder not in folders:
             folders.add(folder)
             folder = posixpath.dirname(folder)
-    signs = [posixpath.join(f, sign) for f in folders if store.is_searchable(f) for sign in _SIGNS]
+    signs = [
+        posixpath.join(folder, sign)
+        for folder in filter(store.is_searchable, folders)
+        for sign in _SIGNS.keys() & (store.listed(folder) or _SIGNS)
+    ]
     kinds = in_parallel(partial(_table_with, store), sorted(signs), store.threads)
     return next(filter(None, kinds), None)
 

@@ -35,7 +35,7 @@ def check_rows(states: Sequence[CrossProducts], selection: Selection, backend: B
     dropped = 0 if lost is None else int(lost.sum())
     if not used:
         raise DataError(f"There are no usable rows: {_why_empty(first, dropped, selection)}.")
-    total = first.rows_read if selection.freq else dropped + used
+    total = first.rows_read - first.rows_unselected if selection.freq else dropped + used
     if len(states) == 1 and 2 * dropped > total:
         warn(f"Gaps dropped {dropped:,} of {total:,.0f} rows. Most are in {_blamed(first)}.")
 
@@ -46,10 +46,12 @@ def _blamed(sums: CrossProducts) -> str:
 
 
 def _why_empty(sums: CrossProducts, dropped: int, selection: Selection) -> str:
-    if not (read := sums.rows_read):
+    if not sums.rows_read and selection.where is None:
         return "the data is empty"
+    # With where=, the rows that were read may be only some of the data.
+    read = f"{sums.rows_read:,}" if selection.where is None else "the rows"
     if dropped:
-        return f"{dropped:,} of {read:,} have gaps" + (
+        return f"{dropped:,} of {read} have gaps" + (
             f", mostly in {_blamed(sums)}" if sums.gaps else ""
         )
     causes = {
@@ -57,7 +59,7 @@ def _why_empty(sums: CrossProducts, dropped: int, selection: Selection) -> str:
         "test=": selection.test,
         "weights of 0": selection.weights or selection.freq,
     }
-    return f"{' or '.join(cause for cause, given in causes.items() if given)} left out all {read:,}"
+    return f"{' or '.join(cause for cause, given in causes.items() if given)} left out all {read}"
 
 
 def check_weights(sums: CrossProducts, backend: Backend) -> None:

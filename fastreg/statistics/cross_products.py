@@ -27,6 +27,8 @@ class CrossProducts(State):
         self.gram, self.totals = GramTable(packing, keys, exact, xp), Totals(keys)
         self.levels = LevelTables(design, xp) if design and design.factors else None
         self.rows_read = 0
+        self.rows_unselected = 0
+        """Of those, the ones that failed `where`. They are counted only if rows have a `freq`."""
         self.gaps: dict[str, int] = {}
         """By column, the rows that lack it, in the blocks that lost many."""
 
@@ -62,6 +64,8 @@ class CrossProducts(State):
         self, frame: ModelFrame, dropped: Array | None, keys: Array | None, backend: Backend
     ) -> None:
         """Once `add` has flagged the rows that it could not use."""
+        if frame.counts is not None and frame.selected is not None:
+            self.rows_unselected += frame.count - int(frame.xp.count_nonzero(frame.selected))
         if not self.gram.keys:
             return
         if dropped is not None:
@@ -85,6 +89,7 @@ class CrossProducts(State):
         if self.levels and other.levels:
             self.levels.add(other.levels, codes, backend)
         self.rows_read += other.rows_read
+        self.rows_unselected += other.rows_unselected
         self._blame(other.gaps)
 
     def total(self, name: str, backend: Backend) -> Array:
