@@ -75,7 +75,8 @@ class Estimator(ABC, Generic[Plan]):
             *(column for column in chosen.labels if column != chosen.time),
             *effects,
         ]
-        return uses_of(sides, [*chosen.columns, *effects], labels, values)
+        found = uses_of(sides, [*chosen.columns, *effects], labels, values)
+        return found._replace(where=chosen.where, positions=chosen.needs_positions)
 
     @abstractmethod
     def plan(self, schema: Schema, selection: Selection) -> tuple[Plan, Iterable[str]]:
