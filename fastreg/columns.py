@@ -70,7 +70,9 @@ def rows_at(column: Either, positions: Array, to_host: Callable[[Array], Array])
     missing = None if column.missing is None else column.missing[positions]
     if isinstance(column, Numbers):
         decimals = None if column.decimals is None else part(column.decimals)
-        return replace(column, values=column.values[positions], missing=missing, decimals=decimals)
+        whole = column.values  # `take` is far quicker for rows, but would copy any other layout.
+        values = whole.take(positions, axis=0) if whole.flags.c_contiguous else whole[positions]
+        return replace(column, values=values, missing=missing, decimals=decimals)
     if column.codes is None:
         return replace(column, dictionary=part(column.dictionary), missing=missing)
     return replace(column, codes=column.codes[positions], missing=missing)

@@ -1,7 +1,7 @@
 """Which rows of a block a model uses, with what weights, and why any of them cannot be used."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import reduce
 
 import numpy as np
@@ -119,11 +119,12 @@ class ModelFrame:
             )
             self.status[rows] = faults.astype(np.uint8)
 
-    def only(self, chosen: Array) -> Block:
+    def only(self, chosen: Array, without: Container[str] = ()) -> Block:
         """A block of just the chosen rows."""
         rows = self.xp.flatnonzero(chosen)
         to_host, block = self.backend.to_host, self.block
-        columns = {name: rows_at(column, rows, to_host) for name, column in block.columns.items()}
+        names = (name for name in block.columns if name not in without)
+        columns = {name: rows_at(block.columns[name], rows, to_host) for name in names}
         return Block(
             len(rows), block.stored, None, lambda row: block.place(int(rows[row])), {}, columns
         )
