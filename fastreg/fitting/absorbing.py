@@ -26,7 +26,7 @@ from ..statistics.normal_equations import Settled
 from .census import Census, GapsMet, is_plain, take_census
 from .course import Estimated, Estimator
 from .instruments import two_stage
-from .linear import check_terms, least_squares, with_solution
+from .linear import check_terms, least_squares, solved, with_solution
 from .projection import (
     Absorbed,
     Response,
@@ -129,7 +129,7 @@ def _without_effects(job: Job, accumulate: Accumulate, precision: Precision) -> 
     settled = Settled(
         job.reduce(precision.reducer(accumulate, job, False)), accumulate.selection, job.backend
     )
-    fits = [fit for normal in settled.equations(accumulate.design) for fit in least_squares(normal)]
+    fits = solved(least_squares, settled, accumulate.design)
     return Estimated([fits], settled.gathered.common, precision)
 
 

@@ -16,6 +16,7 @@ from ..errors import warn
 from ..fitted.estimates import Estimates
 from ..fitted.predictor import Predictor, for_test_rows
 from ..fitted.scoring import Scorer
+from ..fitted.stacked import unstacked
 from ..formula.nodes import Node
 from ..formula.parser import parse_parts
 from ..passes.job import Job, Needs, run
@@ -118,6 +119,7 @@ def fit(estimator: Estimator[Any], data: Any, resources: Resources) -> Fitted:
         is_judged = estimator.needs_second_pass
         job.reads(planned.needs, estimator.passes + is_judged)
         fits, sums, precision = estimator.estimate(job, planned.selection, planned.plan)
+        fits = list(map(unstacked, fits)) if is_judged else fits
         parts = [stage for parts in fits for part in parts for stage in (part, *part.first_stages)]
         if is_judged:
             _second_pass(job, parts, cov, precision)

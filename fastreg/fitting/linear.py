@@ -11,6 +11,7 @@ from ..design.plan import Design, plan
 from ..design.selection import Selection, key_schema
 from ..errors import FormulaError, OptionError, SchemaError
 from ..fitted.estimates import Estimates
+from ..fitted.stacked import as_solved
 from ..formula.terms import Formula, expand
 from ..models.linear import linear_model
 from ..passes.job import Job
@@ -66,6 +67,11 @@ def ordinary(normal: NormalEquations) -> Estimates:
         null=solution.null,
         has_full_rank=solution.null is None,
     )
+
+
+def solved(solver: Solver, settled: Settled, design: Design, number: int = 0) -> list[Estimates]:
+    (normal,) = settled.equations(design, number)
+    return [as_solved(part, normal) for part in solver(normal)]
 
 
 def check_terms(design: Design, job: Job) -> None:
@@ -156,11 +162,7 @@ class OnePass(Estimator[_Plan]):
         return fits
 
     def _solved(self, settled: Settled, design: Design, number: int) -> list[Estimates]:
-        if self.solver is None:
-            return []
-        return [
-            part for normal in settled.equations(design, number) for part in self.solver(normal)
-        ]
+        return solved(self.solver, settled, design, number) if self.solver else []
 
     def _expanded(self, text: str, schema: Schema, reserved: Collection[str] = ()) -> Formula:
         formula = expand(text, schema, reserved, has_parts=self.solver is least_squares)

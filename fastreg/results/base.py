@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +17,8 @@ from ..fitted.estimates import NOT_CONVERGED, SEPARATION, Estimates
 from ..fitted.predictions import Values, apply, collect, interval_values, stream
 from ..fitted.predictor import Predictor, for_new_rows, scored_weights
 from ..fitted.scoring import Scorer
+from ..fitted.stacked import Stacked, unstacked
+from ..formula.nodes import Node
 from ..formula.parser import parse
 from ..metrics import Metrics, as_counts
 from ..models.base import positive
@@ -70,8 +73,18 @@ class Result:
         self, parts: Sequence[Estimates], inputs: Sequence[str] = (), is_loaded: bool = False
     ) -> None:
         """`parts` have the same keys and terms, and share out the targets in order."""
-        self._parts, self._first, self._inputs = list(parts), parts[0], tuple(inputs)
-        self._is_loaded = is_loaded
+        self._batches, self._inputs, self._is_loaded = list(parts), tuple(inputs), is_loaded
+        self._first = parts[0].target(0) if isinstance(parts[0], Stacked) else parts[0]
+
+    @cached_property
+    def _parts(self) -> list[Estimates]:
+        """For applying and saving. Statistics come from `_batches`, which may be far fewer."""
+        return unstacked(self._batches)
+
+    @cached_property
+    def _targets(self) -> list[Node]:
+        holders = (part if isinstance(part, Stacked) else part.model for part in self._batches)
+        return [target for holder in holders for target in holder.targets]
 
     @property
     def formula(self) -> str:
@@ -90,8 +103,7 @@ class Result:
     @property
     def scale_note(self) -> str | None:
         """Says which scale predictions are on, if the target is transformed."""
-        targets = [target for part in self._parts for target in part.model.targets]
-        computed = [target.label for target in targets if target.op not in ("name", "index")]
+        computed = [target.label for target in self._targets if target.op not in ("name", "index")]
         if not computed or not self._first.model.is_least_squares:
             return None
         return f"Predictions and metrics are on the scale of {', '.join(computed[:3])}."
@@ -103,20 +115,20 @@ class Result:
     @property
     def coef(self) -> Array:
         """In the order of `names`. NaN for a term that the data does not determine."""
-        return self._by_term([part.reported for part in self._parts])
+        return self._by_term([part.reported for part in self._batches])
 
     @property
     def se(self) -> Array:
-        return self._by_term([part.named(part.se) for part in self._parts])
+        return self._by_term([part.named(part.se) for part in self._batches])
 
     @property
     def t(self) -> Array:
         """For a GLM, z."""
-        return self._by_term([part.named(part.t) for part in self._parts])
+        return self._by_term([part.named(part.t) for part in self._batches])
 
     @property
     def p(self) -> Array:
-        return self._by_term([part.named(part.p) for part in self._parts])
+        return self._by_term([part.named(part.p) for part in self._batches])
 
     @property
     def alpha(self) -> float | Array:
@@ -137,7 +149,7 @@ class Result:
         """The metrics of the rows that `test=` held out."""
         names = [name for name in self._first.stats if name.startswith("test ")]
         scores = {
-            name[5:]: self._flat([part.statistic(name) for part in self._parts]) for name in names
+            name[5:]: self._flat([part.statistic(name) for part in self._batches]) for name in names
         }
         return Metrics(scores, self._model_keys()) if scores else None
 
@@ -305,7 +317,7 @@ class Result:
         return values if self._is_batch else values[0]
 
     def _statistic(self, name: str) -> Any:
-        values = np.array(self._flat([part.statistic(name) for part in self._parts]))
+        values = np.array(self._flat([part.statistic(name) for part in self._batches]))
         values = (
             as_counts(values) if name in _COUNTS else values > 0 if name == "converged" else values
         )
@@ -317,7 +329,7 @@ class Result:
         return [for_new_rows(part, unseen, self._is_batch) for part in self._parts]
 
     def _failures(self) -> Array:
-        statuses = self._flat([part.status() for part in self._parts])
+        statuses = self._flat([part.status() for part in self._batches])
         return np.isin(statuses, (NOT_CONVERGED, SEPARATION))
 
     def _warn_if_failed(self) -> None:
@@ -328,7 +340,7 @@ class Result:
             warn(f"{what} did not converge. {cause}", ConvergenceWarning)
 
     def _output_names(self, bounded: bool) -> list[str]:
-        targets = [target.label for part in self._parts for target in part.model.targets]
+        targets = [target.label for target in self._targets]
         names = ("prediction", "lower", "upper") if bounded else ("prediction",)
         return [name if len(targets) == 1 else f"{name}[{t}]" for t in targets for name in names]
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ..columns import Array, text_array, to_arrow
 from ..design.encoders import ABSENT, KeyEncoder
-from ..fitted.estimates import STATUSES
+from ..fitted.estimates import STATUSES, Estimates
 from ..metrics import Metrics
 from ..text import python_values
 from . import summary
@@ -30,7 +30,7 @@ class Fits(Result):
         if groups is not None and len(targets) == 1:
             return groups
         group, target = np.divmod(np.arange(len(self)), len(targets))
-        labels = text_array([label for label, _, _ in targets]).take(to_arrow(target))
+        labels = text_array([node.label for node in targets]).take(to_arrow(target))
         return table_of(
             {"target": labels}, None if groups is None else groups.take(to_arrow(group))
         )
@@ -38,7 +38,7 @@ class Fits(Result):
     @property
     def status(self) -> Array:
         """ "ok", "aliased", "too few rows", "no usable rows", "not converged" or "separation"."""
-        return np.array(STATUSES, object)[self._flat([part.status() for part in self._parts])]
+        return np.array(STATUSES, object)[self._flat([part.status() for part in self._batches])]
 
     def models(self) -> pa.Table:
         """A row for each model: its key, status and statistics, and its held-out metrics."""
@@ -85,10 +85,9 @@ class Fits(Result):
         return summary.of_fits(self).html()
 
     @cached_property
-    def _targets(self) -> list[tuple[str, int, int]]:
-        """Each target's label, its part, and its place in the part."""
-        parts = enumerate(self._parts)
-        return [(t.label, i, j) for i, part in parts for j, t in enumerate(part.model.targets)]
+    def _places(self) -> list[tuple[Estimates, int]]:
+        """Each target's part, and its place in the part."""
+        return [(part, j) for part in self._parts for j in range(len(part.model.targets))]
 
     @cached_property
     def _encoder(self) -> KeyEncoder:
@@ -96,13 +95,11 @@ class Fits(Result):
 
     def _at(self, position: int) -> Fit:
         key, target = divmod(position, len(self._targets))
-        _, part, number = self._targets[target]
-        return Fit(
-            [self._parts[part].part(slice(key, key + 1), number)], self._inputs, self._is_loaded
-        )
+        part, number = self._places[target]
+        return Fit([part.part(slice(key, key + 1), number)], self._inputs, self._is_loaded)
 
     def _status_column(self, repeats: int) -> pa.Array:
-        codes = self._flat([part.status() for part in self._parts]).repeat(repeats)
+        codes = self._flat([part.status() for part in self._batches]).repeat(repeats)
         return text_array(STATUSES).take(to_arrow(codes))
 
     def _model_keys(self) -> pa.Table:

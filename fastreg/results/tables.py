@@ -30,7 +30,7 @@ def correlation_table(names: list[str], matrix: Array) -> pa.Table:
 
 def bounds(result: "Result", level: float) -> tuple[Array, Array]:
     check_level(level)
-    critical = result._flat([part.critical_value(level) for part in result._parts])
+    critical = result._flat([part.critical_value(level) for part in result._batches])
     reach = (critical[:, None] * result.se).reshape(result.coef.shape)
     return result.coef - reach, result.coef + reach
 

@@ -21,6 +21,7 @@ from ..statistics.accumulate import Accumulate, Framed, Gathered
 from ..statistics.arrange import Arrangement
 from ..statistics.checks import LEAST_SQUARE, MOST_SQUARE
 from ..statistics.cross_products import CrossProducts
+from ..statistics.stacks import StackedIndex
 
 Result = TypeVar("Result")
 
@@ -173,7 +174,8 @@ def _can_judge(sums: CrossProducts, widest: int) -> bool:
 
 def _is_precise(sums: CrossProducts, backend: Backend) -> bool:
     """For the first key. A model with no intercept needs no more than one that has it."""
-    batch = Arrangement(sums, _as_found(sums), backend).equations(np.arange(1))
+    targets = len(sums.index.targets) if isinstance(sums.index, StackedIndex) else 1
+    batch = Arrangement(sums, _as_found(sums), backend).equations(np.arange(targets))
     batch.intercept = True
     solved = backend.solve(batch.system(backend), tolerances(batch.stored_error))
     return not backend.to_host(solved.verdicts)[IMPRECISE]

@@ -11,13 +11,14 @@ from ..backends import Backend, WeightedColumns
 from ..columns import Array, Block
 from ..design.frame import ModelFrame
 from ..design.index import Codes, Index
-from ..design.plan import Design, for_targets, union
+from ..design.plan import Design, union
 from ..design.selection import Selection
 from ..formula.nodes import name
 from ..formula.terms import Term
 from ..passes.reducers import State
 from .checks import check_folds
 from .cross_products import CrossProducts
+from .stacks import Offer, Stack, sibling
 
 Framed = tuple[ModelFrame, WeightedColumns]
 
@@ -27,8 +28,8 @@ class Gathered(State):
     """Sums over the rows that every model can use, and over those that only some can."""
 
     common: CrossProducts
-    own: dict[tuple[int, int], CrossProducts] = field(default_factory=dict)
-    """By design and target. They share the common index."""
+    own: dict[int, CrossProducts] = field(default_factory=dict)
+    """By design, with a key for each of its targets. They share the common encoders."""
     unaudited: ModelFrame | None = None
     """The only block, if it is not yet known whether it lost any rows."""
 
@@ -37,10 +38,10 @@ class Gathered(State):
 
     def merge(self, other: "Gathered", backend: Backend) -> None:
         self.common.merge(other.common, backend)
-        for model, sums in other.own.items():
-            if model not in self.own and sums.design:
-                self.own[model] = CrossProducts.of(sums.design, self.common.index, True, backend.xp)
-            self.own[model].merge(sums, backend)
+        for number, sums in other.own.items():
+            if number not in self.own:
+                self.own[number] = sibling(sums, self.common.index, backend)
+            self.own[number].merge(sums, backend)
 
     def audit(self, backend: Backend) -> None:
         if (frame := self.unaudited) is not None:
@@ -82,12 +83,15 @@ class Accumulate:
         codes = common.index.encode(frame, backend)
         if self.selection.folds:
             check_folds(common.index, self.selection)
-        common.add(rows, codes, backend)
+        if self._is_shared and audits and int(frame.status.min()):
+            common.reserve(backend)  # Nulls have left no row that every model can use.
+        else:
+            common.add(rows, codes, backend)
         common.rows_read += frame.count
         if audits:
             dropped = frame.dropped()
             if dropped is not None and self._is_shared:
-                dropped = dropped & self._hand_down(state, frame, dropped, backend)
+                dropped = dropped & self._hand_down(state, prepared, dropped)
             common.count_rows(frame, dropped, codes.keys, backend)
         else:
             state.unaudited = frame
@@ -99,12 +103,8 @@ class Accumulate:
         return is_many and not self.complete_rows
 
     @cached_property
-    def _models(self) -> dict[tuple[int, int], Design]:
-        return {
-            (d, t): for_targets(design, [target])
-            for d, design in enumerate(self.designs)
-            for t, target in enumerate(design.formula.targets)
-        }
+    def _stacks(self) -> list[Stack]:
+        return [Stack(design, self.design) for design in self.designs]
 
     @cached_property
     def _needed_by_all(self) -> list[Term]:
@@ -115,24 +115,29 @@ class Accumulate:
         ]
         return bare + [(name(c),) for c in self.selection.reserved if c not in self.selection.by]
 
-    def _hand_down(
-        self, state: Gathered, whole: ModelFrame, dropped: Array, backend: Backend
-    ) -> Array:
+    @cached_property
+    def _only_in_stacks(self) -> set[str]:
+        """The columns that only stacked targets read. Their values come from the common rows."""
+        others = {*self.design.predictors, *self.selection.columns}
+        for design in self.designs:
+            others.update(() if design.formula.targets[1:] else design.fields)
+        return self.design.fields.keys() - others
+
+    def _hand_down(self, state: Gathered, prepared: Framed, dropped: Array) -> Array:
         """Offer each model the rows that have a gap somewhere, but perhaps not in its columns.
 
         Returns the rows that were not offered.
         """
+        (whole, rows), backend = prepared, prepared[0].backend
         lost = reduce(or_, (gaps for _, gaps in whole.gaps(self._needed_by_all)), ~dropped)
         if bool(lost.all()):
             return lost
-        block, index = whole.only(~lost), state.common.index
+        block = whole.only(~lost, self._only_in_stacks)
         selection = replace(self.selection, where=None, test=None)
         exact = state.common.gram.float64_squares is None
-        for model, design in self._models.items():
-            if model not in state.own:
-                state.own[model] = CrossProducts.of(design, index, exact, backend.xp)
-            frame, sums = ModelFrame(block, selection, backend), state.own[model]
-            rows = frame.weighted(design.runs)
-            sums.add(rows, codes := index.encode(frame, backend), backend)
-            sums.count_rows(frame, frame.dropped(), codes.keys, backend)
+        offer = Offer(whole, rows.columns, ~lost, min(s.places.min() for s in self._stacks))
+        for number, stack in enumerate(self._stacks):
+            if number not in state.own:
+                state.own[number] = stack.start(state.common.index, exact, backend)
+            stack.add(state.own[number], ModelFrame(block, selection, backend), offer)
         return lost

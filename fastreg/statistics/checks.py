@@ -10,6 +10,7 @@ from ..design.selection import Selection
 from ..design.terms import term_label
 from ..errors import DataError, LimitError, listing, warn
 from .cross_products import CrossProducts
+from .stacks import StackedIndex
 
 _MOST_FOLDS = 10_000
 # Squares of values beyond these limits overflow, or vanish, in float64.
@@ -82,10 +83,18 @@ def check_range(sums: CrossProducts, backend: Backend) -> None:
         root_weight = xp.sqrt(squares[:, :1])
         sizes = xp.maximum(abs(totals) / root_weight, abs(here(origin)) * root_weight)
     is_tiny = (squares <= LEAST_SQUARE) & (sizes > 0) & (sizes < LEAST_SQUARE**0.5)
-    tiny, huge = (backend.to_host(m.any(axis=0)) for m in (is_tiny, ~(squares < MOST_SQUARE)))
-    for column in np.flatnonzero(tiny | huge).tolist():
-        named = repr(term_label(sums.design.dense[column])) if sums.design else "a column"
-        raise _out_of_range(named if column else "the counts", tiny[column])
+    is_out = is_tiny | ~(squares < MOST_SQUARE)
+    for column in np.flatnonzero(backend.to_host(is_out.any(axis=0))).tolist():
+        key = int(is_out[:, column].argmax())
+        raise _out_of_range(_column_name(sums, key, column), bool(is_tiny[key, column]))
+
+
+def _column_name(sums: CrossProducts, key: int, column: int) -> str:
+    if not column or sums.design is None:
+        return "a column" if column else "the counts"
+    if isinstance(index := sums.index, StackedIndex) and column == sums.gram.packing.terms:
+        return repr(index.targets[key % len(index.targets)].label)
+    return repr(term_label(sums.design.dense[column]))
 
 
 def _out_of_range(named: str, is_tiny: bool) -> DataError:

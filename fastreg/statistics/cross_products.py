@@ -69,8 +69,10 @@ class CrossProducts(State):
         if not self.gram.keys:
             return
         if dropped is not None:
-            self.totals.count("dropped", dropped, None, keys, backend)
-            if 4 * int(frame.xp.count_nonzero(dropped)) > frame.count:  # Else little is to blame.
+            rows = frame.xp.flatnonzero(dropped)
+            owners = None if keys is None else keys[rows]
+            self.totals.count("dropped", dropped[rows], None, owners, backend)
+            if 4 * len(rows) > frame.count:  # Else little is to blame.
                 self._blame({name: int((gaps & dropped).sum()) for name, gaps in frame.gaps()})
         if frame.weights is not None:  # Otherwise the Gram has the count.
             self.totals.count("count", frame.usable(), frame.counts, keys, backend)

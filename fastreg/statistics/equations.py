@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..backends import Backend, Grams, System
-from ..backends.packing import Packing
+from ..backends.packing import Packing, packing
 from ..columns import Array
 
 # Of a column's squares about the origin. Beyond it, taking the mean out would cost a digit.
@@ -47,6 +47,26 @@ class GramBatch:
         float64_squares = self.float64_squares.copy()
         float64_squares[:, self.packing.terms :] = 0.0
         return replace(self, float64_squares=float64_squares)
+
+    def of_targets(self, keys: Array, targets: Array, backend: Backend) -> "GramBatch":
+        """For each pair of a key and a target, on the host, the equations of that target alone."""
+        whole, terms = self.packing, self.packing.terms
+        single = packing(terms, 1)
+
+        def taken(values: Array, first: Array, stride: Array) -> Array:
+            places = backend.to_device(first + targets[:, None] * stride)
+            starts = backend.to_device(keys[:, None] * values.shape[1])
+            return values.take(starts + places)
+
+        # A target's products follow those of the one before it.
+        first = whole.position(*single.pairs.T)
+        stride = (single.pairs[:, 0] == terms) * (terms + 1)
+        both = np.concatenate([first, first + whole.length]), np.tile(stride, 2)
+        gram = taken(self.gram.reshape(len(self.gram), -1), *both).reshape(len(keys), 2, -1)
+        columns = np.arange(terms + 1), np.arange(terms + 1) == terms
+        squares = None if self.float64_squares is None else taken(self.float64_squares, *columns)
+        origin = taken(self.origin, *columns)
+        return GramBatch(single, gram, origin, squares, self.stored_error, self.intercept)
 
     def on_host(self, backend: Backend) -> "GramBatch":
         float64_squares = (

@@ -1,6 +1,8 @@
 """A model's sums with its levels and keys settled, ready to be solved."""
 
 from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cached_property, reduce
 from operator import add
 
@@ -11,14 +13,16 @@ from ..backends import Backend
 from ..backends.solved import OUT_OF_RANGE, Solved
 from ..columns import Array, numbers_of, to_arrow
 from ..design.contrasts import BOOLEANS, Contrasts, sorted_levels, take
+from ..design.encoders import KeyEncoder
 from ..design.index import Index
-from ..design.plan import Design, for_targets
+from ..design.plan import Design
 from ..design.selection import Selection
 from .accumulate import Gathered
 from .arrange import Arrangement, find_factor, find_factors, level_use, varying_indicators
 from .checks import check_range, check_rows, check_weights
 from .cross_products import CrossProducts
 from .equations import GramBatch
+from .stacks import TARGET, StackedIndex
 
 
 class NormalEquations:
@@ -49,7 +53,7 @@ class NormalEquations:
 
     def total(self, name: str) -> Array:
         """By row of `keys`, as a column on the backend."""
-        total = reduce(add, [sums.total(name, self.backend) for sums in self.states])
+        total = self._total(name)
         if self.order is not None:
             return total.take(self.backend.to_device(self.order))[:, None]
         return total.copy()[:, None]
@@ -69,9 +73,39 @@ class NormalEquations:
         index, contrasts, seen = self.states[0].index, self.contrasts, []
         for factor, levels in zip(contrasts.design.factors, contrasts.levels, strict=True):
             held = find_factor(factor, index.factors)
-            used = level_use(self.states, held, self.backend)
-            seen.append(used[self.codes][:, index.levels[held].codes_of(levels)])
+            seen.append(self._level_use(held)[self.codes][:, index.levels[held].codes_of(levels)])
         return [] if all(used.all() for used in seen) else seen
+
+    def _level_use(self, factor: int) -> Array:
+        return level_use(self.states, factor, self.backend)
+
+    def _total(self, name: str) -> Array:
+        return reduce(add, [sums.total(name, self.backend) for sums in self.states])
+
+
+class StackedEquations(NormalEquations):
+    """For each key and target: the rows that the target has alone, and those `shared` by all."""
+
+    def __init__(self, own: CrossProducts, shared: NormalEquations) -> None:
+        assert own.design is not None
+        self.shared, self._targets = shared, len(shared.contrasts.design.formula.targets)
+        contrasts = Contrasts.of(own.design, shared.contrasts.levels)
+        super().__init__([own], contrasts, shared.settled.stacked(self._targets))
+        self.is_whole = False
+
+    def equations(self, codes: Array | None = None) -> GramBatch:
+        own = super().equations(codes := self.codes if codes is None else codes)
+        keys, targets = np.divmod(codes, self._targets)
+        distinct, places = np.unique(keys, return_inverse=True)
+        shared = self.shared.equations(distinct).of_targets(places, targets, self.backend)
+        return shared.plus(own, self.backend)
+
+    def _level_use(self, factor: int) -> Array:
+        shared = self.shared._level_use(factor).repeat(self._targets, axis=0)
+        return super()._level_use(factor) | shared
+
+    def _total(self, name: str) -> Array:
+        return super()._total(name) + self.shared._total(name).repeat(self._targets)
 
 
 class Settled:
@@ -117,17 +151,33 @@ class Settled:
                 check_range(sums, backend)
 
     def equations(self, design: Design, number: int = 0) -> list[NormalEquations]:
-        """For one of the designs gathered: its targets together, or apart if their rows differ."""
-        common = self.gathered.common
-        own = {t: sums for (d, t), sums in self.gathered.own.items() if d == number}
-        levels = tuple(self._levels([common, *own.values()], design)) if design.factors else ()
-        if not own:
-            return [NormalEquations([common], Contrasts.of(design, levels), self)]
-        singles = [for_targets(design, [target]) for target in design.formula.targets]
-        return [
-            NormalEquations([common, own[t]], Contrasts(single, levels), self)
-            for t, single in enumerate(singles)
-        ]
+        """For one of the designs gathered: its targets together, stacked if their rows differ."""
+        common, own = self.gathered.common, self.gathered.own.get(number)
+        states = [common] if own is None else [common, own]
+        levels = tuple(self._levels(states, design)) if design.factors else ()
+        contrasts = Contrasts.of(design, levels)
+        if own is None or not isinstance(own.index, StackedIndex):
+            return [NormalEquations(states, contrasts, self)]
+        return [StackedEquations(own, NormalEquations([common], contrasts, self))]
+
+    def stacked(self, targets: int) -> "Settled":
+        """With the target as the last of the groups' keys, before any fold."""
+        keys, by, stacked = self.keys, self.selection.by, copy(self)
+        row, target = np.divmod(np.arange(targets * (keys.num_rows if keys else 1)), targets)
+        if keys is not None and self.selection.folds is not None:
+            group = np.zeros(keys.num_rows, int)
+            if by:
+                groups = keys.select(by)
+                group = KeyEncoder(by, groups.schema.types).codes_of(groups, grow=True)
+            order = np.lexsort((row, target, group[row]))
+            row, target = row[order], target[order]
+        if keys is None:
+            stacked.keys = pa.table([to_arrow(target)], [TARGET])
+        else:
+            stacked.keys = keys.take(to_arrow(row)).add_column(len(by), TARGET, to_arrow(target))
+        stacked.order = targets * (row if self.order is None else self.order[row]) + target
+        stacked.selection = replace(self.selection, by=(*by, TARGET))
+        return stacked
 
     def _levels(self, states: Sequence[CrossProducts], design: Design) -> list[pa.Array]:
         """For each factor of the design, the levels that have a usable row, in order."""
@@ -138,7 +188,8 @@ class Settled:
             if held in varying and not factor.field.order:
                 settled.append(BOOLEANS)
                 continue
-            used = np.flatnonzero(level_use(states, held, self.backend).any(axis=0))
+            each = [level_use([sums], held, self.backend).any(axis=0) for sums in states]
+            used = np.flatnonzero(np.any(each, axis=0))
             levels = take(index.levels[held].values(), used)
             settled.append(take(levels, sorted_levels(factor, levels)))
         return settled
