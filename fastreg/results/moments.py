@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .. import backends, saving
+from .. import backends
 from ..design.plan import Design, plan
 from ..design.selection import Selection
 from ..design.terms import term_label
@@ -16,6 +16,7 @@ from ..errors import OptionError, SchemaError, listing
 from ..fitting.linear import OnePass, least_squares
 from ..metrics import as_counts
 from ..passes.resources import Resources
+from ..saving.moments import save_moments
 from ..schema import widened
 from ..solvers.products import Products
 from ..statistics.accumulate import Gathered
@@ -86,7 +87,7 @@ class Moments:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a JSON file from which `fastreg.load` restores these exactly."""
-        saving.save_moments(self._sums, self._selection, path, self._inputs)
+        save_moments(self._sums, self._selection, path, self._inputs)
 
     def __add__(self, other: object) -> "Moments":
         if not isinstance(other, Moments):

@@ -26,6 +26,7 @@ from .container import (
     unpack_values,
 )
 from .effects import pack_effect, unpack_effect
+from .moments import SavedMoments, unpack_moments
 from .structure import (
     Plain,
     pack_design,
@@ -46,11 +47,6 @@ _OPTIONAL: Plain = {
 class SavedFits(NamedTuple):
     parts: list[Estimates]
     is_batch: bool
-
-
-class SavedMoments(NamedTuple):
-    sums: CrossProducts
-    selection: Selection
 
 
 def save_result(
@@ -146,64 +142,11 @@ def _unpack(packed: Plain, keys: pa.Table | None) -> Estimates:
     )
 
 
-def save_moments(
-    sums: CrossProducts, selection: Selection, path: Any, inputs: Collection[str]
-) -> None:
-    assert sums.design is not None
-    design, index, (shape, gram, origin, _) = sums.design, sums.index, sums.gram.grams
-    tables = sums.levels.tables if sums.levels else {}
-    content = {
-        "kind": "moments",
-        "formula": design.formula.text,
-        "design": pack_design(design),
-        "selection": pack_selection(selection),
-        "keys": None if index.keys is None else pack_table(index.keys.values()),
-        "levels": [pack_values(encoder.values()) for encoder in index.levels],
-        "origin": pack_array(origin),
-        "gram": pack_array(gram[..., : shape.diagonal[-1] + 1]),
-        "tallies": {name: pack_array(table.used) for (name,), table in sums.totals.tables.items()},
-        "tables": [
-            {
-                "factors": list(plan.factors),
-                "pairs": [list(pair) for pair in plan.pairs],
-                "sums": pack_array(tables[plan.factors].used[..., : len(plan.pairs)]),
-            }
-            for plan in design.tables
-        ],
-        "rows_read": sums.rows_read,
-        "gaps": sums.gaps,
-    }
-    container.write(content, path, inputs)
-
-
-def _unpack_moments(packed: Plain) -> SavedMoments:
-    design, backend = unpack_design(packed["design"], any_coding=True), backends.host()
-    levels = [Encoder.of(unpack_values(text)) for text in packed["levels"]]
-    keys = None if packed["keys"] is None else KeyEncoder.of(unpack_table(packed["keys"]))
-    sums = CrossProducts.of(design, Index(design.factors, levels, keys, grows=True), True, np)
-    sums.reserve(backend)
-    shape, gram, origin, _ = sums.gram.grams
-    count, length = len(gram), shape.diagonal[-1] + 1
-    origin[...] = unpack_array(packed["origin"], *origin.shape)
-    gram[..., :length] = unpack_array(packed["gram"], count, 2, length)
-    for name, values in packed["tallies"].items():
-        sums.totals.table((name,), backend).used[...] = unpack_array(values, count, 2, 1)
-    tables = {tuple(table["factors"]): table for table in packed["tables"]}
-    for plan in design.tables:
-        assert sums.levels is not None
-        table, held = tables[plan.factors], sums.levels.tables[plan.factors].used
-        places = {tuple(pair): place for place, pair in enumerate(table["pairs"])}
-        values = unpack_array(table["sums"], *held.shape[:-1], len(places))
-        held[..., : len(plan.pairs)] = values[..., [places[pair] for pair in plan.pairs]]
-    sums.rows_read, sums.gaps = packed["rows_read"], dict(packed["gaps"])
-    return SavedMoments(sums, unpack_selection(packed["selection"]))
-
-
 def read(path: str | os.PathLike[str]) -> SavedFits | SavedMoments:
     content = container.read(path)
     try:
         if content["kind"] == "moments":
-            return _unpack_moments(content)
+            return unpack_moments(content)
         keys = None if content["keys"] is None else unpack_table(content["keys"])
         parts = [_unpack(_OPTIONAL | part, keys) for part in content["parts"]]
         return SavedFits(parts, {"fit": False, "fits": True}[content["kind"]])
