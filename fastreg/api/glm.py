@@ -36,6 +36,7 @@ def glm(
     test: float | str | None = None,
     seed: int = 0,
     by: Names = None,
+    min_rows: int | None = None,
     backend: str | None = None,
     threads: int | None = None,
     memory: int | str | None = None,
@@ -56,7 +57,9 @@ def glm(
     The other keywords are those of `ols`.
     """
     chosen = family_named(family, link)
-    selection = select(weights, freq, where, missing, by, cluster, test, seed, time, unit, lags)
+    selection = select(
+        weights, freq, where, missing, by, cluster, test, seed, time, unit, lags, min_rows
+    )
     kind, strength = covariance(cov, selection), checked_alpha(alpha)
     if not isinstance(strength, float):
         raise OptionError("A GLM takes one value of alpha.")

@@ -38,6 +38,7 @@ def nls(
     test: float | str | None = None,
     seed: int = 0,
     by: Names = None,
+    min_rows: int | None = None,
     backend: str | None = None,
     threads: int | None = None,
     memory: int | str | None = None,
@@ -53,7 +54,9 @@ def nls(
 
     The other keywords are those of `ols`.
     """
-    selection = select(weights, freq, where, missing, by, cluster, test, seed, time, unit, lags)
+    selection = select(
+        weights, freq, where, missing, by, cluster, test, seed, time, unit, lags, min_rows
+    )
     kind, (names, given) = covariance(cov, selection), _start_values(start)
     limits = _limits(bounds or {}, names, given)
     given = np.where(limits[0] == limits[1], limits[0], given)

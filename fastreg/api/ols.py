@@ -2,6 +2,7 @@
 
 from typing import Any, Unpack, overload
 
+from ..errors import OptionError
 from ..fitting.absorbing import Absorbing
 from ..fitting.course import fit
 from ..fitting.linear import OnePass, least_squares
@@ -38,6 +39,7 @@ def ols(
     test: float | str | None = None,
     seed: int = 0,
     by: Names = None,
+    min_rows: int | None = None,
     backend: str | None = None,
     threads: int | None = None,
     memory: int | str | None = None,
@@ -63,6 +65,7 @@ def ols(
         test: A fraction of the rows, or a condition, to hold out and score as `fit.test`.
         seed: Decides which rows a fraction holds out.
         by: One column or several. Each group gets its own model.
+        min_rows: A group with fewer usable rows gets no model, and the status "too few rows".
         backend: "auto", "cpu" or "cuda". The default is FASTREG_BACKEND, or else "auto".
         threads: The default is FASTREG_THREADS, or else the cores that this process may use.
         memory: A bound on what the call keeps, such as "4GB". The default is FASTREG_MEMORY, or
@@ -73,20 +76,23 @@ def ols(
     Returns:
         A `Fit`; `Fits` with `by` or several targets; a list of those for a list of formulas.
     """
-    selection = select(weights, freq, where, missing, by, cluster, test, seed, time, unit, lags)
+    selection = select(
+        weights, freq, where, missing, by, cluster, test, seed, time, unit, lags, min_rows
+    )
     resources = Resources(backend, threads, progress, client, memory)
     formulas, kind = formula_list(formula), covariance(cov, selection)
     if absorbs(formulas) and not isinstance(data, Moments):
         fitted = fit(Absorbing(formulas, selection, kind), data, resources)
         results = [result(parts, fitted.inputs) for parts in fitted.fits]
     else:
-        results = fit_once(OnePass(formulas, selection, kind, least_squares), data, resources)
+        results = fit_once(OnePass(formulas, selection, kind, least_squares), data, resources, by)
     return results[0] if isinstance(formula, str) else results
 
 
-def fit_once(estimator: OnePass, data: Any, resources: Resources) -> list[Fit | Fits]:
+def fit_once(estimator: OnePass, data: Any, resources: Resources, by: Names) -> list[Fit | Fits]:
+    """`by` is as it was given, since for moments an empty list is not the default."""
     if isinstance(data, Moments):
-        return data._fit(estimator, resources)
+        return data._fit(estimator, resources, by)
     fitted = fit(estimator, data, resources)
     return [result(parts, fitted.inputs) for parts in fitted.fits]
 
@@ -100,6 +106,7 @@ def moments(
     where: str | None = None,
     missing: str = "drop",
     by: Names = None,
+    label: str | None = None,
     backend: str | None = None,
     threads: int | None = None,
     memory: int | str | None = None,
@@ -108,9 +115,16 @@ def moments(
 ) -> Moments:
     """Gather the sums for a formula, over the rows that have all of its columns.
 
-    The keywords are those of `ols`.
+    Args:
+        label: A name for these rows, such as their day. A total takes each label only once.
+
+    The other keywords are those of `ols`.
     """
+    if not (label is None or (isinstance(label, str) and label and label.isprintable())):
+        raise OptionError(f"label must be text, such as '2024-03-31', not {label!r}.")
     selection = select(weights, freq, where, missing, by)
-    estimator = OnePass(one_formula(formula), selection, "classical", None, keeps_sums=True)
+    estimator = OnePass(
+        one_formula(formula), selection, "classical", None, keeps_sums=True, may_be_empty=True
+    )
     fitted = fit(estimator, data, Resources(backend, threads, progress, client, memory))
-    return Moments(fitted.sums, fitted.selection, fitted.inputs)
+    return Moments(fitted.sums, fitted.selection, fitted.inputs, label)

@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from ..covariance import KINDS
-from ..design.selection import Selection
+from ..design.selection import Selection, checked_min_rows
 from ..design.spans import Span
 from ..errors import OptionError, check_choice
 from ..formula.nodes import Node
@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
     test: float | str | None
     seed: int
     by: Names
+    min_rows: int | None
     backend: str | None
     threads: int | None
     memory: int | str | None
@@ -88,6 +89,7 @@ def _select(
     time: str | None = None,
     unit: str | None = None,
     lags: int | str | None = None,
+    min_rows: int | None = None,
 ) -> Selection:
     check_choice("missing", missing, ("drop", "raise"))
     for option, column in {"weights": weights, "freq": freq, "time": time, "unit": unit}.items():
@@ -103,7 +105,9 @@ def _select(
     held = _condition("test", test) if isinstance(test, str) else test and float(test)
     condition = None if where is None else _condition("where", where)
     chosen = (weights, freq, condition, missing, _names("by", by), clusters, held, int(seed))
-    return Selection(*chosen, time=time, unit=unit, lags=_lags(lags))
+    return Selection(
+        *chosen, time=time, unit=unit, lags=_lags(lags), min_rows=checked_min_rows(min_rows)
+    )
 
 
 def _lags(lags: object) -> int | Span | None:

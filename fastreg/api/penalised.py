@@ -49,8 +49,8 @@ def ridge(
         standardize: Whether to penalise the terms as if each had a standard deviation of 1.
             Coefficients are in the data's units either way.
         positive: Whether to keep the slopes from being negative.
-        options: weights, freq, where, missing, test, seed, by, backend, threads, memory,
-            progress and client, as for `ols`.
+        options: weights, freq, where, missing, test, seed, by, min_rows, backend, threads,
+            memory, progress and client, as for `ols`.
     """
     return _fit(
         "ridge", formula, data, alpha, cv, Penalty(None, bool(standardize), bool(positive)), options
@@ -127,6 +127,9 @@ def _fit(
         raise OptionError("cv= chooses alpha, so leave alpha out or give a list of them.")
     solver = Shrinkage(method, penalty, strength)
     results = fit_once(
-        OnePass(formula_list(formula), selection, "classical", solver), data, resources
+        OnePass(formula_list(formula), selection, "classical", solver),
+        data,
+        resources,
+        options.get("by"),
     )
     return results[0] if isinstance(formula, str) else results

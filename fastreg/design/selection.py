@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import pyarrow as pa
 
-from ..errors import SchemaError
+from ..errors import OptionError, SchemaError
 from ..formula.checking import check_condition, with_constants
 from ..formula.nodes import Node
 from ..schema import Schema, require
@@ -35,6 +36,8 @@ class Selection:
     """For errors that are robust to serial correlation, as are `unit` and `lags`."""
     unit: str | None = None
     lags: int | Span | None = None
+    min_rows: int = 0
+    """A group with fewer usable rows gets no model."""
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -68,6 +71,12 @@ class Selection:
     def without_errors(self) -> "Selection":
         """Without the columns that only the standard errors need."""
         return replace(self, clusters=(), time=None, unit=None)
+
+
+def checked_min_rows(min_rows: Any) -> int:
+    if not (min_rows is None or (isinstance(min_rows, Integral) and int(min_rows) >= 0)):
+        raise OptionError(f"min_rows must be a whole number from 0 up, not {min_rows!r}.")
+    return int(min_rows or 0)
 
 
 def bind(selection: Selection, schema: Schema) -> Selection:

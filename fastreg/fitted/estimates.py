@@ -161,6 +161,7 @@ class Estimates:
     def is_void(self) -> Array:
         """By key, whether there is no model: for want of rows, or of folds to choose alpha by."""
         is_empty, alpha = self.stats["n"][:, 0] == 0, self.stats.get("alpha")
+        is_empty |= self.stats["too_few"][:, 0] > 0 if "too_few" in self.stats else False
         return is_empty if alpha is None else is_empty | np.isnan(alpha).any(axis=1)
 
     @cached_property
@@ -299,8 +300,7 @@ class Estimates:
             SEPARATION: self.stats.get("separated", 0) > 0,
             NOT_CONVERGED: self.statistic("converged") == 0,
             TOO_FEW_ROWS: self.is_void[:, None]
-            if not self.has_errors
-            else self.statistic("df_resid") <= 0,
+            | (self.has_errors and self.statistic("df_resid") <= 0),
             NO_REFERENCE: lost is not None and lost.any(axis=1, keepdims=True),
             ALIASED: is_aliased,
         }

@@ -16,6 +16,7 @@ from ..errors import warn
 from ..fitted.estimates import Estimates
 from ..fitted.predictor import Predictor, for_test_rows
 from ..fitted.scoring import Scorer
+from ..fitted.small_groups import check_grouped, void_small_groups
 from ..fitted.stacked import unstacked
 from ..formula.nodes import Node
 from ..formula.parser import parse_parts
@@ -109,6 +110,7 @@ def _known(key: Hashable) -> _Known:
 
 
 def fit(estimator: Estimator[Any], data: Any, resources: Resources) -> Fitted:
+    check_grouped(estimator.selection)
     known, cov = _known(estimator.key), estimator.cov
     known.uses = uses = known.uses or estimator.uses()
 
@@ -119,6 +121,7 @@ def fit(estimator: Estimator[Any], data: Any, resources: Resources) -> Fitted:
         is_judged = estimator.needs_second_pass
         job.reads(planned.needs, estimator.passes + is_judged)
         fits, sums, precision = estimator.estimate(job, planned.selection, planned.plan)
+        void_small_groups(part for parts in fits for part in parts)
         fits = list(map(unstacked, fits)) if is_judged else fits
         parts = [stage for parts in fits for part in parts for stage in (part, *part.first_stages)]
         if is_judged:

@@ -23,6 +23,7 @@ from ..errors import (
     warn,
 )
 from ..fitted.estimates import RESIDUAL_NOISE, Estimates
+from ..fitted.small_groups import counts_to_fit
 from ..formula.checking import check_numeric, with_constants
 from ..formula.nodes import Node, call
 from ..formula.parser import parse_formula
@@ -114,7 +115,7 @@ class Nonlinear(Estimator[_Plan]):
         found, scatter, squares = checking.judged(check)
         screened = inspect.accumulate.design.runs if found.has_gaps else None
         sweep = curve_sweep(job, curve, selection, found.normal.keys, screened)
-        counts = found.normal.total("count")[:, 0]
+        counts = counts_to_fit(found.normal.total("count")[:, 0], selection)
         solver = Marquardt(sweep, counts, squares[:, 0], self.bounds, Precision.of(job), backend)
         _solve(
             solver,
@@ -191,7 +192,7 @@ def _solve(solver: Marquardt, search: Search, found: FirstPass) -> None:
     solver.start(theta, damping)
     affordable = _MOST_ROWS_IN_ALL_PASSES // found.rows_read
     solver.run(min(_MOST_PASSES, max(_FEWEST_PASSES, affordable)))
-    if not (solver.rss < np.inf).any():
+    if solver.counts.any() and not (solver.rss < np.inf).any():
         values = ", ".join(
             f"{n} = {v:g}" for n, v in zip(search.curve.names, theta[0, 1:], strict=True)
         )

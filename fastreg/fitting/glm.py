@@ -22,6 +22,7 @@ from ..design.terms import Runs
 from ..errors import ConvergenceWarning, FormulaError, listing, warn
 from ..fitted.estimability import contrast_of, separation, unbounded_terms
 from ..fitted.estimates import Estimates
+from ..fitted.small_groups import counts_to_fit
 from ..formula.checking import check_numeric, kind_of, with_constants
 from ..formula.nodes import Node, call, name
 from ..formula.parser import parse
@@ -149,7 +150,8 @@ class Reweighted(Estimator[GlmPlan]):
         blank = Estimates(
             model, "glm", selection, normal.keys, {"origin": origin}, stats, seen, null=null
         )
-        summary = (stats["n"][:, 0], products.xx, centres, model.intercept * level)
+        counts = counts_to_fit(stats["n"][:, 0], selection)
+        summary = (counts, products.xx, centres, model.intercept * level)
         return _Start(found, blank, UnweightedGram(*summary, penalty, excluded, pivots))
 
     def _finished(self, start: _Start, irls: Irls) -> Estimates:
@@ -280,7 +282,7 @@ def _notes(fit: Estimates, irls: Irls) -> list[str]:
             if len(blamed) and not irls.is_one_valued[key]
             else f"Separation{where}: the target has only one value, so the intercept is infinite."
         )
-    if (stopped := (fit.stats["n"][:, 0] > 0) & ~irls.converged & ~separated).any():
+    if (stopped := (irls.unweighted.counts > 0) & ~irls.converged & ~separated).any():
         problems.append(f"The fit did not converge in {irls.passes} passes{among('for', stopped)}.")
     for problem in problems:
         warn(problem, ConvergenceWarning)

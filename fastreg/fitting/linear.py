@@ -11,6 +11,7 @@ from ..design.plan import Design, plan
 from ..design.selection import Selection, key_schema
 from ..errors import FormulaError, OptionError, SchemaError
 from ..fitted.estimates import Estimates
+from ..fitted.small_groups import void_small_groups
 from ..fitted.stacked import as_solved
 from ..formula.terms import Formula, expand
 from ..models.linear import linear_model
@@ -92,6 +93,7 @@ class OnePass(Estimator[_Plan]):
     """With none, the sums are exact: there is no telling what they will be used for."""
     keeps_sums: bool = False
     """Whether they are wanted on the host, over the rows that have every column."""
+    may_be_empty: bool = False
 
     @property
     def key(self) -> Hashable:
@@ -126,7 +128,10 @@ class OnePass(Estimator[_Plan]):
         def attempt() -> Estimated:
             reducers = [precision.reducer(each, job, awaits_solve) for each in plan.accumulators]
             states = job.reduce(Together(reducers)) if reducers[1:] else [job.reduce(reducers[0])]
-            settled = [Settled(state, selection, job.backend, awaits_solve) for state in states]
+            settled = [
+                Settled(state, selection, job.backend, awaits_solve, may_be_empty=self.may_be_empty)
+                for state in states
+            ]
             fits = [self._solved(settled[g], design, number) for design, g, number in plan.places]
             if self.keeps_sums:
                 states[0].move(job.backend.to_host)
@@ -152,6 +157,7 @@ class OnePass(Estimator[_Plan]):
                 sums.move(backend.to_device)
             settled = Settled(Gathered(sums), selection, backend, is_checked=True)
             fits = [self._solved(settled, design, 0) for design in designs]
+        void_small_groups(part for parts in fits for part in parts)
         stamp(
             [s for parts in fits for p in parts for s in (p, *p.first_stages)],
             backend.name,
@@ -192,4 +198,4 @@ class OnePass(Estimator[_Plan]):
                 "Moments give groups and folds only if gathered with by=, the folds last. "
                 "Or pass alpha=."
             )
-        return replace(held, by=by, folds=wanted.folds)
+        return replace(held, by=by, folds=wanted.folds, min_rows=wanted.min_rows)

@@ -7,32 +7,23 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from .. import backends
-from ..design.encoders import Encoder, KeyEncoder
-from ..design.index import Index
-from ..design.selection import Selection
 from ..errors import FileError
 from ..fitted.estimates import Estimates
 from ..solvers.directions import Directions
-from ..statistics.cross_products import CrossProducts
 from ..text import plain
 from . import container
 from .container import (
     pack_array,
     pack_table,
-    pack_values,
     unpack_array,
     unpack_table,
-    unpack_values,
 )
 from .effects import pack_effect, unpack_effect
 from .moments import SavedMoments, unpack_moments
 from .structure import (
     Plain,
-    pack_design,
     pack_model,
     pack_selection,
-    unpack_design,
     unpack_model,
     unpack_selection,
 )

@@ -63,11 +63,17 @@ def _checksum(content: dict[str, Any]) -> int:
     return checksum
 
 
-def write(content: dict[str, Any], path: Any, inputs: Collection[str]) -> None:
+def write(
+    content: dict[str, Any], path: Any, inputs: Collection[str], is_state: bool = False
+) -> None:
+    """A job's state may have no other copy, so it reaches the disk before it replaces the last."""
     document = {"format": FORMAT, "version": VERSION, "checksum": _checksum(content), **content}
     with replacing(path, inputs) as temporary, temporary.open("w", encoding="ascii") as file:
         json.dump(document, file, allow_nan=False)
         file.write("\n")
+        if is_state:
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def is_saved(path: Any) -> bool:

@@ -155,7 +155,7 @@ def _is_little(rows: int, width: int) -> bool:
     return rows * (width + 1) ** 2 <= tuning.ALWAYS_EXACT_PRODUCTS
 
 
-def _as_found(sums: CrossProducts) -> Contrasts:
+def as_found(sums: CrossProducts) -> Contrasts:
     """Any coding of the levels so far will do, and a chosen reference may be yet to come."""
     design = sums.design
     assert design is not None
@@ -166,7 +166,7 @@ def _as_found(sums: CrossProducts) -> Contrasts:
 
 def _can_judge(sums: CrossProducts, widest: int) -> bool:
     """Whether the first key has rows enough, and terms few enough."""
-    if not sums.gram.keys or (terms := _as_found(sums).size) > widest:
+    if not sums.gram.keys or (terms := as_found(sums).size) > widest:
         return False
     count = sums.totals.get("count")
     return float((sums.gram.weight if count is None else count)[0]) >= _ROWS_TO_JUDGE_A_TERM * terms
@@ -175,7 +175,7 @@ def _can_judge(sums: CrossProducts, widest: int) -> bool:
 def _is_precise(sums: CrossProducts, backend: Backend) -> bool:
     """For the first key. A model with no intercept needs no more than one that has it."""
     targets = len(sums.index.targets) if isinstance(sums.index, StackedIndex) else 1
-    batch = Arrangement(sums, _as_found(sums), backend).equations(np.arange(targets))
+    batch = Arrangement(sums, as_found(sums), backend).equations(np.arange(targets))
     batch.intercept = True
     solved = backend.solve(batch.system(backend), tolerances(batch.stored_error))
     return not backend.to_host(solved.verdicts)[IMPRECISE]
