@@ -173,10 +173,12 @@ def test_files_of_every_version_still_open(path):
     data, saved = pd.read_csv(FIXTURES / "rows.csv"), fastreg.load(path)
     name = path.name.partition(".")[0]
     if name == "moments":
-        saved, fresh = (
-            (saved + saved).fit(),
-            fastreg.ols("y ~ a*g + h", pd.concat([data] * 2), weights="w"),
-        )
+        more = fastreg.moments("y ~ a*g + h", data[:70], weights="w")
+        assert_allclose((saved + more - saved).fit().coef, more.fit().coef)
+        with pytest.raises(fastreg.DataError, match="already hold"):
+            saved + fastreg.moments("y ~ a*g + h", data, weights="w")
+        saved = (saved + more).fit()
+        fresh = fastreg.ols("y ~ a*g + h", pd.concat([data, data[:70]]), weights="w")
     else:
         fresh = MODELS[name](data)
     assert saved.names == fresh.names

@@ -3,6 +3,7 @@
 import os
 
 from .. import saving
+from ..saving.moments import SavedMoments
 from .fit import Fit
 from .fits import Fits
 from .moments import Moments
@@ -11,6 +12,6 @@ from .moments import Moments
 def load(path: str | os.PathLike[str]) -> Fit | Fits | Moments:
     """The `Fit`, `Fits` or `Moments` that was saved to this file."""
     saved = saving.read(path)
-    if isinstance(saved, saving.SavedMoments):
-        return Moments(*saved)
+    if isinstance(saved, SavedMoments):
+        return Moments(saved.sums, saved.selection, parts=saved.parts)
     return (Fits if saved.is_batch else Fit)(saved.parts, is_loaded=True)

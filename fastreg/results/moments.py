@@ -3,16 +3,22 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from fractions import Fraction
+from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from .. import backends
+from ..columns import text_array, to_arrow
 from ..design.plan import Design, plan
-from ..design.selection import Selection
+from ..design.selection import Selection, checked_min_rows
 from ..design.terms import term_label
-from ..errors import OptionError, SchemaError, listing
+from ..errors import DataError, OptionError, SchemaError, listing
+from ..fitted.small_groups import check_grouped
+from ..fitting.forgetting import difference, discounted
 from ..fitting.linear import OnePass, least_squares
 from ..metrics import as_counts
 from ..passes.resources import Resources
@@ -22,26 +28,32 @@ from ..solvers.products import Products
 from ..statistics.accumulate import Gathered
 from ..statistics.cross_products import CrossProducts, total_of
 from ..statistics.normal_equations import Settled
+from ..statistics.parts import Part, Parts, joined, reweighted, without
+from ..statistics.regrouping import rolled_up
 from ..text import count_text, printable
 from . import result
 from .fit import Fit
 from .fits import Fits
-from .tables import correlation_table
+from .tables import correlation_table, table_of
 
 
 class Moments:
     """Everything that a linear fit needs from some rows, summed in double-double."""
 
+    __array_ufunc__ = None  # So that a NumPy number, too, leaves `factor * moments` to this class.
+
     def __init__(
-        self, sums: CrossProducts, selection: Selection, inputs: Sequence[str] = ()
+        self,
+        sums: CrossProducts,
+        selection: Selection,
+        inputs: Sequence[str] = (),
+        label: str | None = None,
+        parts: Parts | None = None,
     ) -> None:
+        """With no `parts`, the sums are one part."""
         assert sums.design is not None
-        self._sums, self._design, self._selection, self._inputs = (
-            sums,
-            sums.design,
-            selection,
-            tuple(inputs),
-        )
+        self._sums, self._design, self._selection = sums, sums.design, selection
+        self._inputs, self._label, self._given_parts = tuple(inputs), label, parts
 
     @property
     def formula(self) -> str:
@@ -60,16 +72,41 @@ class Moments:
     def n_dropped(self) -> int:
         return int(self._sums.total("dropped", backends.host()).sum())
 
-    def fit(self, formula: str | None = None, *, backend: str | None = None) -> Fit | Fits:
-        """Least squares for the whole formula, or for any formula whose products these hold."""
+    def parts(self) -> pa.Table:
+        """A row for each part, in the order of adding: `label`, `n`, and its `weight` now."""
+        parts = self._parts
+        labels = text_array([part.label or "" for part in parts])
+        is_unnamed = np.array([part.label is None for part in parts], bool)
+        return table_of(
+            {
+                "label": labels.take(to_arrow(np.arange(len(parts)), is_unnamed)),
+                "n": as_counts(np.array([part.n for part in parts])),
+                "weight": np.array([float(part.weight) for part in parts]),
+            }
+        )
+
+    def fit(
+        self,
+        formula: str | None = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        min_rows: int | None = None,
+        backend: str | None = None,
+    ) -> Fit | Fits:
+        """Least squares for the whole formula, or for any formula whose products these hold.
+
+        `by` rolls the groups up to some of their key columns, or with `[]` to none.
+        """
         formulas = () if formula is None else (formula,)
-        estimator = OnePass(formulas, Selection(), "classical", least_squares)
-        return self._fit(estimator, Resources(backend))[0]
+        selection = Selection(min_rows=checked_min_rows(min_rows))
+        estimator = OnePass(formulas, selection, "classical", least_squares)
+        return self._fit(estimator, Resources(backend), by)[0]
 
     def corr(self) -> pa.Table:
         """The weighted correlations of the terms and the target, with a row for each."""
         if self._selection.by or len(self._design.formula.targets) > 1:
             raise OptionError("corr() needs moments of one target, with no groups.")
+        self._require_rows()
         settled = Settled(Gathered(self._sums), self._selection, backends.host(), is_checked=True)
         (normal,) = settled.equations(self._design)
         centred = normal.equations().centred(normal.backend)
@@ -87,18 +124,41 @@ class Moments:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a JSON file from which `fastreg.load` restores these exactly."""
-        save_moments(self._sums, self._selection, path, self._inputs)
+        save_moments(self._sums, self._selection, self._parts, path, self._inputs)
 
     def __add__(self, other: object) -> "Moments":
         if not isinstance(other, Moments):
             return NotImplemented
-        design, same_rows = (
-            self._common_design(other),
-            self._selection.where == other._selection.where,
-        )
-        selection = self._selection if same_rows else replace(self._selection, where=None)
+        design, parts = self._common_design(other), joined(self._parts, other._parts)
+        if not (self._has_rows and other._has_rows):
+            return (other if other._has_rows else self)._with(parts, other._inputs + self._inputs)
         sums = total_of([self._sums, other._sums], design, backends.host())
-        return Moments(sums, selection, (*self._inputs, *other._inputs))
+        return Moments(
+            sums, self._common_selection(other), self._inputs + other._inputs, parts=parts
+        )
+
+    def __sub__(self, other: object) -> "Moments":
+        """Take out the parts of `other`, at whatever weight discounts have left them."""
+        if not isinstance(other, Moments):
+            return NotImplemented
+        self._common_design(other)
+        parts, factor, error = without(self._parts, other._parts)
+        if not (self._has_rows and other._has_rows):
+            return self._with(parts, self._inputs)
+        sums = difference(self._sums, other._sums, factor, error, parts)
+        return Moments(sums, self._selection, self._inputs, parts=parts)
+
+    def __mul__(self, factor: object) -> "Moments":
+        """Discount every row so far, as a `freq` of `factor` would."""
+        if not isinstance(factor, Real):
+            return NotImplemented
+        if not 0 < float(factor) <= 1:
+            raise OptionError(f"A discount must be above 0 and at most 1, not {factor}.")
+        exact = Fraction(float(factor))
+        sums, parts = discounted(self._sums, exact), reweighted(self._parts, exact)
+        return Moments(sums, self._selection, self._inputs, parts=parts)
+
+    __rmul__ = __mul__
 
     def __radd__(self, other: object) -> "Moments":
         return self if isinstance(other, int) and other == 0 else NotImplemented  # For sum().
@@ -106,7 +166,28 @@ class Moments:
     def __repr__(self) -> str:
         dropped = f", {self.n_dropped:,} dropped" * bool(self.n_dropped)
         groups = f", {self._sums.index.key_count:,} groups" * bool(self._selection.by)
-        return printable(f"Moments of {self.formula}: n {count_text(self.n)}{dropped}{groups}")
+        parts = f", {len(self._parts):,} parts" if (self._given_parts or ())[1:] else ""
+        size = f"n {count_text(self.n)}{dropped}{groups}{parts}"
+        return printable(f"Moments of {self.formula}: {size}")
+
+    @cached_property
+    def _has_rows(self) -> bool:
+        return bool(self._sums.gram.weight.any())
+
+    @cached_property
+    def _parts(self) -> Parts:
+        """An empty part is remembered only by its label, since it is like every other."""
+        if self._given_parts is not None:
+            return self._given_parts
+        is_known = self._has_rows or self._label is not None
+        return (Part.of(self._sums, self._label),) if is_known else ()
+
+    def _with(self, parts: Parts, inputs: Sequence[str]) -> "Moments":
+        return Moments(self._sums, self._selection, inputs, parts=parts)
+
+    def _common_selection(self, other: "Moments") -> Selection:
+        same_rows = self._selection.where == other._selection.where
+        return self._selection if same_rows else replace(self._selection, where=None)
 
     def _common_design(self, other: "Moments") -> Design:
         def described(moments: Moments) -> dict[str, Any]:
@@ -130,6 +211,8 @@ class Moments:
                     f"These moments do not match. "
                     f"Their {part}: {mine[part]} against {theirs[part]}."
                 )
+        if not (self._has_rows and other._has_rows):  # With no values, a column's type is a guess.
+            return self._design
         if (
             self._design.formula.targets != other._design.formula.targets
             or self._design.pieces != other._design.pieces
@@ -143,6 +226,28 @@ class Moments:
         }
         return plan(self._design.formula, fields, any_coding=True)
 
-    def _fit(self, estimator: OnePass, resources: Resources) -> list[Fit | Fits]:
-        fits = estimator.from_sums(self._sums, self._selection, resources)
+    def _fit(self, estimator: OnePass, resources: Resources, by: Any) -> list[Fit | Fits]:
+        sums, held = self._grouped(by, estimator.selection.folds)
+        groups = tuple(column for column in held.by if column != estimator.selection.folds)
+        check_grouped(replace(estimator.selection, by=groups))
+        fits = estimator.from_sums(sums, held, resources)
         return [result(parts, self._inputs) for parts in fits]
+
+    def _grouped(self, by: Any, folds: int | str | None) -> tuple[CrossProducts, Selection]:
+        """With the keys that a fit asks for: its groups, and then any folds."""
+        self._require_rows()
+        held = self._selection
+        if by is None:
+            by = [column for column in held.by if column != folds]
+        keys = list(by) if isinstance(by, list | tuple) else [by]
+        if strays := [str(column) for column in keys if column not in held.by]:
+            gathered = f"by {listing(held.by)}" if held.by else "with no by="
+            raise OptionError(f"The moments were gathered {gathered}, not by {listing(strays)}.")
+        wanted = tuple(dict.fromkeys([*keys, folds] if folds in held.by else keys))
+        if wanted == held.by:
+            return self._sums, held
+        return rolled_up(self._sums, wanted), replace(held, by=wanted)
+
+    def _require_rows(self) -> None:
+        if not self._has_rows:
+            raise DataError("There are no usable rows: the moments are empty.")

@@ -9,7 +9,9 @@ from .. import backends
 from ..design.encoders import Encoder, KeyEncoder
 from ..design.index import Index
 from ..design.selection import Selection
+from ..fitting.forgetting import wear_names
 from ..statistics.cross_products import CrossProducts
+from ..statistics.parts import FINGERPRINT_LENGTH, Part, Parts, as_pair, from_pair
 from . import container
 from .container import (
     pack_array,
@@ -25,14 +27,17 @@ from .structure import Plain, pack_design, pack_selection, unpack_design, unpack
 class SavedMoments(NamedTuple):
     sums: CrossProducts
     selection: Selection
+    parts: Parts | None
+    """None for a file that does not record them."""
 
 
 def save_moments(
-    sums: CrossProducts, selection: Selection, path: Any, inputs: Collection[str]
+    sums: CrossProducts, selection: Selection, parts: Parts, path: Any, inputs: Collection[str]
 ) -> None:
     assert sums.design is not None
     design, index, (shape, gram, origin, _) = sums.design, sums.index, sums.gram.grams
     tables = sums.levels.tables if sums.levels else {}
+    totals = {names: pack_array(table.used) for names, table in sums.totals.tables.items()}
     content = {
         "kind": "moments",
         "formula": design.formula.text,
@@ -42,7 +47,9 @@ def save_moments(
         "levels": [pack_values(encoder.values()) for encoder in index.levels],
         "origin": pack_array(origin),
         "gram": pack_array(gram[..., : shape.diagonal[-1] + 1]),
-        "tallies": {name: pack_array(table.used) for (name,), table in sums.totals.tables.items()},
+        "wear": totals.pop(wear_names(sums), None),
+        "tallies": {name: values for (name,), values in totals.items()},
+        "parts": _pack_parts(parts),
         "tables": [
             {
                 "factors": list(plan.factors),
@@ -54,7 +61,21 @@ def save_moments(
         "rows_read": sums.rows_read,
         "gaps": sums.gaps,
     }
-    container.write(content, path, inputs)
+    container.write(content, path, inputs, is_state=True)
+
+
+def _pack_parts(parts: Parts) -> Plain:
+    rows = [[part.n, *as_pair(part.weight), *part.fingerprint, *part.spreads] for part in parts]
+    return {"labels": [part.label for part in parts], "numbers": pack_array(np.ravel(rows))}
+
+
+def _unpack_parts(packed: Plain, width: int) -> Parts:
+    labels, end = packed["labels"], 3 + FINGERPRINT_LENGTH
+    rows = unpack_array(packed["numbers"], None).reshape(len(labels), end + width)
+    return tuple(
+        Part(label, float(row[0]), row[3:end], row[end:], from_pair(*row[1:3]))
+        for label, row in zip(labels, rows, strict=True)
+    )
 
 
 def unpack_moments(packed: Plain) -> SavedMoments:
@@ -69,6 +90,9 @@ def unpack_moments(packed: Plain) -> SavedMoments:
     gram[..., :length] = unpack_array(packed["gram"], count, 2, length)
     for name, values in packed["tallies"].items():
         sums.totals.table((name,), backend).used[...] = unpack_array(values, count, 2, 1)
+    if wear := packed.get("wear"):
+        worn = sums.totals.table(wear_names(sums), backend).used
+        worn[...] = unpack_array(wear, *worn.shape)
     tables = {tuple(table["factors"]): table for table in packed["tables"]}
     for plan in design.tables:
         assert sums.levels is not None
@@ -77,4 +101,5 @@ def unpack_moments(packed: Plain) -> SavedMoments:
         values = unpack_array(table["sums"], *held.shape[:-1], len(places))
         held[..., : len(plan.pairs)] = values[..., [places[pair] for pair in plan.pairs]]
     sums.rows_read, sums.gaps = packed["rows_read"], dict(packed["gaps"])
-    return SavedMoments(sums, unpack_selection(packed["selection"]))
+    parts = _unpack_parts(packed["parts"], shape.width) if "parts" in packed else None
+    return SavedMoments(sums, unpack_selection(packed["selection"]), parts)

@@ -27,18 +27,21 @@ def check_folds(index: Index, selection: Selection) -> None:
         )
 
 
-def check_rows(states: Sequence[CrossProducts], selection: Selection, backend: Backend) -> None:
-    """Raise if no row was usable, and warn if most of them were lost."""
+def check_rows(
+    states: Sequence[CrossProducts], selection: Selection, backend: Backend, may_be_empty: bool
+) -> bool:
+    """Whether any row was usable. Raise if none was, and warn if most of them were lost."""
     first = states[0]
     check_folds(first.index, selection)
     used = max(float(sums.total("count", backend).sum()) for sums in states)
     lost = first.totals.get("dropped")
     dropped = 0 if lost is None else int(lost.sum())
-    if not used:
+    if not (used or may_be_empty):
         raise DataError(f"There are no usable rows: {_why_empty(first, dropped, selection)}.")
     total = first.rows_read - first.rows_unselected if selection.freq else dropped + used
     if len(states) == 1 and 2 * dropped > total:
         warn(f"Gaps dropped {dropped:,} of {total:,.0f} rows. Most are in {_blamed(first)}.")
+    return used > 0
 
 
 def _blamed(sums: CrossProducts) -> str:
@@ -71,8 +74,11 @@ def check_weights(sums: CrossProducts, backend: Backend) -> None:
         raise _out_of_range("the weights", is_tiny)
 
 
-def check_range(sums: CrossProducts, backend: Backend) -> None:
-    """Refuse columns whose squares float64 cannot hold in some group."""
+def check_range(sums: CrossProducts, backend: Backend, is_part: bool = False) -> None:
+    """Refuse columns whose squares float64 cannot hold in some group.
+
+    With `is_part`, the sums will be moved to the origin of others, so their own must fit too.
+    """
     packing, packed, origin, _ = sums.gram.grams
     xp, here = bookkeeping(origin.size, backend)
     squares = here(packed[:, 0].take(backend.to_device(packing.diagonal), axis=1))
@@ -84,6 +90,8 @@ def check_range(sums: CrossProducts, backend: Backend) -> None:
         sizes = xp.maximum(abs(totals) / root_weight, abs(here(origin)) * root_weight)
     is_tiny = (squares <= LEAST_SQUARE) & (sizes > 0) & (sizes < LEAST_SQUARE**0.5)
     is_out = is_tiny | ~(squares < MOST_SQUARE)
+    if is_part:
+        is_out |= abs(here(origin)) >= MOST_SQUARE**0.5
     for column in np.flatnonzero(backend.to_host(is_out.any(axis=0))).tolist():
         key = int(is_out[:, column].argmax())
         raise _out_of_range(_column_name(sums, key, column), bool(is_tiny[key, column]))

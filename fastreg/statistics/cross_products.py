@@ -86,13 +86,17 @@ class CrossProducts(State):
         other.reserve(backend)
         codes = self.index.absorb(other.index)
         self.reserve(backend)
+        self.add_at(other, codes, backend)
+        self.rows_read += other.rows_read
+        self.rows_unselected += other.rows_unselected
+        self._blame(other.gaps)
+
+    def add_at(self, other: "CrossProducts", codes: Codes, backend: Backend) -> None:
+        """`codes` says where the keys and levels of `other` go, on the host."""
         self.gram.add(other.gram, codes.keys, backend)
         self.totals.add(other.totals, codes.keys, backend)
         if self.levels and other.levels:
             self.levels.add(other.levels, codes, backend)
-        self.rows_read += other.rows_read
-        self.rows_unselected += other.rows_unselected
-        self._blame(other.gaps)
 
     def total(self, name: str, backend: Backend) -> Array:
         """By key, on the backend: the rows "dropped", the "count" used, or another total."""

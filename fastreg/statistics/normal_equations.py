@@ -121,10 +121,11 @@ class Settled:
         backend: Backend,
         awaits_solve: bool = False,
         is_checked: bool = False,
+        may_be_empty: bool = False,
     ) -> None:
         self.gathered, self.selection, self.backend = gathered, selection, backend
         common = gathered.common
-        self._is_checked = is_checked
+        self._is_checked, self._may_be_empty = is_checked, may_be_empty
         for sums in gathered.parts():
             sums.reserve(backend)
         if not (awaits_solve and common.gram.keys and not (common.levels or gathered.own)):
@@ -143,12 +144,13 @@ class Settled:
                 return
         gathered.audit(backend)
         states = list(gathered.parts())
-        check_rows(states, self.selection, backend)
+        if not check_rows(states, self.selection, backend, self._may_be_empty):
+            return
         for sums in states:
             if self.selection.weights:
                 check_weights(sums, backend)
             if not is_in_range:
-                check_range(sums, backend)
+                check_range(sums, backend, bool(gathered.own))
 
     def equations(self, design: Design, number: int = 0) -> list[NormalEquations]:
         """For one of the designs gathered: its targets together, stacked if their rows differ."""
@@ -200,6 +202,8 @@ def _sorted_keys(index: Index) -> tuple[pa.Table | None, Array | None]:
     if index.keys is None:
         return None, None
     table = index.keys.values()
+    if not table.num_rows:
+        return table, None
     if table.num_columns == 1 and pa.types.is_integer(table[0].type) and not table[0].null_count:
         values = numbers_of(table[0].combine_chunks()).values
         if (values[1:] > values[:-1]).all():
