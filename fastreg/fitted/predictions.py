@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,15 +12,18 @@ from ..backends import Backend
 from ..columns import TICKS_PER_DAY, Array, Block
 from ..design.frame import ModelFrame
 from ..design.index import Codes
+from ..design.selection import Selection
 from ..errors import OptionError, check_choice
 from ..formula.checking import days
 from ..formula.nodes import Node
 from ..passes.job import Job, Needs, run
 from ..passes.resources import Resources
 from ..schema import Field
+from ..sources import Uses
 from .estimability import has_variance, is_unbounded, unbounded_rows
 from .estimates import Estimates
 from .predictor import Predictor
+from .reasons import FALLBACK, row_statuses
 
 Result = TypeVar("Result")
 INTERVALS = ("prediction", "confidence")
@@ -57,6 +60,10 @@ class Values:
     predictors: Sequence[Predictor]
     kind: str = "mean"
     level: float = 0.95
+    fallback: "Values | None" = None
+    """For the rows to which the predictors give no value."""
+    with_status: bool = False
+    """Whether a row of codes for each target, as `row_statuses` gives them, follows the values."""
 
     def __post_init__(self) -> None:
         if self.kind in INTERVALS:
@@ -76,7 +83,27 @@ class Values:
     def __call__(self, block: Block, backend: Backend) -> Array:
         """By output and row, on the backend."""
         parts = [self._values(predictor, block, backend) for predictor in self.predictors]
-        return parts[0] if len(parts) == 1 else backend.xp.concatenate(parts)
+        xp, each = backend.xp, 3 if self.kind in INTERVALS else 1
+        values = parts[0] if len(parts) == 1 else xp.concatenate(parts)
+        if not (self.fallback or self.with_status):
+            return values
+        lacking, statuses = xp.isnan(values[::each]), []
+        if self.with_status:
+            pairs = zip(self.predictors, parts, strict=True)
+            statuses = [row_statuses(p, block, xp.isnan(part[0]), backend) for p, part in pairs]
+        if self.fallback and bool((chosen := lacking.any(axis=0)).any()):
+            rows = xp.flatnonzero(chosen)
+            found = self.fallback(ModelFrame(block, Selection(), backend).only(chosen), backend)
+            is_wanted = lacking[:, rows].repeat(each, axis=0)
+            values[:, rows] = xp.where(is_wanted, found, values[:, rows])
+        if not statuses:
+            return values
+        is_filled = lacking & ~xp.isnan(values[::each])
+        return xp.concatenate([values, xp.where(is_filled, FALLBACK, xp.concatenate(statuses))])
+
+    @property
+    def every_predictor(self) -> list[Predictor]:
+        return [*self.predictors, *(self.fallback.every_predictor if self.fallback else ())]
 
     def _values(self, predictor: Predictor, block: Block, backend: Backend) -> Array:
         frame, codes = predictor.frame(block, backend)
@@ -172,9 +199,12 @@ def apply(
         job.reads(Needs.of(job.schema, names, kept))
         return work(job)
 
-    data = _with_times(data, predictors[0].model.fields) if isinstance(data, dict) else data
+    # The targets of one fit read the same columns in the same way, and a fallback may not.
+    unlike = {(each.model.text, each.selection.by): each for each in predictors[::-1]}.values()
+    fields = {column: field for each in unlike for column, field in each.model.fields.items()}
+    data = _with_times(data, fields) if isinstance(data, dict) else data
     trees = [condition for condition in conditions if isinstance(condition, Node)]
-    uses = predictors[0].hints(with_targets, kept, trees)
+    uses = reduce(Uses.joined, (each.hints(with_targets, kept, trees) for each in unlike))
     return run(data, uses._replace(where=where), resources, checked)
 
 
@@ -213,7 +243,7 @@ def collect(values: Values, data: Any, resources: Resources, on_host: bool = Fal
         job.backend.finish()  # Once freed, the parts go back to other threads' streams.
         return whole
 
-    return apply(values.predictors, data, resources, gather, values.kind == "residual")
+    return apply(values.every_predictor, data, resources, gather, values.kind == "residual")
 
 
 def _in_place(job: Job, values: Values, out: Array) -> Array:

@@ -1,6 +1,6 @@
 """Metrics of a model's predictions: those of regression, and for a GLM or classes some more."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -10,13 +10,15 @@ from ..backends import Backend, Operands
 from ..backends.program import ONE, Program, input_, where
 from ..columns import Array, Block, Numbers
 from ..design.frame import ModelFrame
-from ..design.index import Codes
+from ..design.index import Codes, Index
 from ..models.families import Family
 from ..models.glm import Glm
 from ..passes.reducers import State
 from ..statistics.errors import Errors, Scores
 from ..statistics.roc import RocHistogram
 from .predictor import Predictor
+
+_Prepared = tuple[ModelFrame, Codes, Array]
 
 _GLM_TOTALS = ("loss", "least_loss", "trials", "correct")
 _LARGEST_LOSS = 1e250
@@ -45,25 +47,50 @@ def _glm_totals(family: Family, is_weighted: bool) -> Program:
     return Program([weight * output for output in outputs])
 
 
+def _predicted(predictor: Predictor, block: Block, backend: Backend) -> _Prepared:
+    frame, codes = predictor.frame(block, backend)
+    return frame, codes, predictor.linear(frame, codes)
+
+
 @dataclass(frozen=True)
 class Scorer:
     """For a predictor of one target. `finish` gives an array by key for each metric."""
 
     predictor: Predictor
+    fallbacks: Sequence[Predictor] = ()
+    """Each for the rows that those before it cannot predict."""
+    is_pooled: bool = False
+    """Whether all the groups count as one."""
 
     def start(self, backend: Backend) -> Scored:
-        index = self.predictor.index
+        index = Index.settled(None, None) if self.is_pooled else self.predictor.index
         return Scored(Errors(index, backend.xp), RocHistogram(index.key_count))
 
-    def prepare(self, block: Block, backend: Backend) -> tuple[ModelFrame, Codes, Array]:
-        frame, codes = self.predictor.frame(block, backend)
-        return frame, codes, self.predictor.linear(frame, codes)
+    def prepare(self, block: Block, backend: Backend) -> _Prepared:
+        return _predicted(self.predictor, block, backend)
 
-    def add(
-        self, state: Scored, prepared: tuple[ModelFrame, Codes, Array], backend: Backend
-    ) -> None:
-        (frame, codes, eta), predictor, errors = prepared, self.predictor, state.errors
-        model, keys = predictor.model, codes.keys
+    def add(self, state: Scored, prepared: _Prepared, backend: Backend) -> None:
+        frame, keys = prepared[0], None if self.is_pooled else prepared[1].keys
+        dropped = self._add_rows(state, self.predictor, prepared, keys)
+        if dropped is not None and keys is not None:  # A key that is not known is now negative.
+            keys = self.predictor.index.encode(frame, backend).keys
+        for fallback in self.fallbacks:
+            if dropped is not None and keys is not None:
+                dropped = dropped & (keys >= 0)
+            if dropped is None or not bool(dropped.any()):
+                return
+            prepared = _predicted(fallback, frame.only(dropped), backend)
+            frame, keys = prepared[0], None if keys is None else keys[dropped]
+            dropped = self._add_rows(state, fallback, prepared, keys)
+        if dropped is not None:
+            state.errors.totals.count("dropped", dropped, None, keys, backend)
+
+    def _add_rows(
+        self, state: Scored, predictor: Predictor, prepared: _Prepared, keys: Array | None
+    ) -> Array | None:
+        """Under these keys, which need not be the predictor's. Returns the rows that were not."""
+        (frame, codes, eta), errors = prepared, state.errors
+        model, backend = predictor.model, frame.backend
         if keys is None and model.is_least_squares and model.contrasts:  # It cannot overflow.
             (truth,) = frame.numbers([(target := model.targets[0],)])
             if target.op not in ("name", "index"):
@@ -76,9 +103,7 @@ class Scorer:
             )
             if isinstance(model, Glm):
                 self._add_glm(state, model, frame, keys, y[0], eta[0], backend)
-        if (dropped := frame.dropped()) is not None:
-            known = keys if keys is None else predictor.index.encode(frame, backend).keys
-            errors.totals.count("dropped", dropped, None, known, backend)
+        return frame.dropped()
 
     def _add_glm(
         self,

@@ -1,36 +1,36 @@
 """What one fitted model and a batch of them have in common."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import Any, Self
+from functools import cached_property, partial
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from .. import saving
 from ..columns import Array, to_arrow
-from ..design.selection import bind
-from ..errors import ConvergenceWarning, DataError, OptionError, check_choice, warn
+from ..errors import ConvergenceWarning, OptionError, check_choice, listing, warn
 from ..fitted.estimates import NOT_CONVERGED, SEPARATION, Estimates
-from ..fitted.predictions import Values, apply, collect, interval_values, stream
-from ..fitted.predictor import Predictor, for_new_rows, scored_weights
-from ..fitted.scoring import Scorer
+from ..fitted.predictions import Values, apply, collect, interval_values
+from ..fitted.predictor import Predictor, for_new_rows
 from ..fitted.stacked import Stacked, unstacked
 from ..formula.nodes import Node
 from ..formula.parser import parse
 from ..metrics import Metrics, as_counts
 from ..models.base import positive
 from ..output import check_destination, table_format, write_tables
-from ..passes.job import Job, Needs
-from ..passes.reducers import Together
+from ..passes.job import Job
 from ..passes.resources import Resources
-from ..values import cast_unchanged
+from .applying import output_tables, scores
 from .effects import effects_table
-from .tables import coefficient_table
+from .tables import coefficient_table, table_of, wide_table
 
 _COUNTS = ("n", "n_dropped", "df_resid", "df_model", "n_singletons", "n_separated")
+_BOUNDED = ("prediction", "lower", "upper")
+
+Fallback: TypeAlias = "Result | Sequence[Result] | None"
 
 
 class Statistic:
@@ -194,27 +194,38 @@ class Result:
         """Each term's `coef`, with the `lower` and `upper` ends of its confidence interval."""
         return self.table(level).drop_columns(["se", "t", "p", *self._more_columns()])
 
-    def table(self, level: float = 0.95) -> pa.Table:
-        """A row for each term of each model: term, coef, se, t, p, lower and upper."""
-        return coefficient_table(self, level)
+    def table(self, level: float = 0.95, wide: bool = False) -> pa.Table:
+        """A row for each term of each model: term, coef, se, t, p, lower and upper.
 
-    def table_to(self, path: str | os.PathLike[str], level: float = 0.95) -> None:
+        Or, if `wide`, a row for each model, with a column for each term and one for its error.
+        """
+        return wide_table(self) if wide else coefficient_table(self, level)
+
+    def table_to(
+        self, path: str | os.PathLike[str], level: float = 0.95, wide: bool = False
+    ) -> None:
         """Write `table()` to Parquet or CSV."""
-        write_tables([self.table(level)], path, self._inputs)
+        write_tables([self.table(level, wide)], path, self._inputs)
 
-    def predict(self, data: Any, unseen: str = "raise", **resources: Any) -> Array:
+    def predict(
+        self, data: Any, unseen: str = "raise", *, fallback: Fallback = None, **resources: Any
+    ) -> Array:
         """A value for each row, NaN where an input is missing; for several targets, a row of them.
 
         A transformed target is predicted on the transformed scale, and a GLM gives its mean.
         `unseen="nan"` gives NaN for a new level or group, or any other row that the fit does not
-        determine. Like every method that reads data, this takes `backend=`, `threads=`, `memory=`,
-        `progress=` and `client=`.
+        determine. `fallback` is another fit, or a list of them, to try in turn for the rows that
+        this one cannot predict. Like every method that reads data, this takes `backend=`,
+        `threads=`, `memory=`, `progress=` and `client=`.
         """
-        return _by_row(collect(Values(self._predictors(unseen)), data, Resources.of(resources)))
+        values = self._values(Values, unseen, fallback)
+        return _by_row(collect(values, data, Resources.of(resources)))
 
-    def residuals(self, data: Any, unseen: str = "raise", **resources: Any) -> Array:
+    def residuals(
+        self, data: Any, unseen: str = "raise", *, fallback: Fallback = None, **resources: Any
+    ) -> Array:
         """The target less the prediction, for each row."""
-        values = Values(self._predictors(unseen), "residual")
+        values = self._values(partial(Values, kind="residual"), unseen, fallback)
         return _by_row(collect(values, data, Resources.of(resources)))
 
     def predict_interval(
@@ -223,12 +234,14 @@ class Result:
         kind: str = "prediction",
         level: float = 0.95,
         unseen: str = "raise",
+        *,
+        fallback: Fallback = None,
         **resources: Any,
     ) -> pa.Table:
         """prediction, lower and upper: for a new row of weight 1, or the mean ("confidence")."""
-        values = interval_values(self._predictors(unseen), kind, level)
+        values = self._values(partial(interval_values, kind=kind, level=level), unseen, fallback)
         columns = collect(values, data, Resources.of(resources), on_host=True)
-        return pa.table([to_arrow(column) for column in columns], self._output_names(True))
+        return pa.table([to_arrow(column) for column in columns], self._output_names(_BOUNDED))
 
     def predict_to(
         self,
@@ -238,64 +251,62 @@ class Result:
         interval: str | None = None,
         level: float = 0.95,
         unseen: str = "raise",
+        *,
+        fallback: Fallback = None,
+        status: bool | None = None,
         **resources: Any,
     ) -> int:
         """Stream the `keep` columns and the predictions to Parquet or CSV, a row for each row.
 
-        Returns the count of rows. A missing prediction is written as null.
+        Returns the count of rows. A missing prediction is written as null. With `status`, which is
+        the default for groups or a fallback, a last column says where each came from, or why not.
         """
-        predictors, kept = (
-            self._predictors(unseen),
-            tuple(dict.fromkeys([keep] if isinstance(keep, str) else keep or ())),
-        )
-        values = interval_values(predictors, interval, level) if interval else Values(predictors)
-        names = self._output_names(bool(interval))
-        if clash := set(kept).intersection(names):
-            raise OptionError(f"Cannot keep the column {clash.pop()!r}: the output has its own.")
+        kept = tuple(dict.fromkeys([keep] if isinstance(keep, str) else keep or ()))
+        kind = partial(interval_values, kind=interval, level=level) if interval else Values
+        values = self._values(kind, unseen, fallback)
+        if status is None:
+            status = any(each.selection.by for each in values.predictors) or bool(values.fallback)
+        values = replace(values, with_status=bool(status))
+        names = self._output_names(_BOUNDED if interval else _BOUNDED[:1])
+        statuses = self._output_names(["status"] if status else [])
+        if clash := set(kept).intersection(names + statuses):
+            advice = " Pass status=False to leave that out." if clash <= set(statuses) else ""
+            raise OptionError(
+                f"Cannot keep the column {min(clash)!r}: the output has its own.{advice}"
+            )
         table_format(path)
 
         def write(job: Job) -> int:
             inputs = [*self._inputs, *job.inputs]
             check_destination(path, inputs)
-            return write_tables(_output_tables(job, values, kept, names), path, inputs)
+            return write_tables(output_tables(job, values, kept, names, statuses), path, inputs)
 
-        return apply(values.predictors, data, Resources.of(resources), write, kept=kept)
+        return apply(values.every_predictor, data, Resources.of(resources), write, kept=kept)
 
-    def score(self, data: Any, where: str | None = None, **resources: Any) -> Metrics:
-        """Metrics on any rows, or those `where` selects. Rows with no prediction are counted."""
-        self._warn_if_failed()
-        fits = [fit for part in self._parts for fit in part.each_target()]
-        predictors = [for_new_rows(fit, "nan", self._is_batch) for fit in fits]
-        condition = None if where is None else parse(where)
+    def score(
+        self,
+        data: Any,
+        where: str | None = None,
+        *,
+        pooled: bool = False,
+        fallback: Fallback = None,
+        **resources: Any,
+    ) -> Metrics:
+        """Metrics on any rows, or those `where` selects. Rows with no prediction are counted.
 
-        def measure(job: Job) -> Metrics:
-            named = {"freq": self._first.selection.freq, "weights": scored_weights(self._first)}
-            present: dict[str, Any] = {k: c for k, c in named.items() if c in job.schema}
-            chosen = bind(replace(predictors[0].selection, where=condition, **present), job.schema)
-            for predictor in predictors:
-                predictor.selection = chosen
-            if extra := [c for c in chosen.columns if c not in job.request.columns]:
-                job.reads(Needs.of(job.schema, [*job.request.columns, *extra]))
-            scorers = [Scorer(predictor) for predictor in predictors]
-            states = job.reduce(Together(scorers), "Scoring")
-            parts = [s.finish(state, job.backend) for s, state in zip(scorers, states, strict=True)]
-            scores = {
-                name: self._flat([part[name][:, None] for part in parts]) for name in parts[0]
-            }
-            if not scores["n"].any():
-                causes = "has a gap or an unseen level" + ", or fails where=" * bool(where)
-                raise DataError(f"There are no rows to score: each {causes}.")
-            return Metrics(scores, self._model_keys())
-
-        return apply(
-            predictors,
-            data,
-            Resources.of(resources),
-            measure,
-            with_targets=True,
-            conditions=[condition],
-            where=condition,
+        If `pooled`, the rows of all the groups are scored together.
+        """
+        singles = [each._single_predictors() for each in self._chain(fallback)]
+        chains, condition = (
+            list(zip(*singles, strict=True)),
+            None if where is None else parse(where),
         )
+        parts = scores(chains, data, condition, bool(pooled), Resources.of(resources))
+        found = {name: self._flat([part[name][:, None] for part in parts]) for name in parts[0]}
+        if not pooled:
+            return Metrics(found, self._model_keys())
+        labels = [target.label for target in self._targets]
+        return Metrics(found, table_of({"target": labels}) if labels[1:] else None)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a JSON file from which `fastreg.load` restores this exactly."""
@@ -304,7 +315,7 @@ class Result:
     def _model_keys(self) -> pa.Table | None:
         return None
 
-    def _more_columns(self) -> dict[str, Any]:
+    def _more_columns(self, repeats: int = 1) -> dict[str, Any]:
         return {}
 
     def _flat(self, arrays: list[Array]) -> Array:
@@ -323,10 +334,41 @@ class Result:
         )
         return values if self._is_batch else values.item()
 
-    def _predictors(self, unseen: str) -> list[Predictor]:
+    def _chain(self, fallback: Fallback) -> list["Result"]:
+        """This, and then the fits that it falls back on."""
+        others = list(fallback) if isinstance(fallback, list | tuple) else [fallback]
+        chain: list[Any] = [self] if fallback is None else [self, *others]
+        for other in chain:
+            if not isinstance(other, Result):
+                raise OptionError(f"fallback takes fitted models, not a {type(other).__name__}.")
+            if other is not self and other._predicted() != self._predicted():
+                raise OptionError(
+                    f"The fallback predicts {listing(other._predicted(), 5)}, "
+                    f"but this fit predicts {listing(self._predicted(), 5)}."
+                )
+            other._warn_if_failed()
+        return chain
+
+    def _predicted(self) -> list[str]:
+        """For classes, that includes which of them is the event."""
+        return [self._first.model.target_label, *(target.label for target in self._targets[1:])]
+
+    def _values(
+        self, kind: Callable[[list[Predictor]], Values], unseen: str, fallback: Fallback
+    ) -> Values:
+        """Only the last fit of the chain may refuse a row."""
         check_choice("unseen", unseen, ("raise", "nan"))
-        self._warn_if_failed()
-        return [for_new_rows(part, unseen, self._is_batch) for part in self._parts]
+        values = None
+        for each in reversed(self._chain(fallback)):
+            way = "nan" if values else unseen
+            predictors = [for_new_rows(part, way, each._is_batch) for part in each._parts]
+            values = replace(kind(predictors), fallback=values)
+        assert values is not None
+        return values
+
+    def _single_predictors(self) -> list[Predictor]:
+        fits = (fit for part in self._parts for fit in part.each_target())
+        return [for_new_rows(fit, "nan", self._is_batch) for fit in fits]
 
     def _failures(self) -> Array:
         statuses = self._flat([part.status() for part in self._batches])
@@ -339,40 +381,10 @@ class Result:
             cause = "The predictions come from wherever the iterations stopped."
             warn(f"{what} did not converge. {cause}", ConvergenceWarning)
 
-    def _output_names(self, bounded: bool) -> list[str]:
+    def _output_names(self, names: Sequence[str]) -> list[str]:
         targets = [target.label for target in self._targets]
-        names = ("prediction", "lower", "upper") if bounded else ("prediction",)
         return [name if len(targets) == 1 else f"{name}[{t}]" for t in targets for name in names]
 
 
 def _by_row(values: Array) -> Array:
     return values[0] if len(values) == 1 else values.T
-
-
-def _output_tables(
-    job: Job, values: Values, kept: tuple[str, ...], names: list[str]
-) -> Iterator[pa.Table]:
-    schema = None
-    for predictions, copied in stream(job, values):
-        arrays = [to_arrow(copied[column]) for column in kept]
-        if schema is None:
-            kinds = [
-                job.stored_type(column, array.type)
-                for column, array in zip(kept, arrays, strict=True)
-            ]
-            schema = pa.schema(
-                zip([*kept, *names], [*kinds, *[pa.float64()] * len(names)], strict=True)
-            )
-        for column in predictions:
-            gaps = np.isnan(column)
-            arrays.append(to_arrow(column, gaps if gaps.any() else None))
-        table = pa.table(arrays, schema.names)
-        try:
-            if table.schema != schema:
-                table = pa.table(list(map(cast_unchanged, arrays, schema.types)), schema=schema)
-            yield table
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-            raise DataError(f"A kept column changes its type partway through: {error}") from None
-    if schema is None:
-        kinds = [*(job.schema[column].type for column in kept), *[pa.float64()] * len(names)]
-        yield pa.schema(zip([*kept, *names], kinds, strict=True)).empty_table()

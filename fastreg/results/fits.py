@@ -105,10 +105,9 @@ class Fits(Result):
     def _model_keys(self) -> pa.Table:
         return self.keys
 
-    def _more_columns(self) -> dict[str, Any]:
-        terms = len(self.names)
+    def _more_columns(self, repeats: int = 1) -> dict[str, Any]:
         return {
-            "n": self.n.repeat(terms),
-            "r2": self.r2.repeat(terms),
-            "status": self._status_column(terms),
+            "n": self.n.repeat(repeats),
+            "r2": self.r2.repeat(repeats),
+            "status": self._status_column(repeats),
         }

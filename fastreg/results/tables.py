@@ -45,12 +45,22 @@ def coefficient_table(result: "Result", level: float) -> pa.Table:
             n: v.ravel()
             for n, v in zip(("coef", "se", "t", "p", "lower", "upper"), values, strict=True)
         },
-        **result._more_columns(),
+        **result._more_columns(len(names)),
     }
     repeated = (
         None if keys is None else keys.take(to_arrow(np.repeat(np.arange(models), len(names))))
     )
     return table_of(columns, repeated)
+
+
+def wide_table(result: "Result") -> pa.Table:
+    """A term that is named like a statistic becomes `coef[n]`. A penalised fit has no errors."""
+    names, more = result.names, result._more_columns()
+    labels = [f"coef[{name}]" if name in more else name for name in names]
+    columns = dict(zip(labels, np.atleast_2d(result.coef).T, strict=True))
+    if result._first.has_errors:
+        columns.update(zip((f"se[{n}]" for n in names), np.atleast_2d(result.se).T, strict=True))
+    return table_of(columns | more, result._model_keys())
 
 
 def attributes(result: "Result", *extra: str) -> dict[str, Any]:

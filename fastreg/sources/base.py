@@ -39,6 +39,19 @@ class Uses(NamedTuple):
     def tells_apart(self, name: str) -> bool:
         return name in self.labels or name in self.mixed or name in self.text
 
+    def joined(self, other: "Uses") -> "Uses":
+        """For one read that serves both."""
+        valued = {name for uses in (self, other) for name in uses.names if name not in uses.labels}
+        told_apart = self.labels | self.mixed | other.labels | other.mixed
+        return self._replace(
+            names=tuple(dict.fromkeys(self.names + other.names)),
+            labels=told_apart - valued,
+            text=self.text | other.text,
+            mixed=told_apart & valued,
+            lowered=self.lowered | other.lowered,
+            words=self.words | other.words,
+        )
+
     def words_for(self, name: str) -> set[str]:
         return {word for column, word in self.words if column == name}
 

@@ -1,0 +1,85 @@
+"""The passes that apply a result to data: writing predictions, and scoring them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..columns import text_array, to_arrow
+from ..design.selection import bind
+from ..errors import DataError, OptionError
+from ..fitted.predictions import Values, apply, stream
+from ..fitted.predictor import Predictor, scored_weights
+from ..fitted.reasons import ROW_STATUSES
+from ..fitted.scoring import Scorer
+from ..formula.nodes import Node
+from ..models.glm import Glm
+from ..passes.job import Job, Needs
+from ..passes.reducers import Together
+from ..passes.resources import Resources
+from ..statistics.errors import Scores
+from ..values import cast_unchanged
+
+
+def output_tables(
+    job: Job, values: Values, kept: tuple[str, ...], names: list[str], statuses: list[str]
+) -> Iterator[pa.Table]:
+    """The columns that are kept, those of the values, and those of any statuses."""
+    own = [(name, pa.float64()) for name in names] + [(name, pa.string()) for name in statuses]
+    schema, words = None, text_array(ROW_STATUSES)
+    for found, copied in stream(job, values):
+        arrays = [to_arrow(copied[column]) for column in kept]
+        if schema is None:
+            pairs = zip(kept, arrays, strict=True)
+            schema = pa.schema([(c, job.stored_type(c, array.type)) for c, array in pairs] + own)
+        for column in found[: len(names)]:
+            gaps = np.isnan(column)
+            arrays.append(to_arrow(column, gaps if gaps.any() else None))
+        arrays += [words.take(to_arrow(codes.astype(np.int8))) for codes in found[len(names) :]]
+        table = pa.table(arrays, schema.names)
+        try:
+            if table.schema != schema:
+                table = pa.table(list(map(cast_unchanged, arrays, schema.types)), schema=schema)
+            yield table
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise DataError(f"A kept column changes its type partway through: {error}") from None
+    if schema is None:
+        yield pa.schema([(column, job.schema[column].type) for column in kept] + own).empty_table()
+
+
+def scores(
+    chains: Sequence[Sequence[Predictor]],
+    data: Any,
+    where: Node | None,
+    is_pooled: bool,
+    resources: Resources,
+) -> list[Scores]:
+    """For each target. Its chain is its own predictor, and then those that it falls back on."""
+    predictors, first = [each for chain in chains for each in chain], chains[0][0].estimates
+    if len(set(map(_kind_of_scores, predictors))) > 1:
+        raise OptionError("To be scored with a fit, a fallback needs the same family and link.")
+
+    def measure(job: Job) -> list[Scores]:
+        named = {"freq": first.selection.freq, "weights": scored_weights(first)}
+        present: dict[str, Any] = {k: c for k, c in named.items() if c in job.schema}
+        chosen = bind(replace(predictors[0].selection, where=where, **present), job.schema)
+        for predictor in predictors:
+            predictor.selection = replace(chosen, by=predictor.selection.by)
+        if extra := [c for c in chosen.columns if c not in job.request.columns]:
+            job.reads(Needs.of(job.schema, [*job.request.columns, *extra]))
+        scorers = [Scorer(own, others, is_pooled) for own, *others in chains]
+        states = job.reduce(Together(scorers), "Scoring")
+        return [s.finish(state, job.backend) for s, state in zip(scorers, states, strict=True)]
+
+    found = apply(predictors, data, resources, measure, True, conditions=[where], where=where)
+    if not any(part["n"].any() for part in found):
+        causes = "has a gap or an unseen level" + (", or fails where=" if where else "")
+        raise DataError(f"There are no rows to score: each {causes}.")
+    return found
+
+
+def _kind_of_scores(predictor: Predictor) -> object:
+    model = predictor.model
+    return (model.family.name, model.family.link.name) if isinstance(model, Glm) else None
