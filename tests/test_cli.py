@@ -125,7 +125,9 @@ def test_moments_are_built_merged_and_fitted():
         == 240
     )
     assert_allclose(as_json("ols", "y ~ g", "all")["coef"], fastreg.ols("y ~ g", "d.csv").coef)
-    assert as_json("moments", "all", "all", "--out", "twice")["n"] == 480
+    assert "count twice" in run("moments", "all", "early", "--out", "twice", code=1).stderr
+    run("moments", "y ~ a + g", "d.csv", "--where", "a > 2", "--label", "x", "--out", "x")
+    assert as_json("moments", "early", "x", "--out", "both")["n"] > 240
 
 
 def test_describe_info_and_lists_of_formulas():

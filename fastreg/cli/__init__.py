@@ -1,6 +1,6 @@
 """The command line. Subcommands and options mirror the functions."""
 
-from . import applying, fitting, inspecting
+from . import applying, fitting, inspecting, moments
 from .frame import app
 
-__all__ = ["app", "applying", "fitting", "inspecting"]
+__all__ = ["app", "applying", "fitting", "inspecting", "moments"]

@@ -13,14 +13,20 @@ import fastreg
 
 from ..columns import text_array
 from ..errors import FileError, OptionError, listing
+from ..output import table_format, write_tables
 from ..results.base import Result
 from ..schema import require_name
 from ..text import printable_lines, table_text
+from .batches import metrics_json
 from .fitting import check_outputs, exit_if_failed
 from .frame import command, printing, show, tell, temporary_folder
 from .options import Data, Json, Machines, Reading, assignments
 
 Model = Annotated[str, Argument(help="A file written by --save.", show_default=False)]
+Fallback = Annotated[
+    list[str] | None,
+    Option(help="A saved model for rows that have no prediction; may be repeated."),
+]
 
 
 def _load(path: str) -> Result:
@@ -28,13 +34,15 @@ def _load(path: str) -> Result:
     return saved.fit() if isinstance(saved, fastreg.Moments) else saved
 
 
-def _typed_rows(model: Result, texts: list[str]) -> pa.Table:
+def _typed_rows(models: list[Result], texts: list[str]) -> pa.Table:
     """A name that is given several times makes several rows."""
     values: dict[str, list[str]] = {}
+    known = [column for model in models for column in model.columns]
+    fields = {c: field for model in models[::-1] for c, field in model._first.model.fields.items()}
     for name, value in assignments("--at", texts):
-        require_name(model.columns, name, "The model")
+        require_name(known, name, "The model")
         values.setdefault(name, []).append(value)
-    rows, fields, columns = max(map(len, values.values())), model._first.model.fields, {}
+    rows, columns = max(map(len, values.values())), {}
     for name, given in values.items():
         if len(given) not in (1, rows):
             raise OptionError(
@@ -76,28 +84,31 @@ def predict(
     interval: Annotated[str | None, Option(help="prediction or confidence.")] = None,
     level: Annotated[float, Option(help="The interval's coverage.")] = 0.95,
     unseen: Annotated[str, Option(help="For a new level or group: raise or nan.")] = "raise",
+    fallback: Fallback = None,
+    status: Annotated[bool | None, Option(help="By default, a column of them for groups.")] = None,
     json: Json = False,
 ) -> None:  # fmt: skip
     """Predict for each row of some data, or at typed values."""
     if bool(data) == bool(at):
         raise OptionError("Give either data or --at NAME=VALUE.")
-    fit = _load(model)
-    check_outputs([out], [model, *(data or ())])
-    rows: Any = reading.of(data) if data else _typed_rows(fit, at or [])
+    fit, *others = fits = [_load(path) for path in (model, *(fallback or ()))]
+    check_outputs([out], [model, *(fallback or ()), *(data or ())])
+    rows: Any = reading.of(data) if data else _typed_rows(fits, at or [])
     if fit.scale_note:
         tell("", fit.scale_note)
     kept = keep or (rows.column_names if at else ())
 
     def write(path: str | Path) -> int:
         with machines.keywords() as resources:
-            return fit.predict_to(rows, path, kept, interval, level, unseen, **resources)
+            options = {"fallback": others, "status": status, **resources}
+            return fit.predict_to(rows, path, kept, interval, level, unseen, **options)
 
     if out:
         count = write(out)
         show({"n": count, "out": out} if json else f"Wrote {count:,} rows to {out}", json)
     else:
         _print_through_file(write, "parquet" if at or json else "csv", json)
-    exit_if_failed([fit])
+    exit_if_failed(fits)
 
 
 def _print_through_file(write: Callable[[Path], int], suffix: str, json: bool) -> None:
@@ -131,13 +142,20 @@ def _print_table(path: Path, as_json: bool) -> None:
 def score(
     model: Model, data: Data, machines: Machines, reading: Reading, json: Json = False,
     where: Annotated[str | None, Option(help="A condition that selects the rows.")] = None,
+    pooled: Annotated[bool, Option("--pooled", help="Score all the groups together.")] = False,
+    out: Annotated[str | None, Option(help="Write the metrics to Parquet or CSV.")] = None,
+    fallback: Fallback = None,
 ) -> None:  # fmt: skip
     """Measure a saved model's errors on some data."""
-    fit = _load(model)
+    fit, *others = fits = [_load(path) for path in (model, *(fallback or ()))]
+    check_outputs([out], [model, *(fallback or ()), *data])
+    if out:
+        table_format(out)
     with machines.keywords() as resources:
-        metrics = fit.score(reading.of(data), where=where, **resources)
+        metrics = fit.score(reading.of(data), where, pooled=pooled, fallback=others, **resources)
     if fit.scale_note:
         tell("", fit.scale_note)
-    keys = {} if metrics.keys is None else {"keys": metrics.keys}
-    show({**keys, **metrics.to_dict()} if json else metrics, json)
-    exit_if_failed([fit])
+    if out:
+        write_tables([metrics.table()], out)
+    show(metrics_json(metrics, bool(out)) if json else metrics, json)
+    exit_if_failed(fits)

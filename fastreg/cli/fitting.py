@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
 import fastreg
 
@@ -17,6 +17,7 @@ from ..output import check_destination, table_format
 from ..saving.container import is_saved
 from ..sources.cache import needing_room
 from ..sources.files import find_files
+from .batches import fit_json
 from .frame import NOT_CONVERGED, command, show, temporary_folder
 from .options import (
     Data,
@@ -40,6 +41,10 @@ class Outputs:
     json: Json = False
     save: Annotated[str | None, Option(help="Save the model to this file.")] = None
     out: Annotated[str | None, Option(help="Write the coefficients to Parquet or CSV.")] = None
+    wide: Annotated[bool, Option("--wide", help="In --out, a row for each model.")] = False
+    pooled: Annotated[bool, Option("--pooled", help="Fit all the groups of moments as one.")] = (
+        False
+    )
     plot: Annotated[str | None, Option(help="Draw to this PNG, SVG or PDF file.")] = None
     plot_kind: Annotated[str, Option(help="Which plot to draw.")] = "fit"
     report: Annotated[str | None, Option(help="Write an HTML report to this file.")] = None
@@ -49,6 +54,10 @@ class Outputs:
         check_outputs([self.save, self.out, self.plot, self.report], paths)
         if self.out:
             table_format(self.out)
+        elif self.wide:
+            raise OptionError("--wide shapes the table that --out writes, so it needs --out.")
+        if self.pooled and is_batch:
+            raise OptionError("Give either --by or --pooled.")
         if self.plot or self.report:
             from ..plots import check_request
 
@@ -62,7 +71,7 @@ class Outputs:
         if self.save:
             fit.save(self.save)
         if self.out:
-            fit.table_to(self.out)
+            fit.table_to(self.out, wide=self.wide)
         if (self.plot or self.report) and not isinstance(fit, fastreg.Fit):
             raise OptionError("--plot and --report draw one model, so they need one target.")
         data = None if isinstance(data, fastreg.Moments) else data
@@ -101,7 +110,7 @@ def check_outputs(outputs: list[str | None], paths: list[str]) -> None:
             raise OptionError("Two outputs have the same name.")
 
 
-def _load_moments(paths: list[str]) -> Any:
+def load_moments(paths: list[str]) -> Any:
     loaded = [fastreg.load(path) for path in paths]
     for path, saved in zip(paths, loaded, strict=True):
         if not isinstance(saved, fastreg.Moments):
@@ -135,6 +144,7 @@ def _fit(
     if len(formulas) > 1 and (outputs.save or outputs.out or outputs.plot or outputs.report):
         raise OptionError("With --also, results can only be printed.")
     outputs.check(paths, bool(keywords["by"]))
+    keywords["by"] = [] if outputs.pooled else keywords["by"] or None
     saved = [path for path in paths if is_saved(path)]
     if saved and (len(saved) < len(paths) or function in (fastreg.glm, fastreg.nls)):
         raise OptionError(
@@ -144,14 +154,16 @@ def _fit(
         machines.keywords() as resources,
         _rereadable(paths, bool(outputs.plot or outputs.report)) as paths,
     ):
-        data = _load_moments(saved) if saved else reading.of(paths)
+        data = load_moments(saved) if saved else reading.of(paths)
         if len(formulas) > 1:
             fits = function(formulas, data, **keywords, **resources)
-            show({"fits": fits} if outputs.json else "\n\n".join(map(str, fits)), outputs.json)
+            found = {"fits": [fit_json(fit, False) for fit in fits]} if outputs.json else None
+            show(found or "\n\n".join(map(str, fits)), outputs.json)
         else:
             fits = [function(formulas[0], data, **keywords, **resources)]
             outputs.write(fits[0], data, resources)
-            show(fits[0], outputs.json)
+            is_written = bool(outputs.out or outputs.save)
+            show(fit_json(fits[0], is_written) if outputs.json else fits[0], outputs.json)
     exit_if_failed(fits)
 
 
@@ -232,30 +244,3 @@ def nls(
         for name, ends in assignments("--bounds", bounds)
     }
     _fit(fastreg.nls, [formula], data, keywords, reading, machines, outputs)
-
-
-@command
-def moments(
-    inputs: Annotated[list[str], Argument(help="A formula and data; saved moments; or both.")],
-    out: Annotated[str, Option("--out", "--save", help="The file to save them to.")],
-    rows: Rows, machines: Machines, reading: Reading, json: Json = False,
-) -> None:  # fmt: skip
-    """Gather the sums for a formula, and add any saved ones to them."""
-    saved = [path for path in inputs if is_saved(path)]
-    formula, *paths = [text for text in inputs if text not in saved] or [""]
-    if formula and not (paths and "~" in formula):
-        raise OptionError(f"{formula!r} is not saved moments, nor a formula followed by data.")
-    if not formula and rows != Rows():
-        raise OptionError("Options that choose rows apply to data, not to saved moments.")
-    check_outputs([out], [*saved, *paths])
-    total = _load_moments(saved)
-    if formula:
-        with machines.keywords() as resources:
-            total = total + fastreg.moments(formula, reading.of(paths), **asdict(rows), **resources)
-    total.save(out)
-    show(
-        {name: getattr(total, name) for name in ("formula", "terms", "n", "n_dropped")}
-        if json
-        else total,
-        json,
-    )
