@@ -88,7 +88,7 @@ def bytes_read(table: Table) -> int:
         size = sum(path.stat().st_size for path in table.paths(source))
         return size * (len(table.names) + 1) // (table.width + 1)
     sample = next(table.chunks(3))
-    used = sample.column_names if table.recipe == "targets" else [*table.names, "y"]
+    used = sample.column_names if table.recipe.endswith("targets") else [*table.names, "y"]
     return table.rows * sum(sample[name].type.bit_width for name in used) // 8
 
 
@@ -133,6 +133,16 @@ def _write_parquet(table: Table, path: Path) -> None:
             writer.write_table(chunk, table.row_group)
 
 
+def _write_lake(table: Table, path: Path) -> None:
+    """A folder for each of `files` days. They share one day's rows, since only one is read."""
+    for day in np.datetime64("2024-01-01") + np.arange(table.files):
+        (folder := path / f"day={day}").mkdir(parents=True)
+        if written := next(path.glob("*/*"), None):
+            shutil.copy(written, folder)
+        else:
+            _write_parquet(replace(table, files=1), folder / "part.parquet")
+
+
 def _write_csv(table: Table, path: Path) -> None:
     options = pc.WriteOptions(quoting_style=table.quoting)
     with pc.CSVWriter(path, next(table.chunks(3)).schema, write_options=options) as writer:
@@ -152,6 +162,7 @@ _MAKERS: dict[str, Callable[[Table], Any]] = {
     "pandas": lambda table: table["arrow"].to_pandas(),
     "polars": _polars,
     "parquet": lambda table: _cached(table, ".parquet", _write_parquet),
+    "lake": lambda table: _cached(table, ".lake", _write_lake),
     "csv": lambda table: _cached(table, ".csv", _write_csv),
 }
 

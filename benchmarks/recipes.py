@@ -89,6 +89,14 @@ def targets(rng: np.random.Generator, index: Any, table: Any) -> Columns:
     return columns | {f"y{k}": columns["y"] + rng.random(len(index)) for k in range(table.groups)}
 
 
+def gapped_targets(rng: np.random.Generator, index: Any, table: Any) -> Columns:
+    """Each target lacks its own 2% of the rows."""
+    columns = targets(rng, index, table)
+    for k in range(table.groups):
+        columns[f"y{k}"][rng.random(len(index)) < 0.02] = np.nan
+    return columns
+
+
 def curves(rng: np.random.Generator, index: Any, table: Any) -> Columns:
     """y = a + b exp(-r x0), with parameters that differ between the groups."""
     g = index * max(table.groups, 1) // table.rows
@@ -195,6 +203,7 @@ RECIPES: dict[str, Recipe] = {
         r.__name__: r
         for r in (floats, panel, mixed, prices, gaps, text, targets, curves, trending, flights)
     },
+    "gapped-targets": gapped_targets,
     "shuffled": _grouped(_shuffled),
     "shuffled-text": _grouped(_shuffled, as_text=True),
     "sorted": _grouped(_in_order),

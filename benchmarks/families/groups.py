@@ -8,7 +8,7 @@ import numpy as np
 import fastreg
 
 from .. import floors, ours, peers
-from ..case import Case, Peer, Target, faster, goal
+from ..case import Case, Peer, Target, faster, goal, within
 from ..data import Table, sized
 
 
@@ -59,6 +59,13 @@ def _targets(table: Table) -> Any:
     return lambda: fastreg.ols("Y ~ X", {"X": x, "Y": y}).coef
 
 
+def _in_long_form(table: Table) -> Any:
+    x, y = _stacked(table)
+    target, row = np.nonzero(~np.isnan(y.T))
+    data = {"X": x[row], "y": y[row, target], "g": target}
+    return lambda: fastreg.ols("y ~ X", data, by="g").coef
+
+
 def _targets_in(package: str, name: str, **options: Any) -> Any:
     def prepare(table: Table) -> Any:
         model = getattr(import_module(f"{package}.linear_model"), name)(**options)
@@ -85,6 +92,7 @@ _SHAPES = [
     ("100k", "sorted", 5_000_000, 100_000),
     ("1m", "shuffled", 20_000_000, 1_000_000),
 ]
+_GAPPED = Table("gapped-targets", sized(2500, 200), 3, sized(2000, 20))
 CASES = [
     *(
         grouped(
@@ -112,5 +120,13 @@ CASES = [
             ),
         ],
         targets=[faster(2)],
+    ),
+    Case("groups-gaps-long", "Targets with scattered gaps, in long form", _GAPPED, _in_long_form),
+    Case(
+        "groups-gaps-wide",
+        "Targets with scattered gaps",
+        _GAPPED,
+        _targets,
+        targets=[within(3, "groups-gaps-long")],
     ),
 ]

@@ -40,6 +40,17 @@ def _many_in_polars(table: Table) -> Any:
     return run
 
 
+def _day_in_its_folder(table: Table) -> Any:
+    folder = f"{table['lake']}/day={_DAY}"
+    return lambda: fastreg.ols(table.formula(), folder).coef
+
+
+def _day_of_a_lake(table: Table) -> Any:
+    lake = table["lake"]
+    return lambda: fastreg.ols(table.formula(), lake, where=f"day == '{_DAY}'").coef
+
+
+_DAY, _LAKE = "2024-01-02", Table("floats", sized(200_000), 10, files=60)
 _FIT = ours.function("parquet")
 _FLOATS = Table("floats", sized(8_000_000))
 _ALL = [*_FAST, _SLOW]
@@ -79,6 +90,14 @@ CASES = [
         [Peer("polars-ds", _many_in_polars, slow=True)],
         floors.parquet,
         [within(1.5, "parquet-widest")],
+    ),
+    Case("parquet-day", "Parquet, one day's folder", _LAKE, _day_in_its_folder),
+    Case(
+        "parquet-day-of-60",
+        "Parquet, one day of 60 by where=",
+        _LAKE,
+        _day_of_a_lake,
+        targets=[within(2, "parquet-day")],
     ),
     Case(
         "parquet-moments",
