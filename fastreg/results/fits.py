@@ -15,7 +15,7 @@ from ..text import python_values
 from . import summary
 from .base import Result
 from .fit import Fit
-from .tables import attributes, table_of
+from .tables import attributes, overview, table_of
 
 
 class Fits(Result):
@@ -57,8 +57,8 @@ class Fits(Result):
         return table_of({**columns, **held_out}, self.keys)
 
     def to_dict(self) -> dict[str, Any]:
-        """The attributes, as values that strict JSON can hold."""
-        return attributes(self, "keys", "status")
+        """A summary and the attributes, as values that strict JSON can hold."""
+        return overview(self) | attributes(self, "keys", "status")
 
     def __len__(self) -> int:
         return self._first.key_count * len(self._targets)

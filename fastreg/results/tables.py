@@ -1,5 +1,6 @@
 """Results as Arrow tables and as plain values."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -8,10 +9,12 @@ import pyarrow as pa
 
 from ..columns import Array, text_array, to_arrow
 from ..fitted.predictions import check_level
+from ..metrics import Metrics
 from ..text import plain
 
 if TYPE_CHECKING:
     from .base import Result
+    from .fits import Fits
 
 
 def table_of(columns: Mapping[str, Any], keys: pa.Table | None = None) -> pa.Table:
@@ -61,6 +64,31 @@ def wide_table(result: "Result") -> pa.Table:
     if result._first.has_errors:
         columns.update(zip((f"se[{n}]" for n in names), np.atleast_2d(result.se).T, strict=True))
     return table_of(columns | more, result._model_keys())
+
+
+def overview(fits: "Fits") -> dict[str, Any]:
+    """What can be said of any count of models in a few lines."""
+    first, test = fits._first, fits.test
+    found = {
+        "method": first.method,
+        "formula": fits.formula,
+        "names": fits.names,
+        "by": first.selection.by,
+        "models": len(fits),
+        "statuses": dict(Counter(fits.status.tolist()).most_common()),
+        "total": {"n": fits.n.sum(), "n_dropped": fits.n_dropped.sum()},
+        **({} if test is None else {"total_test": total_metrics(test)}),
+        **{name: first.details[name] for name in ("backend", "cov", "rows_read", "seconds")},
+    }
+    return dict(plain(found))
+
+
+def total_metrics(metrics: Metrics) -> dict[str, Any]:
+    """Over all the models, those that follow from each one's own."""
+    n = metrics.n.sum()
+    with np.errstate(all="ignore"):
+        mae, mse = (np.nansum(metrics.n * values) / n for values in (metrics.mae, metrics.mse))
+    return {"n": n, "n_skipped": metrics.n_skipped.sum(), "mae": mae, "mse": mse, "rmse": mse**0.5}
 
 
 def attributes(result: "Result", *extra: str) -> dict[str, Any]:

@@ -64,14 +64,14 @@ class Offer:
     chosen: Array
     first: int
     """The first of those columns that is any model's target."""
+    _widened: tuple[Array, int] | None = None
 
     def values(self, places: Array) -> Array:
         """Some of the design's dense columns, by column and offered row, with NaN for a gap."""
-        values, skipped = self._widened
+        values, skipped = self._widened = self._widened or self._widen()
         return values.take(self.whole.backend.to_device(places - skipped), axis=0)
 
-    @cached_property
-    def _widened(self) -> tuple[Array, int]:
+    def _widen(self) -> tuple[Array, int]:
         """With the count of leading columns that were left out."""
         xp, edges = self.whole.xp, list(accumulate((c.width for c in self.columns), initial=1))
         start = bisect_right(edges, self.first) - 1
@@ -79,7 +79,8 @@ class Offer:
         values = self.whole.backend.widen(columns, self.whole.count, xp.zeros(edges[-1] - skipped))
         for column, (first, end) in zip(columns, pairwise(edges[start:]), strict=True):
             if column.missing is not None:
-                xp.copyto(values[first - skipped : end - skipped], np.nan, where=column.missing)
+                mine = values[first - skipped : end - skipped]
+                mine[...] = xp.where(column.missing, np.nan, mine)
         if not bool(self.chosen.all()):
             values = values.take(xp.flatnonzero(self.chosen), axis=1)
         return values, skipped
