@@ -1,5 +1,6 @@
 """Parquet files. Each thread decodes its own row groups, a few pages at a time."""
 
+import threading
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -250,6 +251,7 @@ def open_parquet(
 ) -> list[ParquetFile]:
     """The statistics of the `tested` columns are kept."""
     layouts: list[Layout] = []
+    lock = threading.Lock()  # Or files that are opened at once would each make a layout.
 
     def layout_of(file: File, reader: pq.ParquetReader) -> Layout:
         for layout in layouts[:_MOST_LAYOUTS_TO_COMPARE]:
@@ -262,7 +264,8 @@ def open_parquet(
     def member(file: File) -> ParquetFile:
         with naming(file.name), file.open() as stream:
             reader = reader_of(stream)
-            layout, footer = layout_of(file, reader), reader.metadata
+            with lock:
+                layout, footer = layout_of(file, reader), reader.metadata
         chunks = len(files) * footer.num_row_groups * footer.num_columns
         return ParquetFile(
             file, layout, footer, len(files) == 1 or chunks < _MOST_CHUNKS_IN_FOOTERS

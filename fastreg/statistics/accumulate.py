@@ -107,6 +107,10 @@ class Accumulate:
         return [Stack(design, self.design) for design in self.designs]
 
     @cached_property
+    def _first_target(self) -> int:
+        return min(int(stack.places.min()) for stack in self._stacks)
+
+    @cached_property
     def _needed_by_all(self) -> list[Term]:
         others = [set(design.formula.terms) for design in self.designs[1:]]
         terms = [t for t in self.designs[0].formula.terms if all(t in other for other in others)]
@@ -135,7 +139,7 @@ class Accumulate:
         block = whole.only(~lost, self._only_in_stacks)
         selection = replace(self.selection, where=None, test=None)
         exact = state.common.gram.float64_squares is None
-        offer = Offer(whole, rows.columns, ~lost, min(s.places.min() for s in self._stacks))
+        offer = Offer(whole, rows.columns, whole.xp.flatnonzero(~lost), self._first_target)
         for number, stack in enumerate(self._stacks):
             if number not in state.own:
                 state.own[number] = stack.start(state.common.index, exact, backend)

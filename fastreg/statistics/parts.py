@@ -75,7 +75,7 @@ def joined(mine: Parts, theirs: Parts) -> Parts:
             )
         if alike and part.n:
             raise DataError(
-                f"These moments already hold {part}, so its rows would count twice. "
+                f"These moments already hold {mine[alike[0]]}, so its rows would count twice. "
                 "If it is other rows that happen to have the same sums, give each part a label=."
             )
     return mine + theirs

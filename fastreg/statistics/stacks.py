@@ -61,7 +61,7 @@ class Offer:
     whole: ModelFrame
     columns: Sequence[Numbers]
     """Of the common design, for all the rows."""
-    chosen: Array
+    rows: Array
     first: int
     """The first of those columns that is any model's target."""
     _widened: tuple[Array, int] | None = None
@@ -69,7 +69,8 @@ class Offer:
     def values(self, places: Array) -> Array:
         """Some of the design's dense columns, by column and offered row, with NaN for a gap."""
         values, skipped = self._widened = self._widened or self._widen()
-        return values.take(self.whole.backend.to_device(places - skipped), axis=0)
+        values = values[self.whole.backend.to_device(places - skipped)]
+        return values if len(self.rows) == self.whole.count else values.take(self.rows, axis=1)
 
     def _widen(self) -> tuple[Array, int]:
         """With the count of leading columns that were left out."""
@@ -81,8 +82,6 @@ class Offer:
             if column.missing is not None:
                 mine = values[first - skipped : end - skipped]
                 mine[...] = xp.where(column.missing, np.nan, mine)
-        if not bool(self.chosen.all()):
-            values = values.take(xp.flatnonzero(self.chosen), axis=1)
         return values, skipped
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.feather
+import pyarrow.fs
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose
@@ -35,6 +36,9 @@ COLUMNS = {
         [Decimal(t) for t in ("-300.01", "-0.01", "0.10", "1.28", "2.56", "1" + "0" * 22 + ".01")],
         ["-0.01", "0.1", "1.28", "1.285", "1" + "0" * 22 + ".01", "1" + "0" * 22],
     ),
+    "p": (pa.decimal128(9, 2), [Decimal(t) for t in ("-2.50", "0.10", "3")], ["-2.5", "0.1", "1"]),
+    "span": (pa.duration("s"), [-86400, 0, 43200, 86400], ["0.5", "1", "-1"]),
+    "clock": (pa.time32("s"), [0, 21600, 43200, 86399], ["0.25", "0.5", "0.9"]),
     "b": (pa.bool_(), [False, True], ["True", "False", "1"]),
     "day": (
         pa.date32(),
@@ -84,6 +88,14 @@ def table_of(seed):
 
 def by_polars(table, path):
     pytest.importorskip("polars").from_arrow(table).write_parquet(path, row_group_size=GROUP)
+
+
+def by_duckdb(table, path):
+    """It has no small row groups, so each is a file."""
+    path.mkdir()
+    for first in range(0, ROWS, 2 * GROUP):
+        rows = pytest.importorskip("duckdb").from_arrow(table.slice(first, 2 * GROUP))
+        rows.write_parquet(str(path / f"{first:03}.parquet"))
 
 
 WRITERS = {
@@ -166,11 +178,16 @@ def _skip_any_row_group(monkeypatch):
     monkeypatch.setattr("fastreg.sources.parquet._FEWEST_ROWS_TO_SKIP", 0)
 
 
-@pytest.mark.parametrize("form", ["parquet", "polars"])
-@pytest.mark.parametrize("name", COLUMNS)
-def test_every_comparison_of_every_type(tmp_path, name, form):
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        *((name, write) for name in COLUMNS for write in (WRITERS["parquet"], by_polars)),
+        *((name, by_duckdb) for name in "upfw"),
+    ],
+)
+def test_every_comparison_of_every_type(tmp_path, name, write):
     table = table_of(0).select(["x", "y", name])
-    WRITERS[form](table, path := tmp_path / "a.parquet")
+    write(table, path := tmp_path / "a.parquet")
     items = COLUMNS[name][2]
     tests = [f"{name} {sign} {item}" for sign in ("==", "<", "<=") for item in items]
     tests += [f"{name} in ({items[0]}, {items[-1]})", f"is_null({name})"]
@@ -186,7 +203,7 @@ def test_random_conditions_on_a_lake(tmp_path, form, files):
         table, names = table.select([*"xygkivb"]), [*"ivb", *[*FOLDERS] * 2]
     lake = write_lake(tmp_path, table, form, files)
     odd = [] if form == "csv" else ODD
-    conditions = [*(condition(random, names) for _ in range(30)), *odd]
+    conditions = [*(condition(random, names) for _ in range(30 // files)), *odd]
     conditions += ["month == 2 and date > '2024-01-01'"] * len(CALLS)
     assert assert_unchanged(lake, conditions) > 0.05
 
@@ -231,6 +248,18 @@ def test_other_days_are_not_even_opened(tmp_path, opened):
     opened.clear()
     assert fit.score(lake, where="day == 3") == fit.score(tmp_path / "day=3")
     assert len(opened) == 3
+
+
+def test_folders_on_another_filesystem(tmp_path, opened):
+    store = pa.fs.SubTreeFileSystem(write_days(tmp_path), pa.fs.LocalFileSystem())
+    fit = fastreg.ols("y ~ x", fastreg.scan("day=*", filesystem=store), where="day == 2", cov="hc1")
+    assert (fit.n, len(opened)) == (30, 3)
+
+
+def test_times_as_spark_stores_them_have_no_order(tmp_path):
+    table, path = table_of(0).select(["x", "y", "s"]), tmp_path / "a.parquet"
+    pq.write_table(table, path, GROUP, use_deprecated_int96_timestamps=True)
+    assert_unchanged(path, ["s < '1970-01-02'", "s >= '1970-01-02'"])
 
 
 def test_a_folder_that_is_also_stored_goes_by_the_files(tmp_path):

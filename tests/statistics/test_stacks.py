@@ -12,7 +12,7 @@ from fastreg import tuning
 TARGETS = ["y", "z1", "z2", "log(c)", "z3"]
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def _a_few_targets_at_a_time(monkeypatch):
     for name in ("CPU", "CUDA"):
         monkeypatch.setattr(tuning, name, getattr(tuning, name)._replace(batch_values=700))
@@ -41,6 +41,7 @@ def with_gaps():
     ],
 )
 @pytest.mark.parametrize("rows", [50, 1000])
+@pytest.mark.usefixtures("_a_few_targets_at_a_time")
 def test_each_target_is_as_alone(backend, blocks_of, tmp_path, rows, function, terms, options):
     data = with_gaps()
     blocks_of(rows)
@@ -84,6 +85,7 @@ def test_a_target_with_no_rows_or_no_reference(backend):
         (-1.0, r"log\(c\) is nan at row 6"),
     ],
 )
+@pytest.mark.usefixtures("_a_few_targets_at_a_time")
 def test_a_fault_behind_another_targets_gap_is_named(backend, value, message):
     data = frame()
     data.loc[5, ["y", "c"]] = np.nan, value
