@@ -1,6 +1,7 @@
 """`min_rows=`: a group with fewer rows keeps its counts, and has no model."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from ..design.selection import Selection
 from ..errors import OptionError
 from .estimates import Estimates
 
-_COUNTS = ("n", "n_dropped")
+_COUNTS = ("n", "n_dropped", "n_singletons", "n_separated", "df_effects", "df_overidentified")
+_SOLVED = ("coef", "level", "lengths", "inverse_cholesky")
 
 
 def check_grouped(selection: Selection) -> None:
@@ -35,7 +37,7 @@ def _void(fit: Estimates, small: Array) -> None:
     def blanked(values: Array, blank: float) -> Array:
         return np.where(small.reshape(-1, *[1] * (values.ndim - 1)), blank, values)
 
-    arrays = {n: a if n == "origin" else blanked(a, 0.0) for n, a in fit.arrays.items()}
+    arrays = {n: blanked(a, 0.0) if n in _SOLVED else a for n, a in fit.arrays.items()}
     blanks = {"converged": 1.0, "separated": 0.0}
     stats = {
         name: values if name in _COUNTS else blanked(values, blanks.get(name, np.nan))
@@ -45,5 +47,10 @@ def _void(fit: Estimates, small: Array) -> None:
     fit.paths = {name: blanked(values, np.nan) for name, values in fit.paths.items()}
     fit.null = fit.null and fit.null.chosen(~small[fit.null.keys])
     fit.has_full_rank = False
+    fit.effects = [
+        replace(effect, counts=effect.counts * ~small[effect.owners]) for effect in fit.effects
+    ]
+    for other in (*fit.first_stages, *([fit.proxy.estimates] if fit.proxy else ())):
+        _void(other, small)
     for name in vars(fit).keys() - fit.__dataclass_fields__.keys():
         delattr(fit, name)  # What was cached from the old arrays.

@@ -84,5 +84,7 @@ def as_solved(fit: Estimates, normal: NormalEquations) -> Estimates:
 def unstacked(parts: Iterable[Estimates]) -> list[Estimates]:
     singles: list[Estimates] = []
     for part in parts:
-        singles += map(part.target, range(len(part.targets))) if isinstance(part, Stacked) else [part]
+        singles += (
+            map(part.target, range(len(part.targets))) if isinstance(part, Stacked) else [part]
+        )
     return singles

@@ -16,6 +16,7 @@ from ..design.selection import Selection
 from ..errors import ConvergenceWarning, FormulaError, OptionError, listing, warn
 from ..fitted.estimates import Estimates
 from ..fitted.predictor import Predictor
+from ..fitted.small_groups import counts_to_fit
 from ..models.families import Family
 from ..models.glm import Glm
 from ..passes.job import Job
@@ -144,7 +145,7 @@ class _Newton:
             normal.seen(),
             effects=census.effects,
         )
-        self.is_active = census.stats["n"][:, 0] > 0
+        self.is_active = counts_to_fit(census.stats["n"][:, 0], census.normal.settled.selection) > 0
         self.is_separated, self.passes = np.zeros(keys, bool), 0
         self.totals = {"loss": np.full((keys, 1), np.inf)}
         self._earlier: Within | None = None

@@ -27,6 +27,11 @@ FITS = {
     "ridge": lambda d, **k: fastreg.ridge("y ~ a + b", d, alpha=1.0, **k),
     "glm": lambda d, **k: fastreg.glm("h ~ a + y", d, cov="hc0", **k),
     "nls": lambda d, **k: fastreg.nls("y ~ p + q*a^r", d, start={"p": 1, "q": 2, "r": 1}, **k),
+    "instruments": lambda d, **k: fastreg.ols("y ~ 1 | a ~ I(a^2) + c", d, cov="hc1", **k),
+    "effects": lambda d, **k: fastreg.ols("y ~ a | h", d, cov="hc1", **k),
+    "glm effects": lambda d, **k: fastreg.glm(
+        "exp(y/9) ~ a | h", d, family="gamma", cov="hc1", **k
+    ),
     "moments": lambda d, by, **k: fastreg.moments("y ~ a", d, by=by).fit(**k),
 }
 

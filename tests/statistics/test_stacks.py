@@ -35,6 +35,8 @@ def with_gaps():
         (fastreg.ols, "a*g + flag - 1", {"weights": "w", "freq": "k", "where": "b > -1"}),
         (fastreg.ols, "a + g", {"by": "h", "cov": "hc1", "test": 0.2}),
         (fastreg.ols, "a + I(2*a) + g", {"by": ["h", "k"], "min_rows": 24}),
+        (fastreg.ols, "g | a ~ I(a^3) + b", {}),
+        (fastreg.ols, "b | a ~ I(a^3) + g", {"by": "h", "cov": "hc1"}),
         (fastreg.lasso, "a + b + g", {"cv": 3, "by": "h"}),
         (fastreg.ridge, "a + b", {"cv": "k"}),
         (fastreg.ridge, "a + g", {"alpha": 2.0}),
@@ -54,6 +56,9 @@ def test_each_target_is_as_alone(backend, blocks_of, tmp_path, rows, function, t
             for name in ("n", "n_dropped", "coef", "se", "r2", "loglik"):
                 mine = getattr(found, name)[number :: len(TARGETS)]
                 assert_allclose(mine.squeeze(), getattr(alone, name), rtol=1e-7, err_msg=name)
+        if "|" in terms:
+            strengths = fits.first_stage_f[number :: len(TARGETS)]
+            assert_allclose(strengths.ravel(), alone.first_stage_f.ravel(), rtol=1e-7)
         assert_allclose(predictions[:, number], alone.predict(data, "nan"), rtol=1e-7)
     assert_allclose([fit.coef for _, fit in fits.items()], fits.coef)
     assert fits.keys["target"].to_pylist()[: len(TARGETS)] == TARGETS
