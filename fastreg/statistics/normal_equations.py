@@ -64,7 +64,11 @@ class NormalEquations:
         if solved and self.is_whole and not first.totals.tables:
             return {"n": (n := solved.weight), "n_dropped": np.zeros(n.shape)}
         stats = {"n": self.total("count"), "n_dropped": self.total("dropped")}
-        return {**stats, "log_weight": self.total("log_weight")} if selection.weights else stats
+        if selection.weights:
+            stats["log_weight"] = self.total("log_weight")
+        if self.settled.gathered.own:
+            self.backend.finish()  # Once freed, the sums go back to another thread's stream.
+        return stats
 
     def seen(self) -> list[Array]:
         """Which levels each key had rows for, unless all had all."""
