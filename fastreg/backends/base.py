@@ -18,6 +18,7 @@ from ..columns import Array, Block, Numbers
 from .packing import Packing
 from .program import Program
 from .solved import Solved
+from .windows import WindowFits, Windows
 
 _KINDS = {np.dtype(name): code for code, name in enumerate(STORED_TYPES)}
 _KINDS[np.dtype(bool)] = _KINDS[np.dtype("u1")]
@@ -177,6 +178,14 @@ class Backend(Protocol):
 
     def error_sums(self, rows: WeightedColumns, centre: float) -> Array:
         """On the host, the sums of w (1, |e|, e^2, d, d^2), e = z_1 - z_2, d = z_1 - centre."""
+
+    def fit_windows(
+        self, windows: Windows, tolerances: Tolerances, places: Array | None, out: WindowFits, /
+    ) -> Array | None:
+        """Write the fit of each row's window to its place in `out`, unless that is negative.
+
+        If there are seeds, it returns those of series that would begin with each one's last row.
+        """
 
     def evaluate(self, program: Program, operands: Operands) -> Array:
         """By output and row. The values of a row not in use mean nothing."""

@@ -18,7 +18,7 @@ VARIANTS = [
     *(
         (module, *variant)
         for module in MODULES
-        if module not in (*READ_NO_COLUMNS, "programs")
+        if module not in (*READ_NO_COLUMNS, "programs", "windows")
         for variant in product(kernels.KINDS, kernels.GROUPS.get(module, [1]))
     ),
 ]
@@ -73,6 +73,13 @@ def test_the_interpreter_compiles_with_no_spill_or_contraction(nvrtc, groups):
     _, ptx, log = compiled(nvrtc, kernels.source("programs", "ANY_KIND", groups), "sm_90")
     assert "warning" not in log and not re.search(r"[1-9]\d* bytes spill", log), log
     assert not re.search(r"\b(add|sub|mul)\.f64", ptx) and ("mma.sync" in ptx) == (groups > 0)
+
+
+@pytest.mark.parametrize(("kind", "width"), [("F8", 2), ("F8", 5), ("F4", 3), ("ANY_KIND", 32)])
+def test_windows_compile_with_no_contraction_and_keep_narrow_grams_in_registers(nvrtc, kind, width):
+    _, ptx, log = compiled(nvrtc, kernels.source("windows", kind, width), "sm_90")
+    assert "warning" not in log and not re.search(r"\b(add|sub|mul)\.f64", ptx), log
+    assert width > 5 or not re.search(r"[1-9]\d* bytes (spill|stack)", log), log
 
 
 @pytest.mark.parametrize("variant", [("narrow", "F8", 2), ("medium", "F8", 12)])

@@ -14,7 +14,7 @@ from ...columns import Array, Block, Numbers
 from .. import wide
 from ..base import System, Tolerances
 from ..solved import Solved
-from . import programs, reading, solving, sums
+from . import programs, reading, solving, sums, windows
 from .launching import blocks_for, dense, launch
 from .loading import loaded
 from .transfer import gpu
@@ -76,6 +76,7 @@ class Cuda:
     squared_norms = staticmethod(reading.squared_norms)
     evaluate, add_totals, linearise = programs.evaluate, programs.add_totals, programs.linearise
     gradient, width_for_gradients = programs.gradient, programs.WIDTH_FOR_GRADIENTS
+    fit_windows = staticmethod(windows.fit_windows)
 
     def __init__(self, device: int | None, threads: int = 1, memory: int | None = None) -> None:
         self._gpu = gpu(cupy.cuda.runtime.getDevice() if device is None else device)
