@@ -5,6 +5,7 @@ from .api.glm import glm
 from .api.nls import nls
 from .api.ols import moments, ols
 from .api.penalised import elastic_net, lasso, ridge
+from .api.rolling import rolling
 from .describing import Description, describe
 from .errors import (
     BackendError,
@@ -23,6 +24,7 @@ from .results.fit import Fit
 from .results.fits import Fits
 from .results.loading import load
 from .results.moments import Moments
+from .results.rolling import Rolling
 from .sources import scan
 
 __version__ = "0.1.0"
@@ -42,6 +44,7 @@ __all__ = [
     "Metrics",
     "Moments",
     "OptionError",
+    "Rolling",
     "SchemaError",
     "describe",
     "elastic_net",
@@ -53,5 +56,6 @@ __all__ = [
     "nls",
     "ols",
     "ridge",
+    "rolling",
     "scan",
 ]

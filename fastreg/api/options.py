@@ -46,7 +46,7 @@ class Errors(Options, total=False):
     lags: int | str | None
 
 
-def _names(option: str, value: Names) -> tuple[str, ...]:
+def column_list(option: str, value: Names) -> tuple[str, ...]:
     if value is None:
         return ()
     names = tuple(value) if isinstance(value, list | tuple) else (value,)
@@ -93,8 +93,8 @@ def _select(
 ) -> Selection:
     check_choice("missing", missing, ("drop", "raise"))
     for option, column in {"weights": weights, "freq": freq, "time": time, "unit": unit}.items():
-        _names(option, None if column is None else [column])
-    if len(clusters := _names("cluster", cluster)) > 2:
+        column_list(option, None if column is None else [column])
+    if len(clusters := column_list("cluster", cluster)) > 2:
         raise OptionError("cluster takes one column or two.")
     if not (
         test is None or isinstance(test, str) or (isinstance(test, Real) and 0 < float(test) < 1)
@@ -104,7 +104,7 @@ def _select(
         raise OptionError(f"seed must be a whole number from 0 up, not {seed!r}.")
     held = _condition("test", test) if isinstance(test, str) else test and float(test)
     condition = None if where is None else _condition("where", where)
-    chosen = (weights, freq, condition, missing, _names("by", by), clusters, held, int(seed))
+    chosen = (weights, freq, condition, missing, column_list("by", by), clusters, held, int(seed))
     return Selection(
         *chosen, time=time, unit=unit, lags=_lags(lags), min_rows=checked_min_rows(min_rows)
     )

@@ -1,6 +1,6 @@
 """The command line. Subcommands and options mirror the functions."""
 
-from . import applying, fitting, inspecting, moments
+from . import applying, fitting, inspecting, moments, rolling
 from .frame import app
 
-__all__ = ["app", "applying", "fitting", "inspecting", "moments"]
+__all__ = ["app", "applying", "fitting", "inspecting", "moments", "rolling"]

@@ -25,8 +25,8 @@ from ..text import plain, printable, printable_lines
 
 FAILED, MISUSED, NOT_CONVERGED, INTERRUPTED = 1, 2, 3, 130
 _KEYWORD = re.compile(
-    r"(?<![\w/=-])(alpha|by|date_format|decimal|delimiter|encoding|first_year|label|memory|min_rows|missing"
-    r"|na|names|skip|start|thousands|types|unseen|where)="
+    r"(?<![\w/=-])(alpha|by|date_format|decimal|delimiter|encoding|first_year|half_life|label"
+    r"|memory|min_rows|missing|na|names|order|skip|start|thousands|types|unseen|where|window)="
 )
 
 

@@ -37,6 +37,14 @@ class Span(NamedTuple):
     def __str__(self) -> str:
         return f"{self.count}{self.unit}"
 
+    @property
+    def nanoseconds(self) -> int:
+        return self.count * _SYSTEMS[0].get(self.unit, 0)
+
+    @property
+    def months(self) -> int:
+        return self.count * _SYSTEMS[1].get(self.unit, 0)
+
     def check(self, option: str, column: str, field: Field) -> None:
         is_moment = pa.types.is_date(field.type) or pa.types.is_timestamp(field.type)
         suits = field.kind == ("number" if self.unit == "i" else "time")

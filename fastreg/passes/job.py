@@ -109,12 +109,6 @@ class Job:
         job.reads(Needs.of(job.schema, table.column_names))
         return job
 
-    def stored_type(self, column: str, first: pa.DataType) -> pa.DataType:
-        """A type that holds the column in every block, given its type in the first."""
-        field = self.schema[column]
-        is_plain = field.width is None and not pa.types.is_dictionary(first)
-        return field.type if is_plain else first
-
     @property
     def backend_name(self) -> str:
         return self._cluster.backend_name if self._cluster else self.backend.name

@@ -37,10 +37,12 @@ class Figure(figure.Figure):  # type: ignore[misc]
         return picture.getvalue()
 
 
-def new_figure(fit: Estimates, title: str, width: float = 6.4, height: float = 4.6) -> Figure:
+def new_figure(
+    fit: Estimates | None, title: str, width: float = 6.4, height: float = 4.6
+) -> Figure:
     made = Figure((width, height), dpi=_DOTS_PER_INCH, facecolor="white", layout="constrained")
     made.get_layout_engine().set(w_pad=0.08, h_pad=0.07)
-    text = shortened(title + _group(fit), int(8.5 * width))
+    text = shortened(title + _group(fit) if fit else title, int(8.5 * width))
     made.suptitle(text, x=0.015, ha="left", fontsize=11, color=INK, fontweight="bold", **_PLAIN)
     return made
 

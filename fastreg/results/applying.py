@@ -1,16 +1,16 @@
 """The passes that apply a result to data: writing predictions, and scoring them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ..columns import text_array, to_arrow
+from ..columns import Array, text_array, to_arrow
 from ..design.selection import bind
 from ..errors import DataError, OptionError
-from ..fitted.predictions import Values, apply, stream
+from ..fitted.predictions import apply
 from ..fitted.predictor import Predictor, scored_weights
 from ..fitted.reasons import ROW_STATUSES
 from ..fitted.scoring import Scorer
@@ -19,25 +19,29 @@ from ..models.glm import Glm
 from ..passes.job import Job, Needs
 from ..passes.reducers import Together
 from ..passes.resources import Resources
+from ..schema import Field, Schema
 from ..statistics.errors import Scores
 from ..values import cast_unchanged
 
 
 def output_tables(
-    job: Job, values: Values, kept: tuple[str, ...], names: list[str], statuses: list[str]
+    parts: Iterable[tuple[Sequence[Array], dict[str, Any]]],
+    kept: Schema,
+    names: Sequence[str],
+    statuses: Sequence[str] = (),
 ) -> Iterator[pa.Table]:
-    """The columns that are kept, those of the values, and those of any statuses."""
-    own = [(name, pa.float64()) for name in names] + [(name, pa.string()) for name in statuses]
+    """Each part has the values for `names` and then any `statuses`; and the columns `kept`."""
     schema, words = None, text_array(ROW_STATUSES)
-    for found, copied in stream(job, values):
+    for found, copied in parts:
         arrays = [to_arrow(copied[column]) for column in kept]
-        if schema is None:
-            pairs = zip(kept, arrays, strict=True)
-            schema = pa.schema([(c, job.stored_type(c, array.type)) for c, array in pairs] + own)
         for column in found[: len(names)]:
             gaps = np.isnan(column)
             arrays.append(to_arrow(column, gaps if gaps.any() else None))
         arrays += [words.take(to_arrow(codes.astype(np.int8))) for codes in found[len(names) :]]
+        if schema is None:
+            kinds = [array.type for array in arrays]
+            kinds[: len(kept)] = map(_stored_type, kept.values(), kinds)
+            schema = pa.schema(zip([*kept, *names, *statuses], kinds, strict=True))
         table = pa.table(arrays, schema.names)
         try:
             if table.schema != schema:
@@ -46,7 +50,14 @@ def output_tables(
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             raise DataError(f"A kept column changes its type partway through: {error}") from None
     if schema is None:
-        yield pa.schema([(column, job.schema[column].type) for column in kept] + own).empty_table()
+        kinds = [field.type for field in kept.values()]
+        kinds += [pa.float64()] * len(names) + [words.type] * len(statuses)
+        yield pa.schema(zip([*kept, *names, *statuses], kinds, strict=True)).empty_table()
+
+
+def _stored_type(field: Field, first: pa.DataType) -> pa.DataType:
+    """A type that holds the column in every block, given its type in the first."""
+    return field.type if field.width is None and not pa.types.is_dictionary(first) else first
 
 
 def scores(

@@ -13,7 +13,7 @@ from .. import saving
 from ..columns import Array, to_arrow
 from ..errors import ConvergenceWarning, OptionError, check_choice, listing, warn
 from ..fitted.estimates import NOT_CONVERGED, SEPARATION, Estimates
-from ..fitted.predictions import Values, apply, collect, interval_values
+from ..fitted.predictions import Values, apply, collect, interval_values, stream
 from ..fitted.predictor import Predictor, for_new_rows
 from ..fitted.stacked import Stacked, unstacked
 from ..formula.nodes import Node
@@ -277,9 +277,11 @@ class Result:
         table_format(path)
 
         def write(job: Job) -> int:
-            inputs = [*self._inputs, *job.inputs]
+            inputs, fields = [*self._inputs, *job.inputs], {c: job.schema[c] for c in kept}
             check_destination(path, inputs)
-            return write_tables(output_tables(job, values, kept, names, statuses), path, inputs)
+            return write_tables(
+                output_tables(stream(job, values), fields, names, statuses), path, inputs
+            )
 
         return apply(values.every_predictor, data, Resources.of(resources), write, kept=kept)
 

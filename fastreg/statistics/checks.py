@@ -71,7 +71,7 @@ def check_weights(sums: CrossProducts, backend: Backend) -> None:
     means = backend.to_host((sums.gram.weight / (counts + (counts == 0)))[counts > 0])
     is_tiny = bool((means < 1 / _MOST_WEIGHT).any())
     if is_tiny or not (means <= _MOST_WEIGHT).all():
-        raise _out_of_range("the weights", is_tiny)
+        raise out_of_range("the weights", is_tiny)
 
 
 def check_range(sums: CrossProducts, backend: Backend, is_part: bool = False) -> None:
@@ -94,7 +94,7 @@ def check_range(sums: CrossProducts, backend: Backend, is_part: bool = False) ->
         is_out |= abs(here(origin)) >= MOST_SQUARE**0.5
     for column in np.flatnonzero(backend.to_host(is_out.any(axis=0))).tolist():
         key = int(is_out[:, column].argmax())
-        raise _out_of_range(_column_name(sums, key, column), bool(is_tiny[key, column]))
+        raise out_of_range(_column_name(sums, key, column), bool(is_tiny[key, column]))
 
 
 def _column_name(sums: CrossProducts, key: int, column: int) -> str:
@@ -105,7 +105,7 @@ def _column_name(sums: CrossProducts, key: int, column: int) -> str:
     return repr(term_label(sums.design.dense[column]))
 
 
-def _out_of_range(named: str, is_tiny: bool) -> DataError:
+def out_of_range(named: str, is_tiny: bool) -> DataError:
     return DataError(
         f"The values of {named} are too {'small' if is_tiny else 'large'} to square. "
         "Rescale them to between 1e-130 and 1e130."
