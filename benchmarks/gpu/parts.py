@@ -114,6 +114,22 @@ def features(scale: float) -> Iterator[Row]:
         yield judged(work, timed(call), "", "", True)
 
 
+def windows(scale: float, window: int = 252) -> Iterator[Row]:
+    """The results stay on the device. The CPU checks those of the last series."""
+    length = min(2500, max(int(scale * 1e8), 2 * window))
+    design, data = problems.linear(max(int(scale * 1e8) // length, 1) * length, 4)
+    place = cupy.arange(len(design))
+    data |= {"g": place // length, "t": place % length}
+    last = on_host({name: values[-length:] for name, values in data.items()})
+    kinds = {f"windows of {window}": window, "by time": f"{window}i", "expanding": None}
+    for name, kind in kinds.items():
+        fit = partial(fastreg.rolling, "y ~ X", window=kind, order="t", by="g", min_rows=window)
+        ours = timed(partial(fit, data))
+        row = within(f"{len(design):,} x 3 in series of {length:,}, {name}", ours, 0.1)
+        full = slice(window - length, None)
+        yield checked(row, ours.answer.coef[full], fit(last, backend="cpu").coef[full], 1e-9)
+
+
 def effects(scale: float) -> Iterator[Row]:
     """With no peer, the slopes must be within about six standard errors of the true ones."""
     workers, firms = int(scale * 1e7), int(scale * 4e5)
@@ -199,5 +215,5 @@ def cores(scale: float) -> Iterator[Row]:
     yield from _scaling(work, ols, "NumPy's `bincount`", bincounts, 5)
 
 
-_ON_THE_DEVICE = (fixed, narrow, wide, groups, logistic, curves, features, effects)
+_ON_THE_DEVICE = (fixed, narrow, wide, groups, logistic, curves, features, windows, effects)
 PARTS = {part.__name__: part for part in (*_ON_THE_DEVICE, parquet, host, auto, cores)}

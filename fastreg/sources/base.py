@@ -35,6 +35,8 @@ class Uses(NamedTuple):
     """A condition, as it was written, that the call applies. Rows that fail it need not be read."""
     positions: bool = False
     """Whether rows must keep their positions in the whole input, if others are not read."""
+    is_series: bool = False
+    """Whether the order of the rows is their order in time, so that month=2 precedes month=10."""
 
     def tells_apart(self, name: str) -> bool:
         return name in self.labels or name in self.mixed or name in self.text

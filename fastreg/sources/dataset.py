@@ -1,5 +1,6 @@
 """Several files as one table."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -44,7 +45,7 @@ class Dataset(Source):
         self._options = {name: scan.options for scan in scans for name in scan.options.types}
         self._folder_columns: dict[str, FolderColumn] = {}
         for scan in scans:
-            files, inputs = _files_of(scan)
+            files, inputs = _files_of(scan, guesses.uses.is_series)
             if len(scans) == 1 and (few := open_selected(files, scan.options, guesses)):
                 members, self._folder_columns = few
             else:
@@ -168,8 +169,12 @@ class Dataset(Source):
         }
 
 
-def _files_of(scan: Scan) -> tuple[list[File], list[str]]:
+def _files_of(scan: Scan, is_series: bool) -> tuple[list[File], list[str]]:
     files, inputs = find_files(scan.locations, scan.filesystem)
     if not files:
         raise FileError("The list of files is empty.")
+    if is_series and len(scan.locations) == 1:
+        files = sorted(
+            files, key=lambda file: re.sub("[0-9]+", lambda n: n[0].zfill(20), file.name)
+        )
     return [file for file in files if file.size != 0] or files[:1], inputs

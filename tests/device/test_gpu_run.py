@@ -22,6 +22,7 @@ TINY = {
     "logistic": ((2e-5,), 2),
     "curves": ((1e-5,), 1),
     "features": ((2e-5,), 12),
+    "windows": ((1e-5, 20), 3),
     "effects": ((3e-5,), 1),
     "parquet": ((1e-5, 45), 1),
     "host": ((1e-5, (45,)), 2),

@@ -244,3 +244,13 @@ def test_the_command(tmp_path):
     assert_allclose(pq.read_table(out)["x"], wanted.coef[:, 1])
     refused = run("--scheduler", "unused")
     assert refused.exit_code == 1 and "no --scheduler" in refused.stderr
+
+
+def test_folders_come_in_the_order_of_their_numbers(tmp_path):
+    random, day = np.random.default_rng(0), np.arange(120)
+    table = pa.table(
+        {"day": day, "month": day // 10 + 1, "x": random.random(120), "y": random.random(120)}
+    )
+    pq.write_to_dataset(table, tmp_path, partition_cols=["month"])
+    fits = (fastreg.rolling("y ~ x", data, window=15, order="day") for data in (tmp_path, table))
+    assert_allclose(*(fit.coef for fit in fits), 1e-9)

@@ -49,7 +49,8 @@ class Options(NamedTuple):
         values = list(filter(None, (chosen.weights, chosen.freq, self.order)))
         has_dot = any(node.op == "." for side in sides for node in side.walk())
         copied = () if has_dot else set(self.keep) - {*values, *column_names(sides)}
-        return uses_of(sides, [*chosen.columns, *values, *self.keep], [*chosen.by, *copied], values)
+        uses = uses_of(sides, [*chosen.columns, *values, *self.keep], [*chosen.by, *copied], values)
+        return uses._replace(is_series=True)
 
 
 @dataclass(frozen=True)
