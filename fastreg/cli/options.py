@@ -68,7 +68,7 @@ class Rows:
     where: Annotated[str | None, Option(help="A condition that selects the rows.")] = None
     missing: Annotated[str, Option(help="For a row with a gap: drop or raise.")] = "drop"
     by: Annotated[list[str] | None, Option(help="A column of groups; may be repeated.")] = None
-    min_rows: Annotated[int | None, Option(help="The fewest rows for a group's model.")] = None
+    min_rows: Annotated[int | None, Option(help="The fewest rows for a group, or a window.")] = None
 
 
 @dataclass

@@ -27,7 +27,6 @@ def rolling(
     window: Annotated[str | None, Option(help="Rows, or a span such as 365d; or all.")] = None,
     order: Annotated[str | None, Option(help="The column of times.")] = None,
     half_life: Annotated[str | None, Option(help="Rows or a span, to halve a weight.")] = None,
-    min_rows: Annotated[int | None, Option(help="The fewest usable rows for a fit.")] = None,
     stats: Annotated[list[str] | None, Option(help="se, r2 or forecast; may be repeated.")] = None,
     out: Annotated[str | None, Option(help="Write each row's fit to Parquet or CSV.")] = None,
     keep: Annotated[list[str] | None, Option(help="A column to copy; may be repeated.")] = None,
@@ -51,7 +50,6 @@ def rolling(
         "half_life": _count_or_span(half_life, float),
         "stats": [stat for given in stats or () for stat in given.split(",")],
         "order": order,
-        "min_rows": min_rows,
         "keep": keep or None,
         **asdict(rows),
     }
