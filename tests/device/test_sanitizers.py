@@ -15,7 +15,13 @@ LIBRARIES = {"address": "libasan.so", "thread": "libtsan.so"}
 # How a value is read has no bearing on races, nor has a size once the loops go round; and real
 # threads are slow.
 REPEATS = "every_type every_layout every_length ragged_columns inherited launches wide_sys 165 170"
+# Of the programs' tests, those that between them take every path to memory.
+PROGRAMS = {
+    "address": "(any_order and (0- or 11-)) or compiled or ragged or registers",
+    "thread": "False-11-long or False-0-runs or True-4-mixed",
+}
 CHOICES = {"address": "not tiles", "thread": f"not ({' or '.join(REPEATS.split())} or tiles)"}
+CHOICES = {name: f"{CHOICES[name]} and (not test_programs or {PROGRAMS[name]})" for name in CHOICES}
 SCRIPT = """
 import sys, pytest
 from fastreg_kernels import cuda
