@@ -158,7 +158,7 @@ def standard_errors(model, kept, w, counts, cov, clusters, dispersion=None):
     white = X @ inverse
     scores, lone, nearly = white * (w * model.residuals)[:, None], white[:0], white[:0]
     if cov == "cluster":
-        meat = _cluster_meat(scores * counts[:, None], clusters) * (n - 1) / df
+        meat = cluster_meat(scores * counts[:, None], clusters) * (n - 1) / df
     else:
         room = 1 - w * model.variance * (white**2).sum(axis=1)
         if cov in ("hc2", "hc3"):
@@ -173,7 +173,7 @@ def standard_errors(model, kept, w, counts, cov, clusters, dispersion=None):
     return np.where(decided > 1e-5, np.nan, se), scale, touched > 1e-12
 
 
-def _cluster_meat(scores, clusters):
+def cluster_meat(scores, clusters):
     def one_way(labels):
         codes = np.unique(labels, axis=0, return_inverse=True)[1].ravel()
         sums, count = np.zeros((codes.max() + 1, scores.shape[1]), WIDE), codes.max() + 1
