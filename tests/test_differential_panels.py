@@ -62,7 +62,7 @@ def check(fit, reference):
     assert fit.converged
     assert_array_equal(np.isin(fit.names, fit.aliased), ~own)
     assert fit.df_resid == fit.n - kept.sum()
-    if fit.df_resid < 4:
+    if len(design) < kept.sum() + 4:
         return
     assert_allclose(fit.deviance, float(model.deviance), 1e-8)
     check_estimates(fit, reference, model, own)
@@ -81,7 +81,8 @@ def compare(panel, blocks_of):
             model(panel.formula, data, **panel.options)
         return
     result = model(panel.formula, data, **panel.options)
-    for fit, reference in zip(result if references[1:] else [result], references, strict=True):
+    fits = [fit for _, fit in result.items()] if references[1:] else [result]
+    for fit, reference in zip(fits, references, strict=True):
         check(fit, reference)
 
 

@@ -34,7 +34,7 @@ def sandwich(fit: Estimates, kind: str, schema: Schema, exact: bool) -> Heterosc
         )
     predictor = Predictor(scored, selection)
     if clusters := key_schema(selection.clusters, schema):
-        return ClusterRobust(predictor, clusters)
+        return ClusterRobust(predictor, clusters, fit.terms)
     if selection.time is not None:
         columns = key_schema(selection.labels, schema)
         return SeriallyRobust(predictor, columns, schema[selection.time])

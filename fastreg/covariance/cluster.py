@@ -208,13 +208,15 @@ class ByCluster:
 class ClusterRobust(ByCluster):
     """CR1. With two columns: the two one-way covariances, less that of their combinations."""
 
-    def __init__(self, predictor: Predictor, columns: pa.Schema) -> None:
+    def __init__(self, predictor: Predictor, columns: pa.Schema, terms: int) -> None:
+        """The first `terms` scores are the fit's own. Any others overidentify it."""
         effects = predictor.estimates.effects
+        self._reported = slice(1 if effects else 0, terms)
 
         def watched(way: tuple[pa.Field, ...]) -> list[int]:
-            return [
-                n for n, e in enumerate(effects) if not way[1:] and way[0].name not in e.columns
-            ]
+            if len(way) > 1:
+                return []
+            return [n for n, effect in enumerate(effects) if way[0].name not in effect.columns]
 
         ways = [way for size in (1, 2) for way in combinations(columns, size)]
         super().__init__(predictor, [Clustering(predictor, pa.schema(w), watched(w)) for w in ways])
@@ -233,19 +235,20 @@ class ClusterRobust(ByCluster):
         return np.maximum(fit.stats["df_effects"][:, 0] - left, 0)
 
     def finish(self, states: States[ClusterSums], backend: Backend) -> Meat:
-        fit, total, counts = self.predictor.estimates, 0.0, []
+        fit, counts = self.predictor.estimates, []
+        total = np.zeros((fit.key_count, fit.terms, fit.terms))
+        df = fit.statistic("df_resid")[:, 0] + self._df_nested(states)
         with np.errstate(all="ignore"):
-            shrink = (fit.statistic("n")[:, 0] - 1) / (
-                fit.statistic("df_resid")[:, 0] + self._df_nested(states)
-            )
+            shrink = (fit.statistic("n")[:, 0] - 1) / df
             for way, state in zip(self.ways, states, strict=True):
                 meat, count = way.meat(state, backend)
                 factor = shrink * count / np.where(count > 1, count - 1, np.nan)
-                total = total + (-1) ** (len(way.columns) - 1) * factor[:, None, None] * meat
+                total += (-1) ** (len(way.columns) - 1) * factor[:, None, None] * meat
                 counts.append(count)
         fewest = np.min(counts, axis=0)[:, None].astype(float)
         stats = {"clusters": fewest, "df_tests": np.where(fewest > 1, fewest - 1, np.nan)}
-        return Meat(total, stats, was_negative=len(self.ways) > 1 and _clip_eigenvalues(total))
+        reported = total[:, self._reported, self._reported]
+        return Meat(total, stats, was_negative=len(self.ways) > 1 and _clip_eigenvalues(reported))
 
 
 def _clip_eigenvalues(meat: Array) -> bool:
@@ -256,4 +259,4 @@ def _clip_eigenvalues(meat: Array) -> bool:
     keys = np.flatnonzero(np.isfinite(meat).all(axis=(1, 2)))
     values, vectors = np.linalg.eigh(meat[keys])
     meat[keys] -= (vectors * np.minimum(values, 0)[:, None]) @ vectors.swapaxes(1, 2)
-    return bool((values[:, 0] < -_ROUNDING * abs(values).max(axis=1)).any())
+    return bool((values < -_ROUNDING * abs(values).max(axis=1, keepdims=True, initial=0)).any())

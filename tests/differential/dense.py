@@ -134,6 +134,11 @@ def is_separated(family, X, y):
     dummies = ((X == 0) | (X == 1)).all(axis=0)
     rows = np.where(dummies, X, ordinary)
     rows = Factored(rows / np.maximum(np.sqrt((rows**2).sum(axis=1)), 1e-300)[:, None]).q
+    return has_endless_direction(family, rows, y)
+
+
+def has_endless_direction(family, rows, y):
+    """For orthonormal columns."""
     signs = np.where(y == 0, -1.0, (y == 1) * float(family == "binomial"))
     rows = rows.astype(float) * len(rows) ** 0.5
     ends, inside = (rows * signs[:, None])[signs != 0], rows[signs == 0]

@@ -182,12 +182,9 @@ class Reference:
 
     def solve(self, X):
         """For a design of full rank. None if there is no finite estimate."""
-        weights, family = self.w * self.counts, self.panel.family
-        if family and dense.is_separated(family, X, self.y):
-            return None
-        if family:
-            offset = self.rows.offset.to_numpy() * bool(self.options["offset"])
-            return dense.glm(family, X, self.y, weights, offset, np.zeros(X.shape[1]))
+        weights = self.w * self.counts
+        if self.panel.family:
+            return self._glm(X, weights)
         fitted, count = X, len(self.panel.endogenous)
         if count:
             first = np.hstack([X[:, :-count], self.rows[["u", "v", "w"]].to_numpy(WIDE)])
@@ -196,6 +193,15 @@ class Reference:
         coef = dense.least_squares(fitted, self.y, weights).coef
         residuals = self.y - X @ coef
         return Linearised(coef, fitted, residuals, np.ones(len(X)), weights @ residuals**2)
+
+    def _glm(self, X, weights):
+        family, factored = self.panel.family, Factored(X)
+        if dense.has_endless_direction(family, factored.q, self.y):
+            return None
+        offset = self.rows.offset.to_numpy() * bool(self.options["offset"])
+        coef = dense.glm(family, factored.q, self.y, weights, offset, np.zeros(X.shape[1])).coef
+        residuals, variance, deviance = dense.glm_terms(family, self.y, factored.q @ coef + offset)
+        return Linearised(factored.inverse @ coef, X, residuals, variance, weights @ deviance)
 
     def standard_errors(self, model, first):
         """Of the terms from `first` on, and their scale."""
