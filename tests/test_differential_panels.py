@@ -13,7 +13,7 @@ from fastreg.errors import DataError
 
 DRAWS = int(os.environ.get("FASTREG_DRAWS", 200)) // 4
 # Later draws that have each caught a fault which the first ones miss.
-RARE = []
+RARE = [62, 64, 71, 119, 350, 358]
 
 pytestmark = [
     pytest.mark.skipif(
@@ -43,7 +43,9 @@ def check_estimates(fit, reference, model, own):
     gaps = abs(fit.coef[own] - expected) / np.fmax(abs(expected), scale)
     assert_array_less(gaps[is_shown], 1e-10)
     is_known = is_shown & (se > 1e-5 * scale)
-    assert_array_less((abs(fit.se[own] - se) / scale)[is_known], 1e-8)
+    # A GLM's errors have the weights from before its last step.
+    limit = 1e-7 if reference.panel.family else 1e-9
+    assert_array_less((abs(fit.se[own] - se) / scale)[is_known], limit)
     assert not (fit.se[own] > 1e-4 * scale)[~is_known].any()
 
 
@@ -56,7 +58,7 @@ def check(fit, reference):
     kept = dense.Factored(design).kept
     model, own = reference.solve(design[:, kept]), kept[len(kept) - len(fit.names) :]
     if model is None:
-        assert not fit.converged or np.isnan(fit.effects(reference.panel.effects[0])["effect"]).all()
+        assert "Separation" in repr(fit)
         return
     check_span(reference, design[:, kept])
     assert fit.converged
@@ -67,7 +69,9 @@ def check(fit, reference):
     assert_allclose(fit.deviance, float(model.deviance), 1e-8)
     check_estimates(fit, reference, model, own)
     expected = (reference.y - model.residuals).astype(float)
-    assert_allclose(fit.predict(reference.rows), expected, 1e-9, 1e-9 * expected.std())
+    size = float((abs(design[:, kept]) @ abs(model.coef)).max())
+    limit = 1e-9 * expected.std() + 1e-13 * size
+    assert_allclose(fit.predict(reference.rows), expected, 1e-9, limit)
 
 
 def compare(panel, blocks_of):

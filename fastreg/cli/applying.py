@@ -159,3 +159,23 @@ def score(
         write_tables([metrics.table()], out)
     show(metrics_json(metrics, bool(out)) if json else metrics, json)
     exit_if_failed(fits)
+
+
+@command
+def effects(
+    model: Model,
+    name: Annotated[str | None, Argument(help="Which one, if there are several.")] = None,
+    out: Annotated[str | None, Option(help="A Parquet or CSV file; by default, print.")] = None,
+    json: Json = False,
+) -> None:
+    """List the levels of an effect that a saved model absorbed, with their values."""
+    fit = _load(model)
+    check_outputs([out], [model])
+    table = fit.effects(name)
+    if out:
+        count = write_tables([table], out)
+        show({"n": count, "out": out} if json else f"Wrote {count:,} rows to {out}", json)
+    else:
+        suffix = "parquet" if json else "csv"
+        _print_through_file(lambda path: write_tables([table], path), suffix, json)
+    exit_if_failed([fit])

@@ -86,6 +86,8 @@ def _variance_problems(fit: Estimates, was_negative: bool) -> Iterator[str]:
             cause = "a row of leverage 1 decides them, and leaves no residual to judge it by"
         elif fit.selection.clusters:
             cause = "the clusters show none of their variance, as when a term has only one cluster"
+        elif fit.selection.time is not None:
+            cause = "the times show none of their variance, as when a term has only one time"
         else:
             cause = "the rows that decide them are fitted exactly"
         yield f"The standard errors of {names} are NaN{where}: {cause}."

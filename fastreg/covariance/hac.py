@@ -1,4 +1,4 @@
-"""Errors that are robust to serial correlation: Bartlett's weights on the scores of nearby times."""
+"""Errors that are robust to serial correlation: Bartlett's weights on nearby times' scores."""
 
 import re
 
@@ -14,6 +14,7 @@ from ..design.spans import Span
 from ..errors import DataError, SchemaError
 from ..fitted.predictor import Predictor
 from ..formula.nodes import name
+from ..models.base import positive
 from ..passes.reducers import States
 from ..schema import Field
 from ..statistics.outer import outer_sums
@@ -52,7 +53,14 @@ class SeriallyRobust(ByCluster):
         scores, owners = scores[order], owners[order]
         earlier = _weighted_past(scores, codes[order], places[order], lags[owners] + 1)
         half = outer_sums(scores, scores / 2 + earlier, owners, fit.key_count)
-        return Meat(half + half.swapaxes(1, 2), {"lags": lags[:, None] * 1.0})
+        stats = {"lags": lags[:, None] * 1.0, "df_tests": self._df_tests(owners)}
+        return Meat(half + half.swapaxes(1, 2), stats)
+
+    def _df_tests(self, owners: Array) -> Array:
+        """Where rows share a time, only the times inform the variance, as clusters would."""
+        fit = self.predictor.estimates
+        cells, df = np.bincount(owners, minlength=fit.key_count)[:, None], fit.statistic("df_tests")
+        return np.where(cells < fit.statistic("n"), np.minimum(df, positive(cells - 1.0)), df)
 
     def _places(self, times: pa.Array, owners: Array) -> tuple[Array, Array]:
         """Each cell's time in the unit of the lags, and by key the lags."""
@@ -67,18 +75,13 @@ class SeriallyRobust(ByCluster):
         return places, np.floor(4 * (counts / 100) ** (2 / 9))  # Newey and West's rule.
 
     def _ranks(self, times: pa.Array) -> Array:
-        if self._time.kind != "category" and not (
-            is_text(times.type) or pa.types.is_decimal(times.type)
-        ):
+        is_label, is_spelt = self._time.kind == "category", is_text(times.type)
+        if not (is_label or is_spelt or pa.types.is_decimal(times.type)):
             return np.unique(numbers_of(times).values, return_inverse=True)[1]
         coded, column = times.dictionary_encode(), str(self.predictor.selection.time)
         labels = labels_of(coded.dictionary)
         is_dated = all(map(_PERIOD.fullmatch, labels)) and len(set(map(len, labels))) == 1
-        if (
-            self._time.kind == "category"
-            and is_text(times.type)
-            and not (self._time.order or is_dated)
-        ):
+        if is_label and is_spelt and not (self._time.order or is_dated):
             raise DataError(
                 f"Column {column!r} holds labels such as {labels[0]!r}, whose order in time is not "
                 "known. Give dates, numbers or an ordered categorical."

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from ..columns import Array, to_arrow
 from ..design.encoders import KeyEncoder
@@ -23,7 +24,7 @@ class Effect:
     components: Array | None = None
     """Equal for levels whose difference is determined. None if no difference is known to be."""
     null: Array | None = None
-    """The levels' part of a random vector in the design's null space, if predictions depend on it."""
+    """The levels' part of a random vector in the design's null space, if predictions need it."""
     projection: Array | None = None
     """By level and term after the constant: what to take from a row's terms to leave its within
     variation. It is kept only while robust errors need it."""
@@ -46,5 +47,5 @@ class Effect:
         )
 
     @cached_property
-    def _by_key(self) -> tuple[Array, Array]:
+    def _by_key(self) -> tuple[Array, pa.Table]:
         return np.argsort(self.owners, kind="stable"), self.levels.values().select(self.columns)

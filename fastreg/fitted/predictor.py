@@ -282,9 +282,10 @@ class Predictor:
             )[0]
         is_lost = (abs(along) > UNDETERMINED) & frame.usable()
         if self.unseen == "raise" and bool(is_lost.any()):
+            place = frame.block.place(int(is_lost.argmax()))
             raise DataError(
-                f"The model was not fitted on any row like {frame.block.place(int(is_lost.argmax()))}: no "
-                "rows connect its levels, or it changes a term that they absorbed. "
+                f"The model was not fitted on any row like {place}: no rows connect its levels, "
+                "or it changes a term that they absorbed. "
                 "Pass unseen='nan' to predict NaN for such rows."
             )
         frame.flag(is_lost, MISSING)

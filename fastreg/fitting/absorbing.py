@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .. import backends
+from ..backends.fetching import Arrays
 from ..columns import Array
 from ..design.frame import ModelFrame
 from ..design.index import Codes
 from ..design.plan import for_targets, plan
 from ..design.selection import Selection, key_schema
 from ..errors import DataError, OptionError
-from ..fitted.estimates import Estimates
+from ..fitted.estimates import RESIDUAL_NOISE, Estimates
 from ..fitted.predictor import Predictor
 from ..formula.terms import expand
 from ..models.linear import LinearModel
@@ -86,49 +87,37 @@ class Absorbing(Estimator[list[Accumulate]]):
     def _absorbed(
         self, job: Job, census: Census, is_summed: bool, precision: Precision
     ) -> list[Estimates]:
-        normal, backend = census.normal, job.backend
-        model, selection = LinearModel(normal.contrasts), normal.settled.selection
-        keys, terms, targets = census.graph.keys, normal.contrasts.size, len(model.targets)
-        arrays = {"coef": np.zeros((keys, targets, terms)), "level": np.zeros((keys, targets))}
-        arrays["origin"] = np.zeros((keys, terms + targets))
-        blank = Estimates(
-            model,
-            "ols",
-            selection,
-            normal.keys,
-            arrays,
-            census.stats,
-            normal.seen(),
-            effects=census.effects,
-        )
+        model, backend = LinearModel(census.normal.contrasts), job.backend
+        blank = census.blank(model, "ols")
         if is_summed:
-            found = within(normal.equations().on_host(backend), census.sums, census.graph)
+            found = within(census.normal.equations().on_host(backend), census.sums, census.graph)
         else:
             found = projected(summed(job, blank, _observed, precision.exact), blank, backend)
         try:
             fits = _solved(found, blank)
-        except Imprecise:  # The effects explain nearly all of some column. Sum what they leave.
-            arrays["origin"] = found.centres
-            blank.effects = [
-                replace(e, values=z[:, terms - 1 :])
-                for e, z in zip(census.effects, found.projections, strict=True)
-            ]
-            sums = summed(job, demeaning(blank, found), _residuals, exact=True)
-            fits = _solved(found := projected(sums, blank, backend, found), blank)
-        absorbed = Absorbed(census, found, self.cov != "classical")
+        except Imprecise:  # The effects explain nearly all of some column.
+            found = _refined(job, found, blank)
+            fits = _solved(found, blank)
+        absorbed, terms = Absorbed(census, found, self.cov != "classical"), blank.terms
         for number, fit in enumerate(fits):
-            own = terms + number + np.arange(fit.shape[1])
-            endogenous = np.arange(terms - len(fit.first_stages), terms)
-            _restore(fit, own, model, found, absorbed)
-            for column, stage in zip(endogenous, fit.first_stages, strict=True):
-                _restore(stage, column[None], model, found, absorbed)
+            _restore(fit, terms + number + np.arange(fit.shape[1]), model, found, absorbed)
+            for column, stage in enumerate(fit.first_stages, terms - len(fit.first_stages)):
+                _restore(stage, np.array([column]), model, found, absorbed)
         return fits
 
 
+def _refined(job: Job, found: Within, blank: Estimates) -> Within:
+    """From another pass, over what the projection leaves of each column."""
+    pairs = zip(blank.effects, found.projections, strict=True)
+    effects = [replace(effect, values=z[:, blank.terms - 1 :]) for effect, z in pairs]
+    fit = replace(blank, arrays={**blank.arrays, "origin": found.centres}, effects=effects)
+    sums = summed(job, demeaning(fit, found), _residuals, exact=True)
+    return projected(sums, fit, job.backend, found)
+
+
 def _without_effects(job: Job, accumulate: Accumulate, precision: Precision) -> Estimated:
-    settled = Settled(
-        job.reduce(precision.reducer(accumulate, job, False)), accumulate.selection, job.backend
-    )
+    gathered = job.reduce(precision.reducer(accumulate, job, False))
+    settled = Settled(gathered, accumulate.selection, job.backend)
     fits = solved(least_squares, settled, accumulate.design)
     return Estimated([fits], settled.gathered.common, precision)
 
@@ -153,9 +142,9 @@ def _residuals(predictor: Predictor, frame: ModelFrame, codes: Codes) -> Respons
 
 
 def _solved(found: Within, blank: Estimates) -> list[Estimates]:
-    assert blank.model.contrasts is not None
+    contrasts = blank.model.contrasts
     blank = replace(blank, stats=dict(blank.stats), details={}, effects=[])
-    if blank.model.contrasts.design.formula.endogenous:
+    if contrasts and contrasts.design.formula.endogenous:
         return two_stage(found.batch, blank)
     return [with_solution(blank, solve(found.batch, backends.host()))]
 
@@ -166,18 +155,21 @@ def _restore(
     """Make a fit to what the effects leave into one of the columns as they are."""
     places = {name: place for place, name in enumerate(whole.names, 1)}
     columns = np.array([0, *map(places.get, fit.model.names), *targets])
-    fit.arrays["origin"], stats = found.centres.take(columns, axis=1), fit.stats
-    stats.setdefault("tested", stats["explained"])
-    stats["within"] = stats["rss"] + stats["explained"]
-    stats["explained"] = np.maximum(found.squares[:, targets], stats["within"]) - stats["rss"]
-    absorbed.give(
-        fit, combined(found, residual_mixtures(fit.coef, columns, found.centres.shape[1])), columns
-    )
+    fit.arrays["origin"] = found.centres.take(columns, axis=1)
+    _share_squares(fit.stats, found.squares[:, targets])
+    mixtures = residual_mixtures(fit.coef, columns, found.centres.shape[1])
+    absorbed.give(fit, combined(found, mixtures), columns)
     if fit.proxy is not None:
-        scored, terms = fit.proxy.estimates, whole.contrasts.size
-        scored.arrays["origin"], scored.effects = (
-            found.centres.take([*range(terms), *targets], axis=1),
-            fit.effects,
-        )
+        scored = replace(fit.proxy.estimates, effects=fit.effects)
+        scored.arrays["origin"] = found.centres.take([*range(scored.terms), *targets], axis=1)
         scored.arrays["components"] = fit.arrays["components"]
         fit.proxy = fit.proxy._replace(estimates=demeaning(scored, found))
+
+
+def _share_squares(stats: Arrays, total: Array) -> None:
+    """The effects' part of the targets' `total` is explained too, but it is not tested."""
+    left = stats["rss"] + stats["explained"]
+    is_real = left > RESIDUAL_NOISE**2 * total
+    stats["tested"] = np.where(is_real, stats.get("tested", stats["explained"]), np.nan)
+    stats["within"] = left * is_real
+    stats["explained"] = np.maximum(total, left) - stats["rss"]

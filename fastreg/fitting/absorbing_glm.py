@@ -23,7 +23,7 @@ from ..passes.job import Job
 from ..solvers.directions import Directions
 from ..solvers.laplacian import reciprocal
 from ..solvers.least_squares import Solution, solve
-from ..solvers.precision import Imprecise, Precision
+from ..solvers.precision import Imprecise, Precision, check_inflation
 from ..solvers.within import Within
 from .absorbing import check_errors
 from .census import Census, take_census
@@ -47,6 +47,9 @@ _MOST_PASSES = 200
 _NEAR, _SETTLED, _FAST = 1e-16, 1e-22, 1e-5
 # Under separation eta keeps moving by about 1 at each step, while the decrement vanishes.
 _VANISHED, _STRIDE, _STILL = 1e-14, 0.1, 1e-3
+# Below this share the effects' solver may lose sight of a link between levels. The stride then
+# halts far more abruptly than Newton's method could make it.
+_FAINT, _HALTED = 1e-9, 1e-6
 _LEAST_INFORMATION = 1e-100
 
 
@@ -62,9 +65,9 @@ class AbsorbingGlm(Reweighted):
         if self.alpha:
             raise OptionError("A penalised fit cannot absorb effects.")
         precision = Precision.of(job)
-        classes = plan.classes and ordered_classes(
-            plan.classes, first_pass(job, plan.inspect, False).classes
-        )
+        classes = plan.classes
+        if classes:
+            classes = ordered_classes(classes, first_pass(job, plan.inspect, False).classes)
         model = Glm(
             Contrasts(plan.design, ()), self.family, plan.offset, plan.offset_fields, classes
         )
@@ -72,9 +75,8 @@ class AbsorbingGlm(Reweighted):
         model = replace(model, contrasts=Contrasts(plan.design, census.normal.contrasts.levels))
         newton = _Newton(job, census, model, precision)
         newton.run()
-        return Estimated(
-            [[newton.finished(self.cov != "classical")]], census.normal.states[0], precision
-        )
+        fit = newton.finished(is_robust=self.cov != "classical")
+        return Estimated([[fit]], census.normal.states[0], precision)
 
 
 @dataclass
@@ -124,152 +126,195 @@ class _Working:
         return Response(outputs[:1], outputs[1], dict(zip(names, outputs[2:], strict=True)))
 
 
+class _Progress:
+    """By key, whether Newton's method goes on, and whether it has met separation."""
+
+    def __init__(self, is_active: Array) -> None:
+        self.is_active, self.is_separated = is_active, np.zeros(len(is_active), bool)
+        self._share, self._stride, self._shift = np.full((3, len(is_active)), np.nan)
+
+    def note(self, share: Array, reach: Array, shift: Array) -> None:
+        """Of a step: its decrement's share, and how far its terms and its effects move eta."""
+        stride = np.maximum(reach, shift)
+        drifts = (share < _VANISHED) & (stride > _STRIDE) & (stride > self._stride / 2)
+        halts = (self._share < _FAINT) & (self._shift > _STRIDE) & (shift < _HALTED)
+        self.is_separated |= self.is_active & (drifts | halts)
+        is_fast = share < _FAST * self._share
+        is_stalled = share >= self._share  # On the rounding of eta.
+        is_settled = (share < _SETTLED) | ((share < _NEAR) & (is_fast | is_stalled))
+        self.is_active &= ~(self.is_separated | (is_settled & (stride < _STILL)))
+        self._share, self._stride, self._shift = share, stride, shift
+
+
 class _Newton:
     """`fit` holds the point. `step`, and `shifts` for the effects, are what last led to it."""
 
     def __init__(self, job: Job, census: Census, model: Glm, precision: Precision) -> None:
-        normal, keys, terms = census.normal, census.graph.keys, model.contrasts.size
         self.job, self.census, self.model, self.precision = job, census, model, precision
-        origin, dense = np.zeros((keys, terms + 1)), model.dense_terms
-        origin[:, dense] = job.backend.to_host(normal.equations().means(job.backend))[:, dense]
-        self.theta = np.zeros((keys, 1, terms))
-        arrays = {"coef": self.theta, "level": self.theta[..., 0], "origin": origin}
-        selection = normal.settled.selection
-        self.fit = Estimates(
-            model,
-            "glm",
-            selection,
-            normal.keys,
-            arrays,
-            census.stats,
-            normal.seen(),
-            effects=census.effects,
-        )
-        self.is_active = counts_to_fit(census.stats["n"][:, 0], census.normal.settled.selection) > 0
-        self.is_separated, self.passes = np.zeros(keys, bool), 0
-        self.totals = {"loss": np.full((keys, 1), np.inf)}
+        self.fit = fit = census.blank(model, "glm")
+        self.theta = fit.coef
+        fit.arrays["level"] = self.theta[..., 0]
+        means = job.backend.to_host(census.normal.equations().means(job.backend))
+        fit.origin[:, model.dense_terms] = means[:, model.dense_terms]
+        counts = counts_to_fit(census.stats["n"][:, 0], fit.selection)
+        self.progress, self.passes = _Progress(counts > 0), 0
+        self.totals = {"loss": np.full((fit.key_count, 1), np.inf)}
         self._earlier: Within | None = None
+        self._aliased: Array | None = None
+        """By key and term. The first step decides, since the weights do not change the rank."""
 
     def run(self) -> None:
-        working = _Working([s[:, 3] * reciprocal(s[:, 0]) for s in self.census.sums])
-        self._plan_step(working, self._pass(working))
-        information, last = self.found.batch.gram[:, 0, 0], np.zeros(len(self.theta))
-        self._move(1.0 * self.is_active)
-        while self.is_active.any() and self.passes < _MOST_PASSES:
-            best, sums = self.totals["loss"], self._pass(working := _Working())
+        progress = self.progress
+        start = _Working([s[:, 3] * reciprocal(s[:, 0]) for s in self.census.sums])
+        self._plan_step(start, self._pass(start))
+        self._aliased, self.fit.null = _dropped(self.solution), self.solution.null
+        information = self._information
+        self._move(1.0 * progress.is_active)
+        while progress.is_active.any() and self.passes < _MOST_PASSES:
+            best = self.totals["loss"]
+            sums = self._pass(_Working())
             slack = 1e-11 * (abs(best) + information[:, None])
-            if (is_worse := ~(self.totals["loss"] < best + slack)[:, 0] & self.is_active).any():
+            is_worse = progress.is_active & ~(self.totals["loss"] < best + slack)[:, 0]
+            if is_worse.any():
                 self.totals["loss"] = best
-                self._move(-0.5 * is_worse, kept=np.where(is_worse, 0.5, 1.0))
+                self._retreat(is_worse)
                 continue
-            self._plan_step(working, sums)
-            scale = np.maximum(information, self.found.batch.gram[:, 0, 0] + self.pearson[:, 0])
-            share, stride = self.decrement * reciprocal(scale), self._stride()
-            self._move(1.0 * self.is_active)
-            self.is_separated |= self.is_active & (share < _VANISHED) & (stride > _STRIDE)
-            is_settled = (share < _SETTLED) | (share < np.minimum(_NEAR, _FAST * last))
-            self.is_active &= ~(self.is_separated | (is_settled & (stride < _STILL)))
-            last = share
+            self._plan_step(_Working(), sums)
+            scale = np.maximum(information, self._information + self.pearson[:, 0])
+            share = self.decrement * reciprocal(scale)
+            reach, shift = self._strides(is_near=share.min() < _FAINT)
+            self._move(1.0 * progress.is_active)
+            progress.note(share, reach, shift)
+
+    @property
+    def _information(self) -> Array:
+        return self.found.batch.gram[:, 0, 0]
 
     def _pass(self, working: _Working) -> Summed:
-        fit, is_refined = self.fit, self._earlier is not None
-        fit = demeaning(fit, self._earlier) if self._earlier else fit
-        sums = summed(self.job, fit, working, self.precision.exact or is_refined)
+        fit = demeaning(self.fit, self._earlier) if self._earlier else self.fit
+        sums = summed(self.job, fit, working, self.precision.exact or self._earlier is not None)
         self.passes += 1
         for (name,) in sums.totals.tables:
             self.totals[name] = self.job.backend.to_host(sums.totals.get(name))[:, None].copy()
         return sums
 
     def _plan_step(self, working: _Working, sums: Summed) -> None:
-        fit, terms = self.fit, self.fit.terms
-        self.found = found = projected(sums, fit, self.job.backend, self._earlier)
         try:
-            self.solution: Solution = solve(found.batch, backends.host())
+            self._solve(sums)
+            self._check_projection()
         except Imprecise:  # From now on the terms are summed less this projection.
-            projections = [np.pad(z[:, :-1], ((0, 0), (0, 1))) for z in found.projections]
-            self._earlier = replace(found, centres=fit.origin, projections=projections)
-            return self._plan_step(working, self._pass(working))
-        self.step, centres = self.solution.coef.copy(), found.centres
+            projections = [np.pad(z[:, :-1], ((0, 0), (0, 1))) for z in self.found.projections]
+            self._earlier = replace(self.found, centres=self.fit.origin, projections=projections)
+            self._solve(self._pass(working))
+        found, terms = self.found, self.fit.terms
+        self.step = self.solution.coef.copy()
         self.shifts = combined(found, residual_mixtures(self.step, np.arange(terms + 1), terms + 1))
-        offsets = (centres - fit.origin)[:, 1:terms]
-        self.step[:, 0, 0] = centres[:, terms] - (self.step[:, 0, 1:] * offsets).sum(axis=1)
-        absorbed = found.absorbed[:, terms:] + found.batch.gram[:, 0, :1] * centres[:, terms:] ** 2
-        self.decrement = (absorbed + self.solution.explained)[:, 0]
+        mean = found.centres[:, terms]
+        self.step[:, 0, 0] = mean - self._to_centres(self.step)[:, 0]
+        absorbed = found.absorbed[:, terms] + self._information * mean**2
+        self.decrement = absorbed + self.solution.explained[:, 0]
         self.pearson = self.solution.rss + self.decrement[:, None]
 
-    def _move(self, lengths: Array, kept: Array | None = None) -> None:
-        """By so much of the step, by key. What is `kept` of it is what a retreat would undo."""
+    def _solve(self, sums: Summed) -> None:
+        self.found = projected(sums, self.fit, self.job.backend, self._earlier)
+        self.solution: Solution = solve(self.found.batch, backends.host(), None, self._aliased)
+
+    def _check_projection(self) -> None:
+        """An earlier projection had other weights, and what it leaves to absorb is rounded."""
+        if self._earlier is None or self._aliased is None:
+            return
+        if (_dropped(self.solution) != self._aliased).any():
+            raise Imprecise
+        absorbed = self.found.absorbed[:, : self.fit.terms]
+        check_inflation(absorbed * self.solution.lengths**2, 1.0)
+
+    def _to_centres(self, coef: Array) -> Array:
+        """What the slopes add between the origin and the means under the last weights."""
+        offsets = (self.found.centres - self.fit.origin)[:, None, 1:-1]
+        return (coef[..., 1:] * offsets).sum(axis=2)
+
+    def _move(self, lengths: Array) -> None:
+        """By so much of the step, by key."""
         self.theta += lengths[:, None, None] * self.step
         for effect, shift in zip(self.fit.effects, self.shifts, strict=True):
             effect.values += lengths[effect.owners, None] * shift
-            shift *= 1.0 if kept is None else kept[effect.owners, None]
-        self.step *= 1.0 if kept is None else kept[:, None, None]
 
-    def _reach(self) -> Array:
-        """By key and term, about how far the step moves eta."""
-        return abs(self.step[:, 0]) * self._spreads
+    def _retreat(self, is_worse: Array) -> None:
+        self._move(-0.5 * is_worse)
+        self.step[is_worse] /= 2
+        for effect, shift in zip(self.fit.effects, self.shifts, strict=True):
+            shift[is_worse[effect.owners]] /= 2
 
     @cached_property
-    def _spreads(self) -> Array:
-        batch = self.census.normal.equations().centred(self.job.backend).on_host(self.job.backend)
-        squares = batch.gram[:, 0, batch.packing.diagonal[: self.fit.terms]]
-        return np.sqrt(squares * reciprocal(squares[:, :1])) * (np.arange(self.fit.terms) > 0)
+    def _scatter(self) -> Array:
+        """Of the terms, with weights that average 1. A sum, since a few rows may separate."""
+        backend, terms = self.job.backend, self.fit.terms
+        gram = self.census.normal.equations().centred(backend).on_host(backend).products()
+        scale = self.census.stats["n"] * reciprocal(gram[:, 0, :1])
+        scatter = gram[:, :terms, :terms] * scale[..., None]
+        scatter[:, 0] = scatter[:, :, 0] = 0.0
+        return scatter
 
-    def _stride(self) -> Array:
-        stride, graph = self._reach().max(axis=1), self.found.schur.graph
-        if self.decrement.min() < _VANISHED * 1e6 * self.found.batch.gram[:, 0, 0].max():
-            graph.normalise(self.shifts)
+    def _strides(self, is_near: bool) -> tuple[Array, Array]:
+        """By key: the length of the terms' move in eta, and the largest shift of a level."""
+        step, largest = self.step[:, 0], np.zeros(len(self.step))
+        reach = np.sqrt(abs(np.einsum("ki,kij,kj->k", step, self._scatter, step)))
+        if is_near:
+            self.found.schur.graph.normalise(self.shifts)
             for effect, shift in zip(self.fit.effects, self.shifts, strict=True):
-                np.maximum.at(stride, effect.owners, abs(shift[:, 0]) * (effect.counts > 0))
-        return stride
+                np.maximum.at(largest, effect.owners, abs(shift[:, 0]) * (effect.counts > 0))
+        return reach, largest
 
     def finished(self, is_robust: bool) -> Estimates:
-        fit, totals, found = self.fit, self.totals, self.found
-        fit.arrays.update(
-            coef=self.theta.copy(),
-            level=self.theta[..., 0].copy(),
-            inverse_cholesky=self.solution.inverse_cholesky,
-        )
+        fit, is_separated = self.fit, self.progress.is_separated
         # The factor is about the last weights' means.
-        fit.arrays["level"] += (fit.coef * (found.centres - fit.origin)[:, None, :-1])[..., 1:].sum(
-            axis=2
-        )
-        fit.origin[:, :-1], fit.null = found.centres[:, :-1], self.solution.null
-        moving = (self._reach() > _STILL) & self.is_separated[:, None]
-        if len(keys := np.flatnonzero(moving.any(axis=1))):
-            last = fit.terms - 1 - moving[keys, ::-1].argmax(axis=1)
-            fit.unbounded = Directions(keys, moving[keys] * 1.0, last)
-        with np.errstate(all="ignore"):
-            fit.stats.update(
-                deviance=np.maximum(2 * (totals["loss"] - totals["least_loss"]), 0),
-                pearson=self.pearson,
-                loglik=self.model.family.loglik(totals),
-                converged=1.0 * ~(self.is_active | moving.any(axis=1))[:, None],
-                separated=1.0 * moving.any(axis=1, keepdims=True),
-            )
-        fit.details.update(
-            iterations=self.passes, notes=[*event_notes(self.model), *self._problems(moving)]
-        )
+        level = self.theta[..., 0] + self._to_centres(self.theta)
+        factor = self.solution.inverse_cholesky
+        fit.arrays.update(coef=self.theta.copy(), level=level, inverse_cholesky=factor)
+        fit.origin[:, :-1] = self.found.centres[:, :-1]
+        reaches = abs(self.step[:, 0]) * np.sqrt(abs(np.einsum("kii->ki", self._scatter)))
+        moving = (reaches > _STILL) & is_separated[:, None]
+        fit.unbounded = _directions(moving)
+        fit.stats.update(self._stats(moving.any(axis=1)))
+        notes = [*event_notes(self.model), *self._problems(moving)]
+        fit.details.update(iterations=self.passes, notes=notes)
         values = [effect.values for effect in fit.effects]
-        Absorbed(self.census, found, is_robust).give(fit, values, np.arange(fit.terms + 1))
-        for effect in fit.effects if self.is_separated.any() else ():
-            effect.components = None
+        Absorbed(self.census, self.found, is_robust).give(fit, values, np.arange(fit.terms + 1))
+        if is_separated.any():
+            fit.effects = [replace(effect, components=None) for effect in fit.effects]
         return fit
+
+    def _stats(self, is_unbounded: Array) -> dict[str, Array]:
+        with np.errstate(all="ignore"):
+            return {
+                "deviance": np.maximum(2 * (self.totals["loss"] - self.totals["least_loss"]), 0),
+                "pearson": self.pearson,
+                "loglik": self.model.family.loglik(self.totals),
+                "converged": 1.0 * ~(self.progress.is_active | is_unbounded)[:, None],
+                "separated": 1.0 * is_unbounded[:, None],
+            }
 
     def _problems(self, moving: Array) -> list[str]:
         problems, names = [], np.array(self.model.names, object)
-        if self.is_separated.any():
-            blamed = (
-                listing(names[moving[:, 1:].any(axis=0)])
-                if moving.any()
-                else "the effects together"
-            )
+        if self.progress.is_separated.any():
+            blamed = listing(names[moving[:, 1:].any(axis=0)]) or "the effects together"
             problems.append(
                 f"Separation: {blamed} can predict some outcomes perfectly, so there is no finite "
                 "estimate. The other coefficients are those of the remaining rows."
             )
-        if self.is_active.any():
+        if self.progress.is_active.any():
             problems.append(f"The fit did not converge in {self.passes} passes.")
         for problem in problems:
             warn(problem, ConvergenceWarning)
         return problems
+
+
+def _dropped(solution: Solution) -> Array:
+    return np.einsum("kii->ki", solution.inverse_cholesky) == 0
+
+
+def _directions(moving: Array) -> Directions | None:
+    """One for each key in which some terms are still moving."""
+    keys = np.flatnonzero(moving.any(axis=1))
+    last = moving.shape[1] - 1 - moving[keys, ::-1].argmax(axis=1)
+    return Directions(keys, moving[keys] * 1.0, last) if len(keys) else None

@@ -16,7 +16,9 @@ from ..design.frame import ModelFrame
 from ..design.selection import key_schema
 from ..errors import DataError
 from ..fitted.effects import Effect
+from ..fitted.estimates import Estimates
 from ..formula.nodes import name
+from ..models.base import Model
 from ..passes.job import Job
 from ..passes.reducers import State
 from ..solvers.level_graph import LevelGraph
@@ -42,6 +44,20 @@ class Census(NamedTuple):
     sums: list[Array]
     """By level: of the design's columns if the rows are plain, and else of any tally."""
     stats: dict[str, Array]
+
+    def blank(self, model: Model, method: str) -> Estimates:
+        """A fit to the rows that are kept, in which every coefficient and origin is 0."""
+        normal, keys = self.normal, self.graph.keys
+        targets, terms = len(model.targets), normal.contrasts.size
+        arrays = {
+            "coef": np.zeros((keys, targets, terms)),
+            "level": np.zeros((keys, targets)),
+            "origin": np.zeros((keys, terms + targets)),
+        }
+        rows = (normal.settled.selection, normal.keys)
+        return Estimates(
+            model, method, *rows, arrays, self.stats, normal.seen(), effects=self.effects
+        )
 
 
 @dataclass
@@ -74,17 +90,18 @@ class _Count:
     """From an earlier pass: each effect's levels, and which of them to keep."""
 
     def start(self, backend: Backend) -> _Counted:
-        levels = [KeyEncoder(schema.names, schema.types) for schema in self.columns]
-        width = (
-            4
-            if self.tally
-            else len(self.accumulate.design.dense)
-            if is_plain(self.accumulate)
-            else 1
-        )
-        sums = LevelSums(len(levels), width, backend.xp)
-        levels = [known for known, _ in self.known] if self.known else levels
+        if self.known:
+            levels = [known for known, _ in self.known]
+        else:
+            levels = [KeyEncoder(schema.names, schema.types) for schema in self.columns]
+        sums = LevelSums(len(levels), self._width(), backend.xp)
         return _Counted(self.accumulate.start(self.exact, backend), levels, sums, not self.known)
+
+    def _width(self) -> int:
+        """The count of rows comes first."""
+        if self.tally:
+            return 4
+        return len(self.accumulate.design.dense) if is_plain(self.accumulate) else 1
 
     def prepare(self, block: Block, backend: Backend) -> tuple[Framed, list[Array]]:
         (frame, rows), codes = self.accumulate.prepare(block, backend), []
@@ -126,51 +143,53 @@ def take_census(
 ) -> Census:
     """Singletons go, and levels whose outcomes are all at one limit, until there are none."""
     selection, design, backend = accumulate.selection, accumulate.design, job.backend
-    names = [dict.fromkeys([*selection.by, *effect]) for effect in design.formula.effects]
-    count = _Count(accumulate, [key_schema(list(n), job.schema) for n in names], exact, tally)
-    stats: dict[str, Array] = {}
+    names = [list(dict.fromkeys([*selection.by, *effect])) for effect in design.formula.effects]
+    count = _Count(accumulate, [key_schema(own, job.schema) for own in names], exact, tally)
+    first: dict[str, Array] = {}
+    singletons = np.zeros(1)
     while True:
         state = job.reduce(count, "Counting levels")
         if refuses_gaps and state.gathered.common.totals.get("dropped") is not None:
             raise GapsMet
-        (normal,) = Settled(state.gathered, selection, backend, is_checked=bool(stats)).equations(
-            design
-        )
-        counts, sums = (
-            {n: backend.to_host(a) for n, a in normal.counts().items()},
-            state.sums.sums(backend),
-        )
-        if not stats:
-            stats = {**counts, "n_singletons": 0 * counts["n"]}
-            owners = [_owners(levels, normal.keys) for levels in state.levels]
-        graph = LevelGraph(
-            [s[:, 0].copy() for s in sums],
-            state.sums.matrices(),
-            owners,
-            len(counts["n"]),
-            job.threads,
-        )
-        kept, singletons = graph.singletons()
-        if tally:
-            kept = [is_kept & s[:, 1:3].all(axis=1) for is_kept, s in zip(kept, sums, strict=True)]
-        if (
-            all(np.array_equal(k, w > 0) for k, w in zip(kept, graph.weights, strict=True))
-            and kept[0].any()
-        ):
+        settled = Settled(state.gathered, selection, backend, is_checked=bool(first))
+        census = _census(state, settled.equations(design)[0], job)
+        first = first or census.stats
+        kept, alone = _levels_to_keep(census, tally)
+        if all(map(np.array_equal, kept, (weights > 0 for weights in census.graph.weights))):
             break
-        if not all(is_kept.any() for is_kept in kept):
-            lost = " or one whose outcomes never vary from a limit" if tally else ""
-            raise DataError(
-                f"There are no usable rows: each is in a level with no other row{lost}."
-            )
-        stats["n_singletons"] = stats["n_singletons"] + singletons[:, None]
+        singletons = singletons + alone
         count = replace(count, known=list(zip(state.levels, kept, strict=True)))
-        del state, normal, graph, sums
-    lost = np.maximum(stats["n"] - counts["n"] - stats["n_singletons"], 0) * bool(tally)
-    stats.update({**counts, "n_dropped": stats["n_dropped"], "n_separated": lost})
-    parts = zip(design.formula.effects, state.levels, owners, graph.weights, strict=True)
+        del state, settled, census
+    separated = np.maximum(first["n"] - census.stats["n"] - singletons[:, None], 0)
+    lost = {
+        "n_dropped": first["n_dropped"],
+        "n_singletons": np.zeros(separated.shape) + singletons[:, None],
+        "n_separated": separated if tally else np.zeros(separated.shape),
+    }
+    return census._replace(stats=census.stats | lost)
+
+
+def _census(state: _Counted, normal: NormalEquations, job: Job) -> Census:
+    stats = {label: job.backend.to_host(values) for label, values in normal.counts().items()}
+    sums = state.sums.sums(job.backend)
+    counts = [by_level[:, 0].copy() for by_level in sums]
+    owners = [_owners(levels, normal.keys) for levels in state.levels]
+    graph = LevelGraph(counts, state.sums.matrices(), owners, len(stats["n"]), job.threads)
+    parts = zip(normal.contrasts.design.formula.effects, state.levels, owners, counts, strict=True)
     effects = [Effect(*part, np.zeros((len(part[-1]), 1))) for part in parts]
     return Census(normal, effects, graph, sums, stats)
+
+
+def _levels_to_keep(census: Census, tally: Tally | None) -> tuple[list[Array], Array]:
+    """For each effect, by level; and by key, the count of singletons."""
+    kept, singletons = census.graph.singletons()
+    if tally:
+        for is_kept, sums in zip(kept, census.sums, strict=True):
+            is_kept &= sums[:, 1:3].all(axis=1)
+    if not all(is_kept.any() for is_kept in kept):
+        lost = ", or in one whose outcomes separate, as when all are 0" if tally else ""
+        raise DataError(f"There are no usable rows: each is in a level with no other row{lost}.")
+    return kept, singletons
 
 
 def _owners(levels: KeyEncoder, keys: pa.Table | None) -> Array:

@@ -26,7 +26,7 @@ _IRRELEVANT = 1e-12
 
 
 def two_stage(batch: GramBatch, whole: Estimates) -> list[Estimates]:
-    """For each target. `whole` has the counts, and the model of all the columns of the host batch."""
+    """For each target. `whole` has the counts, and the model of all the host batch's columns."""
     return [_Stages(batch, single, number).fit() for number, single in enumerate(_singles(whole))]
 
 
@@ -73,9 +73,8 @@ class _Stages:
     def _model(self, **changes: object) -> LinearModel:
         whole, formula = self.contrasts, replace(self.formula, **changes)  # type: ignore[arg-type]
         design = plan(formula, whole.design.fields, any_coding=not whole.design.indicators)
-        return LinearModel(
-            Contrasts(design, tuple(whole.levels[f] for f in self._factors(design.factors)))
-        )
+        levels = tuple(whole.levels[f] for f in self._factors(design.factors))
+        return LinearModel(Contrasts(design, levels))
 
     def _factors(self, factors: tuple[Factor, ...]) -> list[int]:
         held = [factor.values for factor in self.contrasts.design.factors]
@@ -137,35 +136,18 @@ class _Stages:
             level=solution.level[:, target],
             origin=np.hstack(origins),
         )
-        seen = self.whole.seen and [
-            self.whole.seen[f] for f in self._factors(model.contrasts.design.factors)
-        ]
-        stats = {**self.whole.stats, **stats}
-        return Estimates(
-            model,
-            method,
-            self.whole.selection,
-            self.whole.keys,
-            arrays,
-            stats,
-            seen,
-            null=solution.null,
-        )
+        whole, factors = self.whole, self._factors(model.contrasts.design.factors)
+        seen = [whole.seen[f] for f in factors] if whole.seen else []
+        rows, stats = (whole.selection, whole.keys), {**whole.stats, **stats}
+        return Estimates(model, method, *rows, arrays, stats, seen, null=solution.null)
 
     def _first_stage(self, first: Solution, number: int) -> Estimates:
         formula, count, one = self.formula, len(self.endogenous), slice(number, number + 1)
         term, terms = formula.terms[number - count], formula.terms[:-count]
-        target = term[0] if len(term) == 1 else Node(":", term)
-        model = self._model(
-            text=_text(formula, target, terms), targets=(_product(term),), terms=terms, endogenous=0
-        )
-        fit = self._estimates(
-            model,
-            "ols",
-            first,
-            one,
-            {"rss": first.rss[:, one], "explained": first.explained[:, one]},
-        )
+        text = _text(formula, term, terms)
+        model = self._model(text=text, targets=(_product(term),), terms=terms, endogenous=0)
+        stats = {"rss": first.rss[:, one], "explained": first.explained[:, one]}
+        fit = self._estimates(model, "ols", first, one, stats)
         fit.details["controls"] = self.controls
         return fit
 
@@ -178,9 +160,8 @@ class _Stages:
         shape = (self._unit(np.arange(1)), left)
         scatter = self._of(np.concatenate(shape, axis=1), left[:, :0]).products()[:, 1:, 1:]
         factor = second.inverse_cholesky[:, self.controls :, self.controls :]
-        largest = np.linalg.eigvalsh(np.nan_to_num(factor @ scatter @ factor.swapaxes(1, 2)))[
-            :, -1:
-        ]
+        ratios = np.nan_to_num(factor @ scatter @ factor.swapaxes(1, 2))
+        largest = np.linalg.eigvalsh(ratios)[:, -1:]
         instruments = stage.kept[:, self.controls :].sum(axis=1, keepdims=True)
         with np.errstate(divide="ignore", invalid="ignore"):
             ratio = 1 / (np.maximum(largest, 0.0) * instruments)
@@ -194,19 +175,13 @@ class _Stages:
         The proxy's factor turns them into the terms' own orthonormal scores, and then into those
         of the directions that overidentify.
         """
-        size, whitener, terms = len(self.basis), first.inverse_cholesky, fit.terms
+        size = len(self.basis)
         own = fit.inverse_cholesky @ projected[..., :size]
-        along = _projections(whitener, own)
-        spare = np.eye(size) * fit.first_stages[0].kept[:, None] - along.swapaxes(1, 2) @ along
-        values, vectors = np.linalg.eigh(np.nan_to_num(spare))
-        is_spare = values[:, ::-1] > 0.5
-        others = (vectors[..., ::-1] * is_spare[:, None]).swapaxes(1, 2) @ whitener
-        others = others[:, : self.batch.packing.terms - terms]
-        fit.stats["df_overidentified"] = is_spare.sum(axis=1, keepdims=True) * 1.0
+        others, df = _spare_directions(first.inverse_cholesky, own)
+        others = others[:, : self.batch.packing.terms - fit.terms]
         gaps = (others @ moments[..., None])[..., 0]
-        fit.stats["overidentified"] = (
-            (gaps**2).sum(axis=1, keepdims=True) * fit.stats["n"] / positive(fit.stats["rss"])
-        )
+        uncentred_r2 = (gaps**2).sum(axis=1, keepdims=True) / positive(fit.stats["rss"])
+        fit.stats.update(overidentified=fit.stats["n"] * uncentred_r2, df_overidentified=df)
         width, keys = self.batch.packing.terms, len(own)
         factor, coef = np.zeros((keys, width, width)), np.zeros((keys, 1, width))
         factor[:, :, :size], coef[..., columns] = np.concatenate([own, others], axis=1), fit.coef
@@ -215,21 +190,29 @@ class _Stages:
         fit.proxy = Proxy(replace(self.whole, arrays=arrays, has_full_rank=True), gaps)
 
 
+def _spare_directions(whitener: Array, own: Array) -> tuple[Array, Array]:
+    """By key: orthonormal mixtures of the instruments at right angles to `own`, and their count."""
+    along, kept = _projections(whitener, own), np.einsum("kii->ki", whitener) != 0
+    spare = np.eye(kept.shape[1]) * kept[:, None] - along.swapaxes(1, 2) @ along
+    values, vectors = np.linalg.eigh(np.nan_to_num(spare))
+    is_spare = values[:, ::-1] > 0.5
+    others = (vectors[..., ::-1] * is_spare[:, None]).swapaxes(1, 2) @ whitener
+    return others, is_spare.sum(axis=1, keepdims=True) * 1.0
+
+
 def _projections(inverse_cholesky: Array, coef: Array) -> Array:
-    """For combinations of the terms, by key, their coordinates in the factor's orthonormal basis."""
+    """By key, the coordinates of combinations of the terms in the factor's orthonormal basis."""
     dropped = np.eye(coef.shape[2]) * (np.einsum("kii->ki", inverse_cholesky) == 0)[:, None]
-    return np.linalg.solve(
-        (inverse_cholesky + dropped).swapaxes(1, 2), coef.swapaxes(1, 2)
-    ).swapaxes(1, 2)
+    factor = (inverse_cholesky + dropped).swapaxes(1, 2)
+    return np.linalg.solve(factor, coef.swapaxes(1, 2)).swapaxes(1, 2)
 
 
 def _product(term: Term) -> Node:
     return term[0] if len(term) == 1 else Node("*", term)
 
 
-def _text(formula: Formula, target: Node, terms: tuple[Term, ...]) -> str:
-    right = " + ".join(":".join(map(str, term)) for term in terms) + (
-        "" if formula.intercept else " - 1"
-    )
+def _text(formula: Formula, target: Term, terms: tuple[Term, ...]) -> str:
+    left, *right = (":".join(map(str, term)) for term in (target, *terms))
+    text = f"{left} ~ {' + '.join(right)}" + ("" if formula.intercept else " - 1")
     effects = " + ".join(":".join(str(name(c)) for c in columns) for columns in formula.effects)
-    return f"{target} ~ {right}" + (f" | {effects}" if effects else "")
+    return f"{text} | {effects}" if effects else text

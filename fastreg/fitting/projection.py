@@ -17,6 +17,7 @@ from ..fitted.estimates import Estimates
 from ..fitted.predictor import Predictor
 from ..passes.job import Job
 from ..passes.reducers import State
+from ..solvers.directions import Directions
 from ..solvers.level_graph import LevelGraph
 from ..solvers.within import UNDETERMINED, Within, freedom, within
 from ..statistics.equations import GramBatch
@@ -51,9 +52,8 @@ class Summed(State):
         keys = np.arange(self.gram.keys)
         self.gram.add(other.gram, keys, backend)
         self.totals.add(other.totals, keys, backend)
-        self.levels.absorb(
-            other.levels, [np.arange(t.counts[0]) for t in self.levels.tables], backend
-        )
+        levels = [np.arange(table.counts[0]) for table in self.levels.tables]
+        self.levels.absorb(other.levels, levels, backend)
 
 
 @dataclass
@@ -73,16 +73,11 @@ class _Sum:
         frame, codes = self.predictor.frame(block, backend)
         targets, weights, totals = self.respond(self.predictor, frame, codes)
         jacobian = self.predictor.jacobian(frame, codes)
-        terms = (
-            jacobian.columns
-            if jacobian.positions is None
-            else list(map(Numbers, jacobian.dense(about_zero=True)))
-        )
-        return (
-            WeightedColumns([*terms, *map(Numbers, targets)], frame.status, weights),
-            codes,
-            totals,
-        )
+        terms = jacobian.columns
+        if jacobian.positions is not None:
+            terms = list(map(Numbers, jacobian.dense(about_zero=True)))
+        rows = WeightedColumns([*terms, *map(Numbers, targets)], frame.status, weights)
+        return rows, codes, totals
 
     def add(self, state: Summed, prepared: _Prepared, backend: Backend) -> None:
         rows, codes, totals = prepared
@@ -104,13 +99,8 @@ def projected(
     assert fit.model.contrasts is not None
     batch = GramBatch(*sums.gram.grams, fit.model.contrasts.stored_error, True).on_host(backend)
     by_level, owners = sums.levels.sums(backend), [effect.owners for effect in fit.effects]
-    graph = LevelGraph(
-        [s[:, 0].copy() for s in by_level],
-        sums.levels.matrices(),
-        owners,
-        fit.key_count,
-        backend.threads,
-    )
+    weights = [own[:, 0].copy() for own in by_level]
+    graph = LevelGraph(weights, sums.levels.matrices(), owners, fit.key_count, backend.threads)
     found = within(batch, by_level, graph, earlier)
     if fit.model.contrasts.sparse:  # A category's columns are taken about zero.
         columns = np.setdiff1d(np.arange(fit.terms), fit.model.dense_terms)
@@ -130,13 +120,13 @@ def combined(found: Within, mixtures: Array) -> list[Array]:
     graph, mixtures = found.schur.graph, mixtures[..., 1:]
     if graph.keys == 1:
         return [projection @ mixtures[0].T for projection in found.projections]
-    return [
-        np.stack(
-            [np.einsum("lc,lc->l", projection, one[owners]) for one in mixtures.swapaxes(0, 1)],
-            axis=1,
-        )
-        for projection, owners in zip(found.projections, graph.owners, strict=True)
-    ]
+    pairs = zip(found.projections, graph.owners, strict=True)
+    return [_mixed(projection, owners, mixtures) for projection, owners in pairs]
+
+
+def _mixed(projection: Array, owners: Array, mixtures: Array) -> Array:
+    each = [np.einsum("lc,lc->l", projection, one[owners]) for one in mixtures.swapaxes(0, 1)]
+    return np.stack(each, axis=1)
 
 
 def residual_mixtures(coef: Array, columns: Array, width: int) -> Array:
@@ -159,8 +149,8 @@ class Absorbed:
         self._notes = []
         if is_tangled and not found.schur.is_small:
             self._notes.append(
-                "The effects overlap in ways that no pair of them shows, so some degrees of freedom "
-                "may be counted twice, which errs towards larger standard errors."
+                "The effects overlap in ways that no pair of them shows, so some degrees of "
+                "freedom may be counted twice, which errs towards larger standard errors."
             )
         if not found.is_converged:
             self._notes.append(problem := "The absorbed effects did not converge.")
@@ -170,33 +160,29 @@ class Absorbed:
         """Complete a fit, whose terms are these `columns` and whose origin is set, with effects."""
         found, graph, terms = self._found, self._found.schur.graph, fit.terms
         graph.normalise(values := list(values))
-        null = self._null
-        if fit.null is not None:
-            size = np.sqrt(found.batch.gram[:, 0, :1]) * UNDETERMINED / MARGIN
-            mixture = fit.null.mixture(graph.keys) * size
-            spread = np.zeros((graph.keys, 1, found.centres.shape[1]))
-            spread[:, 0, columns[:terms]], fit.arrays["null"] = mixture, mixture
-            null = [
-                own - part[:, 0] for own, part in zip(null, combined(found, spread), strict=True)
-            ]
+        null = self._null if fit.null is None else self._with_terms(fit, fit.null, columns)
         is_checked = fit.null is not None or any(part.any() for part in null)
-        fit.effects = [
-            replace(
-                effect,
-                values=values[e],
-                components=self._components and self._components[e],
-                null=null[e] if is_checked else None,
-                projection=found.projections[e].take(columns[1:terms] - 1, axis=1)
-                if self._is_robust
-                else None,
-            )
-            for e, effect in enumerate(self._census.effects)
-        ]
+        fit.effects = []
+        for e, counted in enumerate(self._census.effects):
+            effect = replace(counted, values=values[e], null=null[e] if is_checked else None)
+            if self._components:
+                effect.components = self._components[e]
+            if self._is_robust:
+                effect.projection = found.projections[e].take(columns[1:terms] - 1, axis=1)
+            fit.effects.append(effect)
         slopes = (fit.coef * contrast_of(fit.origin, terms)[:, None])[..., 1:].sum(axis=2)
         fit.coef[..., 0] = fit.level + fit.origin[:, terms:] + slopes
         fit.arrays.pop("lengths", None)
         fit.arrays["components"], fit.stats["df_effects"] = graph.counts, self._df[:, None]
-        fit.stats["converged"] = (
-            fit.stats.get("converged", np.ones((graph.keys, 1))) * found.is_converged
-        )
+        fit.stats["converged"] = fit.statistic("converged")[:, :1] * found.is_converged
         fit.details["notes"] = [*fit.details.get("notes", ()), *self._notes]
+
+    def _with_terms(self, fit: Estimates, null: Directions, columns: Array) -> list[Array]:
+        """Add the terms' null space to the effects' null vector. The fit keeps the terms' part."""
+        found = self._found
+        size = np.sqrt(found.batch.gram[:, 0, :1]) * UNDETERMINED / MARGIN
+        fit.arrays["null"] = null.mixture(fit.key_count) * size
+        mixtures = np.zeros((fit.key_count, 1, found.centres.shape[1]))
+        mixtures[:, 0, columns[: fit.terms]] = fit.arrays["null"]
+        pairs = zip(self._null, combined(found, mixtures), strict=True)
+        return [own - part[:, 0] for own, part in pairs]

@@ -56,6 +56,7 @@ def plot(
         )
     if kind == "fit":
         kind = main_kind(estimates, evidence.variables if evidence else None)
+        _check_suits(kind, objection(estimates, kind))
     figure = draw(kind, estimates, evidence)
     figure.inputs = [*inputs, *(evidence.inputs if evidence else ())]
     return figure

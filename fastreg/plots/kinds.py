@@ -22,6 +22,8 @@ def objection(fit: Estimates, kind: str, variables: Variables | None = None) -> 
     """What the model lacks for this kind, if anything."""
     if kind == "path" and not fit.paths:
         return "a penalised fit that chose alpha by cross-validation"
+    if kind == "coefficients" and not fit.model.names:
+        return "a model with a term"
     if kind in ("roc", "calibration") and not fit.model.is_binary:
         return "a binomial GLM"
     if kind == "predictors" and variables and not variables.predictors:

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from ..columns import Array, text_array, to_arrow
 from ..errors import OptionError, nearest
+from ..fitted.effects import Effect
 from ..fitted.estimates import Estimates
 from .tables import table_of
 
@@ -24,28 +25,35 @@ def effects_table(parts: Sequence[Estimates], name: str | None) -> pa.Table:
 
 
 def _of_target(fit: Estimates, number: int, names_target: bool) -> pa.Table:
+    effect = fit.effects[number]
+    rows = _in_order(effect)
+    values = effect.values[rows, 0]
+    if number == 0:
+        values = values + fit.coef[effect.owners[rows], 0, 0]
+    if effect.components is None:
+        values, components = values * np.nan, np.arange(len(rows))
+    else:
+        components = _numbered_as_met(effect.components[rows])
+    columns = {"effect": values, "n": effect.counts[rows].astype(np.int64), "component": components}
+    levels = effect.levels.values().take(to_arrow(rows))
+    if not names_target:
+        return table_of(columns, levels)
+    target = text_array([fit.model.targets[0].label]).take(to_arrow(0 * rows))
+    table = table_of({**columns, "target": target}, levels)
+    return table.select(["target", *table.column_names[:-1]])
+
+
+def _in_order(effect: Effect) -> Array:
+    """The codes of the levels that have rows."""
     import pyarrow.compute as pc
 
-    effect = fit.effects[number]
     levels = effect.levels.values()
-    ranked = levels.rename_columns([str(i) for i in range(levels.num_columns)])
-    rows = (
-        pc.sort_indices(ranked, [(n, "ascending") for n in ranked.column_names])
-        .to_numpy()
-        .astype(np.int64)
-    )
-    rows = rows[effect.counts[rows] > 0]
-    values = effect.values[rows, 0] + (0.0 if number else fit.coef[effect.owners[rows], 0, 0])
-    columns: dict[str, Array] = {"effect": values, "n": effect.counts[rows].astype(np.int64)}
-    if effect.components is None:
-        columns.update(effect=values * np.nan, component=np.arange(len(rows)))
-    else:  # They are numbered in the order of their first levels.
-        _, firsts, codes = np.unique(
-            effect.components[rows], return_index=True, return_inverse=True
-        )
-        columns["component"] = np.argsort(np.argsort(firsts))[codes]
-    table = table_of(columns, levels.take(to_arrow(rows)))
-    if not names_target:
-        return table
-    target = text_array([fit.model.targets[0].label]).take(to_arrow(0 * rows))
-    return table.add_column(0, "target", target)
+    names = [str(place) for place in range(levels.num_columns)]
+    order = pc.sort_indices(levels.rename_columns(names), [(name, "ascending") for name in names])
+    rows = order.to_numpy().astype(np.int64)
+    return rows[effect.counts[rows] > 0]
+
+
+def _numbered_as_met(labels: Array) -> Array:
+    _, firsts, codes = np.unique(labels, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(firsts))[codes]

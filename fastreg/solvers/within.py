@@ -1,6 +1,7 @@
 """From the sums of one pass to the Gram of its columns with the effects projected out."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from .precision import SPREAD_NOISE
 from .schur import Schur, Solved, in_whole_vectors
 
 _CENTRING_NOISE = 2.0**-47
+# Sums about zero disagree by the rounding of a column's mean. With this share of its square in the
+# column's length, the solver stops before it chases that into the null space.
+_OFFSET_SHARE = 1e-4
 UNDETERMINED = 1e-4
 """A row whose values along the null space add up to more than this is not determined."""
 
@@ -42,70 +46,93 @@ def within(
 ) -> Within:
     """The `sums` by level are about zero. They may be of what an `earlier` projection left."""
     host = backends.host()
-    batch = batch.about(centres := batch.means(host), host)
-    shape, schur = batch.packing, Schur(graph)
-    weight, squares = batch.gram[:, 0, :1], np.maximum(batch.gram[:, 0, shape.diagonal], 0.0)
-
-    def by_level(values: Array, owners: Array) -> Array:
-        return values if graph.keys == 1 else values[owners]
-
-    owners = np.concatenate([np.arange(0), *(graph.owners[j] for j in schur.rest)])
-    largest, centred = graph.owners[schur.first], {}
-    means = sums[schur.first][:, 1:] * schur.inverse[:, None]
-    means -= by_level(centres[:, 1:], largest)
-    for j in schur.rest:
-        centred[j] = sums[j][:, 1:] - sums[j][:, :1] * by_level(centres[:, 1:], graph.owners[j])
-    sides, lengths = schur.reduced(means, centred), by_level(np.sqrt(squares[:, 1:]), owners)
-    solved, lost = _solved_and_probed(schur, sides * reciprocal(lengths))
-    values = solved.values * lengths
-
-    # The error of this form goes with the square of the solver's.
-    explained = np.zeros((graph.keys, shape.width, shape.width))
-    explained[:, 1:, 1:] = outer_sums(
-        means, means * graph.weights[schur.first][:, None], largest, graph.keys
-    )
-    explained[:, 1:, 1:] += outer_sums(
-        values, sides + solved.residuals * lengths, owners, graph.keys
-    )
-    gram, less = batch.gram.copy(), np.zeros(batch.gram.shape)
-    less[:, 0] = -explained[:, shape.pairs[:, 0], shape.pairs[:, 1]]
-    host.merge(gram, less, np.arange(graph.keys), None)
-    gram[:, :, shape.starts[1:]] = 0.0
-
-    projections, rounded = schur.expanded(means, values), None
+    centres = batch.means(host)
+    batch, schur = batch.about(centres, host), Schur(graph)
+    squares = np.maximum(batch.gram[:, 0, batch.packing.diagonal], 0.0)
+    offsets = centres**2 * batch.gram[:, 0, :1]
+    found = _project(schur, sums, centres[:, 1:], (squares + _OFFSET_SHARE * offsets)[:, 1:])
+    projections, rounded = schur.expanded(found.means, found.solved.values), None
     if earlier is None:
-        weights = np.concatenate([np.zeros(0), *(graph.weights[j] for j in schur.rest)])
-        sizes = centres**2 * weight
-        sizes[:, 1:] += np.einsum(
-            "kii->ki", outer_sums(values, values * weights[:, None], owners, graph.keys)
-        )
-        rounded = np.maximum(
-            squares if batch.float64_squares is None else batch.float64_squares, squares
-        )
-        rounded += np.sqrt(squares) * np.sqrt(sizes) / 8
+        rounded = _rounded_squares(batch, squares, offsets + _sizes(schur, found.solved.values))
     else:
         squares, centres = earlier.squares, earlier.centres + centres
         centres[:, 0] = 1.0
         projections = [new + old for new, old in zip(projections, earlier.projections, strict=True)]
-    # What is left of a term is noise if it is so next to the whole term, and not next to itself.
-    stored = (
-        np.maximum(np.pad(batch.stored_error, (0, shape.targets)), _CENTRING_NOISE) / SPREAD_NOISE
+    left = replace(
+        batch,
+        gram=_less(batch, found.explained),
+        origin=_scales(batch, centres, squares),
+        float64_squares=rounded,
+        stored_error=SPREAD_NOISE * (np.arange(batch.packing.terms) > 0),
     )
-    spreads = np.sqrt(squares * reciprocal(weight))
-    scale = spreads + stored * np.hypot(spreads, centres)
-    scale[:, 0] = batch.origin[:, 0]
-    errors = SPREAD_NOISE * (np.arange(shape.terms) > 0)
-    left = replace(batch, gram=gram, origin=scale, float64_squares=rounded, stored_error=errors)
-    return Within(
-        left,
-        centres,
-        squares,
-        np.einsum("kii->ki", explained),
-        projections,
-        schur,
-        solved.is_converged,
-        lost,
-    )
+    absorbed, is_converged = np.einsum("kii->ki", found.explained), found.solved.is_converged
+    return Within(left, centres, squares, absorbed, projections, schur, is_converged, found.lost)
+
+
+class _Projection(NamedTuple):
+    means: Array
+    """In the levels of the largest effect."""
+    solved: Solved
+    """The values of the other effects."""
+    explained: Array
+    """By key, the Gram of the projected columns, after a row and column of 0 for the constant."""
+    lost: Array | None
+
+
+def _project(schur: Schur, sums: list[Array], centres: Array, squares: Array) -> _Projection:
+    """The solver's tolerance is relative to the `squares`."""
+    graph, largest, owners = schur.graph, schur.graph.owners[schur.first], _rest(schur, "owners")
+
+    def by_level(values: Array, owners: Array) -> Array:
+        return values if graph.keys == 1 else values[owners]
+
+    means = sums[schur.first][:, 1:] * schur.inverse[:, None]
+    means -= by_level(centres, largest)
+    centred = list(sums)
+    for j in schur.rest:
+        centred[j] = sums[j][:, 1:] - sums[j][:, :1] * by_level(centres, graph.owners[j])
+    sides, lengths = schur.reduced(means, centred), by_level(np.sqrt(squares), owners)
+    unit, lost = _solved_and_probed(schur, sides * reciprocal(lengths))
+    solved = Solved(unit.values * lengths, unit.residuals * lengths, unit.is_converged)
+    explained = outer_sums(means, means * graph.weights[schur.first][:, None], largest, graph.keys)
+    # The error of this form goes with the square of the solver's.
+    explained += outer_sums(solved.values, sides + solved.residuals, owners, graph.keys)
+    return _Projection(means, solved, np.pad(explained, ((0, 0), (1, 0), (1, 0))), lost)
+
+
+def _rest(schur: Schur, field: str) -> Array:
+    """A field of the graph, for the levels of all effects but the largest."""
+    return np.concatenate([np.arange(0), *(getattr(schur.graph, field)[j] for j in schur.rest)])
+
+
+def _sizes(schur: Schur, values: Array) -> Array:
+    """By key and column, the squares of the solver's values, which may cancel in the rows."""
+    weighted = values * _rest(schur, "weights")[:, None]
+    products = outer_sums(values, weighted, _rest(schur, "owners"), schur.graph.keys)
+    return np.pad(np.einsum("kii->ki", products), ((0, 0), (1, 0)))
+
+
+def _rounded_squares(batch: GramBatch, squares: Array, sizes: Array) -> Array:
+    """Sums by level are float64 and about zero, so their rounding goes with the `sizes` too."""
+    own = squares if batch.float64_squares is None else np.maximum(batch.float64_squares, squares)
+    return own + np.sqrt(squares) * np.sqrt(sizes) / 8
+
+
+def _less(batch: GramBatch, explained: Array) -> Array:
+    shape, gram, negated = batch.packing, batch.gram.copy(), np.zeros(batch.gram.shape)
+    negated[:, 0] = -explained[:, shape.pairs[:, 0], shape.pairs[:, 1]]
+    backends.host().merge(gram, negated, np.arange(len(gram)), None)
+    gram[:, :, shape.starts[1:]] = 0.0
+    return gram
+
+
+def _scales(batch: GramBatch, centres: Array, squares: Array) -> Array:
+    """What is left of a term is noise if it is so next to the whole term, not next to itself."""
+    errors = np.maximum(np.pad(batch.stored_error, (0, batch.packing.targets)), _CENTRING_NOISE)
+    spreads = np.sqrt(squares * reciprocal(batch.gram[:, 0, :1]))
+    scales = spreads + errors / SPREAD_NOISE * np.hypot(spreads, centres)
+    scales[:, 0] = batch.origin[:, 0]
+    return scales
 
 
 def _solved_and_probed(schur: Schur, sides: Array) -> tuple[Solved, Array | None]:

@@ -104,3 +104,11 @@ def test_months_in_a_text_file(tmp_path):
 def test_refusals(options, error, message):
     with pytest.raises(error, match=message):
         fastreg.ols("y ~ x", series().assign(name=["Jan", "Feb", "Mar"] * 30), **options)
+
+
+def test_tests_count_the_times_that_rows_share():
+    data = series()
+    for options, df in [({"time": "period"}, 14), ({"time": "period", "unit": "unit"}, 88)]:
+        assert fastreg.ols("y ~ x", data, cov="hac", **options).wald("x").df_resid == df
+    with pytest.warns(fastreg.FastregWarning, match="only one time"):
+        assert np.isnan(fastreg.ols("y ~ x", data.assign(t=1), cov="hac", time="t").se).all()

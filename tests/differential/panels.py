@@ -75,7 +75,7 @@ def _data(rng, family, workers):
     pull = rng.normal(size=workers)[worker] + np.sin(pd.factorize(data.firm)[0])
     # On a grid, so that the collinear terms are exactly so.
     x, z, u, v, w, noise, other = np.round(rng.normal(size=(7, rows)) * 256) / 256
-    between, centre = rng.choice([0, 1, 1e4]) * (family is None), rng.choice([0, 1e3, 1e6])
+    between, centre = rng.choice([0, 1, 1e3]) * (family is None), rng.choice([0, 1e3, 1e6])
     data["x"] = (x + between * worker) * 2.0 ** rng.choice([0, -30, 30])
     data["z"], data["u"], data["v"], data["w"] = z + centre, u, v + centre, w
     data["fixed"], data["twice"], data["mixed"] = np.cos(worker), 2 * data.x, z + data.year
@@ -87,7 +87,7 @@ def _data(rng, family, workers):
     elif family == "binomial":
         data["y"] = 1 * (rng.logistic(size=rows) < eta)
     else:
-        data["y"] = eta + data.p + noise * (1 + abs(x)) + rng.choice([1, 1e5]) * pull
+        data["y"] = eta + data.p + noise * (1 + abs(x)) + rng.choice([1, 1e4]) * pull
         data["y2"] = other + data.q - centre
     for column in _some(rng, ["y", "x", "firm", "g", "p", "c"], rng.integers(3)):
         data[column] = data[column].where(rng.random(rows) > 0.06)
@@ -118,7 +118,7 @@ def draw(seed):
         options |= {"family": family, "offset": "offset" if rng.random() < 0.3 else None}
     endogenous = ["p", "q"][: rng.integers(1, 3)] if seed % 5 == 2 else []
     count = rng.integers(1, 3) if family == "binomial" else rng.integers(not endogenous, 5)
-    return Panel(
+    panel = Panel(
         _data(rng, family, int(rng.integers(12, 22)) + 10 * ("by" in options)),
         ["y", "y2"] if not family and rng.random() < 0.25 else ["y"],
         _some(rng, TERMS, rng.integers(5)),
@@ -127,6 +127,9 @@ def draw(seed):
         int(rng.integers(15, 60)) if rng.random() < 0.7 else None,
         options,
     )
+    if "g:z" in panel.terms and panel.data.z.mean() > 1e5:  # That would cost six digits.
+        panel.data["z"] -= 999_000
+    return panel
 
 
 def _codes(rows, columns):

@@ -1,5 +1,7 @@
+import io
 import itertools
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -7,8 +9,10 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from typer.testing import CliRunner
 
 import fastreg
+from fastreg.cli import app
 from fastreg.errors import (
     ConvergenceWarning,
     DataError,
@@ -399,3 +403,93 @@ def test_a_term_that_separates_has_no_estimate():
         fit = fastreg.glm("visits ~ x + closed | worker", data, family="poisson")
     rest = fastreg.glm("visits ~ x | worker", data[data.closed == 0], family="poisson")
     assert_allclose([fit.coef, fit.se], [[*rest.coef, np.nan], [*rest.se, np.nan]], 1e-7)
+
+
+def test_a_rare_term_that_separates_has_no_estimate():
+    data = panel(workers=2000).assign(closed=0.0)
+    data.loc[data.index[data.visits == 0][:2], "closed"] = 1.0
+    with pytest.warns(ConvergenceWarning, match="Separation: 'closed'"):
+        fit = fastreg.glm("visits ~ x + closed | firm", data, family="poisson")
+    assert fit.undetermined == ["closed"]
+
+
+def test_effects_that_separate_together_are_not_shown():
+    """Only a 0 links the levels p and u to the levels q and v."""
+    data = {"a": list("ppqqp"), "b": list("uuvvv"), "y": [1, 2, 3, 5, 0]}
+    with pytest.warns(ConvergenceWarning, match="the effects together"):
+        fit = fastreg.glm("y ~ 1 | a + b", data, family="poisson")
+    assert np.isnan(fit.effects("a")["effect"]).all()
+    assert_allclose(fit.predict(data), [1.5, 1.5, 4, 4, 0], atol=1e-9)
+
+
+def test_a_glm_with_a_term_that_others_and_the_effects_explain(backend):
+    data = panel().eval("z = (z * 256) // 1").eval("later = z + year")
+    fit = fastreg.glm("sold ~ z + later + g | state:year", data)
+    without = fastreg.glm("sold ~ z + g | state:year", data)
+    assert fit.aliased == ["later"]
+    assert_allclose([fit.coef[0], fit.se[0]], [without.coef[0], without.se[0]], 1e-8)
+    assert_allclose(fit.predict(data), without.predict(data), 1e-9)
+
+
+def test_a_target_that_the_effects_explain_has_no_test():
+    data = panel().eval("y = state * 0.1")
+    fit = fastreg.ols("y ~ x | state", data)
+    assert np.isnan([fit.f, fit.r2_within, *fit.p]).all()
+
+
+def test_two_way_clusters_do_not_see_the_constant(backend):
+    """The sums of the residuals have a negative variance here, and the slope's scores do not."""
+    data = panel(seed=9)
+    fit = fastreg.ols("y ~ x | firm", data, cluster=["g", "year"])
+    x = data.x - data.groupby("firm").x.transform("mean")
+    scores = x * fit.residuals(data) / (x @ x)
+
+    def variance(*columns):
+        sums = scores.groupby([data[column] for column in columns]).sum()
+        return sums @ sums * len(sums) / (len(sums) - 1) * (fit.n - 1) / fit.df_resid
+
+    assert_allclose(fit.se**2, variance("g") + variance("year") - variance("g", "year"), 1e-10)
+
+
+def test_a_level_column_gives_way_to_the_targets():
+    fits = fastreg.ols("y + z ~ x | target", panel().eval("target = state"))
+    assert fits.effects().column_names == ["target", "key_target", "effect", "n", "component"]
+
+
+def test_a_fit_with_no_terms_has_a_report_but_no_coefficient_plot(tmp_path):
+    pytest.importorskip("matplotlib")
+    fit = fastreg.ols("y ~ 1 | a", P)
+    fit.report(tmp_path / "a.html")
+    assert "Absorbed" in (tmp_path / "a.html").read_text("utf-8")
+    with pytest.raises(OptionError, match="a model with a term"):
+        fit.plot()
+
+
+def test_the_command_line_lists_effects(tmp_path):
+    def run(*words):
+        result = CliRunner().invoke(app, list(map(str, words)))
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    data, model, out = (tmp_path / name for name in ("a.csv", "fit.json", "out.parquet"))
+    pd.DataFrame(P).to_csv(data, index=False)
+    run("ols", "y ~ x | a", data, "--save", model)
+    run("effects", model, "a", "--out", out)
+    for table in (pd.read_csv(io.StringIO(run("effects", model))), pd.read_parquet(out)):
+        assert_allclose(table.effect, [2.75, 3.25, 5.25, 2.25])
+        assert table.a.tolist() == list("pqrs")
+
+
+def test_a_dask_client(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    data = panel(years=3).query("index % 7 > 0")
+    data.to_parquet(tmp_path / "a.parquet", row_group_size=30)
+    calls = [
+        partial(fastreg.ols, "y ~ g | worker + firm | x ~ w + z", cluster="state"),
+        partial(fastreg.glm, "visits ~ x | worker", family="poisson", cov="hac", time="year"),
+    ]
+    with distributed.Client(n_workers=2, processes=False, dashboard_address=None) as client:
+        for call in calls:
+            fit, expected = call(tmp_path / "a.parquet", client=client), call(data)
+            assert fit.n_singletons == expected.n_singletons > 0
+            assert_allclose([fit.coef, fit.se], [expected.coef, expected.se], 1e-9)
