@@ -13,7 +13,7 @@ from fastreg.errors import DataError
 
 DRAWS = int(os.environ.get("FASTREG_DRAWS", 200)) // 4
 # Later draws that have each caught a fault which the first ones miss.
-RARE = [62, 64, 71, 119, 350, 358]
+RARE = [62, 64, 71, 119, 350, 358, 1178]
 
 pytestmark = [
     pytest.mark.skipif(

@@ -30,7 +30,7 @@ def sandwich(fit: Estimates, kind: str, schema: Schema, exact: bool) -> Heterosc
     if fit.proxy is not None:
         names = ("n", "deviance", "df_resid", "blur")
         scored = replace(
-            fit.proxy.estimates, stats=fit.stats | {name: fit.statistic(name) for name in names}
+            fit.proxy.estimates, stats={**fit.stats, **{n: fit.statistic(n) for n in names}}
         )
     predictor = Predictor(scored, selection)
     if clusters := key_schema(selection.clusters, schema):

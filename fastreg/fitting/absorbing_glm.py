@@ -47,9 +47,9 @@ _MOST_PASSES = 200
 _NEAR, _SETTLED, _FAST = 1e-16, 1e-22, 1e-5
 # Under separation eta keeps moving by about 1 at each step, while the decrement vanishes.
 _VANISHED, _STRIDE, _STILL = 1e-14, 0.1, 1e-3
-# Below this share the effects' solver may lose sight of a link between levels. The stride then
-# halts far more abruptly than Newton's method could make it.
-_FAINT, _HALTED = 1e-9, 1e-6
+# Below this share the effects' solver may lose sight of a link between levels. A steady drift then
+# halts at once, where on its way to a finite value it would slow down over several steps.
+_FAINT, _STEADY, _HALTED = 1e-9, 0.1, 0.25
 _LEAST_INFORMATION = 1e-100
 
 
@@ -132,12 +132,15 @@ class _Progress:
     def __init__(self, is_active: Array) -> None:
         self.is_active, self.is_separated = is_active, np.zeros(len(is_active), bool)
         self._share, self._stride, self._shift = np.full((3, len(is_active)), np.nan)
+        self._is_steady = np.zeros(len(is_active), bool)
 
     def note(self, share: Array, reach: Array, shift: Array) -> None:
         """Of a step: its decrement's share, and how far its terms and its effects move eta."""
         stride = np.maximum(reach, shift)
         drifts = (share < _VANISHED) & (stride > _STRIDE) & (stride > self._stride / 2)
-        halts = (self._share < _FAINT) & (self._shift > _STRIDE) & (shift < _HALTED)
+        halts = self._is_steady & (shift < _HALTED * self._shift)
+        is_steady = abs(shift - self._shift) < _STEADY * shift
+        self._is_steady = is_steady & (share < _FAINT) & (shift > _STRIDE)
         self.is_separated |= self.is_active & (drifts | halts)
         is_fast = share < _FAST * self._share
         is_stalled = share >= self._share  # On the rounding of eta.

@@ -57,18 +57,28 @@ class _Stages:
         second = solve(self._of(projected, self._unit(columns[-1:]), columns), self.host)
         residual = self._residuals(second, columns[:-1], columns[-1:])
         products = self._of(self._unit(self.basis), residual).products()
-        rss = np.maximum(products[:, -1:, -1], 0.0)
+        is_unidentified = self._is_unidentified(second, columns)[:, None]
+        rss = np.where(is_unidentified, np.nan, np.maximum(products[:, -1:, -1], 0.0))
         stats = {
             "rss": rss,
             "explained": second.rss + second.explained - rss,
             "tested": second.explained,
+            "loglik": np.full(rss.shape, np.nan),
         }
-        stats["loglik"] = np.full(rss.shape, np.nan)
         fit = self._estimates(self.structural, "iv", second, slice(None), stats)
+        if is_unidentified.any():
+            fit.details["notes"] = ["The instruments do not identify every endogenous term."]
         fit.first_stages = [self._first_stage(first, j) for j in range(len(self.endogenous))]
         fit.stats["cragg_donald"] = self._cragg_donald(first, second, fit.first_stages[0])
         self._prepare_tests(fit, first, projected, products[:, -1, :-1], columns[:-1])
         return fit
+
+    def _is_unidentified(self, second: Solution, columns: Array) -> Array:
+        """By key, whether a term was dropped that the residuals depend on."""
+        if second.null is None:
+            return np.zeros(len(self.batch.gram), bool)
+        actual = self._of(self._unit(columns[:-1]), self._unit(columns[-1:]), columns)
+        return _rank(solve(actual.of_terms(), self.host)) > _rank(second)
 
     def _model(self, **changes: object) -> LinearModel:
         whole, formula = self.contrasts, replace(self.formula, **changes)  # type: ignore[arg-type]
@@ -188,6 +198,10 @@ class _Stages:
         origin = self.batch.origin[:, [*range(width), self.target]] * self.batch.intercept
         arrays = {"coef": coef, "level": fit.level, "origin": origin, "inverse_cholesky": factor}
         fit.proxy = Proxy(replace(self.whole, arrays=arrays, has_full_rank=True), gaps)
+
+
+def _rank(solution: Solution) -> Array:
+    return np.count_nonzero(np.einsum("kii->ki", solution.inverse_cholesky), axis=1)
 
 
 def _spare_directions(whitener: Array, own: Array) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import Array, text_array, to_arrow
-from ..errors import OptionError, nearest
+from ..errors import OptionError, listing, nearest
 from ..fitted.effects import Effect
 from ..fitted.estimates import Estimates
 from .tables import table_of
@@ -16,7 +16,9 @@ def effects_table(parts: Sequence[Estimates], name: str | None) -> pa.Table:
     labels = [effect.label for effect in parts[0].effects]
     if not labels:
         raise OptionError("This fit absorbed no effects. They follow a bar, as in 'y ~ x | firm'.")
-    wanted = labels[0] if name is None and not labels[1:] else str(name).replace("^", ":")
+    if name is None and len(labels) > 1:
+        raise OptionError(f"Name one of the fit's effects: {listing(labels)}.")
+    wanted = labels[0] if name is None else str(name).replace("^", ":")
     if wanted not in labels:
         raise OptionError(f"The fit has no effect {name!r}. {nearest(wanted, labels)}")
     fits = [fit for part in parts for fit in part.each_target()]

@@ -88,7 +88,7 @@ def _project(schur: Schur, sums: list[Array], centres: Array, squares: Array) ->
 
     means = sums[schur.first][:, 1:] * schur.inverse[:, None]
     means -= by_level(centres, largest)
-    centred = list(sums)
+    centred = {}
     for j in schur.rest:
         centred[j] = sums[j][:, 1:] - sums[j][:, :1] * by_level(centres, graph.owners[j])
     sides, lengths = schur.reduced(means, centred), by_level(np.sqrt(squares), owners)

@@ -493,3 +493,14 @@ def test_a_dask_client(tmp_path):
             fit, expected = call(tmp_path / "a.parquet", client=client), call(data)
             assert fit.n_singletons == expected.n_singletons > 0
             assert_allclose([fit.coef, fit.se], [expected.coef, expected.se], 1e-9)
+
+
+def test_a_gravity_table_with_tiny_traders_does_not_separate():
+    rng = np.random.default_rng(0)
+    exporter, importer = np.divmod(np.arange(900), 30)
+    sizes, distance = np.linspace(-9, 13, 30), rng.normal(size=900)
+    trade = rng.poisson(np.exp(sizes[exporter] + sizes[importer] - distance + rng.normal(size=900)))
+    data = pd.DataFrame({"e": exporter, "i": importer, "distance": distance, "trade": trade})
+    fit = fastreg.glm("trade ~ distance | e + i", data, family="poisson")
+    totals = data.assign(fitted=fit.predict(data)).groupby("e")[["trade", "fitted"]].sum()
+    assert_allclose(totals.fitted, totals.trade, 1e-6)

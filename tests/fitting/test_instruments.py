@@ -119,7 +119,17 @@ def test_groups_targets_and_moments(backend):
 
 def test_an_instrument_that_explains_nothing_gives_no_estimate(backend):
     fit = fastreg.ols("y ~ 1 | x ~ z", {**V, "z": [1, 0, 0, 0, 0, 1]})
-    assert np.isnan([*fit.coef, *fit.se]).all()
+    assert np.isnan([*fit.coef, *fit.se, fit.rss, fit.r2, fit.f]).all()
+    assert "do not identify" in repr(fit)
+
+
+@pytest.mark.parametrize("cov", ["classical", "hc1"])
+def test_only_a_term_that_the_residuals_need_leaves_them_unknown(cov):
+    data = market().eval("size = firm / 3")
+    unidentified = fastreg.ols("y ~ c | firm | p ~ size", data, cov=cov)
+    assert np.isnan([unidentified.rss, unidentified.r2_within, unidentified.f]).all()
+    absorbed = fastreg.ols("y ~ c | firm | size ~ z1", data, cov=cov)
+    assert_allclose(absorbed.rss, fastreg.ols("y ~ c | firm", data).rss, 1e-10)
 
 
 @pytest.mark.parametrize(

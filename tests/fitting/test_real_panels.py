@@ -1,5 +1,7 @@
 """Real panels, against fixest 0.14 with `fixef.tol = 1e-11, glm.tol = 1e-12`, and linearmodels."""
 
+import shutil
+import subprocess
 from functools import cache
 
 import numpy as np
@@ -187,3 +189,16 @@ def test_schooling_within_regions_and_ages():
     assert_allclose(clustered.se, [0.048144060919, 0.040478597096, 0.040975089385], 1e-9)
     tests = np.hstack([fit.first_stage_f, clustered.first_stage_f, fit.overidentification.chi2])
     assert_allclose(tests, [4.8864547125, 10.252949696, 2.1922774147], 1e-9)
+
+
+def test_gravity(tmp_path):
+    # fepois(Euros ~ log(dist_km) | Origin^Year + Destination^Year + Product, trade,
+    #        cluster = ~Origin + Destination, ssc = ssc(G.df = "conventional"))
+    script = 'data(trade, package = "fixest"); write.csv(trade, "trade.csv", row.names = FALSE)'
+    program = shutil.which("Rscript")
+    if not program or subprocess.run([program, "-e", script], cwd=tmp_path).returncode:
+        pytest.skip("the data comes with R's fixest")
+    formula = "Euros ~ log(dist_km) | Origin:Year + Destination:Year + Product"
+    clusters = ["Origin", "Destination"]
+    fit = fastreg.glm(formula, tmp_path / "trade.csv", family="poisson", cluster=clusters)
+    check(fit, [-1.5283394443], [0.13224572929])
