@@ -20,7 +20,7 @@ from fastreg.plots.gather import gather
 
 matplotlib = pytest.importorskip("matplotlib")
 
-ADS = Path(__file__).parents[1] / "examples" / "ads.csv"
+ADS = Path(__file__).parents[2] / "examples" / "ads.csv"
 HOUSES = {
     "square_feet": [150, 200, 250, 300, 350, 400, 600],
     "price": [6450, 7450, 8450, 9450, 11450, 15400, 18450],

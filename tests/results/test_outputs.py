@@ -14,7 +14,7 @@ from reference import D, frame
 import fastreg
 from fastreg.errors import warn
 
-FIXTURES = Path(__file__).parent / "saved"
+FIXTURES = Path(__file__).parents[1] / "saved"
 MODELS = {
     "ols": lambda d: fastreg.ols(
         "log(c) ~ a*g + I(b > 0)", d, weights="w", cluster="firm", test=0.2

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from device import has_gpu, needed
 
 import fastreg
+from device import has_gpu, needed
 from fastreg import backends
 from fastreg.backends import Workload
 
@@ -57,7 +57,7 @@ def test_a_gpu_that_has_started_is_worth_a_smaller_job(stand_in):
 
 def test_a_small_fit_never_imports_cupy():
     script = f"import sys, fastreg; fastreg.ols('y ~ x', {DATA}); sys.exit('cupy' in sys.modules)"
-    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[1], check=True)
+    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], check=True)
 
 
 def test_the_keyword_overrides_the_environment(stand_in, monkeypatch):
