@@ -106,8 +106,7 @@ class Reweighted(Estimator[GlmPlan]):
         start = checking.judged(lambda: self._start(job, plan, checking.exact))
         screened = plan.inspect.accumulate.design.runs if start.found.has_gaps else None
         sweep = _sweep(job, start.blank, selection, screened)
-        # Working weights are rounded anyway, so even little data tries float64, but for leverages.
-        precision = Precision(False) if self.cov == "classical" else Precision.of(job)
+        precision = Precision.of_reweighting(job, self.cov != "classical")
         irls = Irls(sweep, sweep.contrasts, start.unweighted, precision, job.backend)
         irls.run(_warm_start(job, start, irls, sweep))
         if self.cov in ("hc2", "hc3"):

@@ -72,6 +72,12 @@ class Precision:
         passes = job.passes if job.passes > 2 else 1  # An iteration pays for exactness each time.
         return cls(_is_little(passes * source.rows, job.width))
 
+    @classmethod
+    def of_reweighting(cls, job: Job, is_robust: bool) -> "Precision":
+        """Working weights are rounded anyway, so little data tries float64 too, unless its errors
+        may rest on leverages near 1."""
+        return cls.of(job) if is_robust else cls(False)
+
     def judged(self, attempt: Callable[[], Result]) -> Result:
         """Make an attempt, and if its sums prove imprecise make another with exact ones."""
         if not self.exact:
