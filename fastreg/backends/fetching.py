@@ -41,7 +41,7 @@ class _Fetched(Arrays):
 
 def copy_of(arrays: Arrays, name: str, last_axis: slice) -> Array:
     """The caller's own. A download is one already, and a large one is quicker than a copy."""
-    if isinstance(arrays, _Fetched) and not isinstance(held := arrays._arrays[name], np.ndarray):
+    if type(arrays) is _Fetched and not isinstance(held := arrays._arrays[name], np.ndarray):
         with arrays._backend.active():
             return arrays._backend.to_host(held[..., last_axis])
     return arrays[name][..., last_axis].copy()

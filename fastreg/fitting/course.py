@@ -121,7 +121,8 @@ def fit(estimator: Estimator[Any], data: Any, resources: Resources) -> Fitted:
         is_judged = estimator.needs_second_pass
         job.reads(planned.needs, estimator.passes + is_judged)
         fits, sums, precision = estimator.estimate(job, planned.selection, planned.plan)
-        void_small_groups(part for parts in fits for part in parts)
+        if planned.selection.by:
+            void_small_groups(part for parts in fits for part in parts)
         fits = list(map(unstacked, fits)) if is_judged else fits
         parts = [stage for parts in fits for part in parts for stage in (part, *part.first_stages)]
         if is_judged:

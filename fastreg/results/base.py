@@ -326,8 +326,7 @@ class Result:
         return joined.reshape(joined.shape[0] * joined.shape[1], *joined.shape[2:])
 
     def _by_term(self, arrays: list[Array]) -> Array:
-        values = self._flat(arrays)
-        return values if self._is_batch else values[0]
+        return self._flat(arrays) if self._is_batch else arrays[0][0, 0]
 
     def _statistic(self, name: str) -> Any:
         values = np.array(self._flat([part.statistic(name) for part in self._batches]))
