@@ -181,7 +181,8 @@ def dependencies(fit: "Estimates") -> Iterator[str]:
         if others:
             # The narrowest comes first: a person's schooling cannot be told from the person.
             first, *rest = sorted([dropped, *others], key=lambda term: len(term.columns))
-            yield f"{first.label!r} cannot be told from {listing(term.label for term in rest)}{' and the effects' * bool(fit.effects)}."
+            causes = listing(term.label for term in rest) + " and the effects" * bool(fit.effects)
+            yield f"{first.label!r} cannot be told from {causes}."
         elif fit.effects:
             yield f"{dropped.label!r} is absorbed by the effects."
         elif columns[:, 0].any():

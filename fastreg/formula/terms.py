@@ -28,7 +28,7 @@ class Formula:
     effects: tuple[tuple[str, ...], ...] = ()
     """The columns whose combinations are the levels of each absorbed effect."""
     endogenous: int = 0
-    """How many of the terms, at their end, are endogenous; and how many before those instruments."""
+    """How many of the last terms are endogenous. The instruments come just before them."""
     instruments: int = 0
 
     @property

@@ -129,7 +129,8 @@ def _instruments(fit: "Fit") -> Iterator[str]:
         weakest = f"   Cragg-Donald {number_text(fit.cragg_donald)}" * bool(stages[1:])
         yield f"First-stage F: {_labelled(strengths)}{weakest}"
         if (test := fit.overidentification).df:
-            yield f"Overidentification ({'Sargan' if fit._first.meat is None else 'Hansen J'}): {test}"
+            kind = "Sargan" if fit._first.meat is None else "Hansen J"
+            yield f"Overidentification ({kind}): {test}"
 
 
 def _absorbed(result: "Fit | Fits") -> Iterator[str]:

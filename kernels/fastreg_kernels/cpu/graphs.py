@@ -1,6 +1,6 @@
 """Kernels on the graph of absorbed levels, whose edges are the rows that two levels share.
 
-A matrix is the three arrays of compressed rows. The width of a dense operand is a multiple of COLUMNS.
+A matrix is the three arrays of compressed rows. A dense one's width is a multiple of COLUMNS.
 """
 
 from typing import Any
