@@ -50,7 +50,9 @@ _VANISHED, _STRIDE, _STILL = 1e-14, 0.1, 1e-3
 # Below this share the effects' solver may lose sight of a link between levels. A steady drift then
 # halts at once, where on its way to a finite value it would slow down over several steps.
 _FAINT, _STEADY, _HALTED = 1e-9, 0.1, 0.25
-_LEAST_INFORMATION = 1e-100
+# Tolerances go with the working response, which one wild row could swamp. So a row has this much
+# information for each unit of its score, and Pearson's sum counts only up to a multiple of it.
+_LEAST_INFORMATION, _MOST_NOISE = 1e-8, 10.0
 
 
 @dataclass
@@ -183,7 +185,8 @@ class _Newton:
                 self._retreat(is_worse)
                 continue
             self._plan_step(_Working(), sums)
-            scale = np.maximum(information, self._information + self.pearson[:, 0])
+            noise = np.minimum(self.pearson[:, 0], _MOST_NOISE * self._information)
+            scale = np.maximum(information, self._information + noise)
             share = self.decrement * reciprocal(scale)
             reach, shift = self._strides(is_near=share.min() < _FAINT)
             self._move(1.0 * progress.is_active)

@@ -95,8 +95,9 @@ def _project(schur: Schur, sums: list[Array], centres: Array, squares: Array) ->
     unit, lost = _solved_and_probed(schur, sides * reciprocal(lengths))
     solved = Solved(unit.values * lengths, unit.residuals * lengths, unit.is_converged)
     explained = outer_sums(means, means * graph.weights[schur.first][:, None], largest, graph.keys)
-    # The error of this form goes with the square of the solver's.
-    explained += outer_sums(solved.values, sides + solved.residuals, owners, graph.keys)
+    # Once it is made symmetric, the error of this form goes with the square of the solver's.
+    rest = outer_sums(solved.values, sides + solved.residuals, owners, graph.keys)
+    explained += (rest + rest.swapaxes(1, 2)) / 2
     return _Projection(means, solved, np.pad(explained, ((0, 0), (1, 0), (1, 0))), lost)
 
 

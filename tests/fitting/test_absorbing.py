@@ -427,6 +427,7 @@ def test_a_glm_with_a_term_that_others_and_the_effects_explain(backend):
     fit = fastreg.glm("sold ~ z + later + g | state:year", data)
     without = fastreg.glm("sold ~ z + g | state:year", data)
     assert fit.aliased == ["later"]
+    assert fit.iterations <= without.iterations + 1
     assert_allclose([fit.coef[0], fit.se[0]], [without.coef[0], without.se[0]], 1e-8)
     assert_allclose(fit.predict(data), without.predict(data), 1e-9)
 
@@ -480,17 +481,20 @@ def test_the_command_line_lists_effects(tmp_path):
         assert table.a.tolist() == list("pqrs")
 
 
-def test_a_dask_client(tmp_path):
+def test_a_dask_client(tmp_path, blocks_of):
+    blocks_of(20)
     distributed = pytest.importorskip("distributed")
     data = panel(years=3).query("index % 7 > 0")
-    data.to_parquet(tmp_path / "a.parquet", row_group_size=30)
+    for year, rows in data.groupby("year"):  # In each file alone, workers are nested in years.
+        rows.to_parquet(tmp_path / f"{year}.parquet")
     calls = [
         partial(fastreg.ols, "y ~ g | worker + firm | x ~ w + z", cluster="state"),
+        partial(fastreg.ols, "y ~ x | worker", cluster="year"),
         partial(fastreg.glm, "visits ~ x | worker", family="poisson", cov="hac", time="year"),
     ]
-    with distributed.Client(n_workers=2, processes=False, dashboard_address=None) as client:
+    with distributed.Client(n_workers=3, processes=False, dashboard_address=None) as client:
         for call in calls:
-            fit, expected = call(tmp_path / "a.parquet", client=client), call(data)
+            fit, expected = call(tmp_path, client=client), call(data)
             assert fit.n_singletons == expected.n_singletons > 0
             assert_allclose([fit.coef, fit.se], [expected.coef, expected.se], 1e-9)
 
@@ -504,3 +508,21 @@ def test_a_gravity_table_with_tiny_traders_does_not_separate():
     fit = fastreg.glm("trade ~ distance | e + i", data, family="poisson")
     totals = data.assign(fitted=fit.predict(data)).groupby("e")[["trade", "fitted"]].sum()
     assert_allclose(totals.fitted, totals.trade, 1e-6)
+
+
+def test_a_glm_whose_terms_are_nearly_redundant():
+    data, formula = panel(years=8).eval("z = (z * 256) // 1 / 256"), "sold ~ x + g * z | firm"
+    near, far = (fastreg.glm(formula, data.assign(z=data.z + shift)) for shift in (-50, 1e6))
+    assert_allclose(far.coef[-3:], near.coef[-3:], 1e-8)
+    assert_allclose(far.se[-3:], near.se[-3:], 1e-9)
+
+
+@pytest.mark.parametrize(("target", "family"), [("sold", "binomial"), ("visits", "poisson")])
+def test_a_glm_with_wild_offsets(target, family):
+    """Newton's steps overshoot, and some outcomes stay all but impossible."""
+    data = panel(years=8).assign(wild=lambda d: 30 * np.sin(d.index))
+    fit, dummies = (
+        fastreg.glm(f"{target} ~ x {effects}", data, family=family, offset="wild")
+        for effects in ("| firm + year", "+ firm + C(year)")
+    )
+    assert_allclose([*fit.coef, fit.deviance], [dummies.coef[1], dummies.deviance], 1e-9)
