@@ -94,6 +94,8 @@ def _select(
     check_choice("missing", missing, ("drop", "raise"))
     for option, column in {"weights": weights, "freq": freq, "time": time, "unit": unit}.items():
         column_list(option, None if column is None else [column])
+    if unit is not None and unit == time:
+        raise OptionError(f"{time!r} cannot be both the time and the unit.")
     if len(clusters := column_list("cluster", cluster)) > 2:
         raise OptionError("cluster takes one column or two.")
     if not (

@@ -22,7 +22,7 @@ class Effect:
     values: Array
     """By level and target."""
     components: Array | None = None
-    """Equal for levels whose difference is determined. None if no difference is known to be."""
+    """Equal for levels whose difference is determined. -1, or None for all, where none is."""
     null: Array | None = None
     """The levels' part of a random vector in the design's null space, if predictions need it."""
     projection: Array | None = None

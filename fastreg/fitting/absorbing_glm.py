@@ -286,8 +286,9 @@ class _Newton:
         fit.details.update(iterations=self.passes, notes=notes)
         values = [effect.values for effect in fit.effects]
         Absorbed(self.census, self.found, is_robust).give(fit, values, np.arange(fit.terms + 1))
-        if is_separated.any():
-            fit.effects = [replace(effect, components=None) for effect in fit.effects]
+        for effect in fit.effects:
+            if effect.components is not None:
+                effect.components = np.where(is_separated[effect.owners], -1, effect.components)
         return fit
 
     def _stats(self, is_unbounded: Array) -> dict[str, Array]:

@@ -32,10 +32,9 @@ def _of_target(fit: Estimates, number: int, names_target: bool) -> pa.Table:
     values = effect.values[rows, 0]
     if number == 0:
         values = values + fit.coef[effect.owners[rows], 0, 0]
-    if effect.components is None:
-        values, components = values * np.nan, np.arange(len(rows))
-    else:
-        components = _numbered_as_met(effect.components[rows])
+    labels = np.full(len(rows), -1) if effect.components is None else effect.components[rows]
+    values = np.where(labels < 0, np.nan, values)
+    components = _numbered_as_met(np.where(labels < 0, -1 - rows, labels))
     columns = {"effect": values, "n": effect.counts[rows].astype(np.int64), "component": components}
     levels = effect.levels.values().take(to_arrow(rows))
     if not names_target:

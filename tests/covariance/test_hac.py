@@ -94,6 +94,7 @@ def test_months_in_a_text_file(tmp_path):
     ("options", "error", "message"),
     [
         ({"cov": "hac"}, OptionError, "time="),
+        ({"cov": "hac", "time": "t", "unit": "t"}, OptionError, "both the time and the unit"),
         ({"time": "t", "cov": "hc1"}, OptionError, "hac"),
         ({"cov": "hac", "time": "t", "lags": -1}, OptionError, "lags"),
         ({"cov": "hac", "time": "t", "lags": "soon"}, OptionError, "distance"),

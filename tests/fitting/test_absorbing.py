@@ -526,3 +526,12 @@ def test_a_glm_with_wild_offsets(target, family):
         for effects in ("| firm + year", "+ firm + C(year)")
     )
     assert_allclose([*fit.coef, fit.deviance], [dummies.coef[1], dummies.deviance], 1e-9)
+
+
+def test_separation_in_one_group_leaves_the_effects_of_another():
+    data = panel().assign(closed=lambda d: 1.0 * ((d.visits == 0) & (d.g == "a") & (d.half == 1)))
+    with pytest.warns(ConvergenceWarning, match="Separation: 'closed'"):
+        fits = fastreg.glm("visits ~ x + closed | worker", data, family="poisson", by="half")
+    alone = fastreg.glm("visits ~ x | worker", data[data.half == 0], family="poisson")
+    assert_allclose(fits[0].effects()["effect"], alone.effects()["effect"], 1e-8)
+    assert np.isnan(fits[1].effects()["effect"]).all()
