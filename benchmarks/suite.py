@@ -26,13 +26,14 @@ _tables: list[data.Table] = []
 
 
 def _for_goals(case: Case, contender: Peer) -> bool:
-    """Whether a main target needs this contender's time. A slow peer is never the fastest."""
+    """Whether a main target needs this contender's time. A slow peer counts only if all are."""
     goals = [target for target in case.targets if target.is_goal]
     if contender.name == "fastreg-cpu":
         bases = {target.case for other in CASES for target in other.targets if target.is_goal}
         return bool(goals) or case.name in bases
     wanted = {name for target in goals for name in target.against}
-    is_rival = contender in case.peers and not contender.slow
+    rivals = [peer for peer in case.peers if not peer.slow] or case.peers
+    is_rival = contender in rivals
     return contender.name in wanted or (is_rival and "peers" in wanted)
 
 

@@ -133,7 +133,8 @@ def windows(scale: float, window: int = 252) -> Iterator[Row]:
 def effects(scale: float) -> Iterator[Row]:
     """With no peer, the slopes must be within about six standard errors of the true ones."""
     workers, firms = int(scale * 1e7), int(scale * 4e5)
-    ours = _ols(EFFECTS, data := problems.panel(workers, firms))
+    data, few = problems.panel(workers, firms), problems.panel(workers // 50 + 9, firms // 50 + 3)
+    ours = timed(lambda: fastreg.ols(EFFECTS, data).coef, partial(fastreg.ols, EFFECTS, few))
     rows = len(data["y"])
     row = within(f"{rows:,} x 5, absorbing {workers:,} workers and {firms:,} firms", ours, 2)
     yield checked(row, ours.answer, problems.PANEL_SLOPES, 6 / rows**0.5)

@@ -27,9 +27,9 @@ class Row(NamedTuple):
     """met, **missed**, **failed** (wrong, or an error), or nothing if there is no target."""
 
 
-def timed(work: Callable[[], Any]) -> Timed:
+def timed(work: Callable[[], Any], warm_up: Callable[[], Any] | None = None) -> Timed:
     """The median of some runs, after one that compiles and fills the pools."""
-    answer, times = work(), []
+    answer, times = (warm_up or work)(), []
     while len(times) < MOST_REPEATS and sum(times) < SECONDS_FOR_REPEATS:
         del answer  # Or the next run would need memory of its own.
         cupy.cuda.Device().synchronize()
