@@ -22,6 +22,9 @@ PROGRAMS = {
 }
 CHOICES = {"address": "not tiles", "thread": f"not ({' or '.join(REPEATS.split())} or tiles)"}
 CHOICES = {name: f"{CHOICES[name]} and (not test_programs or {PROGRAMS[name]})" for name in CHOICES}
+# Each kernel keeps its threads, and in one process they would be more than the sanitizer can hold.
+PARTS = ["test_grams", "test_solve or test_predictors or test_programs"]
+PARTS.append(f"not ({' or '.join(PARTS)})")
 SCRIPT = """
 import sys, pytest
 from fastreg_kernels import cuda
@@ -60,9 +63,12 @@ def sanitized(sanitizer, choice, old="", new=""):
 
 @pytest.mark.parametrize("sanitizer", LIBRARIES)
 def test_the_kernels_are_clean(stand_in, sanitizer):
-    run = sanitized(sanitizer, CHOICES[sanitizer])
-    assert run.returncode == 0, run.stdout + run.stderr
-    assert int(re.search(r"(\d+) passed", run.stdout)[1]) > 100
+    passed = 0
+    for part in PARTS if sanitizer == "thread" else ["test"]:
+        run = sanitized(sanitizer, f"{CHOICES[sanitizer]} and ({part})")
+        assert run.returncode == 0, run.stdout + run.stderr
+        passed += int(re.search(r"(\d+) passed", run.stdout)[1])
+    assert passed > 100
 
 
 def test_a_planted_read_past_the_end_is_found(stand_in):

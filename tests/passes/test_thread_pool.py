@@ -50,8 +50,16 @@ def test_a_child_gets_a_pool_of_its_own():
         assert pool.apply_async(squares, [50]).get(30) == expected
 
 
+@pytest.fixture
+def hears_interrupts():
+    """A shell starts its background jobs with them ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="no way to signal a thread")
-def test_an_interrupt_neither_waits_for_items_nor_starts_more():
+def test_an_interrupt_neither_waits_for_items_nor_starts_more(hears_interrupts):
     meeting, release, started, finished = threading.Barrier(2), threading.Event(), [], []
 
     def stuck(item):
