@@ -1,5 +1,7 @@
 """A design whose levels are settled, and so whose columns have names and an order."""
 
+from bisect import bisect_right
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from math import prod
@@ -124,6 +126,22 @@ class Contrasts:
                 texts = [f"{text}:{option}" for option in options for text in texts]
             names += [text[1:] for text in texts]
         return names
+
+    def names_at(self, columns: Iterable[int]) -> list[str]:
+        """Of a few columns, without the cost of naming them all."""
+        return [self._name_at(column) if column else INTERCEPT for column in columns]
+
+    def _name_at(self, column: int) -> str:
+        number = bisect_right(self.spans, column, key=lambda span: span.stop)
+        piece, rest, labels = self.design.pieces[number], column - self.spans[number].start, {}
+        for factor, reduced, size in zip(
+            piece.factors, piece.reduced, self._sizes(piece), strict=True
+        ):
+            rest, code = divmod(rest, size)
+            code += reduced and code >= self.references[factor]
+            (level,) = labels_of(self.levels[factor][code : code + 1])
+            labels[factor] = f"{self.design.factors[factor].label}[{level}]"
+        return ":".join(labels[p] if isinstance(p, int) else p.label for p in piece.parts)
 
     @cached_property
     def terms(self) -> dict[str, list[int]]:

@@ -1,0 +1,116 @@
+"""Which of a model's terms `keep=` and `drop=` mean, wherever they are taken."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ..columns import Array
+from ..design.contrasts import INTERCEPT, Contrasts
+from ..design.plan import Piece
+from ..design.terms import term_label
+from ..errors import OptionError, nearest
+from ..formula.terms import CATEGORY_CALLS
+from ..models.base import Model
+
+Patterns = str | Sequence[str] | None
+
+
+class TermGroup(NamedTuple):
+    """Neighbouring terms that the formula writes as one."""
+
+    label: str
+    positions: range
+    """In `names`."""
+    kind: Literal["number", "array", "levels", "by level"]
+    """The last is for `i()`, whose levels are what the model is about."""
+    words: frozenset[str]
+    """What else it answers to: the columns and the expressions in it."""
+
+
+def term_groups(model: Model) -> list[TermGroup]:
+    if (contrasts := model.contrasts) is None:
+        pairs = enumerate(model.names)
+        return [TermGroup(name, range(j, j + 1), "number", frozenset()) for j, name in pairs]
+    constant = [TermGroup(INTERCEPT, range(1), "number", frozenset())] if model.intercept else []
+    return [*constant, *_written_terms(contrasts, 0 if model.intercept else 1)]
+
+
+def _written_terms(contrasts: Contrasts, first: int) -> Iterator[TermGroup]:
+    def owner(pair: tuple[Piece, range]) -> object:
+        term = pair[0].term
+        return term[0].args[0].value if term[0].op == "index" and not term[1:] else term
+
+    pairs = zip(contrasts.design.pieces, contrasts.spans, strict=True)
+    for key, alike in groupby(pairs, owner):
+        members = list(alike)
+        term, positions = members[0][0].term, range(members[0][1].start, members[-1][1].stop)
+        positions = range(positions.start - first, positions.stop - first)
+        if isinstance(key, str):
+            yield TermGroup(key, positions, "array", frozenset())
+            continue
+        bare = tuple(node.args[0] if node.calls(*CATEGORY_CALLS) else node for node in term)
+        words = {term_label(term), *(node.label for node in (*term, *bare))}
+        words.update(column for node in term for column in node.names())
+        kind: Literal["number", "levels", "by level"] = "number"
+        if any(piece.factors for piece, _ in members):
+            kind = "by level" if any(node.calls("i") for node in term) else "levels"
+        yield TermGroup(term_label(bare), positions, kind, frozenset(words))
+
+
+def pattern_list(option: str, patterns: Patterns) -> list[str]:
+    listed = [patterns] if isinstance(patterns, str) else [] if patterns is None else patterns
+    if not (isinstance(listed, list | tuple) and all(isinstance(text, str) for text in listed)):
+        raise OptionError(f"{option} takes a term's name or a list of them, not {patterns!r:.60}.")
+    return list(listed)
+
+
+def matching(pattern: str, names: Sequence[str]) -> Array:
+    """The positions of the names in which a regular expression is found."""
+    try:
+        search = re.compile(pattern).search
+    except re.error:
+        return np.arange(0)
+    return np.array([j for j, name in enumerate(names) if search(name)], np.int64)
+
+
+def named(model: Model, pattern: str) -> Array:
+    """The positions of the term of that name, and of all those that a variable of it is in."""
+    groups = [g for g in term_groups(model) if pattern == g.label or pattern in g.words]
+    if groups:
+        return np.concatenate([np.arange(g.positions.start, g.positions.stop) for g in groups])
+    return np.array([model.names.index(pattern)] if pattern in model.names else [], np.int64)
+
+
+def chosen(
+    names: Callable[[], Sequence[str]],
+    count: int,
+    by_name: Callable[[str], Array],
+    keep: Patterns,
+    drop: Patterns,
+) -> Array:
+    """Positions, in the order of `keep`. A pattern that is no name is a regular expression."""
+
+    def found(option: str, patterns: Patterns) -> Array:
+        parts = [np.arange(0)]
+        for pattern in pattern_list(option, patterns):
+            positions = by_name(pattern)
+            # As an expression, "g[x]" would be found in "gx".
+            if not len(positions) and not re.fullmatch(r"[^\\]*\w\[[^\]]*\]", pattern):
+                positions = matching(pattern, names())
+            if not len(positions):
+                raise OptionError(f"{option}={pattern!r} is no term. {nearest(pattern, names())}")
+            parts.append(positions)
+        joined = np.concatenate(parts)
+        return joined[np.sort(np.unique(joined, return_index=True)[1])]
+
+    positions = np.arange(count) if keep is None else found("keep", keep)
+    return positions if drop is None else positions[~np.isin(positions, found("drop", drop))]
+
+
+def chosen_terms(model: Model, keep: Patterns, drop: Patterns = None) -> Array:
+    """Positions in `names`."""
+    count = model.contrasts.size - (not model.intercept) if model.contrasts else len(model.names)
+    return chosen(lambda: model.names, count, lambda text: named(model, text), keep, drop)
