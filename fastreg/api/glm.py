@@ -21,6 +21,8 @@ def glm(
     *,
     family: str = "binomial",
     link: str | None = None,
+    power: float | None = None,
+    theta: float | None = None,
     offset: str | None = None,
     alpha: float = 0.0,
     standardize: bool = True,
@@ -56,7 +58,7 @@ def glm(
 
     The other keywords are those of `ols`.
     """
-    chosen = family_named(family, link)
+    chosen = family_named(family, link, power, theta)
     selection = select(
         weights, freq, where, missing, by, cluster, test, seed, time, unit, lags, min_rows
     )

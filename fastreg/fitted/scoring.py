@@ -42,7 +42,7 @@ def _glm_totals(family: Family, is_weighted: bool) -> Program:
         where(loss < _LARGEST_LOSS, loss, _LARGEST_LOSS),
         family.least_loss(y),
         1,
-        where(eta > 0, y, 1 - y),
+        where(eta > family.link.even, y, 1 - y),
     )
     return Program([weight * output for output in outputs])
 

@@ -296,7 +296,7 @@ class _Newton:
             return {
                 "deviance": np.maximum(2 * (self.totals["loss"] - self.totals["least_loss"]), 0),
                 "pearson": self.pearson,
-                "loglik": self.model.family.loglik(self.totals),
+                "loglik": self.model.family.loglik({**self.totals, "n": self.fit.stats["n"]}),
                 "converged": 1.0 * ~(self.progress.is_active | is_unbounded)[:, None],
                 "separated": 1.0 * is_unbounded[:, None],
             }

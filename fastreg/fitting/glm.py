@@ -158,7 +158,7 @@ class Reweighted(Estimator[GlmPlan]):
         coef, loss = theta[:, None].copy(), np.where(np.isfinite(irls.loss), irls.loss, np.nan)
         coef[:, 0, 0] = (theta * contrast_of(fit.origin, theta.shape[1])).sum(axis=1)
         totals = {n: normal.backend.to_host(normal.total(n)) for n in ("least_loss", "constant")}
-        totals.update(loss=loss[:, None], weight=start.unweighted.xx[:, :1, 0])
+        totals.update(loss=loss[:, None], weight=start.unweighted.xx[:, :1, 0], n=fit.stats["n"])
         fit.arrays.update(coef=coef, level=theta[:, :1].copy())
         fit.stats.update(
             deviance=np.maximum(2 * (totals["loss"] - totals["least_loss"]), 0),

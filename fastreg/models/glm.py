@@ -63,14 +63,15 @@ class Glm(LinearModel):
     def __post_init__(self) -> None:
         super().__post_init__()
         family = self.family
-        is_ratio = family.link.name in ("log", "logit")
+        link = family.link.name
+        quantity = {"log": family.quantity, "logit": "odds"}.get(link)
         vars(self).update(
             fields={**self.fields, **self.offset_fields},
             title=family.title,
             is_binary=family.is_binary,
             estimates_dispersion=family.estimates_dispersion,
-            scale=f"log {family.quantity}" if is_ratio else family.link.name,
-            ratio=f"{family.quantity} ratio" if is_ratio else None,
+            scale=f"log {quantity}" if quantity else None if link == "identity" else link,
+            ratio=quantity and f"{quantity} ratio",
         )
 
     @cached_property

@@ -4,9 +4,15 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from ..backends.program import ONE, Expr, erfcx, exp, log, log1p, minimum, where
+from ..backends.program import ONE, Expr, apply, erfcx, exp, expm1, log, log1p, minimum, sqrt, where
 
 LINKS: dict[str, "Link"] = {}
+
+
+def raised(x: Expr, power: float) -> Expr:
+    if power < 0:
+        return 1 / raised(x, -power)
+    return ONE if power == 0 else sqrt(x) if power == 0.5 else apply("power", x, power)
 
 
 @dataclass(frozen=True)
@@ -17,6 +23,10 @@ class Link(ABC):
             LINKS[name] = cls()
 
     name = ""
+    has_units = False
+    """Whether eta changes with the target's unit by a factor, so that 1 is no natural step."""
+    even = 0.0
+    """The eta at which the mean is a half."""
 
     @abstractmethod
     def mean(self, eta: Expr) -> Expr: ...
@@ -32,8 +42,67 @@ class Link(ABC):
     def log_mean(self, eta: Expr) -> Expr:
         return log(self.mean(eta))
 
+    def slope(self, eta: Expr) -> Expr:
+        return self.mean(eta) * self.relative_slope(eta)
+
+    def mean_to(self, eta: Expr, power: float) -> Expr:
+        return raised(self.mean(eta), power)
+
+    def bound(self, eta: Expr, reach: Expr) -> Expr:
+        """The highest mean within `reach` of eta; or the lowest, if `reach` is negative."""
+        return self.mean(eta + reach)
+
+    def log_complement(self, eta: Expr) -> Expr:
+        """This and the next two are for means that are probabilities."""
+        return log1p(-self.mean(eta))
+
+    def hazard(self, eta: Expr) -> Expr:
+        """Minus the slope of `log_complement`."""
+        return self.slope(eta) / (1 - self.mean(eta))
+
+    def bends(self, eta: Expr) -> tuple[Expr, Expr] | None:
+        """Minus the curvatures of `log_mean` and `log_complement`, if positive and unequal."""
+        return None
+
+
+class Identity(Link, name="identity"):
+    has_units, even = True, 0.5
+
+    def mean(self, eta: Expr) -> Expr:
+        return eta
+
+    def relative_slope(self, eta: Expr) -> Expr:
+        return 1 / eta
+
+    def guess(self, mean: Expr) -> Expr:
+        return mean
+
+    def slope(self, eta: Expr) -> Expr:
+        return ONE
+
+
+class Inverse(Link, name="inverse"):
+    has_units = True
+
+    def mean(self, eta: Expr) -> Expr:
+        return 1 / eta
+
+    def relative_slope(self, eta: Expr) -> Expr:
+        return -(1 / eta)
+
+    def guess(self, mean: Expr) -> Expr:
+        return 1 / mean
+
+    def mean_to(self, eta: Expr, power: float) -> Expr:
+        return raised(eta, -power)
+
+    def bound(self, eta: Expr, reach: Expr) -> Expr:
+        return where((eta - reach) / eta <= 0, reach * math.inf, 1 / (eta - reach))
+
 
 class Log(Link, name="log"):
+    even = math.log(0.5)
+
     def mean(self, eta: Expr) -> Expr:
         return exp(eta)
 
@@ -46,6 +115,16 @@ class Log(Link, name="log"):
     def log_mean(self, eta: Expr) -> Expr:
         return eta
 
+    def mean_to(self, eta: Expr, power: float) -> Expr:
+        """Opposite powers share their exponential."""
+        return ONE if power == 0 else raised(exp(abs(power) * eta), math.copysign(1, power))
+
+    def log_complement(self, eta: Expr) -> Expr:
+        return log(-expm1(eta))
+
+    def hazard(self, eta: Expr) -> Expr:
+        return -(exp(eta) / expm1(eta))
+
 
 class Probability(Link):
     """A mean rounds to 1 long before its complement is 0, so that is never found by subtracting."""
@@ -55,7 +134,6 @@ class Probability(Link):
         return self.log_mean(-eta)
 
     def hazard(self, eta: Expr) -> Expr:
-        """Minus the slope of `log_complement`."""
         return self.relative_slope(-eta)
 
     def guess(self, mean: Expr) -> Expr:
@@ -95,7 +173,40 @@ class Probit(Probability, name="probit"):
     def guess(self, mean: Expr) -> Expr:
         return super().guess(mean) / 1.6
 
+    def bends(self, eta: Expr) -> tuple[Expr, Expr]:
+        slope, hazard = self.relative_slope(eta), self.hazard(eta)
+        return slope * (slope + eta), hazard * (hazard - eta)
+
     def _tail(self, eta: Expr) -> tuple[Expr, Expr]:
         """The smaller tail is their product, and the first never underflows."""
         size = _size(eta)
         return erfcx(size * 0.5**0.5) / 2, exp(-(size * size / 2))
+
+
+class Cloglog(Probability, name="cloglog"):
+    even = math.log(math.log(2))
+
+    def mean(self, eta: Expr) -> Expr:
+        return -expm1(-self.hazard(eta))
+
+    def relative_slope(self, eta: Expr) -> Expr:
+        hazard = self.hazard(eta)
+        return where(eta < -40, 1, hazard * exp(-hazard) / self.mean(eta))
+
+    def log_mean(self, eta: Expr) -> Expr:
+        is_high, rest = eta > 0, exp(-self.hazard(eta))
+        return where(eta < -40, eta, where(is_high, log1p(-rest), log(self.mean(eta))))
+
+    def log_complement(self, eta: Expr) -> Expr:
+        return -self.hazard(eta)
+
+    def hazard(self, eta: Expr) -> Expr:
+        """It stops short of infinity, which an event would multiply by 0."""
+        return exp(minimum(eta, 600))
+
+    def guess(self, mean: Expr) -> Expr:
+        return log(-log1p(-mean))
+
+    def bends(self, eta: Expr) -> tuple[Expr, Expr]:
+        slope, hazard = self.relative_slope(eta), self.hazard(eta)
+        return slope * (slope + hazard - 1), hazard

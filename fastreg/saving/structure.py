@@ -101,6 +101,7 @@ def pack_model(model: Model) -> Plain:
     return packed | {
         "family": model.family.name,
         "link": model.family.link.name,
+        "shapes": {name: str(getattr(model.family, name)) for name in model.family.options()},
         "target_levels": None if model.classes is None else pack_values(model.classes),
         "offset": model.offset and pack_node(model.offset),
         "offset_fields": _pack_fields(model.offset_fields),
@@ -127,9 +128,9 @@ def unpack_model(packed: Plain) -> Model:
     )
     if offset:
         check_numeric(offset, fields)
-    return Glm(
-        contrasts, family_named(packed["family"], packed.get("link")), offset, fields, classes
-    )
+    shapes = {name: float(text) for name, text in packed.get("shapes", {}).items()}
+    family = family_named(packed["family"], packed.get("link"), **shapes)
+    return Glm(contrasts, family, offset, fields, classes)
 
 
 def pack_selection(selection: Selection) -> Plain:

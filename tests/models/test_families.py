@@ -157,8 +157,8 @@ def test_groups_scores_and_saving(backend, tmp_path, name):
     ("options", "message"),
     [
         ({"family": "gamma"}, "'y' is 0 at row 2.*above 0"),
-        ({"family": "poisson", "link": "probit"}, "link of a poisson model must be"),
-        ({"link": "log"}, "link of a binomial model must be"),
+        ({"family": "poisson", "link": "probit"}, "link of the poisson family must be"),
+        ({"link": "inverse"}, "link of the binomial family must be"),
     ],
 )
 def test_refusals(backend, options, message):
