@@ -4,7 +4,20 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from ..backends.program import ONE, Expr, apply, erfcx, exp, expm1, log, log1p, minimum, sqrt, where
+from ..backends.program import (
+    ONE,
+    Expr,
+    apply,
+    constant,
+    erfcx,
+    exp,
+    expm1,
+    log,
+    log1p,
+    minimum,
+    sqrt,
+    where,
+)
 
 LINKS: dict[str, "Link"] = {}
 
@@ -34,6 +47,10 @@ class Link(ABC):
     @abstractmethod
     def relative_slope(self, eta: Expr) -> Expr:
         """Of the mean: the slope of its logarithm."""
+
+    @abstractmethod
+    def curvature(self, eta: Expr) -> Expr:
+        """Of the mean."""
 
     @abstractmethod
     def guess(self, mean: Expr) -> Expr:
@@ -80,6 +97,9 @@ class Identity(Link, name="identity"):
     def slope(self, eta: Expr) -> Expr:
         return ONE
 
+    def curvature(self, eta: Expr) -> Expr:
+        return constant(0)
+
 
 class Inverse(Link, name="inverse"):
     has_units = True
@@ -89,6 +109,9 @@ class Inverse(Link, name="inverse"):
 
     def relative_slope(self, eta: Expr) -> Expr:
         return -(1 / eta)
+
+    def curvature(self, eta: Expr) -> Expr:
+        return 2 / (eta * eta * eta)
 
     def guess(self, mean: Expr) -> Expr:
         return 1 / mean
@@ -108,6 +131,9 @@ class Log(Link, name="log"):
 
     def relative_slope(self, eta: Expr) -> Expr:
         return ONE
+
+    def curvature(self, eta: Expr) -> Expr:
+        return exp(eta)
 
     def guess(self, mean: Expr) -> Expr:
         return log(mean)
@@ -156,6 +182,9 @@ class Logit(Probability, name="logit"):
     def log_mean(self, eta: Expr) -> Expr:
         return minimum(eta, 0) - log1p(exp(-_size(eta)))
 
+    def curvature(self, eta: Expr) -> Expr:
+        return self.slope(eta) * (self.relative_slope(eta) - self.mean(eta))
+
 
 class Probit(Probability, name="probit"):
     def mean(self, eta: Expr) -> Expr:
@@ -172,6 +201,9 @@ class Probit(Probability, name="probit"):
 
     def guess(self, mean: Expr) -> Expr:
         return super().guess(mean) / 1.6
+
+    def curvature(self, eta: Expr) -> Expr:
+        return -eta * self.slope(eta)
 
     def bends(self, eta: Expr) -> tuple[Expr, Expr]:
         slope, hazard = self.relative_slope(eta), self.hazard(eta)
@@ -206,6 +238,9 @@ class Cloglog(Probability, name="cloglog"):
 
     def guess(self, mean: Expr) -> Expr:
         return log(-log1p(-mean))
+
+    def curvature(self, eta: Expr) -> Expr:
+        return self.slope(eta) * (1 - self.hazard(eta))
 
     def bends(self, eta: Expr) -> tuple[Expr, Expr]:
         slope, hazard = self.relative_slope(eta), self.hazard(eta)

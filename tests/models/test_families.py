@@ -37,6 +37,9 @@ def _defined_here():
         def relative_slope(self, eta):
             return exp(eta) / expm1(exp(eta))
 
+        def curvature(self, eta):
+            return self.slope(eta) * (1 - exp(eta))
+
         def log_complement(self, eta):
             return -exp(eta)
 
