@@ -40,6 +40,8 @@ ALWAYS_EXACT_PRODUCTS = 1 << 24
 WIDEST_PROBE = 130
 # The sample that gives an iterative fit its start.
 SAMPLE_ROWS, SAMPLE_ROWS_FOR_A_TERM = 1 << 15, 400
+# Quantiles are exact for so many distinct values. More are rounded, until they are so few.
+EXACT_VALUES, ROUNDED_VALUES = 1 << 17, 1 << 14
 # On the CPU, a block with fewer rows is added row by row if it has keys.
 ROWS_TO_SURVEY = 1 << 10
 # Threads share out the keys or cells of a table with more than this, given so much work for each.

@@ -176,6 +176,12 @@ class Backend(Protocol):
     ) -> Array:
         """By row, the sum over q of the squares of `linear_predictor`."""
 
+    def piecewise(self, x: Array, breaks: Array, coef: Array) -> Array:
+        """out[j, r] = sum_p coef[i, j, p] (x_r - breaks[max(i - 1, 0)])^p.
+
+        i counts the breaks that are <= x_r. `breaks` and `coef` are on the host.
+        """
+
     def error_sums(self, rows: WeightedColumns, centre: float) -> Array:
         """On the host, the sums of w (1, |e|, e^2, d, d^2), e = z_1 - z_2, d = z_1 - centre."""
 

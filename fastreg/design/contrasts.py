@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from ..columns import Array, to_arrow
 from ..errors import FormulaError, listing, nearest
-from ..formula.terms import CATEGORY_CALLS
+from ..formula.terms import whole_of
 from ..values import as_given, meanings
 from ..values import labels_of as labels_of
 from .encoders import Encoder
@@ -148,7 +148,7 @@ class Contrasts:
         """The columns of each term of the formula."""
         columns: dict[str, list[int]] = {}
         for piece, span in zip(self.design.pieces, self.spans, strict=True):
-            term = tuple(n.args[0] if n.calls(*CATEGORY_CALLS) else n for n in piece.term)
+            term = tuple(map(whole_of, piece.term))
             columns.setdefault(term_label(term), []).extend(span)
         return columns
 

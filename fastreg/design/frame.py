@@ -13,7 +13,8 @@ from ..backends import Backend, WeightedColumns
 from ..columns import Array, Block, Column, Labels, Numbers, rows_at, to_arrow
 from ..errors import DataError
 from ..formula.checking import is_condition
-from ..formula.evaluate import Evaluator
+from ..formula.evaluate import Evaluator, is_discrete
+from ..formula.helpers import operands
 from ..formula.nodes import Node, name
 from ..formula.terms import Term
 from ..runs import side_by_side
@@ -83,6 +84,8 @@ class ModelFrame:
         is_float = isinstance(column, Numbers) and column.values.dtype.kind == "f"
         if is_float or (isinstance(column, Numbers) and column.has_infinite):
             self.flag(self.xp.isinf(self._numbers((node,), 1).values), INFINITE)
+        elif column.missing is not None and is_discrete(node):
+            self.flag(self._without_gaps(column.missing, (node,)), INFINITE)
         if is_float or column.missing is not None:
             self.flag(self.evaluator.gaps(column) & (self.status != INFINITE), MISSING)
         return column, stored
@@ -197,10 +200,14 @@ class ModelFrame:
         values = self.evaluator.array(term[0] if len(term) == 1 else Node("*", term))
         if bool((undefined := self.xp.isnan(values)).any()):
             # Kernels take NaN for a gap. One made from values that are present is a fault.
-            for node in inputs_of([term]):
-                undefined &= ~self.evaluator.gaps(self.evaluator.column(node))
-            values = self.xp.where(undefined, np.inf, values)
+            values = self.xp.where(self._without_gaps(undefined, term), np.inf, values)
         return Numbers(values)
+
+    def _without_gaps(self, rows: Array, term: Term) -> Array:
+        return reduce(operator.and_, (~gaps for _, gaps in self.gaps([term])), rows)
+
+    def _is_gap(self, node: Node, row: int) -> bool:
+        return bool(self.evaluator.gaps(self.evaluator.column(node))[row])
 
     def _infinite(self, column: str, row: int) -> DataError:
         return DataError(f"Column {column!r} is infinite at {self.block.place(row)}.")
@@ -219,6 +226,17 @@ class ModelFrame:
                     f"Column {node.label!r} has the negative weight {value(node):g} at {place}."
                 )
         for term in self.terms:
+            for cut in (part for node in term for part in node.walk() if part.calls("cut")):
+                if np.isfinite(x := value(operands(cut)[0])) and self._is_gap(cut, row):
+                    return DataError(
+                        f"{cut} has no interval for {x:g}, at {place}. Widen the breaks, as with "
+                        "-inf, inf or include_lowest=True, or leave such rows out with where=."
+                    )
+            if is_discrete(term[0]) and self._is_gap(term[0], row):
+                return DataError(
+                    f"{term[0]} has no value at {place}. "
+                    "Leave such rows out with where=, or change the term."
+                )
             is_computed = len(term) > 1 or (
                 term[0].op != "name" and isinstance(self.evaluator.column(term[0]), Numbers)
             )

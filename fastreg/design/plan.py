@@ -18,7 +18,7 @@ import pyarrow as pa
 from ..backends.packing import Packing, packing, padded_pairs
 from ..columns import Array
 from ..errors import LimitError
-from ..formula.checking import kind_of, label_field, literal
+from ..formula.checking import field_for, kind_of, literal
 from ..formula.nodes import Node
 from ..formula.terms import CATEGORY_CALLS, Formula, Term, is_category
 from ..schema import Field, Schema, require
@@ -259,14 +259,10 @@ def _factor(node: Node, schema: Schema) -> Factor:
         node = node.args[0]
     while node.calls("I") and node.args and node.args[0].op == "name":
         node = node.args[0]
-    kind = kind_of(node, schema)
-    if node.op == "name":
-        return Factor(node, schema[str(node.value)], reference)
+    field = field_for(node, schema)
     if not node.names():
         raise node.error(f"{node} is not a term.")
-    if kind == "category":
-        return Factor(node, label_field(node, schema), reference)
-    return Factor(node, Field(pa.bool_() if kind == "boolean" else pa.float64(), kind), reference)
+    return Factor(node, field, reference)
 
 
 def _distinct(described: dict[Node, Factor]) -> dict[Node, Factor]:

@@ -9,7 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from ..errors import OptionError, SchemaError
-from ..formula.checking import check_condition, with_constants
+from ..formula.checking import check_condition
+from ..formula.constants import with_constants
 from ..formula.nodes import Node
 from ..schema import Schema, require
 from .plan import column_names

@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from ..covariance import attach, check_columns, sandwich
-from ..design.selection import Selection, bind
+from ..design.selection import Selection
 from ..design.uses import uses_of
 from ..errors import warn
 from ..fitted.estimates import Estimates
@@ -18,6 +18,7 @@ from ..fitted.predictor import Predictor, for_test_rows
 from ..fitted.scoring import Scorer
 from ..fitted.small_groups import check_grouped, void_small_groups
 from ..fitted.stacked import unstacked
+from ..formula.learnt import learners_in
 from ..formula.nodes import Node
 from ..formula.parser import parse_parts
 from ..passes.job import Job, Needs, run
@@ -27,6 +28,7 @@ from ..schema import Schema
 from ..solvers.precision import Precision
 from ..sources import Uses
 from ..statistics.cross_products import CrossProducts
+from .learning import learn, planned_ahead
 
 Plan = TypeVar("Plan")
 
@@ -78,7 +80,10 @@ class Estimator(ABC, Generic[Plan]):
             *effects,
         ]
         found = uses_of(sides, [*chosen.columns, *effects], labels, values)
-        return found._replace(where=chosen.where, positions=chosen.needs_positions)
+        # A helper that chooses rows learns from those that `where` would skip.
+        may_skip = not learners_in(n for n in (chosen.where, chosen.test) if isinstance(n, Node))
+        where = chosen.where if may_skip else None
+        return found._replace(where=where, positions=chosen.needs_positions)
 
     @abstractmethod
     def plan(self, schema: Schema, selection: Selection) -> tuple[Plan, Iterable[str]]:
@@ -95,6 +100,7 @@ class _Planned(NamedTuple):
     selection: Selection
     needs: Needs
     plan: Any
+    """None if helpers must first learn from the rows."""
 
 
 class _Known:
@@ -119,7 +125,10 @@ def fit(estimator: Estimator[Any], data: Any, resources: Resources) -> Fitted:
         if planned is None or job.source.signature(planned.names) != planned.signature:
             planned = known.planned = _plan(estimator, uses, job)
         is_judged = estimator.needs_second_pass
-        job.reads(planned.needs, estimator.passes + is_judged)
+        if planned.plan is None:
+            planned = _learnt(estimator, planned, job)
+        else:
+            job.reads(planned.needs, estimator.passes + is_judged)
         fits, sums, precision = estimator.estimate(job, planned.selection, planned.plan)
         if planned.selection.by:
             void_small_groups(part for parts in fits for part in parts)
@@ -134,14 +143,24 @@ def fit(estimator: Estimator[Any], data: Any, resources: Resources) -> Fitted:
 
 
 def _plan(estimator: Estimator[Any], uses: Uses, job: Job) -> _Planned:
-    selection = bind(estimator.selection, job.schema)
-    plan, columns = estimator.plan(job.schema, selection)
+    selection, (plan, columns), must_learn = planned_ahead(
+        job.schema, estimator.selection, estimator.plan
+    )
     check_columns(selection, job.schema)
     needs = Needs.of(job.schema, [*columns, *selection.columns], (), selection.needs_positions)
     sides = (side for formula in estimator.formulas for side in parse_parts(formula) if side)
     has_dot = any(node.op == "." for side in sides for node in side.walk())
     names = tuple(job.schema if has_dot else dict.fromkeys([*needs.columns, *uses.names]))
-    return _Planned(names, job.source.signature(names), selection, needs, plan)
+    signature = job.source.signature(names)
+    return _Planned(names, signature, selection, needs, None if must_learn else plan)
+
+
+def _learnt(estimator: Estimator[Any], planned: _Planned, job: Job) -> _Planned:
+    # Where a column can be read by itself, learning costs little of a pass.
+    passes = estimator.passes + estimator.needs_second_pass + (not job.source.is_cheap)
+    job.reads(planned.needs, passes)
+    selection, (plan, _) = learn(job, estimator.selection, estimator.plan)
+    return planned._replace(selection=selection, plan=plan)
 
 
 def _second_pass(job: Job, parts: Sequence[Estimates], cov: str, precision: Precision) -> None:

@@ -24,7 +24,8 @@ from ..errors import (
 )
 from ..fitted.estimates import RESIDUAL_NOISE, Estimates
 from ..fitted.small_groups import counts_to_fit
-from ..formula.checking import check_numeric, with_constants
+from ..formula.checking import check_numeric
+from ..formula.constants import with_constants
 from ..formula.nodes import Node, call
 from ..formula.parser import parse_formula
 from ..formula.terms import Formula, Term

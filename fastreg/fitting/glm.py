@@ -23,7 +23,8 @@ from ..errors import ConvergenceWarning, FormulaError, listing, warn
 from ..fitted.estimability import contrast_of, separation, unbounded_terms
 from ..fitted.estimates import Estimates
 from ..fitted.small_groups import counts_to_fit
-from ..formula.checking import check_numeric, kind_of, with_constants
+from ..formula.checking import check_numeric, kind_of
+from ..formula.constants import with_constants
 from ..formula.nodes import Node, call, name
 from ..formula.parser import parse
 from ..formula.terms import Formula, expand

@@ -13,6 +13,7 @@ from ..errors import FormulaError, OptionError, SchemaError
 from ..fitted.estimates import Estimates
 from ..fitted.small_groups import void_small_groups
 from ..fitted.stacked import as_solved
+from ..formula.learnt import Learnt, learners_in
 from ..formula.terms import Formula, expand
 from ..models.linear import linear_model
 from ..passes.job import Job
@@ -178,7 +179,11 @@ class OnePass(Estimator[_Plan]):
 
     def _design_within(self, text: str, held: Design) -> Design:
         try:
-            return plan(self._expanded(text, held.fields), held.fields, any_coding=True)
+            schema = Learnt(held.fields, learners_in(held.formula.nodes))
+            formula = self._expanded(text, schema)
+            if unknown := list(schema.asked):
+                raise FormulaError(f"The moments were not gathered with {unknown[0]}.")
+            return plan(formula, held.fields, any_coding=True)
         except SchemaError as error:
             raise FormulaError(str(error).replace("The data has", "The moments have")) from None
 

@@ -8,9 +8,11 @@ import pyarrow as pa
 
 from ..codes import is_spelled
 from ..columns import is_text, lowered
-from ..errors import nearest
-from ..schema import Field, Kind, LazySchema, Schema, family, field_of, merged_order, require
+from ..schema import Field, Kind, LazySchema, Schema, family, field_of, require
 from ..values import Number, days_in, label_of, number_in
+from .bins import bins_of
+from .helpers import CALENDAR, CHOICES, CUTS, HELPERS, SPLINES, operands, yields
+from .hints import unknown_function
 from .nodes import COMPARISONS, Node
 
 # Each function of one number, by its name in NumPy and CuPy.
@@ -22,74 +24,6 @@ FUNCTIONS = {
     "ceil": "ceil",
     "ceiling": "ceil",
 }
-CONSTANTS = {
-    "pi": math.pi,
-    **dict.fromkeys(("True", "TRUE", "true"), 1),
-    **dict.fromkeys(("False", "FALSE", "false"), 0),
-}
-
-
-def with_constants(node: Node, schema: Schema, enclosing: tuple[Node, ...] = ()) -> Node:
-    """Fix the meaning of what is written beside the columns, so that it is saved with a model.
-
-    `pi`, `True` and `False` get their values, unless a column has the name. A quoted time is put on
-    its column's clock, and labels that have a declared order are compared by it.
-    """
-    if node.op == "name" and node.value in CONSTANTS and node.value not in schema:
-        return Node("number", (), CONSTANTS[str(node.value)], node.at, node.source)
-    if node.op == "text":
-        return _on_clock(node, enclosing, schema)
-    if not node.args or node.op == "number":
-        return node
-    if node.op == "in":  # Or each item would search the whole list for columns.
-        enclosing = (node.args[0],)
-    elif node.op != "list" and not node.calls("c"):
-        enclosing = (node, *enclosing)
-    args = tuple(with_constants(arg, schema, enclosing) for arg in node.args)
-    args = _ranked(args, schema) if node.op in ("<", "<=", ">", ">=") else args
-    return Node(node.op, args, node.value, node.at, node.source)
-
-
-def _on_clock(text: Node, enclosing: tuple[Node, ...], schema: Schema) -> Node:
-    """With the zone of the nearest columns, if that changes what it means."""
-    if (plain := days_in(str(text.value))) is None:
-        return text
-    nearby = next(filter(None, (node.names() for node in enclosing)), [])
-    unzoned = [name for name in nearby if name in schema and schema[name].lacks_zone]
-    if unzoned and days_in(str(text.value), "+01:00") != plain:
-        raise text.error(
-            f"The times in {unzoned[0]!r} have offsets but no zone, so {text} could be several "
-            "moments. Write its offset, as in '2024-03-31T00:00+01:00' or '2024-03-31T00:00Z'."
-        )
-    zones = [getattr(schema[name].type, "tz", None) for name in nearby if name in schema]
-    readings = {days_in(str(text.value), zone): zone for zone in zones if zone}
-    if len(readings) > 1:
-        raise text.error(
-            f"{text} could be in {' or '.join(readings.values())}. "
-            "Write its offset, as in '2024-03-31T00:00+01:00'."
-        )
-    return replace(text, args=tuple(Node("text", (), z) for d, z in readings.items() if d != plain))
-
-
-def _ranked(sides: tuple[Node, ...], schema: Schema) -> tuple[Node, ...]:
-    """The sides of an inequality as places in their declared order, if they are labels with one."""
-    columns = [side for side in sides if side.op != "text"]
-    if not all(is_column(side) and side.names()[0] in schema for side in columns):
-        return sides
-    fields = [label_field(side, schema) for side in columns]
-    orders = [field.order for field in fields if field.order]
-    if not orders or any(family(field.type) != "text" for field in fields):
-        return sides
-    order = merged_order(orders)
-    if order not in orders or order != merged_order(orders[::-1]):
-        raise sides[0].error(f"{sides[0].label!r} and {sides[1].label!r} declare different orders.")
-    levels = [label_of(level) for level in order]
-    for side in sides:
-        if side.op == "text" and side.value not in levels:
-            advice = nearest(str(side.value), levels)
-            raise side.error(f"{side} is not in the order of {columns[0].label!r}. {advice}")
-    listed = Node("list", tuple(Node("text", value=level) for level in levels))
-    return tuple(Node("rank", (side, listed), None, side.at, side.source) for side in sides)
 
 
 def quoted_days(node: Node) -> Fraction | None:
@@ -117,10 +51,14 @@ def exact_literal(node: Node) -> Number | None:
 
 
 def is_column(node: Node) -> bool:
-    """Whether it is one named column, perhaps inside `I()` or `lower()`."""
+    """Whether it is a named column or a helper's labels, perhaps inside `I()` or `lower()`."""
     if node.calls("I", "lower") and len(node.args) == 1:
         return is_column(node.args[0])
-    return node.op == "name"
+    return node.op == "name" or makes_labels(node)
+
+
+def makes_labels(node: Node) -> bool:
+    return node.op == "call" and yields(node) == "category"
 
 
 def literal(node: Node) -> str | int | float | None:
@@ -138,7 +76,9 @@ def choices(node: Node) -> tuple[Node, ...]:
 def is_condition(node: Node) -> bool:
     if node.calls("I"):
         return is_condition(node.args[0])
-    return node.op in (*COMPARISONS, "in", "and", "or", "not") or node.calls("is_null")
+    if node.op == "call":
+        return node.calls("is_null") or yields(node) == "boolean"
+    return node.op in (*COMPARISONS, "in", "and", "or", "not")
 
 
 def kind_of(node: Node, schema: Schema) -> Kind:
@@ -154,6 +94,9 @@ def kind_of(node: Node, schema: Schema) -> Kind:
         kind_of(node.args[0], _by_value(schema))
         _check_comparisons(node.args[0], others, node.op in ("==", "!=", "in"), schema)
         return "boolean"
+    if node.op == "basis":
+        check_numeric(operands(node.args[0])[0], schema)
+        return "number"
     if node.op == "rank":
         kind_of(node.args[0], schema)
         return "number"
@@ -181,7 +124,9 @@ def check_condition(node: Node, schema: Schema) -> None:
 
 
 def label_field(node: Node, schema: Schema) -> Field:
-    """The field of a column, perhaps inside `I()` or `lower()`."""
+    """The field of what `is_column`."""
+    if makes_labels(node):
+        return Field(pa.large_string(), "category", order=_declared_order(node, schema))
     if node.op == "name":
         _column_kind(node, schema)
         return schema[str(node.value)]
@@ -192,6 +137,26 @@ def label_field(node: Node, schema: Schema) -> Field:
         order = lowered(pa.array(field.order, field.type)).to_pylist()
         return replace(field, order=tuple(dict.fromkeys(order)))
     return field
+
+
+def field_for(node: Node, schema: Schema) -> Field:
+    """Of an expression's values, where they are levels or keys."""
+    kind = kind_of(node, schema)
+    if kind == "category" or node.op == "name":
+        return label_field(node, schema)
+    stored = pa.int64() if node.calls(*CALENDAR) else pa.float64()
+    return Field(pa.bool_() if kind == "boolean" else stored, kind)
+
+
+def _declared_order(node: Node, schema: Schema) -> tuple[str, ...] | None:
+    """A choice among labels keeps the order of its first ones, and puts quoted ones after them."""
+    if node.calls(*CUTS):
+        return bins_of(node).labels
+    branches = operands(node)[node.calls("ifelse") :]
+    orders = [label_field(b, schema).order or () for b in branches if is_column(b)]
+    quoted = [branch.value for branch in branches if branch.op == "text"]
+    levels = [*orders[0], *quoted] if orders and orders[0] else []
+    return tuple(dict.fromkeys(map(label_of, levels))) or None
 
 
 def _column_kind(node: Node, schema: Schema) -> Kind:
@@ -207,12 +172,10 @@ def _column_kind(node: Node, schema: Schema) -> Kind:
 
 
 def _call_kind(node: Node, schema: Schema) -> Kind:
-    known = [*FUNCTIONS, "I", "is_null", "lower"]
-    if node.value not in known:
-        advice = nearest(str(node.value).removeprefix("np."), known)
-        if node.calls("C", "poly"):
-            advice = f"{node.value}() can only be a term, or part of an interaction."
-        raise node.error(f"There is no function {node.value!r} here. {advice}")
+    if node.calls(*HELPERS):
+        return _helper_kind(node, schema)
+    if node.value not in (known := [*FUNCTIONS, "I", "is_null", "lower", *HELPERS]):
+        raise unknown_function(node, known)
     if len(node.args) not in ((1, 2) if node.calls("log") else (1,)):
         raise node.error(f"{node.value}() takes one argument.")
     if node.calls("lower"):
@@ -225,6 +188,21 @@ def _call_kind(node: Node, schema: Schema) -> Kind:
     for arg in node.args:
         check_numeric(arg, schema)
     return "number"
+
+
+def _helper_kind(node: Node, schema: Schema) -> Kind:
+    if node.calls(*SPLINES):
+        raise node.error(f"{node.value}() can only be a term, or part of an interaction.")
+    values = operands(node)
+    if node.calls("ifelse"):
+        check_condition(values[0], schema)
+    is_of_labels = node.calls(*CHOICES) and makes_labels(node)
+    for operand in values[node.calls("ifelse") :]:
+        if is_of_labels:
+            kind_of(operand, schema)
+        else:
+            check_numeric(operand, _by_value(schema) if node.calls(*CALENDAR) else schema)
+    return yields(node)
 
 
 def _by_value(schema: Schema) -> Schema:

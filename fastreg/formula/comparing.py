@@ -124,7 +124,7 @@ class Comparisons:
     def _is_time(self, node: Node) -> bool:
         return not is_column(node) or self.evaluator.numbers(node).time is not None
 
-    def _float_type(self, node: Node) -> type:
+    def float_type(self, node: Node) -> type:
         """The 0.1 that is typed should match the 0.1 that was stored as float32."""
         is_stored = is_column(node) or node.op == "index"
         is_narrow = is_stored and self.evaluator.numbers(node).values.dtype == np.float32
@@ -146,7 +146,7 @@ class Comparisons:
         a = evaluator.value(left)
         b = second.floats(self.backend) if second else evaluator.value(right)
         if not np.ndim(b):
-            b = np.float64(self._float_type(left)(b))
+            b = np.float64(self.float_type(left)(b))
             if error := _rounding_error(exact_literal(right), b):
                 a, b = a - b, np.float64(error)
         elif np.ndim(a):
@@ -170,7 +170,7 @@ class Comparisons:
             wanted = _counts(items, is_time, exact.scale, values.dtype)
         else:
             values = self.evaluator.value(left)
-            missing, wanted = self.xp.isnan(values), _floats(items, is_time, self._float_type(left))
+            missing, wanted = self.xp.isnan(values), _floats(items, is_time, self.float_type(left))
         if not len(wanted):
             return self.evaluator.blank(self.xp.zeros(len(values)), missing)
         xp = np if exact and exact.is_on_host else self.xp

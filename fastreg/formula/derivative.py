@@ -1,10 +1,12 @@
-"""Exact derivatives of expressions by their parameters."""
+"""Exact derivatives of expressions by their parameters or columns."""
 
 import math
 from collections.abc import Callable
 
 from .checking import FUNCTIONS, literal
+from .helpers import definition, operands
 from .nodes import Node, call, number
+from .splines import slope_of
 
 ZERO, ONE = number(0), number(1)
 
@@ -66,13 +68,25 @@ _SLOPES: dict[str, Callable[[Node, Node], Node]] = {
 }
 
 
-def derivative(node: Node, parameter: str) -> Node:
-    """It reuses the nodes of the expression, so that an evaluator computes them only once."""
-    if not depends_on(node, frozenset([parameter])):
-        return ZERO
-    args, slopes = node.args, [derivative(arg, parameter) for arg in node.args]
-    if node.op == "parameter":
+def derivative(node: Node, parameter: str | Node) -> Node:
+    """By a parameter's name, or by a column's node.
+
+    It reuses the nodes of the expression, so that an evaluator computes them only once.
+    """
+    parameter = Node("parameter", value=parameter) if isinstance(parameter, str) else parameter
+    if node == parameter:
         return ONE
+    if parameter not in node.walk():
+        return ZERO
+    if node.op == "basis":
+        return _times(slope_of(node), derivative(operands(node.args[0])[0], parameter))
+    if plainer := definition(node):
+        return derivative(plainer, parameter)
+    if node.calls("ifelse"):
+        condition, *branches = operands(node)
+        yes, no = (derivative(branch, parameter) for branch in branches)
+        return yes if yes == no else call("ifelse", condition, yes, no)
+    args, slopes = node.args, [derivative(arg, parameter) for arg in node.args]
     if node.op in ("+", "-", "negate"):
         kept = {"+": len(slopes), "-": 1, "negate": 0}[node.op]
         return _sum(slopes[:kept] + [_negated(slope) for slope in slopes[kept:]])

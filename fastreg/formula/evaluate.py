@@ -33,10 +33,14 @@ from ..columns import (
 )
 from ..errors import DataError
 from ..values import exact_array, label_of, spelled_numbers
-from .checking import FUNCTIONS, days, is_column, literal
+from .calendar import calendar_part
+from .checking import FUNCTIONS, days, is_column, literal, makes_labels
 from .comparing import Comparisons
 from .exact import Arithmetic, Exact, Inexact, is_exact
+from .helpers import CALENDAR, arguments, definition, operands
+from .labelling import labels_made
 from .nodes import COMPARISONS, Node
+from .splines import whole_basis
 
 _ARITHMETIC = {
     "+": operator.add,
@@ -47,6 +51,11 @@ _ARITHMETIC = {
 }
 MULTIPLIED_POWERS = range(2, 33)
 _MOST_PLACES = 76
+
+
+def is_discrete(node: Node) -> bool:
+    """Whether a helper gives it as labels or integers, and not as floats."""
+    return node.op == "call" and (node.value in CALENDAR or makes_labels(node))
 
 
 class Evaluator:
@@ -60,6 +69,7 @@ class Evaluator:
         self.doubts: dict[Node, tuple[Node, Array, str]] = {}
         """For a comparison: its labels, the rows that it cannot decide, and the reason."""
         self._numbers: dict[Node, Numbers] = {}
+        self._made: dict[Node, Column] = {}
 
     def column(self, node: Node) -> Column:
         """A bare column as it is stored, or else the computed values."""
@@ -72,6 +82,10 @@ class Evaluator:
             if isinstance(column, Numbers):
                 return column
             return Labels(column.codes, lowered(column.dictionary), column.missing)
+        if is_discrete(node):
+            if node not in self._made:
+                self._made[node] = self._discrete(node)
+            return self._made[node]
         return self.column(node.args[0]) if node.calls("I") else Numbers(self.array(node))
 
     def written(self, node: Node) -> Column:
@@ -146,7 +160,7 @@ class Evaluator:
 
     def unrounded(self, node: Node) -> Column:
         """As `column`, in a form in which values that differ stay apart."""
-        if is_column(node) or node.op == "index":
+        if is_column(node) or node.op == "index" or is_discrete(node):
             column = self.written(node)
             if isinstance(column, Numbers) and column.decimals is not None:
                 return Labels(None, column.decimals, column.missing)
@@ -163,12 +177,14 @@ class Evaluator:
 
     def _compute(self, node: Node) -> Any:
         op, args = node.op, node.args
-        if op in ("name", "index"):
+        if op in ("name", "index") or is_discrete(node):
             return self.floats(self.numbers(node))
         if op in ("number", "text"):
             return np.float64(days(node) if op == "text" else node.value)
         if op == "call":
             return self._call(node)
+        if op == "basis":
+            return self._basis(node)
         if op in COMPARISONS:
             return Comparisons(self).compare(node)
         if op == "in":
@@ -204,11 +220,40 @@ class Evaluator:
     def _call(self, node: Node) -> Any:
         if node.calls("is_null"):
             return self.gaps(self.column(node.args[0])).astype(np.float64)
+        if node.calls("ifelse"):
+            return self._chosen(*operands(node))
+        if node.calls("clip"):
+            return self._clipped(arguments(node))
+        if plainer := definition(node):
+            return self.value(plainer)
         values = [self.value(arg) for arg in node.args]
         if node.calls("I", "lower"):
             return values[0]
         results = [getattr(self.module(v), FUNCTIONS[str(node.value)])(v) for v in values]
         return reduce(operator.truediv, results)  # log(x, base)
+
+    def _discrete(self, node: Node) -> Column:
+        if makes_labels(node):
+            return labels_made(node, self)
+        return calendar_part(node, self.numbers(operands(node)[0]), self.backend)
+
+    def _chosen(self, condition: Node, yes: Node, no: Node) -> Array:
+        holds = self.array(condition)
+        chosen = self.xp.where(holds == 1, self.value(yes), self.value(no))
+        return chosen if condition.calls("is_null") else self.blank(chosen, holds != holds)
+
+    def _clipped(self, given: dict[str, Node]) -> Array:
+        values = self.array(given["x"])
+        for end, bounded in (("lower", self.xp.maximum), ("upper", self.xp.minimum)):
+            values = bounded(values, self.value(given[end])) if end in given else values
+        return values
+
+    def _basis(self, column: Node) -> Array:
+        """All of a spline's columns are computed at once."""
+        if (whole := Node("basis", column.args)) not in self.known:
+            x, breaks, coef = whole_basis(column)
+            self.known[whole] = self.backend.piecewise(self.array(x), breaks, coef)
+        return self.known[whole][int(column.value or 0) - 1]
 
     def _power(self, base: Node, exponent: Node) -> Any:
         whole = literal(exponent)
@@ -240,7 +285,9 @@ class Evaluator:
         """The columns in an expression, unless one holds floats."""
         columns, pending = {}, [node]
         while pending:
-            if (part := pending.pop()).op not in ("name", "index"):
+            if is_discrete(part := pending.pop()):
+                return None
+            if part.op not in ("name", "index"):
                 pending += part.args
             elif is_exact(column := self.numbers(part)):
                 columns[part] = column

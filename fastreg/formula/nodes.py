@@ -33,7 +33,8 @@ class Node:
     """`op` is an operator, name, index, parameter, number, text, call, keyword, list, rank or `.`.
 
     A number too long for a float has its spelling as an operand, and a quoted time has its zone.
-    A rank is the place of its first operand in a list of labels.
+    A rank is the place of its first operand in a list of labels. A basis is one column of a spline,
+    a flag is an option's True or False, and what is "fixed" is described in `helpers`.
     """
 
     op: str
@@ -58,17 +59,22 @@ class Node:
             return repr(self.value)
         if self.op == "rank":
             return str(self.args[0])
-        if self.op == "index":
+        if self.op == "flag":
+            return str(self.value)
+        if self.op in ("index", "basis"):
             return f"{self.args[0]}[{self.value}]"
         if self.op in ("not", "negate"):
             return ("-" if self.op == "negate" else "not ") + self._operand(0)
         if self.op in BINDING:
             space = _SPACING.get(self.op, " ")
             return f"{space}{self.op}{space}".join(map(self._operand, range(len(self.args))))
-        inside = ", ".join(map(str, self.args))
+        inside = ", ".join(arg._as_argument() for arg in self.args if arg.op != "fixed")
         if self.op == "keyword":
             return f"{self.value}={inside}"
         return "." if self.op == "." else f"{self.value or ''}({inside})"
+
+    def _as_argument(self) -> str:
+        return f"[{str(self)[1:-1]}]" if self.op == "list" else str(self)
 
     def _operand(self, position: int) -> str:
         operand = self.args[position]

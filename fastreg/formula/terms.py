@@ -5,9 +5,13 @@ from dataclasses import dataclass, replace
 
 from ..errors import LimitError, listing
 from ..schema import Schema, require
-from .checking import check_numeric, kind_of, literal, with_constants
+from .checking import check_numeric, kind_of, literal
+from .constants import whole_array, with_constants
+from .helpers import SPLINES
+from .learnt import spline_notes
 from .nodes import Node, name, number
 from .parser import Parts, parse_formula, parse_parts
+from .splines import columns_of
 
 MOST_TERMS = 16_000
 CATEGORY_CALLS = ("C", "factor", "i")
@@ -36,6 +40,10 @@ class Formula:
         """Effects absorb it."""
         return self.intercept and not self.effects
 
+    @property
+    def nodes(self) -> list[Node]:
+        return [*self.targets, *(node for term in self.terms for node in term)]
+
 
 def expand(
     text: str, schema: Schema, reserved: Collection[str] = (), has_parts: bool = False
@@ -63,7 +71,7 @@ def expand(
     listed = (*terms.values(), *instruments, *endogenous)
     if not listed and not intercept:
         raise right.error("The model has no terms.")
-    unique, notes = tuple(dict.fromkeys(targets)), tuple(expander.notes)
+    unique, notes = tuple(dict.fromkeys(targets)), tuple(dict.fromkeys(expander.notes))
     return Formula(
         text, unique, listed, intercept, notes, effects, len(endogenous), len(instruments)
     )
@@ -121,13 +129,13 @@ def _each_column(node: Node, schema: Schema) -> list[Node]:
     """The expression for each column of the two-dimensional array in it, if it has one."""
     if node.op == "name" and require(schema, str(node.value)).width is None:
         return [node]
-    indexed = {id(part.args[0]) for part in node.walk() if part.op == "index"}
-    for part in node.walk():
-        is_whole = part.op == "name" and id(part) not in indexed
-        if is_whole and (width := require(schema, str(part.value)).width) is not None:
-            columns = [Node("index", (part,), j, part.at, part.source) for j in range(width)]
-            return columns if node is part else [_substitute(node, part, c) for c in columns]
-    return [node]
+    if (part := whole_array(node, schema)) is None:
+        return [node]
+    width = schema[str(part.value)].width or 0
+    columns = [Node("index", (part,), j, part.at, part.source) for j in range(width)]
+    if node is part:
+        return columns
+    return [with_constants(_substitute(node, part, column), schema) for column in columns]
 
 
 def _substitute(tree: Node, old: Node, new: Node) -> Node:
@@ -194,7 +202,11 @@ class _Expander:
         if node.calls("i"):
             return self.by_level(node)
         self.check_shape(node)
-        return [(column,) for column in _each_column(node, self.schema)]
+        columns = _each_column(node, self.schema)
+        if node.calls(*SPLINES):
+            self.notes += [note for spline in columns for note in spline_notes(spline)]
+            columns = [column for spline in columns for column in columns_of(spline)]
+        return [(column,) for column in columns]
 
     def by_level(self, node: Node) -> list[Term]:
         """i(g, x, ref=) is x times the category i(g, ref=), which keeps its coding in any model."""
@@ -240,6 +252,11 @@ class _Expander:
             )
         if node.op not in ("name", "index", "call", "^") or not node.names():
             raise node.error(f"{node} is not a term. To compute with columns, write I(...).")
+
+
+def whole_of(factor: Node) -> Node:
+    """What it codes: the column of a category, or the spline of which it is one column."""
+    return factor.args[0] if factor.op == "basis" or factor.calls(*CATEGORY_CALLS) else factor
 
 
 def is_category(factor: Node, schema: Schema) -> bool:

@@ -17,6 +17,7 @@ from ..design.plan import column_names
 from ..formula.checking import FUNCTIONS, choices, kind_of, literal
 from ..formula.derivative import depends_on, derivative
 from ..formula.evaluate import MULTIPLIED_POWERS, Evaluator
+from ..formula.helpers import HELPERS, definition, operands
 from ..formula.nodes import COMPARISONS, Node, number
 from ..formula.terms import Term
 from ..schema import Field
@@ -60,7 +61,7 @@ class Curve(Model):
         parameters, pending = frozenset(self.names), [self.expression]
         while pending:
             if depends_on(node := pending.pop(), parameters):
-                pending += node.args
+                pending += operands(node) if node.calls(*HELPERS) else node.args
             elif node.names():
                 is_number = kind_of(node, self.fields) != "boolean"
                 terms[node if is_number else Node("*", (number(1), node)),] = None
@@ -108,8 +109,8 @@ class Curve(Model):
     def _evaluated(
         self, code: tuple[Program, list[Node]], frame: ModelFrame, codes: Codes, found: Parameters
     ) -> Array:
-        operands = Operands((), _inputs(code[1], frame), frame.status, codes.keys, found.coef[:, 0])
-        return frame.backend.evaluate(code[0], operands)
+        given = Operands((), _inputs(code[1], frame), frame.status, codes.keys, found.coef[:, 0])
+        return frame.backend.evaluate(code[0], given)
 
 
 def _inputs(nodes: list[Node], frame: ModelFrame) -> list[Numbers]:
@@ -144,6 +145,11 @@ class _Compiler:
         op, args = node.op, node.args
         if op == "parameter":
             return parameter(1 + self._parameters.index(str(node.value)))
+        if plainer := definition(node):
+            return self.expr(plainer)
+        if node.calls("ifelse"):
+            holds, yes, no = map(self.expr, operands(node))
+            return _unless_missing(where(equal(holds, 1), yes, no), holds, holds)
         if op == "^":
             return self._power(*args)
         if op == "in":

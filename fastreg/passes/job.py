@@ -114,14 +114,25 @@ class Job:
         return self._cluster.backend_name if self._cluster else self.backend.name
 
     def reduce(
-        self, reducer: Reducer[S], title: str = "Fitting", kept: list[Prepared] | None = None
+        self,
+        reducer: Reducer[S],
+        title: str = "Fitting",
+        kept: list[Prepared] | None = None,
+        columns: Iterable[str] | None = None,
     ) -> S:
-        """Over the source, or over the blocks that were `kept` for a reducer like this one."""
+        """Over the source, or over the blocks that were `kept` for a reducer like this one.
+
+        A reducer that needs only some of the `columns` may say so.
+        """
+        request = self.request
+        if columns is not None:
+            request = replace(request, columns=tuple(dict.fromkeys(columns)), verbatim=())
         with self._progress(title) as advance:
             if self._cluster:
-                partitions = self.source.partitions(replace(self.request, whole_files=True))
+                partitions = self.source.partitions(replace(request, whole_files=True))
                 return self._cluster.reduce(reducer, partitions, self._workload, advance)
-            state = self._runner(self.backend, advance).reduce(reducer, kept or self._partitions())
+            runner = self._runner(self.backend, advance)
+            state = runner.reduce(reducer, kept or self.source.partitions(request))
         self._limit_blas()  # For the solve, since a call on another thread may have lifted it.
         return state
 

@@ -20,6 +20,9 @@ from ..errors import DataError, OptionError, SchemaError, listing
 from ..fitted.small_groups import check_grouped
 from ..fitting.forgetting import difference, discounted
 from ..fitting.linear import OnePass, least_squares
+from ..formula.helpers import as_written
+from ..formula.learnt import advice_to_fix, described, learners_in
+from ..formula.nodes import Node
 from ..metrics import as_counts
 from ..passes.resources import Resources
 from ..saving.moments import save_moments
@@ -190,7 +193,7 @@ class Moments:
         return self._selection if same_rows else replace(self._selection, where=None)
 
     def _common_design(self, other: "Moments") -> Design:
-        def described(moments: Moments) -> dict[str, Any]:
+        def outline(moments: Moments) -> dict[str, Any]:
             formula, chosen = moments._design.formula, moments._selection
             targets, terms = (
                 listing((t.label for t in formula.targets), 99),
@@ -204,13 +207,14 @@ class Moments:
                 "by": chosen.by,
             }
 
-        mine, theirs = described(self), described(other)
+        mine, theirs = outline(self), outline(other)
         for part in mine:
             if mine[part] != theirs[part]:
                 raise SchemaError(
                     f"These moments do not match. "
                     f"Their {part}: {mine[part]} against {theirs[part]}."
                 )
+        _check_constants(*(each._design.formula.nodes for each in (self, other)))
         if not (self._has_rows and other._has_rows):  # With no values, a column's type is a guess.
             return self._design
         if (
@@ -251,3 +255,13 @@ class Moments:
     def _require_rows(self) -> None:
         if not self._has_rows:
             raise DataError("There are no usable rows: the moments are empty.")
+
+
+def _check_constants(mine: Sequence[Node], theirs: Sequence[Node]) -> None:
+    """Terms that are written alike differ if they have learnt from different rows."""
+    for first, second in zip(learners_in(mine)[::-1], learners_in(theirs)[::-1], strict=False):
+        if first != second and as_written(first) == as_written(second):
+            raise SchemaError(
+                f"These moments do not match: {first} has {described(first)} in one, and "
+                f"{described(second)} in the other. {advice_to_fix(first)}"
+            )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..errors import FastregError
-from ..formula.checking import CONSTANTS
+from ..formula.constants import CONSTANTS
 from ..formula.nodes import Node
 from ..schema import Schema
 from .guesses import Guesses

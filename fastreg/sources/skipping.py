@@ -14,8 +14,9 @@ import pyarrow as pa
 from ..backends import host
 from ..columns import Array, as_column, is_text
 from ..errors import FastregError
-from ..formula.checking import check_condition, choices, literal, with_constants
+from ..formula.checking import check_condition, choices, literal
 from ..formula.comparing import MIRRORED
+from ..formula.constants import with_constants
 from ..formula.evaluate import Evaluator
 from ..formula.nodes import COMPARISONS, Node, number
 from ..schema import Schema

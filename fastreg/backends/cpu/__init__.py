@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg_kernels.cpu import algebra, tile
+from fastreg_kernels.cpu import algebra, piecewise, tile
 
 from ... import machine, tuning
 from ...columns import Array, Block, Numbers
@@ -61,6 +61,11 @@ class Cpu:
         out = np.empty(len(table) * pitch)
         tile.widen(table, rows, origin, out, pitch)
         return out.reshape(-1, pitch)[:, :rows]
+
+    def piecewise(self, x: Array, breaks: Array, coef: Array) -> Array:
+        out = np.empty((coef.shape[1], len(x)))
+        piecewise.evaluate(np.require(x, np.float64, ["C", "A", "W"]), breaks, coef, out)
+        return out
 
     def merge(
         self, total: Array, part: Array, index: Array, origins: tuple[Array, Array, int] | None

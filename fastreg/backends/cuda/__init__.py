@@ -15,7 +15,7 @@ from .. import wide
 from ..base import System, Tolerances
 from ..solved import Solved
 from . import programs, reading, solving, sums, windows
-from .launching import blocks_for, dense, launch
+from .launching import blocks_for, dense, launch, resident
 from .loading import loaded
 from .transfer import gpu
 
@@ -119,6 +119,12 @@ class Cuda:
 
     def solve(self, system: System, tolerances: Tolerances) -> Solved:
         return wide.solve(self, system, tolerances, solving.unrefined)
+
+    def piecewise(self, x: Array, breaks: Array, coef: Array) -> Array:
+        out = cupy.empty((coef.shape[1], len(x)))
+        pieces = (resident(breaks), len(breaks), resident(coef), *coef.shape[1:])
+        launch(("piecewise", "piecewise"), blocks_for(len(x)), dense(x), len(x), *pieces, out)
+        return out
 
     def merge(
         self, total: Array, part: Array, index: Array, origins: tuple[Array, Array, int] | None

@@ -9,7 +9,7 @@ import pyarrow as pa
 from ...columns import Array, to_arrow
 from ...design.contrasts import Contrasts
 from ...design.plan import Design, column_names, plan
-from ...design.selection import Selection, bind, key_schema
+from ...design.selection import Selection, key_schema
 from ...design.spans import Span
 from ...design.terms import Runs
 from ...design.uses import uses_of
@@ -69,8 +69,8 @@ class Plan:
     """Half-lives in a row, or in a stored unit of the order."""
 
     @classmethod
-    def of(cls, options: Options, schema: Schema) -> "Plan":
-        selection, order = bind(options.selection, schema), _order(options, schema)
+    def of(cls, options: Options, schema: Schema, selection: Selection) -> "Plan":
+        order = _order(options, schema)
         reserved = [*selection.reserved, *filter(None, [options.order])]
         design = plan(expand(options.formula, schema, reserved), schema)
         if len(design.formula.targets) > 1:
