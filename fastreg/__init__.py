@@ -1,5 +1,7 @@
 """Streamed, batched regression on CPU vector kernels and CUDA."""
 
+import typing as _typing
+
 from . import metrics
 from .api.glm import glm
 from .api.nls import nls
@@ -18,22 +20,30 @@ from .errors import (
     LimitError,
     OptionError,
     SchemaError,
+    TermError,
 )
 from .metrics import Metrics
+from .results import hints as _hints
+from .results.comparing import Comparison, compare
+from .results.estimating import Estimate
 from .results.fit import Fit
 from .results.fits import Fits
 from .results.loading import load
 from .results.moments import Moments
 from .results.rolling import Rolling
+from .results.terms import Coefficient
 from .sources import scan
 
 __version__ = "0.1.0"
 
 __all__ = [
     "BackendError",
+    "Coefficient",
+    "Comparison",
     "ConvergenceWarning",
     "DataError",
     "Description",
+    "Estimate",
     "FastregError",
     "FastregWarning",
     "FileError",
@@ -46,6 +56,8 @@ __all__ = [
     "OptionError",
     "Rolling",
     "SchemaError",
+    "TermError",
+    "compare",
     "describe",
     "elastic_net",
     "glm",
@@ -59,3 +71,8 @@ __all__ = [
     "rolling",
     "scan",
 ]
+
+if not _typing.TYPE_CHECKING:  # Or a type checker would allow any name.
+
+    def __getattr__(name):
+        raise _hints.no_attribute("The module fastreg", name, __all__, _hints.FUNCTIONS)

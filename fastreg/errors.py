@@ -31,6 +31,17 @@ class SchemaError(FastregError, ValueError):
     """A column is absent, or of the wrong kind."""
 
 
+class TermError(FastregError, KeyError):
+    """A result has no term, or no model, of that name."""
+
+    def __str__(self) -> str:
+        return printable(Exception.__str__(self))  # KeyError would quote it.
+
+
+class NoAttributeError(FastregError, AttributeError):
+    """So that `hasattr` works."""
+
+
 class DataError(FastregError, ValueError):
     """Values cannot be used as they are."""
 

@@ -16,6 +16,8 @@ Cells = Sequence[Sequence[str]]
 # Controls, line separators, marks that reverse the writing, and stand-ins for undecodable bytes.
 _ACTIVE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
+_TAIL = re.compile(r"\..*|e[-+].*")
+
 
 def printable(text: str) -> str:
     """With control characters spelled out, so that a label cannot act on the terminal."""
@@ -44,7 +46,7 @@ def cell_text(value: Any, digits: int = 6) -> str:
     return number_text(value, digits) if isinstance(value, float) else str(value)
 
 
-def _width(text: str) -> int:
+def width_of(text: str) -> int:
     return sum(
         2 if unicodedata.east_asian_width(c) in "WF" else not unicodedata.combining(c) for c in text
     )
@@ -53,13 +55,44 @@ def _width(text: str) -> int:
 def aligned(rows: Cells, left: int = 1) -> str:
     """Columns of text, of which the first `left` are flush left and the rest flush right."""
     rows = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    widths = [max(map(width_of, column)) for column in zip(*rows, strict=True)]
 
     def padded(position: int, cell: str) -> str:
-        gap = " " * (widths[position] - _width(cell))
+        gap = " " * (widths[position] - width_of(cell))
         return cell + gap if position < left else gap + cell
 
     return "\n".join("  ".join(padded(*item) for item in enumerate(row)).rstrip() for row in rows)
+
+
+def on_points(numbers: Sequence[str], *heading: str) -> list[str]:
+    """Padded so that, flush right, their points line up under the middle of any heading."""
+    tails = [len(found[0]) if (found := _TAIL.search(text)) else 0 for text in numbers]
+    longest = max(tails, default=0)
+    padded = [text + " " * (longest - tail) for text, tail in zip(numbers, tails, strict=True)]
+    width = max(map(len, padded), default=0)
+    return [*(text + " " * ((width - width_of(text)) // 2) for text in heading), *padded]
+
+
+def clipped(text: str, width: int) -> str:
+    if width_of(text := printable(text)) <= width:
+        return text
+    while width_of(text := text[: min(len(text), width) - 1]) >= width:
+        pass
+    return text + "…"
+
+
+def panels(rows: Cells, width: int, labels: int = 1) -> list[Cells]:
+    """The columns, shared among tables that fit the width. Each repeats the first `labels`."""
+    columns = [[clipped(cell, width // 3) for cell in column] for column in zip(*rows, strict=True)]
+    widths = [max(map(width_of, column)) + 2 for column in columns]
+    parts, used = list[list[list[str]]](), width
+    for column, own in zip(columns[labels:], widths[labels:], strict=True):
+        if not parts or used + own > width:
+            parts.append(columns[:labels])
+            used = sum(widths[:labels]) - 2
+        parts[-1].append(column)
+        used += own
+    return [list(zip(*part, strict=True)) for part in parts]
 
 
 def table_cells(table: pa.Table, most: int, digits: int = 6) -> list[list[str]]:
@@ -79,7 +112,9 @@ def table_text(table: pa.Table, most: int = 60, digits: int = 6) -> str:
 
 def html_table(rows: Cells) -> str:
     def line(cells: Sequence[str], tag: str) -> str:
-        sides = ["left", *["right"] * (len(cells) - 1)]
+        # The spaces that line up decimals must be kept, and be as wide as a digit.
+        right = "right;white-space:pre;font-family:monospace"
+        sides = ["left", *[right] * (len(cells) - 1)]
         parts = (
             f'<{tag} style="text-align:{s}">{escape(c)}</{tag}>'
             for s, c in zip(sides, cells, strict=True)
@@ -118,22 +153,30 @@ def _value_text(value: pa.Scalar) -> str:
     return time_text(value.value, unit)
 
 
-@dataclass
+@dataclass(repr=False)
 class Summary:
+    """It prints as text, and in a notebook as HTML."""
+
     title: str
     cells: Cells
     lines: list[str]
+    sections: Sequence[tuple[str, Cells]] = ()
+    """Further tables, each with its title."""
 
-    def __str__(self) -> str:
-        return "\n".join(
-            [printable(self.title), "", aligned(self.cells), "", *map(printable, self.lines)]
-        )
+    def __repr__(self) -> str:
+        parts = [printable(self.title), aligned(self.cells), "\n".join(map(printable, self.lines))]
+        parts += [f"{printable(title)}\n{aligned(cells)}" for title, cells in self.sections]
+        return "\n\n".join(filter(None, parts))
 
     def html(self) -> str:
+        def titled(title: str, cells: Cells) -> str:
+            return f"<p><b>{escape(title)}</b></p>{html_table(cells)}"
+
         lines = "<br>".join(escape(line).replace("   ", " &emsp; ") for line in self.lines)
-        return (
-            f"<div><p><b>{escape(self.title)}</b></p>{html_table(self.cells)}<p>{lines}</p></div>"
-        )
+        sections = "".join(titled(*section) for section in self.sections)
+        return f"<div>{titled(self.title, self.cells)}<p>{lines}</p>{sections}</div>"
+
+    _repr_html_ = html
 
 
 def plain(value: Any) -> Any:

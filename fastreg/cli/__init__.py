@@ -1,6 +1,6 @@
 """The command line. Subcommands and options mirror the functions."""
 
-from . import applying, fitting, inspecting, moments, rolling
+from . import applying, fitting, inspecting, interpreting, moments, rolling
 from .frame import app
 
-__all__ = ["app", "applying", "fitting", "inspecting", "moments", "rolling"]
+__all__ = ["app", "applying", "fitting", "inspecting", "interpreting", "moments", "rolling"]

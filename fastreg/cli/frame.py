@@ -26,7 +26,7 @@ from ..text import plain, printable, printable_lines
 FAILED, MISUSED, NOT_CONVERGED, INTERRUPTED = 1, 2, 3, 130
 _KEYWORD = re.compile(
     r"(?<![\w/=-])(alpha|by|date_format|decimal|delimiter|encoding|first_year|half_life|label"
-    r"|memory|min_rows|missing|na|names|order|skip|start|thousands|types|unseen|where|window)="
+    r"|memory|keep|drop|family|cov|min_rows|missing|na|names|order|skip|start|thousands|types|unseen|where|window)="
 )
 
 
@@ -170,23 +170,28 @@ def _guarded(work: Callable[[], None], as_json: bool) -> None:
         logger.removeHandler(handler)
 
 
+def _options(maker: Callable[..., Any]) -> Iterator[inspect.Parameter]:
+    for parameter in inspect.signature(maker).parameters.values():
+        group: Any = parameter.annotation
+        yield from _options(group) if is_dataclass(group) else [parameter]
+
+
+def _called(maker: Callable[..., Any], given: dict[str, Any]) -> Any:
+    groups: dict[str, Any] = {
+        n: p.annotation for n, p in inspect.signature(maker).parameters.items()
+    }
+    return maker(
+        **{n: _called(g, given) if is_dataclass(g) else given[n] for n, g in groups.items()}
+    )
+
+
 def command(function: Callable[..., None]) -> Callable[..., None]:
     """Register a subcommand. A parameter that is a dataclass stands for its fields as options."""
-    own = inspect.signature(function).parameters
-    groups: dict[str, Any] = {
-        name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)
-    }
-    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     def invoke(**given: Any) -> None:
-        as_json = given.get("json", False)
-        for name, group in groups.items():
-            given[name] = group(**{option: given.pop(option) for option in members[name]})
-        _guarded(lambda: function(**given), as_json)
+        _guarded(lambda: _called(function, given), given.get("json", False))
 
-    flat = [p for name, p in own.items() if name not in groups]
-    flat += [p for group in members.values() for p in group.values()]
-    flat = [p.replace(kind=p.KEYWORD_ONLY) for p in flat]
+    flat = [p.replace(kind=p.KEYWORD_ONLY) for p in _options(function)]
     invoke.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     invoke.__annotations__ = {p.name: p.annotation for p in flat}
     app.command(function.__name__.replace("_", "-"), help=function.__doc__)(invoke)

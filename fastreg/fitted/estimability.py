@@ -117,22 +117,39 @@ def undetermined(fit: "Estimates") -> Array:
     return lost
 
 
-def untestable(fit: "Estimates", combination: Array) -> Array:
-    """For one model, the terms that keep a combination of its coefficients from being tested.
+def untestable(fit: "Estimates", combinations: Array, is_used: Array) -> Array:
+    """By key, combination and term, those among the used that keep it from being determined.
 
     Terms with no estimate of their own may have a difference that the data determines.
     """
-    inverse_cholesky, is_used = fit.reported_inverse_cholesky(), combination != 0
-    length, null = np.linalg.norm(inverse_cholesky[0] @ combination), misnaming(fit)
-    is_lost, dropped = not length, is_used & ~fit.kept[0]
-    if fit.model.contrasts and dropped.any():
-        null = fit.null
-        is_lost |= null is None
-    if null is not None:
-        is_lost |= is_undetermined(reported_vectors(fit, null) @ combination, length).any()
+    is_used = np.broadcast_to(is_used, combinations.shape)
+    dropped = is_used & ~fit.kept[:, None]
+    doubtful = dropped | (is_used & fit.undetermined[:, None])
+    if not (fit.has_errors and doubtful.any()):
+        return doubtful
+    inverse_cholesky = fit.reported_inverse_cholesky()
+    lengths = np.linalg.norm(combinations @ inverse_cholesky.swapaxes(1, 2), axis=2)
+    is_lost = (lengths == 0) | _moves(fit, misnaming(fit), combinations, lengths)
+    if fit.model.contrasts:
+        is_moved = fit.null is None or _moves(fit, fit.null, combinations, lengths)
+        is_lost |= dropped.any(axis=2) & is_moved
     if fit.unbounded is not None:
-        is_lost |= is_unbounded(unbounded_rows(fit, inverse_cholesky) @ combination, length).any()
-    return np.flatnonzero((dropped | (is_used & fit.undetermined[0])) & is_lost)
+        along = (unbounded_rows(fit, inverse_cholesky) * combinations).sum(axis=2)
+        is_lost |= is_unbounded(along, lengths)
+    return doubtful & is_lost[..., None]
+
+
+def _moves(fit: "Estimates", null: Directions | None, combinations: Array, lengths: Array) -> Array:
+    """By key and combination, whether any of these null vectors changes it."""
+    is_moved = np.zeros(lengths.shape, bool)
+    if null is not None:
+        vectors, keys = reported_vectors(fit, null), null.keys
+        if fit.key_count == 1:
+            along = vectors @ combinations[0].T
+        else:
+            along = np.einsum("vt,vct->vc", vectors, combinations[keys])
+        np.logical_or.at(is_moved, keys, is_undetermined(along, lengths[keys]))
+    return is_moved
 
 
 def determined_combinations(mapped: Array, along_null: Array) -> Array:

@@ -404,6 +404,7 @@ def _rank(fit: Estimates) -> Array:
 _DERIVED: dict[str, Callable[[Estimates], Array]] = {
     "rss": lambda _: np.nan,
     "explained": lambda _: np.nan,
+    "null_deviance": lambda _: np.nan,
     "converged": lambda _: 1.0,
     "deviance": lambda fit: fit.statistic("rss"),
     "df_model": _df_model,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,10 @@ from ..fitted.stacked import Stacked, unstacked
 from ..formula.nodes import Node
 from ..metrics import Metrics, as_counts
 from ..models.base import positive
+from ..text import python_values
 from .effects import effects_table
+from .hints import no_attribute
+from .terms import reference_levels
 
 _COUNTS = ("n", "n_dropped", "df_resid", "df_model", "n_singletons", "n_separated")
 
@@ -52,6 +55,7 @@ class Attributes:
     aic = Statistic("Akaike's criterion. As in R, sigma counts as a parameter.")
     bic = Statistic("The Bayesian criterion. As in R, sigma counts as a parameter.")
     deviance = Statistic("The deviance, which for least squares is `rss`.")
+    null_deviance = Statistic("A GLM's deviance with only the intercept and the offset.")
     converged = Statistic("Whether the iterations reached a solution.")
 
     def __init__(
@@ -78,6 +82,12 @@ class Attributes:
     @property
     def names(self) -> list[str]:
         return list(self._first.model.names)
+
+    @property
+    def references(self) -> dict[str, Any]:
+        """For each category, the level from which the others are measured."""
+        levels = reference_levels(self._first.model)
+        return {label: python_values(level)[0] for label, level in levels}
 
     @property
     def columns(self) -> list[str]:
@@ -121,6 +131,13 @@ class Attributes:
         if "alpha" not in self._first.stats:
             raise AttributeError("Only a penalised fit has alpha.")
         return self._statistic("alpha")
+
+    @property
+    def theta(self) -> float | Array:
+        """A negative binomial's variance is mu + mu² / theta. Infinite if it is Poisson's."""
+        if "theta" not in self._first.stats:
+            raise AttributeError("Only a negative binomial fit has theta.")
+        return self._statistic("theta")
 
     @property
     def iterations(self) -> int:
@@ -174,6 +191,13 @@ class Attributes:
         if not self._first.first_stages:
             raise AttributeError("Only a fit with instruments has a first stage.")
         return [part.first_stages for part in self._parts]
+
+    if not TYPE_CHECKING:  # Or a type checker would allow any name.
+
+        def __getattr__(self, name):
+            if hasattr(type(self), name):  # Its property has refused, and says why.
+                return object.__getattribute__(self, name)
+            raise no_attribute(f"A {type(self).__name__}", name, dir(type(self)))
 
     def _model_keys(self) -> pa.Table | None:
         return None

@@ -12,16 +12,19 @@ import pyarrow as pa
 from .. import saving
 from ..columns import Array, to_arrow
 from ..errors import ConvergenceWarning, OptionError, check_choice, listing, warn
-from ..fitted.estimates import NOT_CONVERGED, SEPARATION
+from ..fitted.choosing import Patterns
+from ..fitted.estimates import NOT_CONVERGED, SEPARATION, Estimates
+from ..fitted.margins import Margins
 from ..fitted.predictions import Values, apply, collect, interval_values, stream
 from ..fitted.predictor import Predictor, for_new_rows
 from ..formula.parser import parse
 from ..metrics import Metrics
 from ..output import check_destination, table_format, write_tables
 from ..passes.job import Job
-from ..passes.resources import Resources
 from .applying import output_tables, scores
 from .attributes import Attributes
+from .estimating import Estimate, estimate, margins_table
+from .hints import check_coverage, refuse_keywords, resources_for
 from .tables import coefficient_table, table_of, wide_table
 
 _BOUNDED = ("prediction", "lower", "upper")
@@ -30,8 +33,9 @@ Fallback: TypeAlias = "Result | Sequence[Result] | None"
 
 
 class Result(Attributes):
-    def conf_int(self, level: float = 0.95) -> pa.Table:
+    def conf_int(self, level: float = 0.95, **others: Any) -> pa.Table:
         """Each term's `coef`, with the `lower` and `upper` ends of its confidence interval."""
+        refuse_keywords(others)
         return self.table(level).drop_columns(["se", "t", "p", *self._more_columns()])
 
     def table(self, level: float = 0.95, wide: bool = False) -> pa.Table:
@@ -47,8 +51,42 @@ class Result(Attributes):
         """Write `table()` to Parquet or CSV."""
         write_tables([self.table(level, wide)], path, self._inputs)
 
+    def estimate(self, expression: str, level: float = 0.95, **others: Any) -> Estimate:
+        """Any expression in the terms, such as "a / b", with its error by the delta method."""
+        refuse_keywords(others)
+        return estimate(self._singles(), expression, level, self._model_keys())
+
+    def margins(
+        self,
+        data: Any = None,
+        where: str | None = None,
+        *,
+        keep: Patterns = None,
+        drop: Patterns = None,
+        level: float = 0.95,
+        weighted: bool = True,
+        **resources: Any,
+    ) -> pa.Table:
+        """Average marginal effects on the mean: term, effect, se, p, lower and upper.
+
+        For a number it is the slope, through every term that holds it. For a level it is the
+        change from the reference. The average is over the rows that the fit can predict, with its
+        `freq` and, if `weighted`, its `weights`, where the data has those columns.
+        """
+        means, condition = resources_for(data, resources), None if where is None else parse(where)
+        check_coverage(level)
+        self._warn_if_failed()
+        margins = Margins(self._singles(), keep, drop)
+        found = margins.over(data, condition, self._is_batch, bool(weighted), means)
+        return margins_table(margins, found, level, self._model_keys())
+
     def predict(
-        self, data: Any, unseen: str = "raise", *, fallback: Fallback = None, **resources: Any
+        self,
+        data: Any = None,
+        unseen: str = "raise",
+        *,
+        fallback: Fallback = None,
+        **resources: Any,
     ) -> Array:
         """A value for each row, NaN where an input is missing; for several targets, a row of them.
 
@@ -59,14 +97,19 @@ class Result(Attributes):
         `threads=`, `memory=`, `progress=` and `client=`.
         """
         values = self._values(Values, unseen, fallback)
-        return _by_row(collect(values, data, Resources.of(resources)))
+        return _by_row(collect(values, data, resources_for(data, resources)))
 
     def residuals(
-        self, data: Any, unseen: str = "raise", *, fallback: Fallback = None, **resources: Any
+        self,
+        data: Any = None,
+        unseen: str = "raise",
+        *,
+        fallback: Fallback = None,
+        **resources: Any,
     ) -> Array:
         """The target less the prediction, for each row."""
         values = self._values(partial(Values, kind="residual"), unseen, fallback)
-        return _by_row(collect(values, data, Resources.of(resources)))
+        return _by_row(collect(values, data, resources_for(data, resources)))
 
     def predict_interval(
         self,
@@ -80,7 +123,7 @@ class Result(Attributes):
     ) -> pa.Table:
         """prediction, lower and upper: for a new row of weight 1, or the mean ("confidence")."""
         values = self._values(partial(interval_values, kind=kind, level=level), unseen, fallback)
-        columns = collect(values, data, Resources.of(resources), on_host=True)
+        columns = collect(values, data, resources_for(data, resources), on_host=True)
         return pa.table([to_arrow(column) for column in columns], self._output_names(_BOUNDED))
 
     def predict_to(
@@ -123,7 +166,7 @@ class Result(Attributes):
                 output_tables(stream(job, values), fields, names, statuses), path, inputs
             )
 
-        return apply(values.every_predictor, data, Resources.of(resources), write, kept=kept)
+        return apply(values.every_predictor, data, resources_for(data, resources), write, kept=kept)
 
     def score(
         self,
@@ -143,7 +186,7 @@ class Result(Attributes):
             list(zip(*singles, strict=True)),
             None if where is None else parse(where),
         )
-        parts = scores(chains, data, condition, bool(pooled), Resources.of(resources))
+        parts = scores(chains, data, condition, bool(pooled), resources_for(data, resources))
         found = {name: self._flat([part[name][:, None] for part in parts]) for name in parts[0]}
         if not pooled:
             return Metrics(found, self._model_keys())
@@ -186,9 +229,11 @@ class Result(Attributes):
         assert values is not None
         return values
 
+    def _singles(self) -> list[Estimates]:
+        return [fit for part in self._parts for fit in part.each_target()]
+
     def _single_predictors(self) -> list[Predictor]:
-        fits = (fit for part in self._parts for fit in part.each_target())
-        return [for_new_rows(fit, "nan", self._is_batch) for fit in fits]
+        return [for_new_rows(fit, "nan", self._is_batch) for fit in self._singles()]
 
     def _failures(self) -> Array:
         statuses = self._flat([part.status() for part in self._batches])

@@ -1,5 +1,7 @@
 """What `describe` returns, and how it is shown."""
 
+import shutil
+import textwrap
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +15,7 @@ from ..text import (
     escape,
     html_table,
     number_text,
+    panels,
     plain,
     printable,
     python_values,
@@ -21,7 +24,7 @@ from ..text import (
 )
 
 END_ROWS, MOST_DISTINCT = 5, 10_000
-_MOST_SHOWN, _MOST_DAYS = 12, 1e12
+_MOST_SHOWN, _MOST_DAYS, _NARROWEST = 12, 1e12, 40
 
 
 @dataclass(frozen=True, repr=False)
@@ -86,9 +89,19 @@ class Description:
         return sections
 
     def __repr__(self) -> str:
-        parts = [f"{title}\n{aligned(cells)}" for title, cells in self._sections()]
+        width = max(shutil.get_terminal_size().columns, _NARROWEST)
+        (title, rows), *others = self._sections()
+        first, *_ = panels(rows, width, labels=0) or [rows]
+        if (shown := len(first[0])) < self.head.num_columns:
+            title += f" (the first {shown})"
+        parts = [f"{title}\n{aligned(first)}"]
+        for title, cells in others:
+            parts.append(f"{title}\n" + "\n\n".join(map(aligned, panels(cells, width))))
         if self.notes:
-            parts.append("\n".join(["Notes", *map(printable, self.notes)]))
+            notes = (
+                textwrap.fill(printable(note), width, subsequent_indent="  ") for note in self.notes
+            )
+            parts.append("\n".join(["Notes", *notes]))
         return "\n\n".join(parts)
 
     def _repr_html_(self) -> str:

@@ -1,6 +1,7 @@
 """One fitted model."""
 
 import os
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,25 +9,42 @@ import pyarrow as pa
 
 from .. import plots
 from ..columns import Array
+from ..design.contrasts import labels_of
+from ..fitted.choosing import Patterns
+from ..text import Summary
 from . import anova, inference, summary
 from .base import Result
-from .tables import attributes, table_of
+from .folding import names_at
+from .hints import check_coverage, refuse_keywords
+from .maketables import ForMaketables
+from .tables import attributes, bounds, table_of
+from .terms import Coefficient, position_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Fit(Result):
+class Fit(Result, ForMaketables):
+    __iter__ = None  # Or Python would take it for a sequence.
+
     @property
     def aliased(self) -> list[str]:
         """The terms that were dropped because earlier ones explain them."""
-        fit = self._first
-        return self._marked(~fit.kept & (fit.undetermined | (fit.model.contrasts is not None)))
+        return self._marked("aliased")
 
     @property
     def undetermined(self) -> list[str]:
         """The terms that were not dropped, but whose coefficients the data cannot give."""
-        return self._marked(self._first.kept & self._first.undetermined)
+        return self._marked("undetermined")
+
+    def __getitem__(self, term: str) -> Coefficient:
+        position = position_of(self._first.model, term)
+        values = (self.coef, self.se, self.t, self.p, *bounds(self, 0.95))
+        found = (array[..., position] for array in values)
+        return Coefficient(term, *(each if each.ndim else each.item() for each in found))
+
+    def __contains__(self, term: object) -> bool:
+        return term in self._first.model.names
 
     @property
     def vcov(self) -> Array:
@@ -49,12 +67,17 @@ class Fit(Result):
 
     @property
     def path(self) -> pa.Table:
-        """For each alpha tried: its cross-validated `mse`, `mse_se`, and the list of `coef`."""
-        stored = self._first.paths
+        """For each alpha tried: its held-out `mse` and `mse_se`, or a GLM's mean `deviance` and
+        `deviance_se`; the count of `nonzero` slopes; and the list of `coef`, unless that is huge.
+        """
+        stored, model = self._first.paths, self._first.model
         if not stored:
             raise AttributeError("Only a fit that chose alpha by cross-validation has a path.")
-        columns = {name: values[0, 0] for name, values in stored.items()}
-        return table_of({**columns, "coef": columns["coef"][:, self._first.shown]})
+        loss = "mse" if model.is_least_squares else "deviance"
+        columns = {name.replace("mse", loss): values[0, 0] for name, values in stored.items()}
+        if "coef" in columns:
+            columns["coef"] = columns["coef"][:, self._first.shown]
+        return table_of(columns)
 
     @property
     def overidentification(self) -> inference.Test:
@@ -74,6 +97,32 @@ class Fit(Result):
         """The terms by falling `partial_r2`, with `std_coef`, `vif` and the columns of `anova`."""
         return anova.importance(self._first)
 
+    def summary(
+        self,
+        keep: Patterns = None,
+        drop: Patterns = None,
+        *,
+        anova: bool = False,
+        importance: bool = False,
+        level: float = 0.95,
+        **others: Any,
+    ) -> Summary:
+        """What printing the fit shows, with any choice of terms and further tables.
+
+        `keep` and `drop` take a name or a list. Each is a term, or a variable and so all the terms
+        that hold it; or failing those, a regular expression. What is kept is never folded.
+        """
+        refuse_keywords(others, ("keep", "drop", "anova", "importance", "level"))
+        check_coverage(level)
+        wanted = {"Tests of dropping each term": anova and self.anova()}
+        wanted["Importance"] = importance and self.importance()
+        sections = [
+            summary.tests_section(title, table, self._first)
+            for title, table in wanted.items()
+            if isinstance(table, pa.Table)
+        ]
+        return replace(summary.of_fit(self, keep, drop, level), sections=sections)
+
     def plot(self, kind: str = "fit", data: Any = None, **resources: Any) -> "Figure":
         """A matplotlib figure. See `fastreg.plots.KINDS`."""
         return plots.plot(self._first, self._inputs, kind, data, resources)
@@ -89,9 +138,23 @@ class Fit(Result):
         """The attributes, as values that strict JSON can hold."""
         return attributes(self, "aliased", "undetermined", "odds_ratios")
 
-    def _marked(self, terms: Array) -> list[str]:
-        marks = terms[0, self._first.shown]
-        return [name for name, is_marked in zip(self.names, marks, strict=True) if is_marked]
+    def _lost_terms(self) -> dict[str, Array]:
+        """For each reason that a term may have no estimate, whether each name has it."""
+        fit = self._first
+        aliased = ~fit.kept & (fit.undetermined | (fit.model.contrasts is not None))
+        marks = {"aliased": aliased, "undetermined": fit.kept & fit.undetermined}
+        return {reason: terms[0, fit.shown] for reason, terms in marks.items()}
+
+    def _marked(self, reason: str) -> list[str]:
+        return names_at(self._first.model, np.flatnonzero(self._lost_terms()[reason]).tolist())
+
+    @property
+    def _group(self) -> str:
+        """Which of a batch's groups it is, if any."""
+        if (keys := self._first.keys) is None:
+            return ""
+        pairs = zip(keys.column_names, keys.columns, strict=True)
+        return ", ".join(f"{name} = {labels_of(key.combine_chunks())[0]}" for name, key in pairs)
 
     def __repr__(self) -> str:
         return str(summary.of_fit(self))

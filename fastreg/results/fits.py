@@ -8,14 +8,20 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import Array, text_array, to_arrow
+from ..design.contrasts import labels_of
 from ..design.encoders import ABSENT, KeyEncoder
+from ..errors import TermError, listing, nearest
+from ..fitted.choosing import Patterns
 from ..fitted.estimates import STATUSES, Estimates
 from ..metrics import Metrics
-from ..text import python_values
+from ..text import Summary, python_values
 from . import summary
 from .base import Result
 from .fit import Fit
+from .hints import refuse_keywords
 from .tables import attributes, overview, table_of
+
+_MOST_OFFERED = 10_000
 
 
 class Fits(Result):
@@ -42,13 +48,9 @@ class Fits(Result):
 
     def models(self) -> pa.Table:
         """A row for each model: its key, status and statistics, and its held-out metrics."""
-        names = [
-            "n",
-            "n_dropped",
-            "df_resid",
-            "sigma" if self._first.model.is_least_squares else "deviance",
-            "r2",
-        ]
+        is_glm = not self._first.model.is_least_squares
+        measures = ["deviance", "r2", "null_deviance", "dispersion"] if is_glm else ["sigma", "r2"]
+        names = ["n", "n_dropped", "df_resid", *measures]
         columns = {"status": self._status_column(1), **{n: getattr(self, n) for n in names}}
         test: Metrics | None = self.test
         held_out = {
@@ -67,8 +69,20 @@ class Fits(Result):
         """The model with this key: a value, or a tuple with one for each column of `keys`."""
         values = key if isinstance(key, tuple) else (key,)
         if (position := self._encoder.code_of(values)) == ABSENT:
-            raise KeyError(f"There is no model with the key {key!r}.")
+            raise TermError(f"There is no model with the key {key!r}. {self._advice(key)}")
         return self._at(position)
+
+    def _advice(self, key: Any) -> str:
+        if isinstance(key, str) and key in self._first.model.names:
+            return f"That is a term: use estimate({key!r}), or fits[key][{key!r}] for one model."
+        if self.keys.num_columns > 1:
+            return f"A key is a tuple of {listing(self.keys.column_names)}."
+        return nearest(str(key), labels_of(self.keys[0][:_MOST_OFFERED].combine_chunks()))
+
+    def summary(self, keep: Patterns = None, drop: Patterns = None, **others: Any) -> Summary:
+        """What printing it shows, with the terms chosen as in `Fit.summary`."""
+        refuse_keywords(others, ("keep", "drop"))
+        return summary.of_fits(self, keep, drop)
 
     def __iter__(self) -> Iterator[Any]:
         """The keys, as a mapping would give them."""

@@ -1,6 +1,5 @@
 """Joint tests, and the importance of terms."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..columns import Array
-from ..errors import FormulaError, OptionError, listing, nearest
+from ..errors import FormulaError, OptionError, listing
 from ..fitted.estimability import has_variance, untestable
 from ..fitted.estimates import Estimates
 from ..formula.nodes import Node
-from ..formula.parser import parse
+from ..models.base import Model
 from ..text import count_text, number_text, p_text
+from .terms import expression_in_terms, no_term
 
 
 @dataclass(frozen=True)
@@ -103,10 +103,11 @@ def wald(fit: Estimates, hypotheses: Sequence[str]) -> Test:
     inverse_cholesky, first = require_errors(fit), fit.shown.start
     if not hypotheses:
         raise OptionError("Give at least one hypothesis, as in wald('a = b', 'c = 0').")
-    rows = np.array([_restriction(text, fit.model.names) for text in hypotheses])
+    rows = np.array([_restriction(text, fit.model) for text in hypotheses])
     matrix, constants = np.pad(rows[:, :-1], ((0, 0), (first, 0))), rows[:, -1]
     for text, row in zip(hypotheses, matrix, strict=True):
-        if blamed := [fit.model.names[j - first] for j in untestable(fit, row)]:
+        marks = untestable(fit, row[None, None], row != 0)
+        if blamed := [fit.model.names[j - first] for j in np.flatnonzero(marks)]:
             raise FormulaError(
                 f"{text!r} cannot be tested, because {listing(blamed)} has no estimate of its own."
             )
@@ -115,43 +116,24 @@ def wald(fit: Estimates, hypotheses: Sequence[str]) -> Test:
     )
 
 
-def _restriction(text: str, names: list[str]) -> Array:
+def _restriction(text: str, model: Model) -> Array:
     """The multiples of each coefficient, and then a constant, that add up to zero."""
     if not isinstance(text, str):
         raise OptionError("Each hypothesis is text, such as 'a = b'.")
-    # Names such as region[north] or I(x > 0)[True] are found first, so they need no backticks.
-    spelled = "|".join(re.escape(name) for name in sorted(names, key=len, reverse=True))
-    pattern = rf"`({spelled})`|(?<![\w.`])(?![\d.]+(?![\w.]))({spelled})(?![\w.\[`])|==?"
-    numbered = re.sub(
-        pattern, lambda m: "==" if m[0][0] == "=" else f"`#{names.index(m[1] or m[2])}`", text
-    )
-    try:
-        tree = parse(numbered)
-    except FormulaError:
-        raise FormulaError(
-            f"Cannot read the hypothesis {text!r}. {nearest(text.split('=')[0].strip(), names)}"
-        ) from None
-    row = _linear(Node("-", tree.args) if tree.op == "==" else tree, names)
+    row = _linear(*expression_in_terms(text, model), model)
     if not row[:-1].any() or not np.isfinite(row).all():
         raise FormulaError(f"The hypothesis {text!r} does not restrict any coefficient.")
     return row
 
 
-def _linear(node: Node, names: list[str]) -> Array:
-    row = np.zeros(len(names) + 1)
-    if node.op == "number":
-        row[-1] = node.value
+def _linear(node: Node, terms: dict[Node, int], model: Model) -> Array:
+    if node.op in ("number", "name"):
+        row = np.zeros(len(model.names) + 1)
+        row[terms.get(node, -1)] = 1.0 if node in terms else node.value
         return row
-    if node.op in ("name", "index", "call"):
-        if not (
-            node.op == "name" and str(node.value).startswith("#") and str(node.value)[1:].isdigit()
-        ):
-            raise FormulaError(
-                f"The model has no term {node.label!r}. {nearest(node.label, names)}"
-            )
-        row[int(str(node.value)[1:])] = 1.0
-        return row
-    parts = [_linear(arg, names) for arg in node.args]
+    if node.op == "call":
+        raise FormulaError(no_term(model, node.label))
+    parts = [_linear(arg, terms, model) for arg in node.args]
     if node.op in ("+", "-", "negate"):
         return (
             -parts[0]
@@ -163,4 +145,7 @@ def _linear(node: Node, names: list[str]) -> Array:
             return parts[0] * (parts[1][-1] if node.op == "*" else 1 / parts[1][-1])
     if node.op == "*" and not parts[0][:-1].any():
         return parts[1] * parts[0][-1]
-    raise FormulaError("A hypothesis must be linear in the coefficients, as in '2*a - b = 1'.")
+    raise FormulaError(
+        "A hypothesis must be linear in the coefficients, as in '2*a - b = 1'. "
+        "estimate() takes any expression."
+    )

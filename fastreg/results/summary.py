@@ -6,84 +6,102 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 
 from ..design.contrasts import labels_of
 from ..design.references import without_reference
-from ..design.spans import Span
 from ..errors import listing
+from ..fitted.choosing import Patterns, chosen_terms, term_groups
 from ..fitted.estimability import dependencies
 from ..fitted.estimates import EMPTY, Estimates
+from ..models.glm import Glm
 from ..text import (
     Cells,
     Summary,
     count_text,
     number_text,
+    on_points,
     p_text,
     table_cells,
 )
 from .anova import inflation
-from .tables import bounds, table_of
+from .coefficients import coefficient_cells
+from .facts import covariance_of, method_of
+from .folding import names_at
+from .tables import readable_cells, table_of
+from .terms import reference_levels
 
 if TYPE_CHECKING:
     from .fit import Fit
     from .fits import Fits
 
-_TITLES = {
-    "ols": "Least squares",
-    "iv": "Two-stage least squares",
-    "ridge": "Ridge",
-    "lasso": "Lasso",
-    "elastic_net": "Elastic net",
-    "nls": "Nonlinear least squares",
-}
-_MOST_TERMS, _MOST_MODELS, _MOST_COLUMNS, _MOST_DEPENDENCIES = 120, 10, 6, 8
+_MOST_MODELS, _MOST_COLUMNS, _MOST_DEPENDENCIES, _MOST_REFERENCES = 10, 6, 8, 12
 # Below this share of its own length, what a term adds to the others may be rounding in a file.
 _NEARLY_REDUNDANT = 1e-5
+# A variance this many times the family's is pointed out, unless chance may explain it.
+_OVERDISPERSED, _CHANCE = 1.5, 1e-3
+_HEADINGS = {"std_coef": "std coef", "partial_r2": "partial R²", "vif": "VIF", "f": "F"}
 
 
 def _title(fit: Estimates) -> str:
-    kind = fit.model.title or _TITLES[fit.method]
     text = " ".join(fit.model.text.split())
-    return f"{kind}: {text if len(text) <= 300 else text[:300] + '...'}"
+    return f"{method_of(fit)}: {text if len(text) <= 300 else text[:300] + '...'}"
 
 
-def of_fit(fit: "Fit") -> Summary:
+def of_fit(
+    fit: "Fit", keep: Patterns = None, drop: Patterns = None, level: float = 0.95
+) -> Summary:
     estimates = fit._first
-    title = _title(estimates)
-    if (keys := estimates.keys) is not None:
-        pairs = zip(keys.column_names, keys.columns, strict=True)
-        title += ", for " + ", ".join(f"{k} = {labels_of(v.combine_chunks())[0]}" for k, v in pairs)
-    lines = [*_statistics(fit), *_instruments(fit), *_method(fit), *_notes(fit)]
+    title = _title(estimates) + (f", for {fit._group}" if fit._group else "")
+    cells, omissions = coefficient_cells(fit, keep, drop, level)
+    lines = [*omissions, *_references(estimates), *_statistics(fit), *_instruments(fit)]
+    lines += [*_method(fit), *_overdispersion(estimates), *_notes(fit)]
     if fit.test is not None:
         lines.append(f"Held out: {fit.test}")
-    return Summary(title, _coefficients(fit), [*lines, _speed(estimates)])
+    return Summary(title, cells, [*lines, _speed(estimates)])
 
 
-def _coefficients(fit: "Fit") -> Cells:
-    model = fit._first.model
-    columns = {"term": fit.names, "coef": [number_text(value) for value in fit.coef]}
-    if fit._first.has_errors:
-        lower, upper = bounds(fit, 0.95)
-        columns["std err"] = [number_text(value) for value in fit.se]
-        columns["t" if model.estimates_dispersion else "z"] = [
-            number_text(value, 4) for value in fit.t
-        ]
-        columns["p"] = [p_text(value) for value in fit.p]
-        columns["2.5%"], columns["97.5%"] = (
-            [number_text(v) for v in ends] for ends in (lower, upper)
-        )
-    if model.ratio:
-        columns[model.ratio] = [number_text(value, 4) for value in fit.odds_ratios]
-    rows = [list(row) for row in zip(*columns.values(), strict=True)]
-    reasons = dict.fromkeys(fit.aliased, "aliased") | dict.fromkeys(
-        fit.undetermined, "undetermined"
-    )
-    for row in rows:
-        if row[0] in reasons:
-            row[1:] = [reasons[row[0]], *[""] * (len(row) - 2)]
-    if len(rows) > _MOST_TERMS:
-        rows[_MOST_TERMS:] = [[f"({len(rows) - _MOST_TERMS:,} more)", *[""] * (len(columns) - 1)]]
-    return [list(columns), *rows]
+def tests_section(title: str, table: pa.Table, fit: Estimates) -> tuple[str, Cells]:
+    """Of `anova` or `importance`, without the columns that have no meaning for this fit."""
+    header, *rows = readable_cells(table, _HEADINGS, gap="")
+    filled = [column for column in zip(header, *rows, strict=True) if "".join(column[1:]).strip()]
+    df = fit.statistic("df_tests").item()
+    against = "chi² over df" if np.isinf(df) else f"on {count_text(df)} residual df"
+    return f"{title} (F is {against})", list(zip(*filled, strict=True)) or [header]
+
+
+def _references(fit: Estimates) -> Iterator[str]:
+    """That of a condition goes without saying."""
+    texts = [
+        f"{label} = {labels_of(level)[0]}"
+        for label, level in reference_levels(fit.model)
+        if level.type != pa.bool_() or level[0].as_py()
+    ]
+    if texts:
+        more = len(texts) - _MOST_REFERENCES
+        rest = f" and {more:,} more" if more > 0 else ""
+        yield f"Reference levels: {', '.join(texts[:_MOST_REFERENCES])}{rest}"
+
+
+def _overdispersion(fit: Estimates) -> Iterator[str]:
+    model = fit.model
+    if not (isinstance(model, Glm) and fit.has_errors and "pearson" in fit.stats):
+        return
+    # Outcomes of 0 and 1 have no variance but the binomial one.
+    has_trials = model.is_binary and np.any(fit.stats.get("least_loss", 0))
+    if not (model.family.name == "poisson" or (model.family.name == "binomial" and has_trials)):
+        return
+    from scipy.special import chdtrc
+
+    chi2, df = fit.stats["pearson"].item(), fit.statistic("df_resid").item()
+    if df > 0 and chi2 > _OVERDISPERSED * df and chdtrc(df, chi2) < _CHANCE:
+        found = f"Overdispersion: Pearson's chi² is {chi2 / df:.3g} times its df"
+        if fit.meat is not None:
+            yield f"{found}. The robust errors allow for that."
+        else:
+            others = "" if model.is_binary else ", family='negative_binomial'"
+            yield f"{found}, so these errors are too small."
+            yield f"Try family='quasi{model.family.name}'{others} or cov='hc1'."
 
 
 def _digits(value: float) -> int:
@@ -95,6 +113,11 @@ def _labelled(values: dict[str, float], digits: int = 6) -> str:
     return "   ".join(f"{label} {number_text(value, digits)}" for label, value in values.items())
 
 
+def _known(fit: "Fit", **labels: str) -> dict[str, float]:
+    values = {label: getattr(fit, name, np.nan) for name, label in labels.items()}
+    return {label: value for label, value in values.items() if not np.isnan(value)}
+
+
 def _statistics(fit: "Fit") -> Iterator[str]:
     estimates, model = fit._first, fit._first.model
     used = f"n {count_text(fit.n)}" + f" ({fit.n_dropped:,} dropped for gaps)" * bool(fit.n_dropped)
@@ -103,14 +126,19 @@ def _statistics(fit: "Fit") -> Iterator[str]:
         {"log-likelihood": fit.loglik, "AIC": fit.aic, "BIC": fit.bic}, _digits(fit.aic)
     )
     freedom = f"{used}   residual df {count_text(fit.df_resid)}"
+    slopes = f"non-zero slopes {np.count_nonzero(estimates.coef[0, 0, 1:]):,}"
     if not model.is_least_squares:
-        yield f"{freedom}   deviance {number_text(fit.deviance, _digits(fit.deviance))}"
-        if model.estimates_dispersion:
-            yield _labelled({"dispersion": estimates.statistic("dispersion").item()})
-        if estimates.has_errors:
+        deviances = _known(fit, deviance="deviance", null_deviance="null deviance")
+        shapes = _known(fit, theta="theta")
+        if model.estimates_dispersion and estimates.has_errors:
+            shapes = {"dispersion": fit.dispersion, **shapes}
+        counts = freedom if estimates.has_errors else f"{used}   {slopes}"
+        yield f"{counts}   {_labelled(shapes)}".rstrip()
+        yield _labelled(deviances, _digits(fit.deviance))
+        if estimates.has_errors and not np.isnan(fit.loglik):
             yield criteria
     elif not estimates.has_errors:
-        yield f"{used}   {r2}   non-zero slopes {np.count_nonzero(estimates.coef[0, 0, 1:])}"
+        yield f"{used}   {r2}   {slopes}"
     else:
         yield f"{freedom}   sigma {number_text(fit.sigma)}"
         line = f"{r2}   adjusted R² {number_text(fit.adj_r2)}"
@@ -157,22 +185,19 @@ def _method(result: "Fit | Fits") -> Iterator[str]:
     if chosen:
         yield "Rows: " + "; ".join(chosen)
     yield from _absorbed(result)
-    if selection.time is not None:
-        lags = (
-            selection.lags if isinstance(selection.lags, Span) else f"{fit.stats['lags'].max():g}"
-        )
-        within = f" within {selection.unit}" if selection.unit else ""
-        yield f"Standard errors: HAC (Bartlett) by {selection.time}{within}, lags {lags}"
-    elif selection.clusters:
+    if selection.clusters and fit.has_errors:
         fewest = f"{int(fit.stats['clusters'].min()):,} clusters"
-        yield f"Standard errors: clustered by {' and '.join(selection.clusters)} (CR1), {fewest}"
-    elif details.get("cov", "classical") != "classical":
-        yield f"Standard errors: {details['cov'].upper()}"
+        yield f"Standard errors: {covariance_of(fit)} (CR1), {fewest}"
+    elif fit.meat is not None:
+        yield f"Standard errors: {covariance_of(fit)}"
     if "alpha" in fit.stats and fit.shape == (1, 1):
         how = f", chosen by {details['folds']}-fold cross-validation" if "folds" in details else ""
         is_last = "alpha" in fit.paths and fit.paths["alpha"].min() == fit.stats["alpha"].item()
         how += " (the smallest tried)" * bool(is_last)
+        how += ", with the one-standard-error rule" if details.get("rule") == "1se" and how else ""
         yield f"Penalty: alpha {number_text(fit.stats['alpha'].item())}{how}"
+    if free := details.get("unpenalised"):
+        yield f"Unpenalised: {listing(free)}"
     yield from filter(None, [result.scale_note])
     yield from fit.model.contrasts.notes if fit.model.contrasts else ()
     yield from details.get("notes", ())
@@ -186,7 +211,7 @@ def _notes(fit: "Fit") -> Iterator[str]:
     yield from islice(dependencies(estimates), _MOST_DEPENDENCIES) if fit.n else ()
     if fit.undetermined:
         yield f"Undetermined (the data cannot give them): {listing(fit.undetermined)}"
-    if estimates.has_errors and estimates.model.contrasts and len(fit.names) <= 1000:
+    if estimates.has_errors and estimates.model.contrasts and estimates.terms <= 1000:
         close = (
             np.flatnonzero(inflation(estimates)[0] > _NEARLY_REDUNDANT**-2) - estimates.shown.start
         )
@@ -222,9 +247,22 @@ def _speed(fit: Estimates) -> str:
     return f"{fit.details['backend']}   {rows:,} rows read   {seconds:.3g} s   {rate:,.0f} rows/s"
 
 
-def of_fits(fits: "Fits") -> Summary:
+def _columns_of(fit: Estimates, keep: Patterns, drop: Patterns) -> list[int]:
+    """Unless they are chosen, as many terms as fit across a page, with numbers before levels."""
+    positions = chosen_terms(fit.model, keep, drop)
+    if keep is not None:
+        return list(positions.tolist())
+    is_level = np.zeros(fit.terms, bool)
+    for group in term_groups(fit.model):
+        is_level[group.positions.start : group.positions.stop] = group.kind != "number"
+    order = np.argsort(is_level[positions], kind="stable")
+    return sorted(positions[order[:_MOST_COLUMNS]].tolist())
+
+
+def of_fits(fits: "Fits", keep: Patterns = None, drop: Patterns = None) -> Summary:
     shown, first = slice(_MOST_MODELS + 1), fits._first
-    names = fits.names[:_MOST_COLUMNS]
+    positions, count = _columns_of(first, keep, drop), fits.coef.shape[-1]
+    names = names_at(first.model, positions)
     measure = "r2" if first.model.is_least_squares else "deviance"
     columns = {
         "n": fits.n[shown],
@@ -233,16 +271,17 @@ def of_fits(fits: "Fits") -> Summary:
     }
     table = table_of(columns, fits.keys[shown])
     cells = table_cells(table, _MOST_MODELS + 1)[: _MOST_MODELS + 1]
-    for row, values in zip(cells, [names, *fits.coef[shown, : len(names)]], strict=False):
-        row[-3:-3] = [v if isinstance(v, str) else number_text(v) for v in values]
+    for name, values in zip(names, fits.coef[:_MOST_MODELS, positions].T, strict=True):
+        for row, text in zip(cells, on_points([*map(number_text, values)], name), strict=True):
+            row.insert(-3, text)
     counts = Counter(fits.status.tolist())
     lines = [
         f"{len(fits):,} models: "
         + ", ".join(f"{n:,} {status}" for status, n in counts.most_common())
     ]
-    if len(fits) > _MOST_MODELS or len(fits.names) > len(names):
+    if len(fits) > _MOST_MODELS or count > len(names):
         lines.append(
-            f"Showing {len(cells) - 1} models and {len(names)} of {len(fits.names):,} terms. "
+            f"Showing {len(cells) - 1} models and {len(names)} of {count:,} terms. "
             "The table has them all."
         )
     if (dropped := fits.n_dropped.reshape(first.key_count, -1).sum(axis=0)).any():
@@ -253,4 +292,5 @@ def of_fits(fits: "Fits") -> Summary:
         errors = _labelled({"MAE": mae, "MSE": mse, "RMSE": mse**0.5})
         lines.append(f"Held out, pooled: n {count_text(n)}   {errors}")
     by = f", by {', '.join(first.selection.by)}" if first.selection.by else ""
-    return Summary(_title(first) + by, cells, [*lines, *_method(fits), _speed(first)])
+    lines += [*_references(first), *_method(fits), _speed(first)]
+    return Summary(_title(first) + by, cells, lines)

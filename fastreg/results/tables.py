@@ -2,19 +2,25 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from ..columns import Array, text_array, to_arrow
-from ..fitted.predictions import check_level
 from ..metrics import Metrics
-from ..text import plain
+from ..text import cell_text, number_text, on_points, p_text, plain, python_values
+from .hints import check_coverage
 
 if TYPE_CHECKING:
     from .base import Result
     from .fits import Fits
+
+_DIGITS = {
+    **dict.fromkeys(("coef", "value", "effect"), 6),
+    **dict.fromkeys(("se", "t", "p", "f", "std_coef", "partial_r2", "vif"), 4),
+}
 
 
 def table_of(columns: Mapping[str, Any], keys: pa.Table | None = None) -> pa.Table:
@@ -31,8 +37,28 @@ def correlation_table(names: list[str], matrix: Array) -> pa.Table:
     return pa.table(columns, ["column", *names])
 
 
+def readable_cells(
+    table: pa.Table, headings: Mapping[str, str], gap: str = "NaN"
+) -> list[list[str]]:
+    """With decimals lined up, each column of numbers to the digits that it deserves."""
+
+    def headed(name: str, column: pa.ChunkedArray) -> list[str]:
+        heading, values = headings.get(name, name), python_values(column)
+        if not pa.types.is_floating(column.type) or name not in {*headings, *_DIGITS}:
+            return [heading, *map(cell_text, values)]
+        text = p_text if name == "p" else partial(number_text, digits=_DIGITS.get(name, 6))
+        return on_points([gap if np.isnan(value) else text(value) for value in values], heading)
+
+    return list(map(list, zip(*map(headed, table.column_names, table.columns), strict=True)))
+
+
+def inference_cells(table: pa.Table, level: float, statistic: str = "t") -> list[list[str]]:
+    lower, upper = (f"{share:.10g}%" for share in (50 - 50 * level, 50 + 50 * level))
+    return readable_cells(table, {"se": "std err", "t": statistic, "lower": lower, "upper": upper})
+
+
 def bounds(result: "Result", level: float) -> tuple[Array, Array]:
-    check_level(level)
+    check_coverage(level)
     critical = result._flat([part.critical_value(level) for part in result._batches])
     reach = (critical[:, None] * result.se).reshape(result.coef.shape)
     return result.coef - reach, result.coef + reach
@@ -106,9 +132,12 @@ def attributes(result: "Result", *extra: str) -> dict[str, Any]:
         "sigma",
     ]
     shared += ["r2", "adj_r2", "f", "f_p", "loglik", "aic", "bic", "deviance", "converged"]
+    shared += [] if result._first.model.is_least_squares else ["null_deviance", "dispersion"]
     shared += ["r2_within", "n_singletons", "n_separated"] if result._first.effects else []
     names = [
         *shared,
+        "references",
+        "theta",
         "first_stage_f",
         "cragg_donald",
         *extra,

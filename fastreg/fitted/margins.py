@@ -1,0 +1,139 @@
+"""Average marginal effects, from one pass over the rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from ..columns import Array
+from ..design.selection import bind
+from ..errors import DataError, LimitError, OptionError
+from ..formula.nodes import Node
+from ..machine import check_fits
+from ..passes.job import Job, Needs
+from ..passes.reducers import Together
+from ..passes.resources import Resources
+from .choosing import Patterns, chosen
+from .combinations import Combined, delta_method, without_errors
+from .estimability import unbounded_terms
+from .estimates import Estimates
+from .predictions import apply
+from .predictor import Predictor, for_new_rows
+from .scenarios import Averaging, Sums
+from .variables import Average, Variable, variables_of
+
+# Each costs about as much as a prediction for every row.
+_MOST_SCENARIOS = 2500
+# The sums, their averages, the effects' gradients, and those times the covariance's root.
+_COPIES = 4
+
+
+class Margins:
+    """For fits of one target each, which have the same terms."""
+
+    def __init__(self, fits: Sequence[Estimates], keep: Patterns, drop: Patterns) -> None:
+        self.fits = fits
+        variables = variables_of(fits[0])
+        if not variables:
+            raise OptionError("The model has no variable with a marginal effect.")
+        labels = [variable.effect_labels for variable in variables]
+        starts = list(accumulate(map(len, labels), initial=0))
+        every = [label for own in labels for label in own]
+        owners = np.repeat(np.arange(len(variables)), np.diff(starts))
+
+        def by_name(text: str) -> Array:
+            numbers = [number for number, each in enumerate(variables) if _is_named(each, text)]
+            if numbers or text not in every:
+                return np.flatnonzero(np.isin(owners, numbers))
+            return np.array([every.index(text)])
+
+        positions = chosen(lambda: every, len(every), by_name, keep, drop)
+        self.labels = [every[position] for position in positions.tolist()]
+        ordered = np.sort(positions)
+        self._order = np.searchsorted(ordered, positions)
+        by_owner = np.split(ordered, np.searchsorted(ordered, starts[1:-1]))
+        self._wanted = [
+            (variable, own - start)
+            for variable, own, start in zip(variables, by_owner, starts, strict=False)
+            if len(own)
+        ]
+        self._scenarios = list(
+            dict.fromkeys(each for v, wanted in self._wanted for each in v.scenarios(wanted))
+        )
+
+    def over(
+        self, data: Any, where: Node | None, by_key: bool, weighted: bool, resources: Resources
+    ) -> list[Combined]:
+        """For each fit, by key and effect."""
+        predictors = [for_new_rows(fit, "nan", by_key) for fit in self.fits]
+
+        def measure(job: Job) -> list[Combined]:
+            self._select(job, predictors, where, weighted)
+            reducers = [self._reducer(predictor, job.memory) for predictor in predictors]
+            states = job.reduce(Together(reducers), "Averaging")
+            for state in states:
+                state.move(job.backend.to_host)
+            if not any(state.weight.any() for state in states):
+                causes = "has a gap or an unseen level" + (", or fails where=" if where else "")
+                raise DataError(f"There are no rows to average over: each {causes}.")
+            return list(map(self._finish, self.fits, states))
+
+        return apply(predictors, data, resources, measure, conditions=[where], where=where)
+
+    def _select(
+        self, job: Job, predictors: Sequence[Predictor], where: Node | None, weighted: bool
+    ) -> None:
+        fitted = self.fits[0].selection
+        named = {"freq": fitted.freq, "weights": fitted.weights if weighted else None}
+        present: dict[str, Any] = {key: c for key, c in named.items() if c in job.schema}
+        selection = bind(replace(predictors[0].selection, where=where, **present), job.schema)
+        for predictor in predictors:
+            predictor.selection = selection
+        if extra := [c for c in selection.columns if c not in job.request.columns]:
+            job.reads(Needs.of(job.schema, [*job.request.columns, *extra]))
+
+    def _reducer(self, predictor: Predictor, memory: int) -> Averaging:
+        fit, advice = predictor.estimates, "Choose among the effects with keep= or drop=."
+        if len(self._scenarios) > _MOST_SCENARIOS:
+            raise LimitError(
+                f"These margins take {len(self._scenarios):,} predictions for each row, and the "
+                f"limit is {_MOST_SCENARIOS:,}. {advice}"
+            )
+        with_gradients = fit.has_errors or any(v.needs_gradients for v, _ in self._wanted)
+        count = len(self._scenarios) * with_gradients + len(self.labels) * fit.has_errors
+        size = 8 * _COPIES * count * fit.key_count * fit.terms
+        check_fits(size, memory, f"{len(self.labels):,} marginal effects", advice)
+        return Averaging(predictor, self._scenarios, with_gradients)
+
+    def _finish(self, fit: Estimates, sums: Sums) -> Combined:
+        with np.errstate(all="ignore"):
+            values, gradients = sums.values / sums.weight, sums.gradients / sums.weight[:, None]
+            averages = dict(zip(self._scenarios, map(Average, values, gradients), strict=True))
+            bare = {s: Average(value, slopes[:, :0]) for s, (value, slopes) in averages.items()}
+            found = [
+                v.effects(fit, averages if fit.has_errors or v.needs_gradients else bare, wanted)
+                for v, wanted in self._wanted
+            ]
+        value, gradient = (
+            np.concatenate(parts, axis=1)[:, self._order] for parts in zip(*found, strict=True)
+        )
+        value[~np.isfinite(value)] = np.nan
+        if not fit.has_errors:
+            return without_errors(value)
+        is_used = np.concatenate([v.marks(fit.terms, wanted) for v, wanted in self._wanted])
+        is_used = is_used[self._order] & (gradient != 0)
+        # A level that separates moves the mean to a limit, about which there is no variance.
+        value[(is_used & unbounded_terms(fit)[:, None]).any(axis=2)] = np.nan
+        combined = delta_method(fit, value, gradient, is_used)
+        return combined if has_margin_errors(fit) else without_errors(combined.value)
+
+
+def has_margin_errors(fit: Estimates) -> bool:
+    """A GLM's margins depend on its absorbed effects, whose covariance is not known."""
+    return fit.has_errors and (fit.model.is_least_squares or not fit.effects)
+
+
+def _is_named(variable: Variable, text: str) -> bool:
+    return text == variable.label or variable.label.startswith(f"{text}[")

@@ -1,0 +1,277 @@
+"""The variables of a model, and how the marginal effect of each follows from averages over rows."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from ..columns import Array
+from ..design.contrasts import Contrasts, labels_of
+from ..design.plan import Piece, column_names
+from ..design.references import cells_of
+from ..design.terms import inputs_of
+from ..formula.derivative import ONE, ZERO
+from ..formula.nodes import Node
+from ..models.curve import Curve
+from ..models.glm import Glm
+from .combinations import slope_by
+from .estimates import Estimates
+from .scenarios import MeanAtLevel, Scenario, SlopeByEta, SlopeOfCurve, SlopeThroughTerms
+
+
+class Average(NamedTuple):
+    """By key, or by key and effect; and then for the gradient, by term."""
+
+    value: Array
+    gradient: Array
+    """It has no terms if the fit has no errors."""
+
+
+Averages = Mapping[Scenario, Average]
+
+
+@dataclass
+class Variable(ABC):
+    """It has one or more effects, of which `wanted` gives the positions."""
+
+    label: str
+    columns: Array
+    """The terms that change with it."""
+    needs_gradients: ClassVar[bool] = False
+    """Even for a fit that has no errors."""
+
+    @property
+    def effect_labels(self) -> list[str]:
+        return [self.label]
+
+    @abstractmethod
+    def scenarios(self, wanted: Array) -> list[Scenario]: ...
+
+    @abstractmethod
+    def effects(self, fit: Estimates, averages: Averages, wanted: Array) -> Average: ...
+
+    def marks(self, terms: int, wanted: Array) -> Array:
+        """By effect and term, those that it is about."""
+        return np.tile(np.isin(np.arange(terms), self.columns), (len(wanted), 1))
+
+
+@dataclass
+class Curved(Variable):
+    """A number that has a scenario to itself."""
+
+    slope: Scenario
+
+    def scenarios(self, wanted: Array) -> list[Scenario]:
+        return [self.slope]
+
+    def effects(self, fit: Estimates, averages: Averages, wanted: Array) -> Average:
+        value, gradient = averages[self.slope]
+        return Average(value[:, None], gradient[:, None])
+
+
+@dataclass
+class Plain(Variable):
+    """Numbers that are each one term and no more: a column, or those of an array."""
+
+    labels: list[str]
+
+    @property
+    def effect_labels(self) -> list[str]:
+        return self.labels
+
+    def scenarios(self, wanted: Array) -> list[Scenario]:
+        return [SlopeByEta()]
+
+    def effects(self, fit: Estimates, averages: Averages, wanted: Array) -> Average:
+        (slope, bend), columns = averages[SlopeByEta()], self.columns[wanted]
+        coef = fit.coef[:, 0, columns]
+        gradient = coef[..., None] * bend[:, None]
+        if fit.has_errors:
+            gradient[:, np.arange(len(columns)), columns] += slope[:, None]
+        return Average(coef * slope[:, None], gradient)
+
+    def marks(self, terms: int, wanted: Array) -> Array:
+        return np.arange(terms) == self.columns[wanted, None]
+
+
+@dataclass
+class Category(Variable):
+    """Its effects are the mean with every row at a level, less that at the reference."""
+
+    contrasts: Contrasts
+    factor: int
+    sets_column: bool
+
+    @property
+    def reference(self) -> int:
+        return self.contrasts.references[self.factor]
+
+    @property
+    def effect_labels(self) -> list[str]:
+        labels = enumerate(labels_of(self.contrasts.levels[self.factor]))
+        return [f"{self.label}[{label}]" for code, label in labels if code != self.reference]
+
+    def scenarios(self, wanted: Array) -> list[Scenario]:
+        return list(map(self._at, [self.reference, *self._codes(wanted).tolist()]))
+
+    def effects(self, fit: Estimates, averages: Averages, wanted: Array) -> Average:
+        value, gradient = self._differences(fit, averages, codes := self._codes(wanted))
+        if fit.seen:
+            seen = fit.seen[self.factor]
+            value = np.where(seen[:, codes] & seen[:, [self.reference]], value, np.nan)
+        return Average(value, gradient)
+
+    def _differences(self, fit: Estimates, averages: Averages, codes: Array) -> Average:
+        found = [averages[self._at(code)] for code in [self.reference, *codes.tolist()]]
+        value, gradient = (np.stack(parts, axis=1) for parts in zip(*found, strict=True))
+        return Average(value[:, 1:] - value[:, :1], gradient[:, 1:] - gradient[:, :1])
+
+    def _codes(self, wanted: Array) -> Array:
+        return wanted + (wanted >= self.reference)
+
+    def _at(self, level: int) -> MeanAtLevel:
+        return MeanAtLevel(self.factor, level, self.sets_column)
+
+    def _changes(self, fit: Estimates, sizes: Array, codes: Array) -> Average:
+        """Of eta, from the reference to each level. `sizes` is by key and column of its own."""
+        levels = np.concatenate([at for _, at in self._own_levels()])
+        totals = np.zeros((fit.key_count, len(self.contrasts.levels[self.factor])))
+        np.add.at(totals, (slice(None), levels), sizes * fit.coef[:, 0, self.columns])
+        gradient = np.zeros((fit.key_count, len(codes), fit.terms if fit.has_errors else 0))
+        if fit.has_errors:
+            signs = (levels == codes[:, None]) * 1.0 - (levels == self.reference)
+            gradient[..., self.columns] = signs * sizes[:, None]
+        return Average(totals[:, codes] - totals[:, [self.reference]], gradient)
+
+    def _own_levels(self) -> Iterator[tuple[range, Array]]:
+        """For each piece that holds it, its level in each column."""
+        for piece, span in self.contrasts.categorical:
+            if self.factor in piece.factors:
+                yield span, cells_of(self.contrasts, piece, span)[self.factor]
+
+
+class AddedCategory(Category):
+    """Where the mean is eta, the average row at one level gives those at all the others."""
+
+    needs_gradients = True
+
+    def scenarios(self, wanted: Array) -> list[Scenario]:
+        return [self._at(int(self.reference == 0))]
+
+    def _differences(self, fit: Estimates, averages: Averages, codes: Array) -> Average:
+        row, sizes = averages[self._at(level := int(self.reference == 0))].gradient, []
+        for span, levels in self._own_levels():
+            summed = row[:, span.start + np.flatnonzero(levels == level)]
+            places = np.argsort(np.argsort(levels, kind="stable")) % summed.shape[1]
+            sizes.append(summed[:, places])
+        return self._changes(fit, np.hstack(sizes), codes)
+
+
+class ScalingCategory(Category):
+    """With a log link and no interaction, a level multiplies the mean at the reference."""
+
+    def scenarios(self, wanted: Array) -> list[Scenario]:
+        return [self._at(self.reference)]
+
+    def _differences(self, fit: Estimates, averages: Averages, codes: Array) -> Average:
+        mean, gradient = (part[:, None] for part in averages[self._at(self.reference)])
+        change, moved = self._changes(fit, np.ones((fit.key_count, len(self.columns))), codes)
+        gain = np.expm1(change)
+        by_level = (mean * (gain + 1))[..., None] * moved
+        return Average(mean * gain, gain[..., None] * gradient + by_level)
+
+
+def variables_of(fit: Estimates) -> list[Variable]:
+    """In the order of the formula, without those of groups or of absorbed effects."""
+    model = fit.model
+    if isinstance(model, Curve):
+        found = list(_of_curve(model))
+    else:
+        assert model.contrasts is not None
+        found = _of_design(model.contrasts, model if isinstance(model, Glm) else None)
+    fixed = {*fit.selection.by, *(column for effect in fit.effects for column in effect.columns)}
+    return [variable for variable in found if variable.label not in fixed]
+
+
+def _of_curve(curve: Curve) -> Iterator[Variable]:
+    for column in inputs_of([(curve.expression,)]):
+        if (slope := slope_by(curve.expression, column)) != ZERO:
+            sloped = replace(curve, expression=slope)
+            terms = np.arange(1, len(curve.names) + 1)
+            yield Curved(column.label, terms, SlopeOfCurve(sloped))
+
+
+def _of_design(contrasts: Contrasts, glm: Glm | None) -> list[Variable]:
+    design, offset = contrasts.design, None if glm is None else glm.offset
+    labelled = {factor.values for factor in design.factors if factor.values.op == "name"}
+    holders: dict[Node | int, list[tuple[Piece, range]]] = defaultdict(list)
+    for piece, span in zip(design.pieces, contrasts.spans, strict=True):
+        feature = design.features[piece.feature]
+        numbers = dict.fromkeys(part for node in feature for part in _varying(node, labelled))
+        for part in [*numbers, *piece.factors] if span else ():
+            holders[part].append((piece, span))
+    found: list[Variable] = []
+    for part, pieces in holders.items():
+        if isinstance(part, Node):
+            found.append(_number(contrasts, part, pieces, offset))
+        elif _is_free(design.factors[part].values, labelled) and len(contrasts.levels[part]) > 1:
+            found.append(_category(contrasts, part, pieces, glm))
+    return found
+
+
+def _is_free(node: Node, labelled: set[Node]) -> bool:
+    """What is computed from categories alone changes with them, and has no effect of its own."""
+    return node in labelled or not labelled.issuperset(inputs_of([(node,)]))
+
+
+def _varying(node: Node, labelled: set[Node]) -> list[Node]:
+    """The columns by which it has a slope; or itself, if it goes in steps as floor(x) does."""
+    if node.op in ("name", "index"):
+        return [] if node in labelled else [node]
+    columns = [column for column in inputs_of([(node,)]) if column not in labelled]
+    sloped = [column for column in columns if slope_by(node, column) != ZERO]
+    return [node] if columns and not sloped else sloped
+
+
+def _columns(pieces: Sequence[tuple[Piece, range]]) -> Array:
+    return np.concatenate([np.arange(span.start, span.stop) for _, span in pieces])
+
+
+def _number(
+    contrasts: Contrasts, part: Node, pieces: Sequence[tuple[Piece, range]], offset: Node | None
+) -> Variable:
+    slopes = [(p, span, _slope(contrasts.design.features[p.feature], part)) for p, span in pieces]
+    moved = ZERO if offset is None else slope_by(offset, part)
+    if not (slopes[1:] or slopes[0][0].factors) and (slopes[0][2], moved) == (ONE, ZERO):
+        return Plain(part.label, _columns(pieces), [part.label])
+    scenario = SlopeThroughTerms(slopes, None if moved == ZERO else moved)
+    return Curved(part.label, _columns(pieces), scenario)
+
+
+def _slope(feature: Sequence[Node], part: Node) -> Node:
+    product = feature[0]
+    for node in feature[1:]:
+        product = Node("*", (product, node))
+    return slope_by(product, part)
+
+
+def _category(
+    contrasts: Contrasts, factor: int, pieces: Sequence[tuple[Piece, range]], glm: Glm | None
+) -> Category:
+    design, link = contrasts.design, "identity" if glm is None else glm.family.link.name
+    node, kind = design.factors[factor].values, Category
+    readers = [(f.values,) for f in design.factors if f.values != node]
+    readers += [design.features[piece.feature] for piece in design.pieces]
+    offsets = list(glm.offset_fields) if glm else []
+    read = {*column_names(part for reader in readers for part in reader), *offsets}
+    if sets_column := node.op == "name" and node.value in read:
+        pieces = [pair for pair in zip(design.pieces, contrasts.spans, strict=True)
+                  if node.value in column_names(pair[0].term)]  # fmt: skip
+    elif link == "identity":
+        kind = AddedCategory
+    elif link == "log" and not any(piece.feature or piece.factors[1:] for piece, _ in pieces):
+        kind = ScalingCategory
+    return kind(node.label, _columns(pieces), contrasts, factor, sets_column)
