@@ -49,14 +49,16 @@ def days_in(text: str, zone: str | None = None) -> Fraction | None:
         moment = datetime.fromisoformat(text)
     except ValueError:
         return None
-    elapsed = moment.replace(tzinfo=moment.tzinfo or _clock(zone)) - datetime.fromtimestamp(0, UTC)
+    elapsed = moment.replace(tzinfo=moment.tzinfo or clock_of(zone)) - datetime.fromtimestamp(
+        0, UTC
+    )
     nanoseconds = 1000 * (elapsed // timedelta(microseconds=1))
     if finer := _PAST_MICROSECONDS.search(text):
         nanoseconds += int(finer[1].ljust(3, "0"))
     return Fraction(nanoseconds, TICKS_PER_DAY["ns"])
 
 
-def _clock(zone: str | None) -> tzinfo | None:
+def clock_of(zone: str | None) -> tzinfo | None:
     if zone is None:
         return UTC
     if zone.startswith(("+", "-")):

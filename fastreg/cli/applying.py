@@ -13,7 +13,7 @@ import fastreg
 
 from ..columns import text_array
 from ..errors import FileError, OptionError, listing
-from ..output import table_format, write_tables
+from ..output import replacing, table_format, write_tables
 from ..results.base import Result
 from ..schema import require_name
 from ..text import printable_lines, table_text
@@ -159,6 +159,32 @@ def score(
         write_tables([metrics.table()], out)
     show(metrics_json(metrics, bool(out)) if json else metrics, json)
     exit_if_failed(fits)
+
+
+@command
+def sql(
+    model: Model,
+    target: Annotated[str | None, Option(help="Which target or class, of several.")] = None,
+    table: Annotated[str | None, Option(help="A table or alias to qualify the columns.")] = None,
+    out: Annotated[str | None, Option(help="A file for it; by default, print.")] = None,
+    json: Json = False,
+) -> None:
+    """Write a saved model's prediction as one SQL expression."""
+    fit = _load(model)
+    check_outputs([out], [model])
+    text = fit.to_sql(target, table=table)
+    if fit.scale_note:
+        tell("", fit.scale_note)
+    if out:
+        with replacing(out, [model]) as temporary:
+            temporary.write_bytes(f"{text}\n".encode())
+        show({"out": out} if json else f"Wrote {out}", json)
+    elif json or sys.stdout.isatty():
+        show({"sql": text} if json else text, json)
+    else:  # A level must keep its control characters, which `show` would spell out.
+        with printing():
+            sys.stdout.buffer.write(f"{text}\n".encode())
+    exit_if_failed([fit])
 
 
 @command

@@ -1,15 +1,17 @@
-"""The passes that apply a result to data: writing predictions, and scoring them."""
+"""Applying a result to data: predictions for one row, in a file or in SQL, and their scores."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from ..columns import Array, text_array, to_arrow
+from ..deploying.one_row import predict_row
+from ..deploying.sql import to_sql
 from ..design.selection import bind
-from ..errors import DataError, OptionError
+from ..errors import DataError, OptionError, listing
 from ..fitted.predictions import apply
 from ..fitted.predictor import Predictor, scored_weights
 from ..fitted.reasons import ROW_STATUSES
@@ -21,7 +23,40 @@ from ..passes.reducers import Together
 from ..passes.resources import Resources
 from ..schema import Field, Schema
 from ..statistics.errors import Scores
-from ..values import cast_unchanged
+from ..values import cast_unchanged, label_of
+
+if TYPE_CHECKING:
+    from .base import Result
+
+
+def for_one_row(
+    fit: "Result", data: Any, unseen: str, fallback: Any, resources: Mapping[str, Any]
+) -> Array | None:
+    """What `predict` gives, if `data` is one plain row and nothing is wrong with the call."""
+    chain = [fit._one_row]
+    if fallback is not None:
+        for other in fallback if isinstance(fallback, list | tuple) else [fallback]:
+            if not hasattr(other, "_one_row") or other._predicted() != fit._predicted():
+                return None
+            chain.append(other._one_row)
+    if None in chain or unseen not in ("raise", "nan"):
+        return None
+    if resources and (Resources.of(resources).backend == "cuda" or resources.get("client")):
+        return None
+    return predict_row(chain, data, unseen == "nan")  # type: ignore[arg-type]
+
+
+def sql_of(fit: "Result", target: object, table: str | None) -> str:
+    singles = [single for part in fit._parts for single in part.each_target()]
+    outputs = {single.model.targets[0].label: (single, 0) for single in singles}
+    label = next(iter(outputs)) if target is None and len(outputs) == 1 else label_of(target)
+    if label not in outputs:
+        given = "" if target is None else f", not {target!r}"
+        raise OptionError(
+            f"An expression gives one value. Choose a target from {listing(outputs, 8)}{given}."
+        )
+    fit._warn_if_failed()
+    return to_sql(*outputs[label], fit._is_batch, table)
 
 
 def output_tables(

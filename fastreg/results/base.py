@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from .. import saving
 from ..columns import Array, to_arrow
+from ..deploying.one_row import OneRow
 from ..errors import ConvergenceWarning, OptionError, check_choice, listing, warn
 from ..fitted.choosing import Patterns
 from ..fitted.estimates import NOT_CONVERGED, SEPARATION, Estimates
@@ -21,7 +22,7 @@ from ..formula.parser import parse
 from ..metrics import Metrics
 from ..output import check_destination, table_format, write_tables
 from ..passes.job import Job
-from .applying import output_tables, scores
+from .applying import for_one_row, output_tables, scores, sql_of
 from .attributes import Attributes
 from .estimating import Estimate, estimate, margins_table
 from .hints import check_coverage, refuse_keywords, resources_for
@@ -96,6 +97,8 @@ class Result(Attributes):
         this one cannot predict. Like every method that reads data, this takes `backend=`,
         `threads=`, `memory=`, `progress=` and `client=`.
         """
+        if (found := for_one_row(self, data, unseen, fallback, resources)) is not None:
+            return found
         values = self._values(Values, unseen, fallback)
         return _by_row(collect(values, data, resources_for(data, resources)))
 
@@ -168,6 +171,13 @@ class Result(Attributes):
 
         return apply(values.every_predictor, data, resources_for(data, resources), write, kept=kept)
 
+    def to_sql(self, target: object = None, *, table: str | None = None) -> str:
+        """One SQL expression for the prediction, with NULL where `predict` gives NaN.
+
+        `target` chooses among several targets or classes. `table` qualifies the columns.
+        """
+        return sql_of(self, target, table)
+
     def score(
         self,
         data: Any,
@@ -211,6 +221,12 @@ class Result(Attributes):
                 )
             other._warn_if_failed()
         return chain
+
+    @cached_property
+    def _one_row(self) -> OneRow | None:
+        """None for a model that has to warn."""
+        has_failed = self._is_loaded and self._failures().any()
+        return None if has_failed else OneRow(self._parts, self.columns, self._is_batch)
 
     def _predicted(self) -> list[str]:
         """For classes, that includes which of them is the event."""
