@@ -9,10 +9,10 @@ import numpy as np
 
 from ..columns import Array
 from ..design.contrasts import INTERCEPT, Contrasts
-from ..design.plan import Piece
+from ..design.plan import Piece, column_names
 from ..design.terms import term_label
 from ..errors import OptionError, nearest
-from ..formula.terms import CATEGORY_CALLS
+from ..formula.terms import Term, whole_of
 from ..models.base import Model
 
 Patterns = str | Sequence[str] | None
@@ -39,25 +39,27 @@ def term_groups(model: Model) -> list[TermGroup]:
 
 
 def _written_terms(contrasts: Contrasts, first: int) -> Iterator[TermGroup]:
-    def owner(pair: tuple[Piece, range]) -> object:
+    def owner(pair: tuple[Piece, range]) -> str | Term:
         term = pair[0].term
-        return term[0].args[0].value if term[0].op == "index" and not term[1:] else term
+        is_array = term[0].op == "index" and not term[1:]
+        return term[0].args[0].label if is_array else tuple(map(whole_of, term))
 
     pairs = zip(contrasts.design.pieces, contrasts.spans, strict=True)
-    for key, alike in groupby(pairs, owner):
+    for whole, alike in groupby(pairs, owner):
         members = list(alike)
-        term, positions = members[0][0].term, range(members[0][1].start, members[-1][1].stop)
-        positions = range(positions.start - first, positions.stop - first)
-        if isinstance(key, str):
-            yield TermGroup(key, positions, "array", frozenset())
+        term = members[0][0].term
+        positions = range(members[0][1].start - first, members[-1][1].stop - first)
+        if isinstance(whole, str):
+            yield TermGroup(whole, positions, "array", frozenset())
             continue
-        bare = tuple(node.args[0] if node.calls(*CATEGORY_CALLS) else node for node in term)
-        words = {term_label(term), *(node.label for node in (*term, *bare))}
-        words.update(column for node in term for column in node.names())
+        written = tuple(whole_of(node) if node.op == "basis" else node for node in term)
+        words = {term_label(written), *(node.label for node in (*written, *whole))}
         kind: Literal["number", "levels", "by level"] = "number"
         if any(piece.factors for piece, _ in members):
             kind = "by level" if any(node.calls("i") for node in term) else "levels"
-        yield TermGroup(term_label(bare), positions, kind, frozenset(words))
+        yield TermGroup(
+            term_label(whole), positions, kind, frozenset([*words, *column_names(term)])
+        )
 
 
 def pattern_list(option: str, patterns: Patterns) -> list[str]:

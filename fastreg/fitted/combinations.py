@@ -12,8 +12,6 @@ from ..formula.nodes import Node
 from .estimability import has_variance, untestable
 from .estimates import Estimates
 
-_VARIED = Node("parameter", value="\0varied")
-
 
 class Combined(NamedTuple):
     """By key and function. NaN for what the data does not determine."""
@@ -23,20 +21,13 @@ class Combined(NamedTuple):
     t: Array
 
 
-def slope_by(node: Node, part: Node) -> Node:
-    """The derivative of an expression by any part of it, such as a column."""
-    marked = node.rewritten(lambda each: _VARIED if each == part else None)
-    slope = derivative(marked, str(_VARIED.value))
-    return slope.rewritten(lambda each: part if each == _VARIED else None)
-
-
 def of_expression(fit: Estimates, expression: Node, terms: dict[Node, int]) -> Combined:
     """For a fit of one target. `terms` has the number of the term that each name stands for."""
     columns = {str(node.value): Numbers(fit.coef[:, 0, term]) for node, term in terms.items()}
     evaluator = Evaluator(columns, fit.key_count, backends.host())
     gradients = np.zeros((fit.key_count, 1, fit.terms))
     for node, term in terms.items():
-        gradients[:, 0, term] = evaluator.array(slope_by(expression, node))
+        gradients[:, 0, term] = evaluator.array(derivative(expression, node))
     is_used = np.isin(np.arange(fit.terms), list(terms.values()))
     # A term with no estimate is held at a value, where the slope may vanish by chance.
     is_lost = (is_used & np.isnan(_padded(fit, fit.reported[:, 0])) & (gradients[:, 0] == 0)).any(1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, starmap, zip_longest
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,14 @@ from ..machine import check_fits
 from ..passes.job import Job, Needs
 from ..passes.reducers import Together
 from ..passes.resources import Resources
+from .averaging import Averaging, Sums
 from .choosing import Patterns, chosen
 from .combinations import Combined, delta_method, without_errors
 from .estimability import unbounded_terms
 from .estimates import Estimates
 from .predictions import apply
 from .predictor import Predictor, for_new_rows
-from .scenarios import Averaging, Sums
+from .scenarios import TermsAtLevel
 from .variables import Average, Variable, variables_of
 
 # Each costs about as much as a prediction for every row.
@@ -59,9 +60,10 @@ class Margins:
             for variable, own, start in zip(variables, by_owner, starts, strict=False)
             if len(own)
         ]
-        self._scenarios = list(
-            dict.fromkeys(each for v, wanted in self._wanted for each in v.scenarios(wanted))
-        )
+        scenarios = dict.fromkeys(s for each, own in self._wanted for s in each.scenarios(own))
+        # Without errors, only these need a gradient.
+        first = [s for s in scenarios if fits[0].has_errors or isinstance(s, TermsAtLevel)]
+        self._scenarios, self._with_gradients = list(dict.fromkeys(first) | scenarios), len(first)
 
     def over(
         self, data: Any, where: Node | None, by_key: bool, weighted: bool, resources: Resources
@@ -101,21 +103,17 @@ class Margins:
                 f"These margins take {len(self._scenarios):,} predictions for each row, and the "
                 f"limit is {_MOST_SCENARIOS:,}. {advice}"
             )
-        with_gradients = fit.has_errors or any(v.needs_gradients for v, _ in self._wanted)
-        count = len(self._scenarios) * with_gradients + len(self.labels) * fit.has_errors
+        count = self._with_gradients + len(self.labels) * fit.has_errors
         size = 8 * _COPIES * count * fit.key_count * fit.terms
         check_fits(size, memory, f"{len(self.labels):,} marginal effects", advice)
-        return Averaging(predictor, self._scenarios, with_gradients)
+        return Averaging(predictor, self._scenarios, self._with_gradients)
 
     def _finish(self, fit: Estimates, sums: Sums) -> Combined:
         with np.errstate(all="ignore"):
             values, gradients = sums.values / sums.weight, sums.gradients / sums.weight[:, None]
-            averages = dict(zip(self._scenarios, map(Average, values, gradients), strict=True))
-            bare = {s: Average(value, slopes[:, :0]) for s, (value, slopes) in averages.items()}
-            found = [
-                v.effects(fit, averages if fit.has_errors or v.needs_gradients else bare, wanted)
-                for v, wanted in self._wanted
-            ]
+            pairs = zip_longest(values, gradients, fillvalue=np.empty((fit.key_count, 0)))
+            averages = dict(zip(self._scenarios, starmap(Average, pairs), strict=True))
+            found = [variable.effects(fit, averages, own) for variable, own in self._wanted]
         value, gradient = (
             np.concatenate(parts, axis=1)[:, self._order] for parts in zip(*found, strict=True)
         )

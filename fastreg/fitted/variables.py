@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple
+from functools import cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,13 +14,19 @@ from ..design.contrasts import Contrasts, labels_of
 from ..design.plan import Piece, column_names
 from ..design.references import cells_of
 from ..design.terms import inputs_of
-from ..formula.derivative import ONE, ZERO
+from ..formula.derivative import ONE, ZERO, derivative
 from ..formula.nodes import Node
 from ..models.curve import Curve
 from ..models.glm import Glm
-from .combinations import slope_by
 from .estimates import Estimates
-from .scenarios import MeanAtLevel, Scenario, SlopeByEta, SlopeOfCurve, SlopeThroughTerms
+from .scenarios import (
+    MeanAtLevel,
+    Scenario,
+    SlopeByEta,
+    SlopeOfCurve,
+    SlopeThroughTerms,
+    TermsAtLevel,
+)
 
 
 class Average(NamedTuple):
@@ -40,8 +47,6 @@ class Variable(ABC):
     label: str
     columns: Array
     """The terms that change with it."""
-    needs_gradients: ClassVar[bool] = False
-    """Even for a fit that has no errors."""
 
     @property
     def effect_labels(self) -> list[str]:
@@ -156,15 +161,21 @@ class Category(Variable):
 class AddedCategory(Category):
     """Where the mean is eta, the average row at one level gives those at all the others."""
 
-    needs_gradients = True
+    @cached_property
+    def _terms(self) -> TermsAtLevel:
+        features, held = self.contrasts.design.features, self.contrasts.categorical
+        own = [
+            (p, span, _product(features[p.feature])) for p, span in held if self.factor in p.factors
+        ]
+        return TermsAtLevel(own, self.factor, int(self.reference == 0))
 
     def scenarios(self, wanted: Array) -> list[Scenario]:
-        return [self._at(int(self.reference == 0))]
+        return [self._terms]
 
     def _differences(self, fit: Estimates, averages: Averages, codes: Array) -> Average:
-        row, sizes = averages[self._at(level := int(self.reference == 0))].gradient, []
+        row, sizes = averages[self._terms].gradient, []
         for span, levels in self._own_levels():
-            summed = row[:, span.start + np.flatnonzero(levels == level)]
+            summed = row[:, span.start + np.flatnonzero(levels == self._terms.level)]
             places = np.argsort(np.argsort(levels, kind="stable")) % summed.shape[1]
             sizes.append(summed[:, places])
         return self._changes(fit, np.hstack(sizes), codes)
@@ -198,7 +209,7 @@ def variables_of(fit: Estimates) -> list[Variable]:
 
 def _of_curve(curve: Curve) -> Iterator[Variable]:
     for column in inputs_of([(curve.expression,)]):
-        if (slope := slope_by(curve.expression, column)) != ZERO:
+        if (slope := derivative(curve.expression, column)) != ZERO:
             sloped = replace(curve, expression=slope)
             terms = np.arange(1, len(curve.names) + 1)
             yield Curved(column.label, terms, SlopeOfCurve(sloped))
@@ -232,7 +243,7 @@ def _varying(node: Node, labelled: set[Node]) -> list[Node]:
     if node.op in ("name", "index"):
         return [] if node in labelled else [node]
     columns = [column for column in inputs_of([(node,)]) if column not in labelled]
-    sloped = [column for column in columns if slope_by(node, column) != ZERO]
+    sloped = [column for column in columns if derivative(node, column) != ZERO]
     return [node] if columns and not sloped else sloped
 
 
@@ -244,7 +255,7 @@ def _number(
     contrasts: Contrasts, part: Node, pieces: Sequence[tuple[Piece, range]], offset: Node | None
 ) -> Variable:
     slopes = [(p, span, _slope(contrasts.design.features[p.feature], part)) for p, span in pieces]
-    moved = ZERO if offset is None else slope_by(offset, part)
+    moved = ZERO if offset is None else derivative(offset, part)
     if not (slopes[1:] or slopes[0][0].factors) and (slopes[0][2], moved) == (ONE, ZERO):
         return Plain(part.label, _columns(pieces), [part.label])
     scenario = SlopeThroughTerms(slopes, None if moved == ZERO else moved)
@@ -252,10 +263,11 @@ def _number(
 
 
 def _slope(feature: Sequence[Node], part: Node) -> Node:
-    product = feature[0]
-    for node in feature[1:]:
-        product = Node("*", (product, node))
-    return slope_by(product, part)
+    return derivative(_product(feature), part)
+
+
+def _product(feature: Sequence[Node]) -> Node:
+    return reduce(lambda left, right: Node("*", (left, right)), feature or [ONE])
 
 
 def _category(

@@ -65,7 +65,7 @@ def no_term(model: Model, term: str) -> str:
     if model.contrasts and any(ours in effect for effect in model.contrasts.design.formula.effects):
         return f"{message} It is absorbed, and effects() lists its levels."
     for group in term_groups(model):
-        if ours == group.label and group.kind != "number" and group.positions:
+        if ours == group.label and ours not in names and group.positions:
             held = names[group.positions.start : group.positions.stop]
             return f"{message} It stands for {listing(held)}."
     parts = sorted(ours.split(":"))

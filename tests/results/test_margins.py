@@ -105,6 +105,27 @@ def test_a_linear_model_with_crossed_categories(data, backend, terms):
     agree(table, theirs, data, ["g[b]", "g[c]", "h[v]", "x"])
 
 
+def test_through_splines_and_cuts(data, backend):
+    terms = "bs(x, df=4):h + h + cut(z, [-9, 0, 1, 9])"
+    fit = fastreg.glm(f"event ~ {terms}", data)
+    d = data.assign(band=np.digitize(data.z, [0, 1]))
+    theirs = smf.glm("event ~ bs(x, df=4):h + h + C(band)", d, family=sm.families.Binomial())
+    inner = d[(d.x > d.x.min()) & (d.x < d.x.max())]  # patsy's splines stop at the ends.
+    table = fit.margins(inner)
+    assert table["term"].to_pylist()[2].startswith("cut(z")
+    table = table.set_column(0, "term", [names := ["x", "h[v]", "band[1]", "band[2]"]])
+    agree(table, theirs.fit(tol=1e-13), inner, names)
+
+
+@pytest.mark.parametrize(
+    "terms", ["ns(x, df=3) * z", "scale(x):z + center(x)^2", "clip(x, 1, 2) + ifelse(b, x^2, z*x)"]
+)
+def test_a_slope_is_that_of_the_predictions(data, terms):
+    fit = fastreg.glm(f"count ~ {terms}", data, family="poisson")
+    high, low = (fit.predict(data.assign(x=data.x + step)) for step in (1e-6, -1e-6))
+    assert_allclose(column(fit.margins(data))["x"], (high - low).mean() / 2e-6, rtol=1e-6)
+
+
 def test_another_reference(data):
     for fit in fastreg.ols, lambda *a: fastreg.glm(*a, family="poisson"):
         plain = column(fit("count ~ g + x", data).margins(data))

@@ -54,6 +54,10 @@ def test_choosing_terms(data):
     assert terms(fit.summary(keep=r"^id\[14.\]")) == [f"id[14{j}]" for j in range(10)]
     assert len(terms(fit.summary(keep="id"))) == 149
     assert terms(fit.summary(drop=["id", "x", "g"])) == ["Intercept", "noise"]
+    curved = fastreg.ols("y ~ ns(x, df=3) + noise", data)
+    assert (
+        terms(curved.summary(keep="ns(x, df=3)")) == terms(curved.summary("x")) == curved.names[1:4]
+    )
     with pytest.raises(fastreg.OptionError, match="Did you mean 'noise'"):
         fit.summary(keep="noize")
     fits = fastreg.ols("y ~ C(id) + x", data, by="g")
