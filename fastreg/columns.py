@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from .sparse import Sparse, as_lists, width_in
+
 # A NumPy array on the host or a CuPy array on the device.
 Array = Any
 # A column as its source holds it: one of those, or an Arrow array.
@@ -71,7 +73,8 @@ def rows_at(column: Either, positions: Array, to_host: Callable[[Array], Array])
     if isinstance(column, Numbers):
         decimals = None if column.decimals is None else part(column.decimals)
         whole = column.values  # `take` is far quicker for rows, but would copy any other layout.
-        values = whole.take(positions, axis=0) if whole.flags.c_contiguous else whole[positions]
+        is_by_rows = type(whole) is not Sparse and whole.flags.c_contiguous
+        values = whole.take(positions, axis=0) if is_by_rows else whole[positions]
         return replace(column, values=values, missing=missing, decimals=decimals)
     if column.codes is None:
         return replace(column, dictionary=part(column.dictionary), missing=missing)
@@ -196,7 +199,20 @@ def _convert(array: pa.Array, missing: Array | None) -> Column:
         return _from_times(array, missing)
     if pa.types.is_fixed_size_list(kind):
         return _from_lists(array, missing)
+    if (width := width_in(kind)) is not None:
+        return Numbers(_from_entries(array, width))
     return Labels(None, without_views(array), missing)
+
+
+def _from_entries(array: pa.Array, width: int) -> Sparse:
+    starts = np.frombuffer(array.buffers()[1], np.int64, len(array) + 1, 8 * array.offset)
+    if starts[0] == starts[-1]:
+        return Sparse(starts - starts[0], np.empty(0, np.int32), None, width)
+    entries = array.values.slice(starts[0], starts[-1] - starts[0])
+    columns, values = (numbers_of(entries.field(part)).values for part in range(2))
+    is_ones = values[0] == 1 and bool((values == 1).all())
+    given = None if is_ones else values.astype(np.float64, copy=False)
+    return Sparse(starts - starts[0], columns, given, width)
 
 
 def _from_times(array: pa.Array, missing: Array | None) -> Numbers:
@@ -283,6 +299,9 @@ def to_arrow(values: Stored, missing: Array | None = None) -> pa.Array:
     """A host array as Arrow, without the import of pandas that `pa.array` makes."""
     if isinstance(values, pa.Array):
         return values
+    if type(values) is Sparse:
+        entries = np.ones(len(values.columns)) if values.values is None else values.values
+        return as_lists(*map(to_arrow, (values.starts, values.columns, entries)), values.width)
     if values.ndim == 2:
         return pa.FixedSizeListArray.from_arrays(to_arrow(values.ravel()), values.shape[1])
     if is_masked(values):

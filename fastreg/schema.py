@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from .columns import is_text, plain_type
 from .errors import SchemaError, nearest
+from .sparse import width_in
 
 Kind = Literal["number", "time", "boolean", "category", "other"]
 
@@ -25,6 +26,7 @@ class Field:
     """Only data is part of `.` in a formula."""
     lacks_zone: bool = False
     """Whether its times came with offsets alone, so that a quoted time needs one too."""
+    is_sparse: bool = False
 
 
 Schema = Mapping[str, Field]
@@ -69,6 +71,8 @@ def field_of(kind: pa.DataType) -> Field:
         return Field(plain_type(kind.value_type), "category")
     if pa.types.is_fixed_size_list(kind) and field_of(kind.value_type).kind == "number":
         return Field(kind.value_type, "number", kind.list_size)
+    if (width := width_in(kind)) is not None:
+        return Field(kind.value_type.field(1).type, "number", width, is_sparse=True)
     if is_text(kind):
         return Field(plain_type(kind), "category")
     if pa.types.is_boolean(kind):

@@ -15,6 +15,7 @@ from fastreg_kernels.layout import STORED_TYPES
 
 from .. import tuning
 from ..columns import Array, Block, Numbers
+from ..sparse import Sparse
 from .packing import Packing
 from .program import Program
 from .solved import Solved
@@ -96,6 +97,31 @@ class Operands(NamedTuple):
     """By key, whether to take its rows. None for all."""
     memo: dict[str, Any] | None = None
     """Where a backend may keep, for later calls, what it learns of z, the status and the keys."""
+
+
+class SortedRows(NamedTuple):
+    """Usable rows, in runs of one key and one fold. z is 1, `columns` and then `matrix`."""
+
+    columns: Sequence[Numbers]
+    matrix: Sparse | None
+    inputs: Sequence[Numbers]
+    runs: Array
+    """On the host, for each: its first row, the row after its last, its key and its fold."""
+    count: int
+    memo: dict[str, Any]
+
+
+class Problems(NamedTuple):
+    """Many fits to the same rows."""
+
+    coef: Array
+    """By key, problem, class and term."""
+    origin: Array
+    """By key, of the constant and the dense columns."""
+    held: Array
+    """By problem, the fold that it is not fitted to, or -1."""
+    active: Array
+    """By key and problem, whether it is wanted."""
 
 
 class Backend(Protocol):
@@ -222,6 +248,35 @@ class Backend(Protocol):
         that follow z in the Gram. The origins are already chosen: those of z as in `operands`, and
         the others 0. NaN or infinity in an output leaves some sum of that key not finite.
         """
+
+    def add_gradients(
+        self,
+        program: Program,
+        rows: SortedRows,
+        problems: Problems,
+        totals: Array,
+        sums: Array,
+        squares: bool = False,
+    ) -> None:
+        """For each problem, run a program whose last inputs are the etas of the classes.
+
+        Its first outputs go to totals[key, problem, 1 if the row is held out]. Any others are a
+        score s for each class, and sums[key, problem, class] += s (z - origin) over the rows that
+        are not held out; or s (z - origin)^2, with `squares`.
+        """
+
+    def sparse_predictor(self, matrix: Sparse, coef: Array, keys: Array | None) -> Array:
+        """out[q, r] = coef[key_r, q] . row r."""
+
+    def add_sparse_products(
+        self,
+        split: Any,
+        status: Array,
+        weights: Array | None,
+        keys: Array | None,
+        into: Grams | CellSums,
+    ) -> bool:
+        """As `add_grams` or `cell_sums`, by a `Split`'s entries alone. False if it cannot."""
 
 
 def bookkeeping(values: int, backend: Backend) -> tuple[Any, Callable[[Array], Array]]:

@@ -8,6 +8,7 @@ from ..columns import Array, Labels, rows_at, to_arrow
 from ..design.frame import ModelFrame
 from ..design.selection import DEALT_FOLD
 from ..formula.nodes import name
+from ..sparse import Sparse
 from ..values import in_one_type
 
 
@@ -25,6 +26,9 @@ def _column(rows: ModelFrame, label: str, positions: Array) -> pa.Array:
         if column.codes is None:
             return column.dictionary
         return column.dictionary.take(to_arrow(to_host(column.codes), missing))
+    if isinstance(matrix := column.values, Sparse):
+        parts = (matrix.starts, matrix.columns, matrix.values)
+        return to_arrow(Sparse(*map(to_host, parts), matrix.width))
     values = to_host(column.values)
     if values.ndim == 2:
         return to_arrow(values)  # Only complete rows of an array are ever wanted.

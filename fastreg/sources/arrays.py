@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from .. import backends
-from ..columns import Array, Stored, is_masked, run_type
+from ..columns import Array, Stored, is_masked, run_type, to_arrow
 from ..errors import SchemaError
+from ..sparse import as_lists
 from ..values import exact_array
 from .extensions import as_ordered, plain
 
@@ -85,6 +86,10 @@ def _as_array(name: str, value: Foreign) -> Stored:
 
 
 def _from_foreign(name: str, value: Foreign) -> Stored:
+    if origin(value, "_spbase") == "scipy":
+        return _from_sparse(name, value)
+    if origin(value, "spmatrix") == "cupyx":
+        return _from_sparse(name, value.get())
     if origin(value, "DataFrame") in ("pandas", "polars"):
         return _from_numpy(name, _matrix(value))
     if origin(value, "Series", "Index", "ExtensionArray") == "pandas":
@@ -104,6 +109,24 @@ def _from_foreign(name: str, value: Foreign) -> Stored:
     if is_rounded and isinstance(value, list | tuple) and _are_integers(value):
         return _from_objects(name, value)
     return _from_numpy(name, array)
+
+
+def _from_sparse(name: str, matrix: Foreign) -> Stored:
+    """Compressed rows of float64 with 32-bit columns in order are not copied."""
+    if matrix.ndim == 1 or not matrix.shape[1]:
+        return _checked(name, matrix.toarray())
+    if matrix.dtype.kind not in "fiub" or matrix.shape[1] >= 1 << 31:
+        raise SchemaError(f"{name!r} must hold real numbers, in fewer than 2^31 columns.")
+    rows = matrix.tocsr()
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    starts, columns = rows.indptr.astype(np.int64), rows.indices.astype(np.int32, copy=False)
+    # Kernels trust them, and SciPy does not check those that it is given.
+    if len(columns) and columns.view(np.uint32).max() >= rows.shape[1]:
+        raise SchemaError(f"The sparse matrix {name!r} has an index beyond its columns.")
+    values = rows.data.view(np.uint8) if rows.dtype == bool else rows.data
+    return as_lists(*map(to_arrow, (starts, columns, values)), rows.shape[1])
 
 
 def _are_integers(values: Iterable[Any]) -> bool:

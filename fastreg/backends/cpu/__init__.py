@@ -12,7 +12,7 @@ from ... import machine, tuning
 from ...columns import Array, Block, Numbers
 from ...runs import on_host
 from .. import wide
-from . import grams, predictors, programs, solving, windows
+from . import grams, predictors, programs, solving, sparse, windows
 from .tiles import NO_NUMBERS, pitch_for, table_of
 
 
@@ -27,7 +27,8 @@ class Cpu:
     prepare, conclude = solving.prepare, solving.conclude
     evaluate, add_totals, linearise = programs.evaluate, programs.add_totals, programs.linearise
     gradient, width_for_gradients = programs.gradient, programs.WIDTH_FOR_GRADIENTS
-    fit_windows = windows.fit_windows
+    fit_windows, add_gradients = windows.fit_windows, sparse.add_gradients
+    sparse_predictor, add_sparse_products = sparse.sparse_predictor, sparse.add_sparse_products
 
     def __init__(self, threads: int = 1, memory: int | None = None) -> None:
         self.threads, self._bound = threads, memory

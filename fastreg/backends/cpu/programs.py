@@ -41,7 +41,7 @@ def _arguments(code: Code, operands: Operands, needs_z: bool) -> tuple[Any, Any,
     return code.words, (*tables, status, keys), model
 
 
-def _plan(code: Code, rows: int, width: int, patches: int = 0, tile: int = 0) -> Any:
+def plan_for(code: Code, rows: int, width: int, patches: int = 0, tile: int = 0) -> Any:
     tile = tile or _VALUES_IN_CACHE // (width + code.registers)
     tile = min(max(tile, _FEWEST_TILE_ROWS), _MOST_TILE_ROWS, rows or 1)
     pitch = tile + -tile % programs.ROWS_AT_ONCE + LANES
@@ -53,7 +53,7 @@ def _run(program: Program, operands: Operands, totals: Array, outputs: int) -> A
     code, count = program.code, len(operands.status)
     words, rows, model = _arguments(code, operands, code.has_eta)
     out = np.empty((outputs, count + LANES))
-    programs.evaluate(words, rows, model, _plan(code, count, len(rows[0])), totals, out)
+    programs.evaluate(words, rows, model, plan_for(code, count, len(rows[0])), totals, out)
     return out[:, :count]
 
 
@@ -73,7 +73,7 @@ def gradient(backend: Backend, program: Program, operands: Operands) -> Array:
     stored = coef[:1, : len(ticks)] / ticks
     stored[0, 0] -= coef[0, 1 : len(ticks)] @ shifts
     add_gradient(
-        words, rows, stored, _plan(code, len(operands.status), len(ticks), 0, _MOST_TILE_ROWS), sums
+        words, rows, stored, plan_for(code, len(operands.status), len(ticks), 0, _MOST_TILE_ROWS), sums
     )
     sums[1:] = sums[1:] / ticks[1:] - sums[0] * shifts
     return sums
@@ -102,7 +102,7 @@ def linearise(
     patches, state = patches_for(width, terms), (packed, squares, terms)
 
     def add(share: int) -> None:
-        plan = _plan(code, rows, width, len(patches), tile_rows(width, terms))
+        plan = plan_for(code, rows, width, len(patches), tile_rows(width, terms))
         programs.linearise(*given, plan, patches, (share, shares), totals, state)
 
     machine.in_parallel(add, range(shares), shares)

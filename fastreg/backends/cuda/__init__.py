@@ -14,8 +14,8 @@ from ...columns import Array, Block, Numbers
 from .. import wide
 from ..base import System, Tolerances
 from ..solved import Solved
-from . import programs, reading, solving, sums, windows
 from .launching import blocks_for, dense, launch, resident
+from . import programs, reading, solving, sparse, sums, windows
 from .loading import loaded
 from .transfer import gpu
 
@@ -76,7 +76,8 @@ class Cuda:
     squared_norms = staticmethod(reading.squared_norms)
     evaluate, add_totals, linearise = programs.evaluate, programs.add_totals, programs.linearise
     gradient, width_for_gradients = programs.gradient, programs.WIDTH_FOR_GRADIENTS
-    fit_windows = staticmethod(windows.fit_windows)
+    fit_windows, add_gradients = staticmethod(windows.fit_windows), sparse.add_gradients
+    sparse_predictor, add_sparse_products = sparse.sparse_predictor, sparse.add_sparse_products
 
     def __init__(self, device: int | None, threads: int = 1, memory: int | None = None) -> None:
         self._gpu = gpu(cupy.cuda.runtime.getDevice() if device is None else device)

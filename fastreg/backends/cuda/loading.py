@@ -11,6 +11,7 @@ import numpy as np
 from ...columns import Array, Block, Column, Numbers, as_column
 from ...errors import DataError
 from ...runs import Columns
+from ..sparse import is_sparse
 from .sums import MOST_PARTIAL_SUMS
 from .transfer import Gpu, Lane
 
@@ -62,12 +63,15 @@ def _bytes_to_load(block: Block) -> int:
 
 def _uploaded(block: Block, lane: Lane) -> Mapping[str, Column]:
     apart = {name: as_column(stored) for name, stored in block.stored.items()}
-    places = [
+    places: list[tuple[Any, str]] = [
         (column, part)
         for column in apart.values()
         for part in ("values" if isinstance(column, Numbers) else "codes", "missing")
         if isinstance(getattr(column, part), np.ndarray)
     ]
+    matrices = [c.values for c in apart.values() if isinstance(c, Numbers) and is_sparse(c)]
+    parts = ((matrix, part) for matrix in matrices for part in ("starts", "columns", "values"))
+    places += [place for place in parts if getattr(*place) is not None]
     if not (places or block.runs):
         return apart
     copies = lane.upload([*(getattr(*place) for place in places), *block.runs])

@@ -84,7 +84,7 @@ def _next_run(status: Array, keys: Array, active: Array, start: int) -> tuple[in
 
 
 @helper
-def _find_eta(tile: Array, width: int, pitch: int, count: int, coef: Array, eta: Array) -> None:
+def find_eta(tile: Array, width: int, pitch: int, count: int, coef: Array, eta: Array) -> None:
     """Four vectors at a time, so that no sum waits for its last term."""
     for r in range(0, count, ROWS_AT_ONCE):
         a = b = c = d = splat(0.0)
@@ -111,7 +111,7 @@ def _run_tile(
         spread(tile, 0, count, 1.0)
         fill(table, len(status), start, count, origin[key], tile, pitch)
         eta = registers[eta_register(code) * pitch :]
-        _find_eta(tile, len(table), pitch, count, coef[key], eta)
+        find_eta(tile, len(table), pitch, count, coef[key], eta)
     fill(inputs, len(status), start, count, zeros, registers, pitch)
     interpret(code, coef, key, keys, registers, pitch, count, ahead, start + count)
     store(used, padded(count) - LANES, splat(0.0))
