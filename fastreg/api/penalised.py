@@ -3,17 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any, Unpack, overload
+from typing import Any, NamedTuple, Unpack, overload
 
-from ..errors import OptionError
-from ..fitting.linear import OnePass
-from ..fitting.penalised import Shrinkage
+from ..design.selection import Selection
+from ..errors import OptionError, check_choice
+from ..fitting.course import fit
+from ..fitting.penalised.iterated import Iterated
+from ..fitting.penalised.least_squares import PenalisedLeastSquares
+from ..fitting.penalised.request import RULES, Request
+from ..models.families import Family, family_named
 from ..passes.resources import KEYWORDS, Resources
+from ..results import result
 from ..results.fit import Fit
 from ..results.fits import Fits
+from ..results.moments import Moments
 from ..solvers.penalised import Penalty
+from .glm import glm
 from .ols import fit_once
-from .options import Formulas, Options, checked_alpha, formula_list, select
+from .options import Formulas, Names, Options, checked_alpha, formula_list, select
 
 Alpha = float | Sequence[float] | None
 Results = Fit | Fits | list[Fit | Fits]
@@ -25,6 +32,13 @@ class Penalised(Options, total=False):
     cv: int | str | None
     standardize: bool
     positive: bool
+    rule: str
+    unpenalised: Names
+    family: str | None
+    link: str | None
+    power: float | None
+    theta: float | None
+    offset: str | None
 
 
 @overload
@@ -39,6 +53,13 @@ def ridge(
     cv: int | str | None = None,
     standardize: bool = True,
     positive: bool = False,
+    rule: str = "min",
+    unpenalised: Names = None,
+    family: str | None = None,
+    link: str | None = None,
+    power: float | None = None,
+    theta: float | None = None,
+    offset: str | None = None,
     **options: Unpack[Options],
 ) -> Results:
     """Minimise RSS + alpha |b|². The intercept is not penalised.
@@ -48,13 +69,19 @@ def ridge(
         cv: The count of folds (5 by default), or a column of fold labels.
         standardize: Whether to penalise the terms as if each had a standard deviation of 1.
             Coefficients are in the data's units either way.
-        positive: Whether to keep the slopes from being negative.
+        positive: Whether to keep the penalised slopes from being negative.
+        rule: "min" takes the alpha with the least held-out error, and "1se" the largest whose
+            error is within one standard error of that.
+        unpenalised: Terms or variables to leave out of the penalty.
+        family: As for `glm`, as are link, power, theta and offset. The deviance then takes the
+            place of the RSS.
         options: weights, freq, where, missing, test, seed, by, min_rows, backend, threads,
             memory, progress and client, as for `ols`.
     """
-    return _fit(
-        "ridge", formula, data, alpha, cv, Penalty(None, bool(standardize), bool(positive)), options
+    request = _request(
+        "ridge", Penalty(None, bool(standardize), bool(positive)), alpha, rule, unpenalised
     )
+    return _fit(request, formula, data, cv, _Glm(family, link, power, theta, offset), options)
 
 
 @overload
@@ -69,12 +96,20 @@ def lasso(
     cv: int | str | None = None,
     standardize: bool = True,
     positive: bool = False,
+    rule: str = "min",
+    unpenalised: Names = None,
+    family: str | None = None,
+    link: str | None = None,
+    power: float | None = None,
+    theta: float | None = None,
+    offset: str | None = None,
     **options: Unpack[Options],
 ) -> Results:
     """Minimise RSS / 2n + alpha |b|₁. The keywords are those of `ridge`."""
-    return _fit(
-        "lasso", formula, data, alpha, cv, Penalty(1.0, bool(standardize), bool(positive)), options
+    request = _request(
+        "lasso", Penalty(1.0, bool(standardize), bool(positive)), alpha, rule, unpenalised
     )
+    return _fit(request, formula, data, cv, _Glm(family, link, power, theta, offset), options)
 
 
 @overload
@@ -94,42 +129,95 @@ def elastic_net(
     cv: int | str | None = None,
     standardize: bool = True,
     positive: bool = False,
+    rule: str = "min",
+    unpenalised: Names = None,
+    family: str | None = None,
+    link: str | None = None,
+    power: float | None = None,
+    theta: float | None = None,
+    offset: str | None = None,
     **options: Unpack[Options],
 ) -> Results:
     """Minimise RSS / 2n + alpha (l1_ratio |b|₁ + (1 - l1_ratio) |b|² / 2). See `ridge`."""
     if not (isinstance(l1_ratio, Real) and 0 <= l1_ratio <= 1):
         raise OptionError(f"l1_ratio must be from 0 to 1, not {l1_ratio!r}.")
     penalty = Penalty(float(l1_ratio), bool(standardize), bool(positive))
-    return _fit("elastic_net", formula, data, alpha, cv, penalty, options)
+    request = _request("elastic_net", penalty, alpha, rule, unpenalised)
+    return _fit(request, formula, data, cv, _Glm(family, link, power, theta, offset), options)
+
+
+class _Glm(NamedTuple):
+    family: str | None
+    link: str | None
+    power: float | None
+    theta: float | None
+    offset: str | None
+
+    def checked(self, method: str) -> Family | None:
+        if self.family is None:
+            if given := [name for name, value in self._asdict().items() if value is not None]:
+                raise OptionError(f"{given[0]}= goes with family=, such as family='poisson'.")
+            return None
+        if self.family == "multinomial":
+            raise OptionError(
+                f"{method} takes the families of one outcome. For a multinomial model, use glm's "
+                "alpha=, or fastreg.sklearn.LogisticRegression."
+            )
+        if self.family == "negative_binomial" and self.theta is None:
+            raise OptionError("A penalised negative binomial model needs theta=. glm estimates it.")
+        return family_named(self.family, self.link, self.power, self.theta)
+
+
+def _request(method: str, penalty: Penalty, alpha: Alpha, rule: str, unpenalised: Any) -> Request:
+    check_choice("rule", rule, RULES)
+    terms = (
+        (unpenalised,)
+        if isinstance(unpenalised, str)
+        else ()
+        if unpenalised is None
+        else unpenalised
+    )
+    if not (isinstance(terms, list | tuple) and all(isinstance(term, str) for term in terms)):
+        raise OptionError(f"unpenalised takes the names of terms, not {unpenalised!r:.60}.")
+    strength = None if alpha is None else checked_alpha(alpha)
+    return Request(method, penalty, strength, rule, tuple(terms))
+
+
+def _with_folds(selection: Selection, request: Request, cv: Any) -> Selection:
+    if request.is_given:
+        if cv is not None or request.rule != "min":
+            option = "rule" if cv is None else "cv"
+            raise OptionError(
+                f"{option}= chooses alpha, so leave alpha out or give a list of them."
+            )
+        return selection
+    is_count = isinstance(cv, Integral) and 2 <= int(cv) <= _MOST_FOLDS
+    if not (cv is None or isinstance(cv, str) or is_count):
+        raise OptionError(f"cv must be a column or a count from 2 to {_MOST_FOLDS}, not {cv!r}.")
+    if cv in selection.by:
+        raise OptionError(f"{cv!r} cannot be both the groups and the folds.")
+    return replace(selection, folds=cv if isinstance(cv, str) else int(cv or _FOLDS))
 
 
 def _fit(
-    method: str, formula: Any, data: Any, alpha: Alpha, cv: Any, penalty: Penalty, options: Options
+    request: Request, formula: Any, data: Any, cv: Any, model: _Glm, options: Options
 ) -> Results:
     if unknown := options.keys() - Options.__optional_keys__:
-        raise TypeError(f"{method}() got an unexpected keyword argument {min(unknown)!r}")
+        raise TypeError(f"{request.method}() got an unexpected keyword argument {min(unknown)!r}")
     given: dict[str, Any] = dict(options)
     resources = Resources(**{name: given.pop(name) for name in KEYWORDS if name in given})
-    strength, selection = None if alpha is None else checked_alpha(alpha), select(**given)
-    if not isinstance(strength, float):
-        if not (
-            cv is None
-            or isinstance(cv, str)
-            or (isinstance(cv, Integral) and 2 <= int(cv) <= _MOST_FOLDS)
-        ):
-            raise OptionError(
-                f"cv must be a column or a count from 2 to {_MOST_FOLDS}, not {cv!r}."
-            )
-        if cv in selection.by:
-            raise OptionError(f"{cv!r} cannot be both the groups and the folds.")
-        selection = replace(selection, folds=cv if isinstance(cv, str) else int(cv or _FOLDS))
-    elif cv is not None:
-        raise OptionError("cv= chooses alpha, so leave alpha out or give a list of them.")
-    solver = Shrinkage(method, penalty, strength)
-    results = fit_once(
-        OnePass(formula_list(formula), selection, "classical", solver),
-        data,
-        resources,
-        options.get("by"),
-    )
+    asked = (formula_list(formula), _with_folds(select(**given), request, cv), "classical", request)
+    family = model.checked(request.method)
+    if isinstance(data, Moments) and family is None:
+        results = fit_once(PenalisedLeastSquares(*asked).one_pass, data, resources, given.get("by"))
+    elif isinstance(data, Moments):
+        raise OptionError("Moments hold no rows, so they take no family=.")
+    elif family and not request.is_penalised:
+        return glm(formula, data, **model._asdict(), **options)
+    else:
+        estimator = (
+            Iterated(*asked, family, model.offset) if family else PenalisedLeastSquares(*asked)
+        )
+        fitted = fit(estimator, data, resources)
+        results = [result(parts, fitted.inputs) for parts in fitted.fits]
     return results[0] if isinstance(formula, str) else results

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..columns import Array, to_arrow
+from ..columns import Array, numbers_of, to_arrow
 from ..errors import FormulaError, listing, nearest
 from ..formula.terms import whole_of
 from ..values import as_given, meanings
@@ -20,11 +20,17 @@ from .plan import Design, Factor, Piece
 from .terms import term_label
 
 INTERCEPT = "Intercept"
+# Fewer do not repay importing its functions.
+_LEVELS_TO_SORT_IN_ARROW = 10_000
 BOOLEANS = to_arrow(np.array([False, True]))
 
 
 def sorted_levels(factor: Factor, levels: pa.Array) -> Array:
     """The positions of the levels in their declared order, or else in sorted order."""
+    if len(levels) > _LEVELS_TO_SORT_IN_ARROW and not factor.field.order:
+        import pyarrow.compute as pc
+
+        return numbers_of(pc.sort_indices(levels)).values.astype(np.int64)
     keys = meanings(levels)
     if order := factor.field.order:
         declared = {level: rank for rank, level in enumerate(order)}
@@ -74,22 +80,23 @@ class Contrasts:
         """The columns of each piece."""
         spans, first = [], 1
         for piece in self.design.pieces:
-            spans.append(range(first, first + prod(self._sizes(piece))))
+            spans.append(range(first, first + (piece.width or prod(self._sizes(piece)))))
             first = spans[-1].stop
         return spans
 
     @property
     def size(self) -> int:
-        return self.spans[-1].stop if self.design.factors else len(self.design.features)
+        design = self.design
+        return self.spans[-1].stop if design.factors or design.matrices else len(design.features)
 
     @cached_property
     def dense(self) -> tuple[Array, Array]:
         """The columns that are plain features, the constant included, and which feature each is."""
         pairs, indicators = [(0, 0)], self.design.indicators
         for piece, span in zip(self.design.pieces, self.spans, strict=True):
-            if not piece.factors:
+            if not (piece.factors or piece.width):
                 pairs.append((span.start, piece.feature))
-            elif span and piece.factors[0] in indicators:
+            elif piece.factors and span and piece.factors[0] in indicators:
                 pairs.append((span.start, indicators[piece.factors[0]]))
         return np.array([pair[0] for pair in pairs]), np.array([pair[1] for pair in pairs])
 
@@ -106,7 +113,7 @@ class Contrasts:
 
     @cached_property
     def stored_error(self) -> Array:
-        if not self.design.factors:
+        if not (self.design.factors or self.design.matrices):
             return self.design.stored_error
         features = [0] + [piece.feature for piece in self.design.pieces]
         return np.repeat(
@@ -119,6 +126,9 @@ class Contrasts:
         names = [INTERCEPT] if self.design.formula.shows_intercept else []
         for piece in self.design.pieces:
             texts = [""]
+            if piece.width:
+                label = piece.term[0].label
+                texts = [f":{label}[{column}]" for column in range(piece.width)]
             for part in piece.parts:
                 options = (
                     self._options(piece, part, labels) if isinstance(part, int) else [part.label]
@@ -134,6 +144,8 @@ class Contrasts:
     def _name_at(self, column: int) -> str:
         number = bisect_right(self.spans, column, key=lambda span: span.stop)
         piece, rest, labels = self.design.pieces[number], column - self.spans[number].start, {}
+        if piece.width:
+            return f"{piece.term[0].label}[{rest}]"
         for factor, reduced, size in zip(
             piece.factors, piece.reduced, self._sizes(piece), strict=True
         ):

@@ -77,6 +77,16 @@ class ModelFrame:
                 self.flag(column.missing, MISSING)
         return columns
 
+    def matrices(self, nodes: Sequence[Node]) -> list[Numbers]:
+        """Whole arrays. A row with a gap or an infinity in any column is flagged."""
+        self.terms += [(node,) for node in nodes]
+        columns = [self.evaluator.numbers(node) for node in nodes]
+        for faults in map(self.evaluator.faults, columns):
+            if faults is not None:
+                self.flag(self.xp.isnan(faults), MISSING)
+                self.flag(self.xp.isinf(faults), INFINITE)
+        return columns
+
     def labels(self, node: Node) -> tuple[Column, pa.DataType]:
         """A column to number, as for `key`. Rows in which it is missing are flagged."""
         self.terms.append((node,))

@@ -6,7 +6,7 @@ row's cell, and its products with everything else are kept in tables by cell. On
 stands alone is summed as a feature.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations_with_replacement, product
@@ -50,6 +50,8 @@ class Piece(NamedTuple):
     """Whether each factor leaves out its reference level."""
     parts: tuple[Node | int, ...] = ()
     """For names: the numeric factors, and the numbers of the categories, in the order written."""
+    width: int = 0
+    """If it is instead a whole sparse matrix, the count of its columns."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,10 @@ class Design:
     @cached_property
     def dense(self) -> tuple[Term, ...]:
         return self.features + tuple((target,) for target in self.formula.targets)
+
+    @cached_property
+    def matrices(self) -> list[Node]:
+        return [piece.term[0] for piece in self.pieces if piece.width]
 
     @cached_property
     def runs(self) -> Runs:
@@ -159,14 +165,17 @@ def plan(
         if not target.names():
             raise target.error("The target must be a column, or be computed from columns.")
     written = [node for term in formula.terms for node in term]
+    widths = {n: w for n in written if n.op == "name" and (w := schema[str(n.value)].width)}
     numeric = {
         node for term in formula.terms[len(formula.terms) - formula.endogenous :] for node in term
     }
-    described = {n: _factor(n, schema) for n in _categories(written, schema) if n not in numeric}
+    described = {
+        n: _factor(n, schema) for n in _categories(written, schema, widths) if n not in numeric
+    }
     factors = _distinct(described)
     index = {node: list(factors).index(factor.values) for node, factor in described.items()}
     _check_crossings(formula, index)
-    terms, pieces = _coded(formula, index) if index else _numeric(formula)
+    terms, pieces = _coded(formula, index, widths) if index or widths else _numeric(formula)
     fields = {name: schema[name] for name in column_names([*written, *formula.targets])}
     fields |= {column: require(schema, column) for effect in formula.effects for column in effect}
     listed = tuple(factors.values())
@@ -204,11 +213,13 @@ def _plain_booleans(factors: Sequence[Factor], pieces: Sequence[Piece]) -> list[
     ]
 
 
-def _categories(nodes: list[Node], schema: Schema) -> Iterator[Node]:
+def _categories(nodes: list[Node], schema: Schema, whole: Container[Node]) -> Iterator[Node]:
     """This checks every node, but the columns of an array differ only in their number."""
     array, width = None, 0
     for node in nodes:
         if node.op == "index" and node.args[0] is array and node.value in range(width):
+            continue
+        if node.op == "name" and node in whole:
             continue
         if is_category(node, schema):
             yield node
@@ -234,10 +245,15 @@ def _numeric(formula: Formula) -> tuple[tuple[Term, ...], list[Piece]]:
     return ((), *formula.terms), pieces
 
 
-def _coded(formula: Formula, index: dict[Node, int]) -> tuple[tuple[Term, ...], list[Piece]]:
+def _coded(
+    formula: Formula, index: dict[Node, int], widths: dict[Node, int]
+) -> tuple[tuple[Term, ...], list[Piece]]:
     features: dict[frozenset[Node], tuple[int, Term]] = {frozenset(): (0, ())}
     pieces = []
     for term, scopes in zip(formula.terms, _scopes(formula, index), strict=True):
+        if term[0] in widths:
+            pieces.append(Piece(term, 0, width=widths[term[0]]))
+            continue
         numeric = tuple(node for node in term if node not in index)
         feature = features.setdefault(frozenset(numeric), (len(features), numeric))[0]
         for scope in scopes:

@@ -57,7 +57,7 @@ class Inspect:
 
 
 @dataclass
-class _Inspector:
+class Inspector:
     inspect: Inspect
     exact: bool
     stride: int
@@ -134,7 +134,7 @@ def first_pass(job: Job, inspect: Inspect, exact: bool, search_rows: int = 0) ->
     stride = (job.source.rows or 1 << 26) // wanted | 1 if wanted else 0
     is_small = stride < _LEAST_STRIDE
     stride = 0 if is_small and not search_rows else stride
-    state = job.reduce(_Inspector(inspect, exact, stride), "Checking")
+    state = job.reduce(Inspector(inspect, exact, stride), "Checking")
     (normal,) = Settled(state.gathered, selection, job.backend).equations(design)
     sample = joined(state.samples) if state.samples else None
     return FirstPass(normal, state.classes, sample if sample else None, is_small)

@@ -78,28 +78,12 @@ class Reweighted(Estimator[GlmPlan]):
         return super().uses(None if self.offset is None else parse_offset(self.offset))
 
     def plan(self, schema: Schema, selection: Selection) -> tuple[GlmPlan, Iterable[str]]:
-        offset = None
-        if (text := self.offset) is not None:
-            offset = with_constants(name(text) if text in schema else parse_offset(text), schema)
-        added = {column: require(schema, column) for column in (offset.names() if offset else ())}
+        offset, added = offset_of(self.offset, schema)
         formula = expand(self.formulas[0], schema, [*selection.reserved, *added], self.has_effects)
         if len(formula.targets) > 1:
             raise FormulaError("A GLM has one target.")
-        classes = _classes(formula, schema) if self.family.is_binary else None
-        (target,) = (checked,) = formula.targets
-        if classes is not None:
-            target = classes.factors[0].values
-            # A number that is missing just where the label is.
-            checked = Node("%", (Node("number", value=1), Node("not", (call("is_null", target),))))
-        design = plan(replace(formula, targets=(target,)), schema, text_targets=classes is not None)
-        if offset is not None:
-            check_numeric(offset, schema)
-        screened = plan(replace(formula, targets=(checked, *filter(None, [offset]))), schema)
-        accumulate = Accumulate([screened], selection, key_schema(selection.by, schema), True)
-        inspect = Inspect(
-            accumulate, target, self.family, classes and classes.factors[0].field.type
-        )
-        return GlmPlan(design, classes, offset, added, inspect), [*design.fields, *added]
+        found = plan_glm(formula, schema, selection, self.family, offset, added)
+        return found, [*found.design.fields, *added]
 
     def estimate(self, job: Job, selection: Selection, plan: GlmPlan) -> Estimated:
         check_terms(plan.design, job)
@@ -185,6 +169,36 @@ class Reweighted(Estimator[GlmPlan]):
 def _start_of(family: Family) -> Callable[..., Expr]:
     """The same method for equal families, so that its program is made once."""
     return family.start
+
+
+def offset_of(text: str | None, schema: Schema) -> tuple[Node | None, dict[str, Field]]:
+    if text is None:
+        return None, {}
+    offset = with_constants(name(text) if text in schema else parse_offset(text), schema)
+    return offset, {column: require(schema, column) for column in offset.names()}
+
+
+def plan_glm(
+    formula: Formula,
+    schema: Schema,
+    selection: Selection,
+    family: Family,
+    offset: Node | None,
+    added: dict[str, Field],
+) -> GlmPlan:
+    classes = _classes(formula, schema) if family.is_binary else None
+    (target,) = (checked,) = formula.targets
+    if classes is not None:
+        target = classes.factors[0].values
+        # A number that is missing just where the label is.
+        checked = Node("%", (Node("number", value=1), Node("not", (call("is_null", target),))))
+    design = plan(replace(formula, targets=(target,)), schema, text_targets=classes is not None)
+    if offset is not None:
+        check_numeric(offset, schema)
+    screened = plan(replace(formula, targets=(checked, *filter(None, [offset]))), schema)
+    accumulate = Accumulate([screened], selection, key_schema(selection.by, schema), True)
+    inspect = Inspect(accumulate, target, family, classes and classes.factors[0].field.type)
+    return GlmPlan(design, classes, offset, added, inspect)
 
 
 def parse_offset(text: str) -> Node:

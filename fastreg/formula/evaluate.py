@@ -32,6 +32,7 @@ from ..columns import (
     rows_at,
 )
 from ..errors import DataError
+from ..sparse import Sparse
 from ..values import exact_array, label_of, spelled_numbers
 from .calendar import calendar_part
 from .checking import FUNCTIONS, days, is_column, literal, makes_labels
@@ -121,8 +122,16 @@ class Evaluator:
         """Whether each row is null or NaN."""
         missing = column.missing
         if isinstance(column, Numbers) and column.values.dtype.kind == "f":
-            missing = either(missing, self.xp.isnan(column.values))
+            values = column.values if column.values.ndim == 1 else self.floats(column)
+            missing = either(missing, self.xp.isnan(values))
         return self.xp.zeros(self.rows, bool) if missing is None else missing
+
+    def faults(self, matrix: Numbers) -> Array | None:
+        """By row of a whole array: NaN or infinity if it holds one, or else 0. None for all 0."""
+        if isinstance(values := matrix.values, Sparse):
+            return values.faults()
+        infinite = self.xp.where(self.xp.isinf(values).any(axis=1), np.inf, 0.0)
+        return self.blank(infinite, either(matrix.missing, self.xp.isnan(values).any(axis=1)))
 
     def numbers(self, node: Node) -> Numbers:
         """A column, with labels as the numbers that they are or spell. A word is missing."""
@@ -145,6 +154,8 @@ class Evaluator:
         return replace(column, missing=either(column.missing, labels.missing))
 
     def floats(self, column: Numbers) -> Array:
+        if column.values.ndim == 2:  # A whole array is only ever asked about its faults.
+            return self.xp.zeros(self.rows) if (found := self.faults(column)) is None else found
         values = column.values.astype(np.float64, copy=False)
         values = values / column.ticks if column.ticks > 1 else values
         if column.has_infinite:

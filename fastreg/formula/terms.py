@@ -46,11 +46,16 @@ class Formula:
 
 
 def expand(
-    text: str, schema: Schema, reserved: Collection[str] = (), has_parts: bool = False
+    text: str,
+    schema: Schema,
+    reserved: Collection[str] = (),
+    has_parts: bool = False,
+    keeps_sparse: bool = False,
 ) -> Formula:
     """Read a formula. `.` leaves out the `reserved` columns, which have another use.
 
-    With `has_parts` it may absorb effects and have instruments.
+    With `has_parts` it may absorb effects and have instruments. With `keeps_sparse`, a sparse
+    matrix that is only ever a term by itself stays one term, however many its columns.
     """
     parts = parse_parts(text) if has_parts else Parts(*parse_formula(text))
     left, right = (with_constants(side, schema) for side in (parts.target, parts.terms))
@@ -61,6 +66,7 @@ def expand(
     ]
     named = [column for part in (left, *parts[2:]) if part for column in part.names()]
     expander = _Expander(schema, {*reserved, *named})
+    expander.whole = _only_alone(right, schema, expander.used) if keeps_sparse else set()
     terms = expander.sum({_INTERCEPT: ()}, right)
     effects = effects_of(parts.effects) if parts.effects else ()
     intercept = terms.pop(_INTERCEPT, None) is not None or bool(effects)
@@ -75,6 +81,19 @@ def expand(
     return Formula(
         text, unique, listed, intercept, notes, effects, len(endogenous), len(instruments)
     )
+
+
+def _only_alone(right: Node, schema: Schema, used: Collection[str]) -> set[str]:
+    """The sparse matrices that the right side only adds or takes away."""
+    alone, within, pending = set[str](), set[str](), [right]
+    while pending:
+        if (node := pending.pop()).op in ("+", "-", "negate"):
+            pending += node.args
+            continue
+        has_dot = any(part.op == "." for part in node.walk())
+        found = [*node.names(), *(column for column in schema if has_dot and column not in used)]
+        (alone if node.op in ("name", ".") else within).update(found)
+    return {column for column in alone - within if require(schema, column).is_sparse}
 
 
 def effects_of(node: Node) -> tuple[tuple[str, ...], ...]:
@@ -132,6 +151,11 @@ def _each_column(node: Node, schema: Schema) -> list[Node]:
     if (part := whole_array(node, schema)) is None:
         return [node]
     width = schema[str(part.value)].width or 0
+    if width > MOST_TERMS and schema[str(part.value)].is_sparse:
+        raise LimitError(
+            f"{part.label!r} has {width:,} columns. Past {MOST_TERMS:,}, a sparse matrix can only "
+            "be a term by itself, in a penalised fit with no groups."
+        )
     columns = [Node("index", (part,), j, part.at, part.source) for j in range(width)]
     if node is part:
         return columns
@@ -158,6 +182,7 @@ class _Expander:
     def __init__(self, schema: Schema, used: set[str]) -> None:
         self.schema, self.used = schema, used
         self.notes: list[str] = []
+        self.whole: set[str] = set()
 
     def sum(self, terms: Terms, node: Node) -> Terms:
         """Apply the additions and removals in `node` to `terms`, from left to right."""
@@ -195,6 +220,8 @@ class _Expander:
     def factors(self, node: Node) -> list[Term]:
         if node.op == ".":
             return [(column,) for column in self.others()]
+        if node.op == "name" and node.value in self.whole:
+            return [(node,)]
         if node.op == "number" and node.value == 1:
             return [()]
         if node.calls("poly"):
@@ -224,7 +251,10 @@ class _Expander:
         if labels := [column for column, role in roles.items() if role == "row label"]:
             self.notes.append(f"'.' skips the row labels in {listing(labels)}.")
         data = [name(column) for column, role in roles.items() if role == "data"]
-        return [column for node in data for column in _each_column(node, self.schema)]
+        each = (
+            [node] if node.value in self.whole else _each_column(node, self.schema) for node in data
+        )
+        return [column for columns in each for column in columns]
 
     def powers(self, node: Node) -> list[Node]:
         args = [arg for arg in node.args if (arg.op, arg.value) != ("keyword", "raw")]

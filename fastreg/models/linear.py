@@ -62,15 +62,18 @@ class LinearModel(Model):
 
     def jacobian(self, frame: ModelFrame, codes: Codes, parameters: Parameters) -> Jacobian:
         backend, design = frame.backend, self.contrasts.design
-        runs, booleans, positions = self._dense
-        columns = frame.read(runs) + [Numbers(codes.levels[factor]) for factor in booleans]
+        columns = self.columns(frame, codes)
         jacobian = Jacobian(backend, frame.count, codes.keys, columns, parameters.origin)
-        if design.factors:
-            jacobian.positions, jacobian.entries = (
-                backend.to_device(positions),
-                self.entries(frame, codes),
-            )
+        if design.factors or design.matrices:
+            jacobian.positions = backend.to_device(self.dense_terms)
+            jacobian.entries = self.entries(frame, codes)
         return jacobian
+
+    def columns(self, frame: ModelFrame, codes: Codes) -> list[Numbers]:
+        """Those of `dense_terms`, after the constant."""
+        (runs, booleans, _), matrices = self._dense, self.contrasts.design.matrices
+        columns = frame.read(runs) + [Numbers(codes.levels[factor]) for factor in booleans]
+        return columns + frame.matrices(matrices) if matrices else columns
 
     def entries(self, frame: ModelFrame, codes: Codes) -> Entries:
         contrasts, backend, entries = self.contrasts, frame.backend, []
@@ -85,16 +88,19 @@ class LinearModel(Model):
 
     @cached_property
     def _dense(self) -> tuple[Runs, list[int], Array]:
-        """The numeric terms, the factors whose codes are columns, and where all those stand."""
+        """The numeric terms, the factors whose codes are columns, and where all those stand,
+        followed by the columns of whole matrices."""
         design, (positions, features) = self.contrasts.design, self.contrasts.dense
         factors = {feature: factor for factor, feature in design.indicators.items()}
         order = np.argsort(np.isin(features, list(factors)), kind="stable")
         listed = features[order].tolist()[1:]
         runs = Runs([design.features[feature] for feature in listed if feature not in factors])
+        pieces = zip(design.pieces, self.contrasts.spans, strict=True)
+        wide = [np.arange(span.start, span.stop) for piece, span in pieces if piece.width]
         return (
             runs,
             [factors[feature] for feature in listed if feature in factors],
-            positions[order],
+            np.concatenate([positions[order], *wide]),
         )
 
 

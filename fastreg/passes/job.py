@@ -12,8 +12,10 @@ import pyarrow as pa
 
 from .. import backends, machine, tuning
 from ..backends import Backend, Workload
+from ..backends.sparse import with_sparse
 from ..columns import Block
-from ..errors import FastregError, LimitError
+from ..errors import FastregError, LimitError, OptionError
+from ..formula.terms import MOST_TERMS
 from ..schema import Schema, require, require_name
 from ..sources import Partition, Request, Source, Uses, cache, in_memory, reading
 from .cluster import Cluster
@@ -39,6 +41,7 @@ class Needs(NamedTuple):
     verbatim: tuple[str, ...]
     width: int
     positions: bool
+    has_sparse: bool = False
 
     @classmethod
     def of(
@@ -49,10 +52,20 @@ class Needs(NamedTuple):
         positions: bool = False,
     ) -> "Needs":
         names = tuple(dict.fromkeys(columns))
-        width = sum(require(schema, name).width or 1 for name in names)
+        fields = [require(schema, name) for name in names]
+        # Some steps spell a sparse matrix out, but none does so for one too wide for a Gram.
+        width = sum(
+            16 if f.is_sparse and (f.width or 0) > MOST_TERMS else f.width or 1 for f in fields
+        )
         for name in verbatim:
             require_name(schema, name)
-        return cls(names, tuple(verbatim), width + len(verbatim), positions)
+        return cls(
+            names,
+            tuple(verbatim),
+            width + len(verbatim),
+            positions,
+            any(f.is_sparse for f in fields),
+        )
 
 
 class Job:
@@ -80,7 +93,9 @@ class Job:
 
     def reads(self, needs: Needs, passes: int = 1) -> None:
         """Say what the passes will read, before the first of them."""
-        self.width, self.passes, source = needs.width, passes, self.source
+        self.width, self.passes, self._needs, source = needs.width, passes, needs, self.source
+        if needs.has_sparse and self._cluster:
+            raise OptionError("client= does not take a sparse matrix.")
         self.request = self._sized(needs, tuning.CPU)
         source.prepare(self.request)
         uncounted = needs.positions and not source.is_counted
@@ -90,14 +105,22 @@ class Job:
         elif uncounted or (passes > 1 and not source.is_cheap):
             self._spool()
         self.backend = self._host
-        if not self._cluster:  # Its workers choose their own.
+        # A cluster's workers choose their own. A GPU would sum a sparse Gram as a dense one.
+        stays = needs.has_sparse and self.resources.backend == "auto" and source.device is None
+        if not (self._cluster or stays):
             rows, device = self.source.rows, self.source.device
             self.backend = self.resources.backend_for(rows, self.width, passes, device)
         if self.backend is not self._host:
             self.cleanup.enter_context(self.backend.active())
             self.request = self._sized(needs, self.backend.sizes)
+        if needs.has_sparse:
+            self.backend = with_sparse(self.backend)
         if passes > 2 and not self._cluster:
             self._keep_loaded()
+
+    def iterates(self, passes: int, width: int) -> None:
+        """Say that the same columns will take more passes, with so many values in a row."""
+        self.reads(self._needs._replace(width=width), passes)
 
     def on(self, table: pa.Table) -> "Job":
         """A job on a sample of the same columns, in this process."""

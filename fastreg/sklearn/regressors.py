@@ -10,7 +10,8 @@ from .. import backends
 from ..api.options import checked_alpha
 from ..columns import Array
 from ..errors import DataError, OptionError
-from ..fitting.penalised import Shrinkage
+from ..fitting.penalised.moments import Shrinkage
+from ..fitting.penalised.request import Request
 from ..solvers.penalised import Penalty, Problem
 from ..solvers.precision import Imprecise
 from ..statistics.cross_products import CrossProducts, total_of
@@ -28,7 +29,7 @@ def _descend(
     normal: NormalEquations, l1_ratio: float | None, alpha: float, positive: bool
 ) -> Array:
     method = "ridge" if l1_ratio is None else "elastic_net"
-    shrinkage = Shrinkage(method, Penalty(l1_ratio, False, bool(positive)), float(alpha))
+    shrinkage = Shrinkage(Request(method, Penalty(l1_ratio, False, bool(positive)), float(alpha)))
     return shrinkage.fit(normal).coef[0]
 
 

@@ -31,7 +31,7 @@ class ActiveSet:
         order = _active_first(signs)
         return _spread(self._solve(problems, order, signs).coef[:, 0], order, signs.shape[1])
 
-    def search(self, coef: Array, usable: Array, positive: bool) -> tuple[Array, Array]:
+    def search(self, coef: Array, usable: Array, positive: Array) -> tuple[Array, Array]:
         """From a guess: the coefficients, and whether each problem was solved."""
         coef, barred, signs = coef.copy(), ~usable, np.sign(coef)
         signs[:, 0], live = 0.0, np.arange(len(coef))
@@ -48,7 +48,7 @@ class ActiveSet:
             coef[leaving] = signs[leaving] = 0.0
             barred[leaving] |= share[blocked] == 0  # It would only come in and go out again.
             pulls = self._gradient(live, order, solution, signs[live])
-            excess = self._excess(live, pulls if positive else abs(pulls), solution.rss)
+            excess = self._excess(live, np.where(positive, pulls, abs(pulls)), solution.rss)
             excess[barred[live] | (signs[live] != 0) | blocked[:, None]] = 0.0
             entrant, enters = excess.argmax(axis=1), excess.max(axis=1) > 0
             signs[live[enters], entrant[enters]] = np.sign(pulls[enters, entrant[enters]])

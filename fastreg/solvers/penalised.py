@@ -12,6 +12,7 @@ from ..columns import Array
 from ..machine import interruptibly
 from ..statistics.equations import GramBatch
 from .active_set import ActiveSet
+from .partialling import Others, partialled, pivots, redundant
 from .precision import check_inflation
 from .products import Products, spreads
 
@@ -31,11 +32,18 @@ class Penalty:
     def is_smooth(self) -> bool:
         return not (self.l1_ratio or self.positive)
 
+    def strengths(self, alphas: Array, weight: Array) -> tuple[Array, Array]:
+        """l1 and l2, in l1 |b| + l2 b^2 / 2 beside half the deviance."""
+        ratio = self.l1_ratio
+        strength = alphas if ratio is None else alphas * weight
+        return strength * (ratio or 0.0), strength * (1 - (ratio or 0.0))
+
 
 class Problem:
     """The slopes' equations, centred and scaled. Coefficients are about `equations.origin`."""
 
-    def __init__(self, equations: GramBatch, penalty: Penalty) -> None:
+    def __init__(self, equations: GramBatch, penalty: Penalty, shrunk: Array | None = None) -> None:
+        """`shrunk` says which terms are penalised, if not all the slopes."""
         host, intercept = backends.host(), equations.intercept
         centred = equations.centred(host)
         spread, varies = spreads(equations, centred, host)
@@ -44,7 +52,7 @@ class Problem:
         self.weight, self.total = products.weight, products.total(intercept)
         self.usable = varies if intercept else np.einsum("kii->ki", products.xx) > 0
         self.usable[:, 0] = False
-        self.scale = spread if penalty.standardize else np.ones(spread.shape)
+        self.spread, self.scale = spread, spread if penalty.standardize else np.ones(spread.shape)
         sums, factors = products.xx[:, 0, 1:], (self.usable / self.scale)[:, 1:]
         self.means = intercept * sums / self.weight
         self.target_means = intercept * products.xy[..., 0] / self.weight
@@ -52,6 +60,23 @@ class Problem:
         self.gram = gram * factors[:, :, None] * factors[:, None, :]
         pulls = products.xy[..., 1:] - self.target_means[..., None] * sums[:, None]
         self.products = pulls * factors[:, None]
+        self.shrunk = np.arange(len(spread.T)) > 0 if shrunk is None else shrunk
+        self.lost = np.zeros(spread.shape, bool)
+        """The unpenalised terms that are redundant."""
+        self._others: Others | None = None
+        if not self.shrunk[1:].all():
+            self._partial_out(~self.shrunk[1:])
+
+    def _partial_out(self, free: Array) -> None:
+        whole, squares = self.gram, np.einsum("kii->ki", self.gram)
+        block, usable = whole[:, free][:, :, free], self.usable[:, 1:][:, free]
+        self.gram, self.products, self._others = partialled(whole, self.products, ~free)
+        left = np.empty(squares.shape)
+        left[:, free], left[:, ~free] = pivots(block, usable), np.einsum("kii->ki", self.gram)
+        self._inflation = (squares / np.maximum(left, 1e-14 * squares + 1e-300)).max(axis=1)
+        if (rounded := self.equations.float64_squares) is not None:
+            check_inflation(self._inflation[rounded.any(axis=1)], 1.0)
+        self.lost[:, 1:][:, free] = redundant(block, usable) & (self.sums.xx[:, :1, 0] > 0)
 
     def alphas(self, count: int) -> Array:
         """By problem and target: a falling grid, from a penalty that leaves little or nothing."""
@@ -68,10 +93,12 @@ class Problem:
 
     def path(self, alphas: Array) -> tuple[Array, Array]:
         """Coefficients by problem, target, step and term, and whether each path converged."""
-        ratio = self.penalty.l1_ratio
-        strength = alphas if ratio is None else alphas * self.weight[..., None]
-        l1, l2 = strength * (ratio or 0.0), strength * (1 - (ratio or 0.0))
+        l1, l2 = self.penalty.strengths(alphas, self.weight[..., None])
         slopes, doubtful = self._shrink(l2) if self.penalty.is_smooth else self._descend(l1, l2)
+        if self._others is not None:
+            some, slopes = slopes, np.empty((*l1.shape, len(self.shrunk) - 1))
+            slopes[..., self.shrunk[1:]], slopes[..., ~self.shrunk[1:]] = some, self._others(some)
+            doubtful |= self._inflation[:, None, None] > _MOST_DESCENT_INFLATION
         slopes /= self.scale[:, None, None, 1:]
         level = self.target_means[..., None] - (slopes @ self.means[:, None, :, None])[..., 0]
         coef = np.concatenate([level[..., None], slopes], axis=3)
@@ -90,13 +117,13 @@ class Problem:
         self, keys: Array, targets: Array, l1: Array, l2: Array, guess: Array
     ) -> tuple[Array, Array]:
         usable = self.usable[keys]
-        scale = self.scale[keys] * usable
+        scale = self.scale[keys] * usable * self.shrunk
         exact = ActiveSet(
             self.equations, keys, targets, l1[:, None] * scale, l2[:, None] * scale**2
         )
         if self.penalty.is_smooth:
             return exact.unconstrained(usable), np.ones(len(keys), bool)
-        return exact.search(guess, usable, self.penalty.positive)
+        return exact.search(guess, usable, self.shrunk & self.penalty.positive)
 
     def _shrink(self, l2: Array) -> tuple[Array, Array]:
         """The scaled slopes, and which steps are in doubt."""
@@ -109,17 +136,26 @@ class Problem:
         return rotated @ vectors.swapaxes(1, 2)[:, None], doubtful
 
     def _descend(self, l1: Array, l2: Array) -> tuple[Array, Array]:
-        from fastreg_kernels.cpu.descent import descend
-
-        terms = self.gram.shape[1]
-        coef, inflation = np.zeros((*l1.shape, terms)), np.empty(l1.shape)
-        gram, products, l1, l2 = map(np.ascontiguousarray, (self.gram, self.products, l1, l2))
-        scratch = (np.empty(terms), np.empty(terms, np.int64), np.empty((terms + 1, terms)))
-
-        def run() -> None:
-            descend(gram, products, l1, l2, self.penalty.positive, *scratch, coef, inflation)
-
-        interruptibly(run) if coef.size * terms > _LONG_DESCENT else run()
+        coef, inflation = descended(self.gram, self.products, l1, l2, self.penalty.positive)
         if (rounded := self.equations.float64_squares) is not None:
             check_inflation(inflation[rounded.any(axis=1)], 1.0)
         return coef, inflation > _MOST_DESCENT_INFLATION
+
+
+def descended(
+    gram: Array, products: Array, l1: Array, l2: Array, positive: bool, start: Array = 0.0
+) -> tuple[Array, Array]:
+    """The coefficients and the inflation of each step, as the kernel `descend` gives them."""
+    from fastreg_kernels.cpu.descent import descend
+
+    terms = gram.shape[1]
+    coef, inflation = np.zeros((*l1.shape, terms)), np.empty(l1.shape)
+    coef[:, :, 0] = start
+    gram, products, l1, l2 = map(np.ascontiguousarray, (gram, products, l1, l2))
+    scratch = (np.empty(terms), np.empty(terms, np.int64), np.empty((terms + 1, terms)))
+
+    def run() -> None:
+        descend(gram, products, l1, l2, positive, *scratch, coef, inflation)
+
+    interruptibly(run) if coef.size * terms > _LONG_DESCENT else run()
+    return coef, inflation

@@ -14,7 +14,7 @@ from ..design.index import Codes, Index
 from ..design.plan import Design, union
 from ..design.selection import Selection
 from ..formula.nodes import name
-from ..formula.terms import Term
+from ..formula.terms import MOST_TERMS, Term
 from ..passes.reducers import State
 from .checks import check_folds
 from .cross_products import CrossProducts
@@ -57,6 +57,7 @@ class Accumulate:
     keys: pa.Schema | None
     complete_rows: bool = False
     """Whether a gap in one target drops the row for all of them."""
+    most_terms: int = MOST_TERMS
 
     @cached_property
     def design(self) -> Design:
@@ -69,7 +70,10 @@ class Accumulate:
 
     def start(self, exact: bool, backend: Backend) -> Gathered:
         index = Index.empty(self.design, self.keys)
-        return Gathered(CrossProducts.of(self.design, index, exact, backend.xp))
+        sums = CrossProducts.of(self.design, index, exact, backend.xp)
+        if sums.levels:
+            sums.levels.most_terms = self.most_terms
+        return Gathered(sums)
 
     def prepare(self, block: Block, backend: Backend) -> Framed:
         frame = ModelFrame(block, self.selection, backend)

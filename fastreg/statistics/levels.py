@@ -23,7 +23,7 @@ class LevelTables(State):
     """By the factors that they cross. Each has an axis for the key, and one for each factor."""
 
     def __init__(self, design: Design, xp: Any) -> None:
-        self.design = design
+        self.design, self.most_terms = design, MOST_TERMS
         self.tables = {
             plan.factors: KeyedTable(
                 (0,) * (1 + len(plan.factors)), (2, len(plan.kernel_pairs)), xp
@@ -69,12 +69,12 @@ class LevelTables(State):
             prod(max(levels[f] - less, 0) for f, less in zip(p.factors, p.reduced, strict=True))
             for p in self.design.pieces
         ]
-        if sum(sizes) > MOST_TERMS:
+        if sum(sizes) > self.most_terms:
             factors = self.design.pieces[int(np.argmax(sizes))].factors or range(len(levels))
             blamed = [f"{index.factors[f].label!r} has {levels[f]:,}" for f in factors]
             first = index.factors[factors[0]].values
             raise LimitError(
-                f"The model would have more than {MOST_TERMS:,} terms, because "
+                f"The model would have more than {self.most_terms:,} terms, because "
                 f"{' and '.join(blamed)} levels or more. If that is an identifier, absorb it, "
                 f"as in 'y ~ x | {first}', or leave it out, as in 'y ~ . - {first}'."
             )

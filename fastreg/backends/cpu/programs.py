@@ -73,7 +73,11 @@ def gradient(backend: Backend, program: Program, operands: Operands) -> Array:
     stored = coef[:1, : len(ticks)] / ticks
     stored[0, 0] -= coef[0, 1 : len(ticks)] @ shifts
     add_gradient(
-        words, rows, stored, plan_for(code, len(operands.status), len(ticks), 0, _MOST_TILE_ROWS), sums
+        words,
+        rows,
+        stored,
+        plan_for(code, len(operands.status), len(ticks), 0, _MOST_TILE_ROWS),
+        sums,
     )
     sums[1:] = sums[1:] / ticks[1:] - sums[0] * shifts
     return sums

@@ -83,7 +83,9 @@ def add_gradients(
 ) -> None:
     code, memo, matrix = program.code, rows.memo, rows.matrix or _NO_MATRIX
     if "parts" not in memo:
-        memo.update(parts=_parts(matrix), table=table_of(rows.columns), inputs=table_of(rows.inputs))
+        memo.update(
+            parts=_parts(matrix), table=table_of(rows.columns), inputs=table_of(rows.inputs)
+        )
     table, back, (coef, origin, held, active) = memo["table"], memo["parts"], problems
     if squares and matrix.values is not None:
         back = _parts(replace(matrix, values=matrix.values**2))

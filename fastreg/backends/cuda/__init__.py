@@ -14,8 +14,8 @@ from ...columns import Array, Block, Numbers
 from .. import wide
 from ..base import System, Tolerances
 from ..solved import Solved
-from .launching import blocks_for, dense, launch, resident
 from . import programs, reading, solving, sparse, sums, windows
+from .launching import blocks_for, dense, launch, resident
 from .loading import loaded
 from .transfer import gpu
 

@@ -116,7 +116,12 @@ def add_gradients(
 
 
 def _outputs(
-    program: Program, rows: SortedRows, layout: _Layout, coef: Array, origin: Array, backend: Backend
+    program: Program,
+    rows: SortedRows,
+    layout: _Layout,
+    coef: Array,
+    origin: Array,
+    backend: Backend,
 ) -> Array:
     """By output, problem and row."""
     (keys, size, classes, terms), width = coef.shape, origin.shape[1]

@@ -106,7 +106,7 @@ def descend(
     coef: Array,
     inflation: Array,
 ) -> None:
-    """Fill the zeroed coef[problem, target, step], each step of a path starting from the last.
+    """Fill coef[problem, target, step]: step 0 from what it holds, and each later from the last.
 
     `inflation` says for each step how much it magnifies the rounding in the Gram. It is infinite
     if the sweeps ran out, or if that rounding may have decided which terms are in the model.
@@ -117,6 +117,10 @@ def descend(
         for q in range(products.shape[1]):
             for j in range(terms):
                 gradient[j] = products[b, q, j]
+            for j in range(terms):
+                if coef[b, q, 0, j] != 0.0:
+                    for k in range(terms):
+                        gradient[k] -= coef[b, q, 0, j] * gram[j, k]
             for step in range(l1.shape[2]):
                 current, scale = coef[b, q, step], 0.0
                 for j in range(terms):

@@ -44,7 +44,9 @@ def _add_dense(tile: Array, width: int, pitch: int, count: int, scores: Array, o
 
 
 @kernel
-def add_gradients(code: Array, rows: Any, model: Any, plan: Any, totals: Array, sums: Array) -> None:
+def add_gradients(
+    code: Array, rows: Any, model: Any, plan: Any, totals: Array, sums: Array
+) -> None:
     """As `Backend.add_gradients`. `back` is the matrix again, or with `squares` its squares."""
     (table, inputs, matrix, back, runs, length), (coef, origin, held, active, squares) = rows, model
     room, size, pitch, streams, no_keys = plan

@@ -4,26 +4,24 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow as pa
 
-from .. import backends
-from ..backends import Backend
-from ..columns import Array, to_arrow
-from ..design.encoders import KeyEncoder
-from ..design.references import absent_terms
-from ..errors import ConvergenceWarning, DataError, warn
-from ..fitted.estimates import Estimates
-from ..machine import check_fits, in_parallel
-from ..models.linear import linear_model
-from ..solvers.least_squares import solve
-from ..solvers.penalised import Penalty, Problem
-from ..solvers.precision import MOST_CANCELLATION
-from ..solvers.products import moved, ridge_weights, squared_errors
-from ..statistics.equations import GramBatch
-from ..statistics.normal_equations import NormalEquations
-from .linear import ordinary
+from ... import backends
+from ...backends import Backend
+from ...columns import Array
+from ...design.references import absent_terms
+from ...errors import ConvergenceWarning, warn
+from ...fitted.estimates import Estimates
+from ...machine import check_fits, in_parallel
+from ...models.linear import linear_model
+from ...solvers.least_squares import solve
+from ...solvers.penalised import Problem
+from ...solvers.precision import MOST_CANCELLATION
+from ...solvers.products import moved, ridge_weights, squared_errors
+from ...statistics.equations import GramBatch
+from ...statistics.normal_equations import NormalEquations
+from ..linear import ordinary
+from .request import PATH_LENGTH, Request, across_folds, check_determined, check_folds, groups_of
 
-_PATH_LENGTH = 100
 _VALUES_IN_A_BATCH = 1 << 21
 
 Arrays = dict[str, Array]
@@ -31,32 +29,30 @@ Arrays = dict[str, Array]
 
 @dataclass(frozen=True)
 class Shrinkage:
-    method: str
-    penalty: Penalty
-    alpha: float | Array | None
-    """One value; or, to choose by cross-validation, a grid or None."""
+    request: Request
 
     def __call__(self, normal: NormalEquations) -> list[Estimates]:
         return [self.fit(normal)]
 
     def fit(self, normal: NormalEquations) -> Estimates:
         selection, backend = normal.settled.selection, normal.backend
-        details = {"l1_ratio": self.penalty.l1_ratio, "standardize": self.penalty.standardize}
-        is_given = isinstance(self.alpha, float)
-        if is_given and not self.alpha and not self.penalty.positive:
+        request, model = self.request, linear_model(normal.contrasts)
+        details, is_given, shrunk = (
+            request.details,
+            request.is_given,
+            request.penalised_terms(model),
+        )
+        if not request.is_penalised:
             fit = ordinary(normal)  # With no penalty to settle redundant terms.
             fit.stats["alpha"] = np.zeros(fit.shape)
-            return replace(fit, method=self.method, details=details)
+            return replace(fit, method=request.method, details=details)
         keys, seen = normal.keys, normal.seen()
         counts = {name: backend.to_host(values) for name, values in normal.counts().items()}
         edges = np.arange(len(normal.codes) + 1)
         if not is_given:
-            keys, edges = _groups(normal.keys, selection.by)
+            keys, edges = groups_of(normal.keys, selection.by)
             folds = np.add.reduceat(counts["n"][:, 0] > 0, edges[:-1], dtype=int)
-            if keys is None and folds[0] < 2:
-                raise DataError(
-                    "Cross-validation needs usable rows in two folds or more. Pass alpha=."
-                )
+            check_folds(folds, keys is not None)
             counts = {name: np.add.reduceat(values, edges[:-1]) for name, values in counts.items()}
             seen = [np.logical_or.reduceat(used, edges[:-1]) for used in seen]
             details["folds"] = int(folds.max())
@@ -70,14 +66,22 @@ class Shrinkage:
             )
             if absent is not None:
                 equations = equations.without(absent[models].repeat(sizes, axis=0), normal.backend)
-            if is_given:
-                return self._given(equations, normal.backend)
-            return self._chosen(equations.on_host(normal.backend), sizes)
+            found = (
+                self._given(equations, shrunk, normal.backend)
+                if is_given
+                else self._chosen(equations.on_host(normal.backend), shrunk, sizes)
+            )
+            if absent is not None:
+                found["lost"] &= ~absent[models]
+            return found
 
-        arrays = _in_batches(work, edges, normal, 1 if is_given else _PATH_LENGTH)
-        if not is_given:
+        arrays = _in_batches(work, edges, normal, 1 if is_given else PATH_LENGTH)
+        is_void = check_determined(
+            arrays["lost"], lambda j: normal.contrasts.names_at([j])[0], bool(selection.by)
+        )
+        if (is_void := is_void if is_given else is_void | (folds < 2)).any():
             for name in ("alpha", "rss", "explained"):
-                arrays[name][folds < 2] = np.nan
+                arrays[name][is_void] = np.nan
         if not arrays["converged"].all():
             warn("Coordinate descent did not converge. Try a larger alpha.", ConvergenceWarning)
         stats = {
@@ -85,30 +89,28 @@ class Shrinkage:
             **{name: arrays[name] for name in ("rss", "explained", "alpha", "converged")},
         }
         paths = {name[5:]: values for name, values in arrays.items() if name.startswith("path ")}
-        fitted = {name: arrays[name] for name in ("coef", "level", "origin")}
-        described = (
-            linear_model(normal.contrasts),
-            self.method,
-            replace(selection, folds=None),
-            keys,
-        )
+        fitted = {n: arrays[n] for n in ("coef", "level", "origin", "spread") if n in arrays}
+        described = (model, request.method, replace(selection, folds=None), keys)
         fit = Estimates(*described, fitted, stats, seen, paths=paths, details=details)
         if paths:
             np.copyto(paths["coef"], np.nan, where=(~fit.kept | fit.undetermined)[:, None, None])
         return fit
 
-    def _given(self, equations: GramBatch, backend: Backend) -> Arrays:
-        alphas = np.full((len(equations.gram), equations.packing.targets, 1), self.alpha)
-        if self.penalty.l1_ratio is None and not self.penalty.positive:
-            return {**self._ridge(equations, backend), "alpha": alphas[..., 0]}
+    def _given(self, equations: GramBatch, shrunk: Array, backend: Backend) -> Arrays:
+        penalty, shape = self.request.penalty, (len(equations.gram), equations.packing.targets, 1)
+        alphas = np.full(shape, self.request.alpha)
+        if penalty.l1_ratio is None and not (penalty.positive or self.request.unpenalised):
+            lost = np.zeros((len(alphas), len(shrunk)), bool)
+            return {**self._ridge(equations, backend), "alpha": alphas[..., 0], "lost": lost}
         equations = equations.on_host(backend)
-        problem = Problem(equations, self.penalty)
+        problem = Problem(equations, penalty, shrunk)
         coef, converged = problem.path(alphas)
         fitted = _summary(problem, coef, equations)
         return {**fitted, "alpha": alphas[..., 0], "converged": converged * 1.0}
 
     def _ridge(self, equations: GramBatch, backend: Backend) -> Arrays:
-        strength = self.alpha * ridge_weights(equations, self.penalty.standardize, backend)
+        request = self.request
+        strength = request.alpha * ridge_weights(equations, request.penalty.standardize, backend)
         equations = equations if equations.intercept else equations.about_zero(backend)
         solution = solve(equations, backend, ridge=strength)
         cost = (solution.coef**2 * strength[:, None, :]).sum(axis=2)
@@ -120,7 +122,7 @@ class Shrinkage:
         fitted = {"coef": solution.coef, "level": solution.level, "origin": solution.origin}
         return {**fitted, **sums, "converged": np.ones(cost.shape)}
 
-    def _chosen(self, folds: GramBatch, sizes: Array) -> Arrays:
+    def _chosen(self, folds: GramBatch, shrunk: Array, sizes: Array) -> Arrays:
         """Each fold is judged by a path fitted to the other folds of its model."""
         host, starts = backends.host(), np.cumsum(sizes) - sizes
         owner = np.arange(len(sizes)).repeat(sizes)
@@ -128,23 +130,25 @@ class Shrinkage:
             _earlier(folds, starts + sizes - 1, sizes, -1), host
         )
         whole = folds[starts].plus(others[starts], host)
-        problem, training = Problem(whole, self.penalty), Problem(others, self.penalty)
+        request = self.request
+        problem, training = (Problem(sums, request.penalty, shrunk) for sums in (whole, others))
         alphas = (
-            problem.alphas(_PATH_LENGTH)
-            if self.alpha is None
-            else np.ones((*problem.total.shape, 1)) * self.alpha
+            problem.alphas(PATH_LENGTH)
+            if request.alpha is None
+            else np.ones((*problem.total.shape, 1)) * request.alpha
         )
         coef, converged = problem.path(alphas)
         held, weight = folds.centred(host), folds.gram[:, 0, 0]
         trained = moved(training.path(alphas[owner])[0], training.equations.origin, held.origin)
         errors = squared_errors(held, trained) / np.maximum(weight, 1e-300)[:, None, None]
-        mse, mse_se = _across_folds(errors, weight > 0, starts, owner)
-        best = np.argmin(np.nan_to_num(mse, nan=np.inf), axis=2)[..., None]
+        mse, mse_se = across_folds(errors, weight > 0, starts)
+        best = request.chosen(mse, mse_se)[..., None]
         chosen = np.take_along_axis(coef, best[..., None], axis=2)
         fitted = _summary(problem, chosen, whole)
         reported = moved(coef, problem.equations.origin, 0.0)
         fitted["coef"] = np.take_along_axis(reported, best[..., None], axis=2)[:, :, 0]
         path = {"alpha": alphas, "mse": mse, "mse_se": mse_se, "coef": reported}
+        path["nonzero"], fitted["spread"] = (coef[..., 1:] != 0).sum(axis=3) * 1.0, problem.spread
         fitted.update(alpha=np.take_along_axis(alphas, best, 2)[..., 0], converged=converged * 1.0)
         return {**fitted, **{f"path {name}": values for name, values in path.items()}}
 
@@ -190,17 +194,6 @@ def _earlier(folds: GramBatch, firsts: Array, sizes: Array, stride: int) -> Gram
     return totals
 
 
-def _across_folds(mse: Array, has_rows: Array, starts: Array, owner: Array) -> tuple[Array, Array]:
-    """The mean over each group's folds, and its standard error."""
-    used = has_rows[:, None, None] * 1.0
-    count = np.add.reduceat(used, starts)
-    with np.errstate(all="ignore"):
-        mean = np.where(count > 1, np.add.reduceat(mse * used, starts) / count, np.nan)
-        # Relative to the mean, since the square of a square may be out of range.
-        scatter = np.add.reduceat(np.nan_to_num(mse / mean[owner] - 1) ** 2 * used, starts)
-        return mean, mean * np.sqrt(scatter / (count * (count - 1)))
-
-
 def _summary(problem: Problem, coef: Array, equations: GramBatch) -> Arrays:
     """Of a path of one step. Predictions need it about the sums' origin, and not their means."""
     rss, centre = (
@@ -213,16 +206,6 @@ def _summary(problem: Problem, coef: Array, equations: GramBatch) -> Arrays:
         "level": (coef if centre is origin else moved(coef, centre, origin))[:, :, 0, 0],
         "origin": origin,
         "rss": rss,
+        "lost": problem.lost,
         "explained": problem.total - rss,
     }
-
-
-def _groups(keys: pa.Table | None, by: tuple[str, ...]) -> tuple[pa.Table | None, Array]:
-    """The groups among sorted keys whose last column is the fold, and the edges between them."""
-    assert keys is not None
-    if not by:
-        return None, np.array([0, keys.num_rows])
-    groups = keys.select(list(by))
-    codes = KeyEncoder(by, groups.schema.types).codes_of(groups, grow=True)
-    starts = np.flatnonzero(np.diff(codes, prepend=-1))
-    return groups.take(to_arrow(starts)), np.append(starts, len(codes))

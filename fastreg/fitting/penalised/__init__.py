@@ -1,0 +1,1 @@
+"""Penalised fits: from moments in one pass, or else by passes that sum gradients."""

@@ -1,0 +1,71 @@
+"""What the solvers of penalised models ask of the rows, and what they are told of the terms."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ..columns import Array
+from .penalised import Penalty
+
+
+class Evaluation(NamedTuple):
+    """By group and problem. The loss is half the deviance, but for a constant."""
+
+    loss: Array
+    held_loss: Array
+    pull: Array
+    """Minus the gradient, by class and term."""
+    hessians: Array | None = None
+    """For those that were asked for, in their order: by class, term and term."""
+
+
+class Objective(Protocol):
+    """Each call is a pass. Terms are centred, if there is an intercept.
+
+    `coef` is by group, problem, class and term. `held` is the fold that each problem leaves out,
+    or -1, and `active` says by group and problem which are wanted.
+    """
+
+    def evaluate(
+        self, coef: Array, held: Array, active: Array, curved: Array | None = None
+    ) -> Evaluation:
+        """With the Hessians of the problems that are `curved`."""
+
+    def curvature(self, coef: Array, held: Array, block: Array) -> tuple[Array, Array]:
+        """For one group: the diagonal of each Hessian, and a block of that of the first problem."""
+
+    def only(self, terms: Array) -> "Objective":
+        """With the other coefficients at 0."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    """By group, training set and term. Set 0 has all the rows, and set k + 1 leaves out fold k."""
+
+    weight: Array
+    """It has no axis for the terms."""
+    scale: Array
+    """What a coefficient is multiplied by in the penalty. 0 if it is not penalised."""
+    usable: Array
+    reach: Array
+    """By group and term: how far a coefficient of 1 moves eta in the rows that it bears on, next
+    to a move that matters."""
+    mass: Array
+    """By group, the curvature of the loss along such a move."""
+    is_penalised: Array
+    """By term."""
+
+    def only(self, terms: Array) -> "Terms":
+        names = ("scale", "usable", "reach", "is_penalised")
+        return replace(self, **{name: getattr(self, name)[..., terms] for name in names})
+
+    def penalties(self, penalty: Penalty, alphas: Array, sets: Array) -> tuple[Array, Array]:
+        """l1 and l2 for each term, given an alpha by group and problem, and each problem's set."""
+        l1, l2 = penalty.strengths(alphas, self.weight[:, sets])
+        scale = self.scale[:, sets]
+        return l1[..., None] * scale, l2[..., None] * scale * scale
+
+
+def cost(coef: Array, l1: Array, l2: Array) -> Array:
+    return np.einsum("...j,...j->...", abs(coef), l1 + l2 * abs(coef) / 2)

@@ -1,0 +1,168 @@
+"""One penalised problem with very many terms, from gradients alone: orthant-wise L-BFGS.
+
+While no sign changes the objective is smooth, so each step is a quasi-Newton one among the terms
+that are free to move, cut off where a coefficient reaches 0. Where the loss is nearly quadratic, the
+best point on a step's line needs no further pass, which makes the method conjugate gradients.
+"""
+
+from collections import deque
+from collections.abc import Generator
+
+import numpy as np
+from scipy import linalg
+
+from ..columns import Array
+from .objective import cost
+
+_PAIRS, _MOST_RETREATS, _ROUNDING = 8, 20, 1e-11
+# These are moves, as `Terms.reach` measures them.
+_LONGEST, _QUADRATIC = 8.0, 0.1
+# Slow directions hide behind a short step, so several in a row must be short.
+_SHORT_STEPS = 3
+
+# It yields the coefficients to try, and is sent their loss and their pull.
+Search = Generator[Array, tuple[float, Array], None]
+
+
+class Preconditioner:
+    """For each class, the Hessian among a block of terms, and its diagonal for the others."""
+
+    def __init__(self, diagonal: Array, block: Array, hessians: Array) -> None:
+        self._diagonal, self._hessians = diagonal.ravel(), hessians
+        self.blocks = block + diagonal.shape[1] * np.arange(len(diagonal))[:, None]
+        self._factors: list[tuple[Array, Array]] = []
+        self._known: tuple[Array, Array] | None = None
+
+    def restrict(self, is_free: Array, free: Array | slice, l2: Array) -> None:
+        if self._known is None or free is not self._free or l2 is not self._l2:
+            self._free, self._l2 = free, l2
+            self._inverse = 1 / np.maximum(self._diagonal[free] + l2[free], 1e-300)
+        now = is_free[self.blocks], l2[self.blocks]
+        if self._known is None or not all(map(np.array_equal, now, self._known)):
+            self._known, self._factors = now, []
+            for block, hessian, kept, ridge in zip(self.blocks, self._hessians, *now, strict=True):
+                matrix = hessian[kept][:, kept]
+                # The lasso's terms may be redundant, and its steps along them must stay finite.
+                np.fill_diagonal(matrix, matrix.diagonal() * (1 + 1e-9) + ridge[kept] + 1e-300)
+                self._factors.append((block[kept], linalg.cholesky(matrix, check_finite=False)))
+
+    def __call__(self, slope: Array) -> Array:
+        step, free = slope * self._inverse, self._free
+        for terms, factor in self._factors:
+            if len(terms):
+                at = terms if isinstance(free, slice) else np.searchsorted(free, terms)
+                step[at] = linalg.lapack.dpotrs(factor, slope[at])[0]
+        return step
+
+
+class Orthantwise:
+    """Arrays go by class and term, flat. What it learns of the loss serves for later alphas too."""
+
+    preconditioner: Preconditioner
+
+    def __init__(
+        self, start: Array, usable: Array, reach: Array, mass: float, is_positive: Array
+    ) -> None:
+        self.coef, self._usable, self._reach, self._mass = start * usable, usable, reach, mass
+        self._is_positive, self._is_all_usable = is_positive, bool(usable.all())
+        self._pairs = deque[tuple[Array, Array]](maxlen=_PAIRS)
+        self.loss, self.converged, self.is_quadratic = np.nan, False, False
+
+    def search(self, l1: Array, l2: Array, tolerance: float) -> Search:
+        self._l1, self._l2, self.converged, short = l1, l2, False, 0
+        self._has_kink = (l1 > 0) | self._is_positive
+        self._is_smooth = not self._has_kink.any()
+        if np.isnan(self.loss):
+            self.loss, self._pull = yield self.coef
+        while np.isfinite(self.loss):
+            signs, slope, step = self._direction()
+            move = float(abs(step * self._reach).max())
+            short = short + 1 if move <= tolerance else 0
+            if short >= _SHORT_STEPS or move <= 1e-3 * tolerance:
+                self.converged = True
+                return
+            if move > _LONGEST and not self.is_quadratic:
+                # A level with little curvature asks for a step of any length.
+                whole, block = step, self.preconditioner.blocks
+                step = np.clip(step * self._reach, -_LONGEST, _LONGEST) / self._reach
+                step[block] = whole[block]
+            if not (yield from self._along(signs, slope, step, move)):
+                self.converged = move <= 1e3 * tolerance
+                if not self._pairs or self.converged:
+                    return
+                self._pairs.clear()
+
+    def _direction(self) -> tuple[Array, Array, Array]:
+        """The orthant, minus the objective's gradient in it, and the step."""
+        coef, slope, is_free = self.coef, self._pull - self._l2 * self.coef, self._usable
+        signs: Array = 0.0
+        if not self._is_smooth:
+            signs = np.sign(np.where(coef == 0, slope, coef)) * self._has_kink
+            signs[self._is_positive] = 1.0
+            slope -= self._l1 * signs
+            is_free = is_free & ((coef != 0) | (slope * signs > 0) | ~self._has_kink)
+        if self._is_smooth and self._is_all_usable:
+            self.preconditioner.restrict(is_free, _ALL, self._l2)
+            return signs, slope, self._two_loops(slope, _ALL)
+        self.preconditioner.restrict(is_free, free := np.flatnonzero(is_free), self._l2)
+        step = np.zeros(len(coef))
+        step[free] = self._two_loops(slope[free], free)
+        return signs, slope, step
+
+    def _two_loops(self, slope: Array, free: Array | slice) -> Array:
+        left, used, l2 = slope.copy(), [], self._l2[free]
+        for whole_step, whole_change in reversed(self._pairs):
+            step = whole_step[free]
+            change = whole_change[free] + l2 * step
+            if (curvature := step @ change) > 0:
+                left -= (share := step @ left / curvature) * change
+                used.append((step, change, curvature, share))
+        found = self.preconditioner(left)
+        if used:
+            _, change, curvature, _ = used[0]
+            found *= curvature / (change @ self.preconditioner(change))
+        for step, change, curvature, share in reversed(used):
+            found += (share - change @ found / curvature) * step
+        return found
+
+    def _along(
+        self, signs: Array, slope: Array, step: Array, move: float
+    ) -> Generator[Array, tuple[float, Array], bool]:
+        """Move to a better point on the line, if there is one."""
+        coef, l1, l2 = self.coef, self._l1, self._l2
+        for _ in range(_MOST_RETREATS):
+            trial = coef + step
+            if not self._is_smooth:
+                trial[trial * signs < 0] = 0.0
+            taken = trial - coef
+            if (promised := slope @ taken) > 0:
+                loss, pull = yield trial
+                change = self._pull - pull
+                bend = taken @ change
+                curvature, gain = bend + (l2 * taken) @ taken, self.loss - loss
+                # Near the solution the loss changes by less than its rounding, but gradients tell.
+                if abs(gain) < _ROUNDING * (abs(loss) + self._mass):
+                    gain = promised - curvature / 2
+                else:
+                    gain += cost(coef, l1, l2) - cost(trial, l1, l2)
+                if np.isfinite(gain + curvature):
+                    share = promised / curvature if curvature > 0 else 1.0
+                    is_quadratic = self.is_quadratic or move * max(share, 1) < _QUADRATIC
+                    if is_quadratic and share < 20 and self._keeps_signs(signs, taken, share):
+                        loss = self.loss - share * (self._pull @ taken - share * bend / 2)
+                        trial, pull, gain = coef + share * taken, self._pull - share * change, 1e300
+                    if gain >= 1e-4 * promised:
+                        self._pairs.append((taken, change))
+                        self.coef, self.loss, self._pull = trial, loss, pull
+                        return True
+            step, move = step * 0.3, move * 0.3
+        return False
+
+    def _keeps_signs(self, signs: Array, taken: Array, share: float) -> bool:
+        if self._is_smooth:
+            return True
+        # A coefficient that has just reached 0 should stay there.
+        return not ((self.coef + max(share, 1) * taken) * signs <= 0)[taken * signs != 0].any()
+
+
+_ALL = slice(None)
