@@ -20,8 +20,9 @@ _PLAIN_EPOCH = _EPOCH.replace(tzinfo=None)
 _NUMPY_SCALARS = frozenset(
     [np.float64, np.bool_, np.str_, *(np.dtype(c).type for c in "bhilqBHILQ")]
 )
-_ARROW_TYPES = frozenset([pa.float64(), pa.bool_(), pa.string(), pa.large_string(), pa.date32()])
-_ARROW_TYPES |= {pa.int8(), pa.int16(), pa.int32(), pa.int64()}
+_ARROW_SCALARS = {pa.DoubleScalar, pa.BooleanScalar, pa.Date32Scalar, pa.TimestampScalar}
+_ARROW_SCALARS |= {pa.Int8Scalar, pa.Int16Scalar, pa.Int32Scalar, pa.Int64Scalar}
+_ARROW_SCALARS |= {pa.StringScalar, pa.LargeStringScalar}
 _POLARS_TYPES = frozenset(["Float64", "Boolean", "String", "Categorical", "Enum", "Date"])
 _POLARS_TYPES |= {"Int8", "Int16", "Int32", "Int64"}
 
@@ -34,12 +35,14 @@ def row_of(data: Any, columns: Sequence[str]) -> Mapping[str, Any] | None:
     """The values by name, if `data` may be one row. Each may be in a list or an array."""
     if type(data) is dict:
         return data
+    if type(data) is list:
+        return data[0] if len(data) == 1 and type(data[0]) is dict else None
     if library := origin(data, "DataFrame"):
         if library not in ("pandas", "polars") or len(data) != 1:
             return None
         return _of_pandas(data, columns) if library == "pandas" else _of_polars(data, columns)
     if isinstance(data, pa.Table | pa.RecordBatch):
-        return _of_arrow(data, columns) if data.num_rows == 1 else None
+        return {c: _of_scalar(data.column(c)[0]) for c in columns} if data.num_rows == 1 else None
     if origin(data, "Series") == "pandas":
         is_plain = isinstance(data.dtype, np.dtype) and data.dtype.kind in "Ofib"
         return dict(zip(data.index.tolist(), data.tolist(), strict=True)) if is_plain else None
@@ -47,50 +50,56 @@ def row_of(data: Any, columns: Sequence[str]) -> Mapping[str, Any] | None:
 
 
 def _of_pandas(frame: Any, columns: Sequence[str]) -> dict[str, Any]:
-    if not frame.columns.is_unique or not hasattr(frame, "_get_column_array"):
-        raise Unusual
-    places = dict(zip(frame.columns.tolist(), range(frame.shape[1]), strict=True))
-    arrays = {column: frame._get_column_array(places[column]) for column in columns}
-    return {c: a if type(a) is np.ndarray else _of_extension(a) for c, a in arrays.items()}
+    # As for a fit: the public route makes a Series of each column, which takes far longer.
+    array_at, place_of, row = getattr(frame, "_get_column_array", None), frame.columns.get_loc, {}
+    for column in columns:
+        if array_at is None or type(place := place_of(column)) is not int:
+            raise Unusual
+        array = array_at(place)
+        row[column] = array if type(array) is np.ndarray else _of_extension(array)
+    return row
 
 
 def _of_extension(array: Any) -> Any:
     """A categorical is not a number, even if it holds them."""
-    if (name := type(array).__name__) == "Categorical" and type(value := array[0]) is str:
-        return value
-    if name in ("ArrowStringArray", "StringArray", "DatetimeArray"):
+    if (name := type(array).__name__) == "ArrowStringArray":
+        return _of_scalar(array.__arrow_array__()[0])
+    if name in ("StringArray", "DatetimeArray"):
         return array[0]
+    if name == "Categorical" and type(label := array[0]) is str:
+        return label
     raise Unusual
 
 
 def _of_polars(frame: Any, columns: Sequence[str]) -> dict[str, Any]:
-    places, row = dict(zip(frame.columns, range(frame.width), strict=True)), {}
+    row = {}
     for column in columns:
-        series = frame.to_series(places[column])
-        if type(series.dtype).__name__ not in _POLARS_TYPES or (value := series.item()) is None:
+        series = frame.get_column(column, default=None)
+        is_plain = series is not None and type(series.dtype).__name__ in _POLARS_TYPES
+        if not is_plain or (value := series.item()) is None:
             raise Unusual
         row[column] = value
     return row
 
 
-def _of_arrow(table: Any, columns: Sequence[str]) -> dict[str, Any]:
-    row = {}
-    for column in columns:
-        scalar = table[column][0]
-        if scalar.type not in _ARROW_TYPES or not scalar.is_valid:
-            raise Unusual
-        row[column] = scalar.as_py()
-    return row
+def _of_scalar(scalar: pa.Scalar) -> Any:
+    """A null has a type, which may not suit the model."""
+    if type(scalar) not in _ARROW_SCALARS or (value := scalar.as_py()) is None:
+        raise Unusual
+    return value
 
 
 def _inner(value: Any) -> Any:
     """The Python value in a NumPy scalar, or in a list or an array of one."""
     if (kind := type(value)) in _NUMPY_SCALARS:
         return value.item()
-    is_one = (
-        len(value) == 1 if kind in (list, tuple) else kind is np.ndarray and value.shape == (1,)
-    )
-    if not is_one or isinstance(only := value[0], list | tuple | np.ndarray):
+    if kind is np.ndarray and value.shape == (1,):
+        only = value.item() if value.dtype.type in _NUMPY_SCALARS else value[0]
+    elif kind in (list, tuple) and len(value) == 1:
+        only = value[0]
+    else:
+        raise Unusual
+    if isinstance(only, list | tuple | np.ndarray):
         raise Unusual
     return only
 

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable
 
+import pyarrow as pa
+
 from ..backends.program import Expr, apply, equal, exp, log, where
-from .expressions import total
+from .expressions import Column, total
 
 _STEP, _NODES = 0.5, 12
 
@@ -19,9 +21,11 @@ def _expm1(x: Expr) -> Expr:
 
 def _mod(a: Expr, b: Expr) -> Expr:
     """With the sign of the divisor. PostgreSQL has no MOD for floats, so whole ones avoid it."""
-    if b.op == "constant" and b.value and b.value.is_integer():
-        return a - b * apply("floor", a / b)
-    rest = apply("fmod", a, where(equal(b, 0), math.nan, b))
+    is_whole = pa.types.is_integer(b.field.type) if isinstance(b, Column) else b.value % 1 == 0
+    divisor = b if b.op == "constant" and b.value else where(equal(b, 0), math.nan, b)
+    if is_whole and not b.args:
+        return a - b * apply("floor", apply("ratio", a, divisor))
+    rest = apply("fmod", a, divisor)
     return rest + where(rest * apply("sign", b) < 0, b, 0)
 
 
@@ -55,9 +59,16 @@ def _logistic(eta: Expr) -> Expr:
     return apply("ratio", 1, 1 + apply("bare exp", -eta))
 
 
+def _extreme(eta: Expr) -> Expr:
+    """1 - exp(-u), with all its digits where u is small."""
+    half = apply("tanh", apply("bare exp", eta) / 2)
+    return apply("ratio", 2 * half, 1 + half)
+
+
 # SQL cannot name a value, so the linear predictor is written out each time that a link reads it.
 LINKS: dict[str, Callable[[Expr], Expr]] = {
     "log": lambda eta: apply("bare exp", eta),
     "logit": _logistic,
+    "cloglog": _extreme,
     "probit": _normal,
 }

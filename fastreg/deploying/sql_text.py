@@ -131,7 +131,8 @@ class Writer:
         for key, entry in table.items():
             inner[key[0]][key[1:]] = entry
         entries = {level: self.cases(keys[1:], rest) for level, rest in inner.items()}
-        subject = self.condition(first) if first.op in _CONDITIONS else self.value(first)
+        is_truth = any(isinstance(level, bool) for level in entries)
+        subject = self.condition(first) if is_truth else self.value(first)
         for_gap, text = entries.pop(None, None), _case(subject, entries)
         return f"CASE WHEN {subject} IS NULL THEN {for_gap} ELSE {text} END" if for_gap else text
 
@@ -139,7 +140,8 @@ class Writer:
         op, args = expr.op, expr.args
         if op == "finite":
             text = self.value(args[0], True)
-            return f"CASE WHEN {text} {_FINITE} THEN {text} END" if _has(expr, _OVERFLOW) else text
+            is_safe = not _has(expr, _OVERFLOW) and INFINITY not in text
+            return text if is_safe else f"CASE WHEN {text} {_FINITE} THEN {text} END"
         if op == "determined":
             return f"CASE WHEN {self.condition(args[0])}\nTHEN {self.value(args[1])} END"
         if op == "where":
@@ -161,7 +163,9 @@ class Writer:
             args = (args[0] + (1e-15 if op == "floor" else -1e-15) * abs(args[0]),)
         if op not in _TEMPLATES:
             raise Unsupported(f"The model needs {op}(), which SQL does not have.")
-        if op in ("sin", "cos", "tan") or (is_finite and op in _PASS_ON_INFINITY):
+        if op in ("sin", "cos", "tan"):
+            texts = [self.value(Expr("finite", args))]
+        elif is_finite and op in _PASS_ON_INFINITY:
             texts = [self.value(arg, True) for arg in args]
         else:
             texts = list(map(self._or_null if op in ("sign", "exp") else self.value, args))

@@ -103,7 +103,7 @@ def test_every_way_to_pass_a_row(passes):
         frame.astype({"g": "category"}),
     ]
     passes.clear()
-    for way in ways:
+    for way in [*ways, table.to_pylist()]:
         assert_close(fit.predict(way), expected)
     assert not passes
     assert_same_as_general(fit, frame.astype({"x": "category"}))
