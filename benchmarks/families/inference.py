@@ -14,6 +14,7 @@ from .. import floors, ours, peers
 from ..case import Case, Peer, Target, faster, goal, near_floor
 from ..data import PANEL, PANEL_10X, Table, scratch
 
+_REQUESTS = Table("panel", 2000, 3, groups=20)
 _SE = attrgetter("se")
 _FOUR = attrgetter("mae", "mse", "rmse", "r2")
 
@@ -109,6 +110,18 @@ def _read_and_write(table: Table) -> Any:
 def _predict(table: Table) -> Any:
     fit, data = _fitted(table, "arrays"), table["arrays"]
     return lambda: fit.predict(data)
+
+
+def _row_by_row(table: Table) -> Any:
+    """Each row is a dict of its own, as a service gets it."""
+    arrays, rows = table["arrays"], table.rows
+    x, codes = arrays["X"], np.arange(rows)
+    data = {"age": x[:, 0], "price": np.exp(x[:, 1]), "visits": x[:, 2], "member": codes % 3 == 0}
+    data |= {"region": np.array([f"r{k}" for k in range(50)])[codes % 50], "hour": codes % 23}
+    formula = "y ~ ns(age, df=5) + log(price) + visits*member + region + C(hour)"
+    fit = fastreg.glm(formula, {**data, "y": np.sin(codes) > 0}, family="binomial")
+    requests = pa.table(data).to_pylist()
+    return lambda: [fit.predict(row)[0] for row in requests]
 
 
 def _multiply(table: Table) -> Any:
@@ -223,6 +236,13 @@ CASES = [
         [Peer("NumPy", _multiply)],
         floors.memory,
         [goal(faster(0.8, "NumPy"))],
+    ),
+    Case(
+        "inference-one-row",
+        "Predictions a row at a time, with a spline, categories and a link",
+        _REQUESTS,
+        _row_by_row,
+        targets=[goal(Target("under 50 µs a row", plus=50e-6 * _REQUESTS.rows))],
     ),
     Case(
         "inference-score",
