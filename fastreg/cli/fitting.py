@@ -225,7 +225,8 @@ def _alone(fit: Any, data: Any, common: Common, resources: dict[str, Any]) -> An
     if outputs.out and is_page(outputs.out):
         common.layout.compared(fit, sections).write(outputs.out)
     if outputs.margins:
-        margins = fit.margins(data, common.rows.where, level=sections.level, **resources)
+        chosen = sections.among(fit.columns)
+        margins = fit.margins(data, common.rows.where, level=sections.level, **chosen, **resources)
     return sections.shown(fit, outputs.json, bool(outputs.out or outputs.save), margins)
 
 

@@ -170,13 +170,13 @@ def _guarded(work: Callable[[], None], as_json: bool) -> None:
         logger.removeHandler(handler)
 
 
-def _options(maker: Callable[..., Any]) -> Iterator[inspect.Parameter]:
+def _options(maker: Any) -> Iterator[inspect.Parameter]:
     for parameter in inspect.signature(maker).parameters.values():
         group: Any = parameter.annotation
         yield from _options(group) if is_dataclass(group) else [parameter]
 
 
-def _called(maker: Callable[..., Any], given: dict[str, Any]) -> Any:
+def _called(maker: Any, given: dict[str, Any]) -> Any:
     groups: dict[str, Any] = {
         n: p.annotation for n, p in inspect.signature(maker).parameters.items()
     }

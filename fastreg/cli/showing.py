@@ -35,6 +35,13 @@ class Terms:
     def chosen(self) -> dict[str, Any]:
         return {"keep": self.keep, "drop": self.drop}
 
+    def among(self, columns: list[str]) -> dict[str, Any]:
+        """A term such as a:b has no marginal effect, so only these names choose among those."""
+        return {
+            option: [name for name in names or () if name in columns] or None
+            for option, names in self.chosen.items()
+        }
+
 
 @dataclass
 class Sections(Terms):

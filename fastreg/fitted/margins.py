@@ -1,5 +1,6 @@
 """Average marginal effects, from one pass over the rows."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, starmap, zip_longest
@@ -134,4 +135,7 @@ def has_margin_errors(fit: Estimates) -> bool:
 
 
 def _is_named(variable: Variable, text: str) -> bool:
-    return text == variable.label or variable.label.startswith(f"{text}[")
+    """As x names x[0] and cut(x, 3)."""
+    is_derived = variable.label.endswith((")", "]"))
+    word = rf"(?<![\w.]){re.escape(text)}(?![\w.(=])"
+    return text == variable.label or (is_derived and bool(re.search(word, variable.label)))

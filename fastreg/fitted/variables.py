@@ -144,7 +144,7 @@ class Category(Variable):
         """Of eta, from the reference to each level. `sizes` is by key and column of its own."""
         levels = np.concatenate([at for _, at in self._own_levels()])
         totals = np.zeros((fit.key_count, len(self.contrasts.levels[self.factor])))
-        np.add.at(totals, (slice(None), levels), sizes * fit.coef[:, 0, self.columns])
+        np.add.at(totals.T, levels, (sizes * fit.coef[:, 0, self.columns]).T)
         gradient = np.zeros((fit.key_count, len(codes), fit.terms if fit.has_errors else 0))
         if fit.has_errors:
             signs = (levels == codes[:, None]) * 1.0 - (levels == self.reference)
@@ -222,7 +222,8 @@ def _of_design(contrasts: Contrasts, glm: Glm | None) -> list[Variable]:
     for piece, span in zip(design.pieces, contrasts.spans, strict=True):
         feature = design.features[piece.feature]
         numbers = dict.fromkeys(part for node in feature for part in _varying(node, labelled))
-        for part in [*numbers, *piece.factors] if span else ():
+        parts: list[Node | int] = [*numbers, *piece.factors]
+        for part in parts if span else ():
             holders[part].append((piece, span))
     found: list[Variable] = []
     for part, pieces in holders.items():
@@ -275,7 +276,7 @@ def _category(
 ) -> Category:
     design, link = contrasts.design, "identity" if glm is None else glm.family.link.name
     node, kind = design.factors[factor].values, Category
-    readers = [(f.values,) for f in design.factors if f.values != node]
+    readers: list[Sequence[Node]] = [(f.values,) for f in design.factors if f.values != node]
     readers += [design.features[piece.feature] for piece in design.pieces]
     offsets = list(glm.offset_fields) if glm else []
     read = {*column_names(part for reader in readers for part in reader), *offsets}

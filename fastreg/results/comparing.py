@@ -209,7 +209,8 @@ def _each_fit(model: Fit | Fits) -> list[Fit]:
 def _style(stars: Any, errors: str | None, digits: int, level: float) -> _Style:
     limits = _STARS if stars is True else () if stars is False or stars is None else stars
     if not (
-        isinstance(limits, list | tuple) and all(isinstance(p, Real) and 0 < p < 1 for p in limits)
+        isinstance(limits, list | tuple)
+        and all(isinstance(p, Real) and 0 < float(p) < 1 for p in limits)
     ):
         raise OptionError(f"stars is True, False or p-values such as [0.1, 0.05], not {stars!r}.")
     if errors is not None:

@@ -18,11 +18,11 @@ class Folded(NamedTuple):
     """The rest of a group, which is not shown."""
 
     group: TermGroup
-    count: int
+    size: int
 
     def __str__(self) -> str:
         noun = "columns" if self.group.kind == "array" else "levels"
-        return f"({self.count:,} more {noun} of {self.group.label})"
+        return f"({self.size:,} more {noun} of {self.group.label})"
 
 
 def names_at(model: Model, positions: Sequence[int]) -> list[str]:
@@ -34,7 +34,7 @@ def names_at(model: Model, positions: Sequence[int]) -> list[str]:
 
 def groups_among(model: Model, is_wanted: Array) -> Iterator[tuple[TermGroup, Array, bool]]:
     """Each group, the positions of its wanted terms, and whether those are too many to show."""
-    is_long = np.count_nonzero(is_wanted) > _SHORT
+    is_long = int(is_wanted.sum()) > _SHORT
     for group in term_groups(model):
         first, stop = group.positions.start, group.positions.stop
         positions = first + np.flatnonzero(is_wanted[first:stop])

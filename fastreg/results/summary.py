@@ -63,8 +63,8 @@ def of_fit(
 
 def tests_section(title: str, table: pa.Table, fit: Estimates) -> tuple[str, Cells]:
     """Of `anova` or `importance`, without the columns that have no meaning for this fit."""
-    header, *rows = readable_cells(table, _HEADINGS, gap="")
-    filled = [column for column in zip(header, *rows, strict=True) if "".join(column[1:]).strip()]
+    header, *rows = readable_cells(table, _HEADINGS)
+    filled = [column for column in zip(header, *rows, strict=True) if set(column[1:]) != {"NaN"}]
     df = fit.statistic("df_tests").item()
     against = "chi² over df" if np.isinf(df) else f"on {count_text(df)} residual df"
     return f"{title} (F is {against})", list(zip(*filled, strict=True)) or [header]

@@ -37,9 +37,7 @@ def correlation_table(names: list[str], matrix: Array) -> pa.Table:
     return pa.table(columns, ["column", *names])
 
 
-def readable_cells(
-    table: pa.Table, headings: Mapping[str, str], gap: str = "NaN"
-) -> list[list[str]]:
+def readable_cells(table: pa.Table, headings: Mapping[str, str]) -> list[list[str]]:
     """With decimals lined up, each column of numbers to the digits that it deserves."""
 
     def headed(name: str, column: pa.ChunkedArray) -> list[str]:
@@ -47,7 +45,7 @@ def readable_cells(
         if not pa.types.is_floating(column.type) or name not in {*headings, *_DIGITS}:
             return [heading, *map(cell_text, values)]
         text = p_text if name == "p" else partial(number_text, digits=_DIGITS.get(name, 6))
-        return on_points([gap if np.isnan(value) else text(value) for value in values], heading)
+        return on_points(list(map(text, values)), heading)
 
     return list(map(list, zip(*map(headed, table.column_names, table.columns), strict=True)))
 
