@@ -41,6 +41,8 @@ def term_groups(model: Model) -> list[TermGroup]:
 def _written_terms(contrasts: Contrasts, first: int) -> Iterator[TermGroup]:
     def owner(pair: tuple[Piece, range]) -> str | Term:
         term = pair[0].term
+        if pair[0].width:
+            return term[0].label
         is_array = term[0].op == "index" and not term[1:]
         return term[0].args[0].label if is_array else tuple(map(whole_of, term))
 

@@ -79,7 +79,7 @@ class Curved(Variable):
 
 @dataclass
 class Plain(Variable):
-    """Numbers that are each one term and no more: a column, or those of an array."""
+    """Numbers that are each one term and no more: a column, or those of a sparse matrix."""
 
     labels: list[str]
 
@@ -222,12 +222,15 @@ def _of_design(contrasts: Contrasts, glm: Glm | None) -> list[Variable]:
     for piece, span in zip(design.pieces, contrasts.spans, strict=True):
         feature = design.features[piece.feature]
         numbers = dict.fromkeys(part for node in feature for part in _varying(node, labelled))
-        parts: list[Node | int] = [*numbers, *piece.factors]
+        parts: list[Node | int] = [*(piece.term if piece.width else numbers), *piece.factors]
         for part in parts if span else ():
             holders[part].append((piece, span))
     found: list[Variable] = []
     for part, pieces in holders.items():
-        if isinstance(part, Node):
+        if isinstance(part, Node) and (width := pieces[0][0].width):
+            labels = [f"{part.label}[{column}]" for column in range(width)]
+            found.append(Plain(part.label, _columns(pieces), labels))
+        elif isinstance(part, Node):
             found.append(_number(contrasts, part, pieces, offset))
         elif _is_free(design.factors[part].values, labelled) and len(contrasts.levels[part]) > 1:
             found.append(_category(contrasts, part, pieces, glm))

@@ -85,3 +85,11 @@ def test_a_family_takes_its_shape():
     assert json.loads(found)["coef"] == [*fastreg.glm(OTHER, ADS, family="tweedie", power=1.3).coef]
     found = run("glm", OTHER, ADS, "--family", "negative_binomial", "--theta", "4", "--json")
     assert json.loads(found)["theta"] == 4
+
+
+def test_a_penalty_takes_a_family():
+    options = ["--family", "gamma", "--offset", "log(1 + radio)", "--unpenalised", "TV"]
+    options += ["--alpha", "0.1", "--alpha", "0.001", "--cv", "3", "--rule", "1se", "--json"]
+    keywords = {"family": "gamma", "offset": "log(1 + radio)", "unpenalised": ["TV"]}
+    fit = fastreg.lasso(FORMULA, ADS, alpha=[0.1, 0.001], cv=3, rule="1se", **keywords)
+    assert json.loads(run("lasso", FORMULA, ADS, *options))["coef"] == [*fit.coef]

@@ -7,6 +7,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import fastreg
 
@@ -98,7 +99,7 @@ def test_each_link(data, target, family, link, theirs):
     agree(fit.margins(data), fitted, data, ["x", "z", "h[v]", "g[b]", "g[c]"])
 
 
-@pytest.mark.parametrize("terms", ["g*h + g:x + x", "0 + g + h:g + x:h", "h*g*x"])
+@pytest.mark.parametrize("terms", ["g*h + g:x + x", "0 + g + h:g + x:h", "h*g*x", "g*C(k) + h + x"])
 def test_a_linear_model_with_crossed_categories(data, backend, terms):
     table = fastreg.ols(f"y ~ {terms}", data, cluster="firm").margins(data, keep=["g", "h", "x"])
     theirs = smf.ols(f"y ~ {terms}", data).fit(cov_type="cluster", cov_kwds={"groups": data.firm})
@@ -231,6 +232,8 @@ def test_an_infinite_slope_and_a_level_that_separates_are_nan(data):
     d = data.assign(x=data.x.mask(data.index == 3, 0.0), event=data.event.mask(data.g == "c", 1))
     effects = column(fastreg.ols("y ~ sqrt(x) + z", d).margins(d))
     assert np.isnan(effects["x"]) and np.isfinite(effects["z"])
+    by_group = fastreg.ols("y ~ sqrt(x)", d, by="h").margins(d)
+    assert np.isnan(by_group["effect"]).tolist() == [h == d.h[3] for h in "uv"]
     with pytest.warns(fastreg.ConvergenceWarning):
         fit = fastreg.glm("event ~ z + g", d)
     assert np.isnan(fit.margins(d)["se"]).tolist() == [False, False, True]
@@ -242,6 +245,28 @@ def test_a_penalised_fit_has_effects_but_no_errors(data):
     shift = fit.predict(data.assign(g="c")) - fit.predict(data.assign(g="a"))
     assert_allclose([column(table)["x"], column(table)["g[c]"]], [step.mean(), shift.mean()])
     assert np.isnan(table["se"]).all()
+
+
+def test_a_level_that_a_penalised_group_lacks_is_nan(data):
+    d = data[(data.h == "u") | (data.g != "c")]
+    table = fastreg.ridge("y ~ g", d, alpha=1.0, by="h").margins(d)
+    assert np.isnan(table["effect"]).tolist() == [False, False, False, True]
+
+
+def test_a_sparse_matrix(data):
+    rows = {"X": sparse.random(160, 30, 0.2, "csr", random_state=0), "y": data.event, "g": data.g}
+    fit = fastreg.ridge("y ~ X + g", rows, family="binomial", alpha=1.0)
+    table, p = fit.margins(rows), fit.predict(rows)
+    assert table["term"].to_pylist() == fit.names[1:]
+    assert_allclose(table["effect"][:30], fit.coef[1:31] * (p * (1 - p)).mean())
+    found = fastreg.glm("y ~ X", rows).margins(rows)
+    dense = {**rows, "X": rows["X"].toarray()}
+    assert_allclose(found["se"], fastreg.glm("y ~ X", dense).margins(dense)["se"], rtol=1e-7)
+
+
+def test_an_absorbed_column_has_no_effect(data):
+    fit = fastreg.ols("y ~ i(k, x, ref=1) | k", data)
+    assert fit.margins(data)["term"].to_pylist() == ["x"]
 
 
 def test_steps_and_conditions_are_variables_of_their_own(data):

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from scipy import sparse
 
 import fastreg
 
@@ -44,6 +45,26 @@ def test_any_count_of_named_numbers_shows_but_a_wide_array_folds():
     assert terms(named) == named.names
     wide = fastreg.ridge("y ~ X", {"X": x, "y": 5 * x[:, 77]}, alpha=1)
     assert "X[77]" in terms(wide) and terms(wide)[-1] == "(590 more columns of X)"
+
+
+def test_a_very_wide_fit_is_summarised_without_naming_every_term():
+    x = sparse.random(300, 50_000, 1e-3, "csr", random_state=np.random.default_rng(0))
+    fit = fastreg.ridge("y ~ X", {"X": x, "y": np.arange(300.0)}, alpha=1)
+    assert len(str(fit).splitlines()) < 25 and "more columns of X" in fit._repr_html_()
+    assert "names" not in vars(fit._first.model.contrasts)
+    assert rows_of_x(fit) == {"X terms"}
+
+
+def rows_of_x(fit):
+    return {line[:7] for line in str(fastreg.compare(fit)).splitlines() if line.startswith("X")}
+
+
+def test_the_path_of_a_glm_is_in_deviance(data):
+    options = {"family": "binomial", "cv": 3, "rule": "1se", "unpenalised": ["x"]}
+    fit = fastreg.lasso("treated ~ y + x", data, alpha=[0.1, 0.01], **options)
+    assert set(fit.path.column_names) == {"alpha", "deviance", "deviance_se", "nonzero", "coef"}
+    assert "one-standard-error" in str(fit) and "Unpenalised: 'x'" in str(fit)
+    assert "residual df" not in str(fit)
 
 
 def test_choosing_terms(data):
