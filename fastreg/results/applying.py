@@ -24,6 +24,7 @@ from ..passes.resources import Resources
 from ..schema import Field, Schema
 from ..statistics.errors import Scores
 from ..values import cast_unchanged, label_of
+from .hints import resources_for
 
 if TYPE_CHECKING:
     from .base import Result
@@ -41,7 +42,7 @@ def for_one_row(
             chain.append(other._one_row)
     if None in chain or unseen not in ("raise", "nan"):
         return None
-    if resources and (Resources.of(resources).backend == "cuda" or resources.get("client")):
+    if resources and (resources_for(data, resources).backend == "cuda" or resources.get("client")):
         return None
     return predict_row(chain, data, unseen == "nan")  # type: ignore[arg-type]
 
