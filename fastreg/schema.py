@@ -22,7 +22,7 @@ class Field:
     """The count of columns in a two-dimensional array."""
     order: tuple[object, ...] | None = None
     """The declared levels of an ordered categorical."""
-    role: Literal["data", "row label", "path"] = "data"
+    role: Literal["data", "row label", "path", "computed"] = "data"
     """Only data is part of `.` in a formula."""
     lacks_zone: bool = False
     """Whether its times came with offsets alone, so that a quoted time needs one too."""

@@ -53,18 +53,18 @@ def ols(
             with instruments, "y ~ a | x ~ z". A list of formulas shares one read.
         data: A path, glob, folder or URL; a data frame; a mapping of names to arrays; an iterable
             of those; the result of `scan`; or `Moments`.
-        weights: A column of precision weights.
-        freq: A column of row counts.
+        weights: Precision weights: a column, or an expression such as "1/v".
+        freq: Row counts: a column or an expression.
         where: A condition that selects the rows, such as "year >= 2020".
         missing: Whether to "drop" a row with a gap, or "raise".
         cov: The standard errors: "classical", "hc0" to "hc3", or "hac".
-        cluster: One column or two, for cluster-robust standard errors.
+        cluster: One column or expression, or two, for cluster-robust standard errors.
         time: For "hac", the column that puts the rows in order. Rows of one time are summed first.
         unit: For "hac", a column within whose values the lags are kept.
         lags: For "hac", a count of distinct times, or a distance such as "28d".
         test: A fraction of the rows, or a condition, to hold out and score as `fit.test`.
         seed: Decides which rows a fraction holds out.
-        by: One column or several. Each group gets its own model.
+        by: One column or several, or expressions such as "year(t)". Each group gets a model.
         min_rows: A group with fewer usable rows gets no model, and the status "too few rows".
         backend: "auto", "cpu" or "cuda". The default is FASTREG_BACKEND, or else "auto".
         threads: The default is FASTREG_THREADS, or else the cores that this process may use.

@@ -52,7 +52,7 @@ def column_list(option: str, value: Names) -> tuple[str, ...]:
     names = tuple(value) if isinstance(value, list | tuple) else (value,)
     if not all(isinstance(name, str) for name in names):
         raise OptionError(
-            f"{option} takes column names. Put an array in the data, and name it here."
+            f"{option} takes column names or expressions. Put an array in the data, and name it."
         )
     if "" in names:
         raise OptionError(f"{option} has an empty column name. Leave it out, or pass None.")

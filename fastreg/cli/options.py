@@ -63,11 +63,11 @@ class Reading:
 
 @dataclass
 class Rows:
-    weights: Annotated[str | None, Option(help="A column of precision weights.")] = None
-    freq: Annotated[str | None, Option(help="A column of row counts.")] = None
+    weights: Annotated[str | None, Option(help="Precision weights: a column or expression.")] = None
+    freq: Annotated[str | None, Option(help="Row counts: a column or expression.")] = None
     where: Annotated[str | None, Option(help="A condition that selects the rows.")] = None
     missing: Annotated[str, Option(help="For a row with a gap: drop or raise.")] = "drop"
-    by: Annotated[list[str] | None, Option(help="A column of groups; may be repeated.")] = None
+    by: Annotated[list[str] | None, Option(help="Groups, as g or year(t); may be repeated.")] = None
     min_rows: Annotated[int | None, Option(help="The fewest rows for a group, or a window.")] = None
 
 
@@ -88,7 +88,9 @@ class Errors:
     cov: Annotated[str, Option(help="Standard errors: classical, hc0 to hc3, or hac.")] = (
         "classical"
     )
-    cluster: Annotated[list[str] | None, Option(help="A column of clusters; one or two.")] = None
+    cluster: Annotated[
+        list[str] | None, Option(help="Clusters, as g or year(t); once or twice.")
+    ] = None
     time: Annotated[str | None, Option(help="For hac: the column that orders the rows.")] = None
     unit: Annotated[str | None, Option(help="For hac: keep lags within its values.")] = None
     lags: Annotated[str | None, Option(help="For hac: a count, or a distance like 28d.")] = None

@@ -89,7 +89,7 @@ class ModelFrame:
 
     def labels(self, node: Node) -> tuple[Column, pa.DataType]:
         """A column to number, as for `key`. Rows in which it is missing are flagged."""
-        self.terms.append((node,))
+        self.terms.append((node := self._resolved(node),))
         column, stored = self.key(node)
         is_float = isinstance(column, Numbers) and column.values.dtype.kind == "f"
         if is_float or (isinstance(column, Numbers) and column.has_infinite):
@@ -102,7 +102,7 @@ class ModelFrame:
 
     def key(self, node: Node) -> tuple[Column, pa.DataType]:
         """A column to number, with its exact values, and the type that they stand for."""
-        column = self.evaluator.unrounded(node)
+        column = self.evaluator.unrounded(node := self._resolved(node))
         if not isinstance(column, Numbers):
             return column, column.dictionary.type
         if is_condition(node):
@@ -113,7 +113,7 @@ class ModelFrame:
         keys = [self.key(name(label)) for label in names]
         for label, (column, _) in zip(names, keys, strict=True):
             if isinstance(column, Numbers) and column.has_infinite:
-                infinite = self.xp.isinf(self.evaluator.array(name(label)))
+                infinite = self.xp.isinf(self.evaluator.array(self._resolved(name(label))))
                 infinite = infinite if self.selected is None else infinite & self.selected
                 if bool(infinite.any()):
                     raise self._infinite(label, int(infinite.argmax()))
@@ -191,8 +191,8 @@ class ModelFrame:
     def _weights(self, column: str | None) -> Array | None:
         if column is None:
             return None
-        self.terms.append((name(column),))
-        values = self.evaluator.array(name(column))
+        self.terms.append((node := self._resolved(name(column)),))
+        values = self.evaluator.array(node) if node.op == "name" else self._computed((node,))
         if not (float(values.min()) > 0 and float(values.max()) < np.inf):
             self.flag(self.xp.isnan(values), MISSING)
             self.flag(values == 0, SKIPPED)
@@ -207,11 +207,20 @@ class ModelFrame:
                 return Numbers(self.xp.full(self.count, np.nan))
             if not column.has_infinite:
                 return column
+        return Numbers(self._computed(term))
+
+    def _resolved(self, node: Node) -> Node:
+        """The expression that a name stands for. A sample may already hold its values."""
+        is_absent = self.selection.computed and node.op == "name"
+        is_absent = is_absent and node.value not in self.block.columns
+        return self.selection.node(str(node.value)) if is_absent else node
+
+    def _computed(self, term: Term) -> Array:
         values = self.evaluator.array(term[0] if len(term) == 1 else Node("*", term))
         if bool((undefined := self.xp.isnan(values)).any()):
             # Kernels take NaN for a gap. One made from values that are present is a fault.
             values = self.xp.where(self._without_gaps(undefined, term), np.inf, values)
-        return Numbers(values)
+        return values
 
     def _without_gaps(self, rows: Array, term: Term) -> Array:
         return reduce(operator.and_, (~gaps for _, gaps in self.gaps([term])), rows)
@@ -231,9 +240,10 @@ class ModelFrame:
         for node in inputs:
             if np.isinf(value(node)):
                 return self._infinite(node.label, row)
-            if node.value in (self.selection.weights, self.selection.freq) and value(node) < 0:
+        for column in filter(None, (self.selection.weights, self.selection.freq)):
+            if (weight := value(self._resolved(name(column)))) < 0:
                 return DataError(
-                    f"Column {node.label!r} has the negative weight {value(node):g} at {place}."
+                    f"Column {column!r} has the negative weight {weight:g} at {place}."
                 )
         for term in self.terms:
             for cut in (part for node in term for part in node.walk() if part.calls("cut")):

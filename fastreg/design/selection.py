@@ -1,6 +1,6 @@
 """Which rows a call uses, with what weights, and in what groups."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
@@ -11,8 +11,9 @@ import pyarrow as pa
 from ..errors import OptionError, SchemaError
 from ..formula.checking import check_condition
 from ..formula.constants import with_constants
-from ..formula.nodes import Node
+from ..formula.nodes import Node, name
 from ..schema import Schema, require
+from .computed import Computed, computed_from, expression_in, inputs_for, with_computed
 from .plan import column_names
 from .spans import Span
 
@@ -39,6 +40,14 @@ class Selection:
     lags: int | Span | None = None
     min_rows: int = 0
     """A group with fewer usable rows gets no model."""
+    computed: tuple[Computed, ...] = ()
+    """What stands for each of these names, and each absorbed effect, that is no column's."""
+
+    def node(self, column: str) -> Node:
+        return next((each.node for each in self.computed if each.name == column), name(column))
+
+    def can_read(self, column: str | None, schema: Schema) -> bool:
+        return column is not None and all(c in schema for c in inputs_for([column], self.computed))
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -57,9 +66,20 @@ class Selection:
         return isinstance(self.test, float) or isinstance(self.folds, int)
 
     @cached_property
+    def named(self) -> list[str]:
+        """The weights, groups and labels, each a column's name or an expression."""
+        return [*filter(None, (self.weights, self.freq)), *self.by, *self.labels]
+
+    @cached_property
     def reserved(self) -> list[str]:
         """The columns whose use keeps them out of `.`."""
-        return [*filter(None, (self.weights, self.freq)), *self.by, *self.labels]
+        return inputs_for(self.named, self.computed)
+
+    @property
+    def expressions(self) -> list[Node]:
+        """All that may be evaluated to choose, weigh and label the rows, before any is bound."""
+        found = [self.where, self.test, *map(expression_in, self.named)]
+        return [node for node in found if isinstance(node, Node)]
 
     @cached_property
     def columns(self) -> list[str]:
@@ -80,10 +100,23 @@ def checked_min_rows(min_rows: Any) -> int:
     return int(min_rows or 0)
 
 
+def resolved(selection: Selection, schema: Schema, effects: Mapping[str, Node]) -> Selection:
+    """With an expression for each name that no column has."""
+    known = {each.name: each for each in selection.computed}
+    for text in (*selection.named, *effects):
+        if text in schema or text in known or text == selection.time:
+            continue
+        if text in effects:
+            known[text] = Computed.of(text, effects[text], schema)
+        else:
+            known[text] = computed_from(text, schema, text in (*selection.by, *selection.labels))
+    return replace(selection, computed=tuple(known.values())) if known else selection
+
+
 def bind(selection: Selection, schema: Schema) -> Selection:
     """Check the selection against the columns."""
     for column in filter(None, (selection.weights, selection.freq)):
-        field = require(schema, column)
+        field = require(with_computed(schema, selection.computed), column)
         if field.kind not in ("number", "boolean") or field.width is not None:
             raise SchemaError(f"The weights in {column!r} must be one column of numbers.")
     if selection.where is None and not isinstance(selection.test, Node):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from ..formula.checking import choices
+from ..formula.helpers import CHOICES
 from ..formula.nodes import Node
 from ..formula.terms import CATEGORY_CALLS
 from ..sources import Uses
@@ -23,6 +24,7 @@ def uses_of(
     nodes = [node for expression in expressions for node in expression.walk()]
     calls = [node for node in nodes if node.op == "call"]
     factors, lowered = _arguments(calls, *CATEGORY_CALLS), _arguments(calls, "lower")
+    factors += [column for node in calls if node.calls(*CHOICES) for column in _beside_words(node)]
     removed = [arg for side in expressions for arg in _removed(side)]
     unvalued = [*factors, *lowered, *removed, *_arguments(calls, "is_null")]
     words: dict[str, set[str]] = {}
@@ -53,6 +55,12 @@ def _arguments(nodes: Collection[Node], *functions: str) -> list[Node]:
     """The bare columns that these functions are called on."""
     inside = [_unwrapped(node.args[0]) for node in nodes if node.calls(*functions) and node.args]
     return [node for node in inside if node.op == "name"]
+
+
+def _beside_words(choice: Node) -> list[Node]:
+    """The bare columns that are labels, as zip is in coalesce(zip, 'none')."""
+    branches = choice.args[choice.calls("ifelse") :]
+    return [node for node in branches if node.op == "name"] if any(map(_is_word, branches)) else []
 
 
 def _unwrapped(node: Node) -> Node:

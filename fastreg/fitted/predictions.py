@@ -201,7 +201,7 @@ def apply(
 
     # The targets of one fit read the same columns in the same way, and a fallback may not.
     unlike = {(each.model.text, each.selection.by): each for each in predictors[::-1]}.values()
-    fields = {column: field for each in unlike for column, field in each.model.fields.items()}
+    fields = {column: field for each in unlike for column, field in each.fields.items()}
     data = _with_times(data, fields) if isinstance(data, dict) else data
     trees = [condition for condition in conditions if isinstance(condition, Node)]
     uses = reduce(Uses.joined, (each.hints(with_targets, kept, trees) for each in unlike))

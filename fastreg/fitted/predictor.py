@@ -14,6 +14,7 @@ from fastreg_kernels.layout import INFINITE, MISSING
 from ..backends import Backend
 from ..codes import is_spelled
 from ..columns import Array, Block, Labels, Numbers, to_arrow
+from ..design.computed import Computed, inputs_for
 from ..design.contrasts import Contrasts, labels_of
 from ..design.encoders import Encoder, KeyEncoder
 from ..design.frame import ModelFrame
@@ -23,11 +24,12 @@ from ..design.selection import Selection
 from ..design.terms import inputs_of
 from ..design.uses import uses_of
 from ..errors import DataError, SchemaError, listing
+from ..formula.checking import kind_of
 from ..formula.nodes import Node, name
 from ..models.base import Parameters
 from ..models.jacobian import Jacobian
 from ..passes.reducers import InSlices, Reducer, S
-from ..schema import Schema, require
+from ..schema import Field, Schema, require
 from ..solvers.within import UNDETERMINED
 from ..sources import Uses
 from ..values import convert
@@ -47,7 +49,8 @@ class Predictor:
         self, estimates: Estimates, selection: Selection, unseen: str | None = None
     ) -> None:
         self.estimates, self.model, self.unseen = estimates, estimates.model, unseen
-        self.selection = selection
+        computed = estimates.selection.computed
+        self.selection = replace(selection, computed=computed) if computed else selection
         self.index = Index.settled(self.model.contrasts, estimates.keys if selection.by else None)
         self._on_backend: dict[str, Array] = {}
         self.is_demeaned = any(effect.projection is not None for effect in estimates.effects)
@@ -59,22 +62,37 @@ class Predictor:
 
     def columns(self, with_targets: bool) -> list[str]:
         targets = column_names(self.model.targets) if with_targets else []
-        return list(dict.fromkeys([*self.model.inputs, *targets, *self.selection.columns]))
+        named = [*self.model.inputs, *targets, *self.selection.columns]
+        return inputs_for(named, self.selection.computed)
+
+    @property
+    def computed(self) -> list[Computed]:
+        """The expressions for its groups and absorbed effects."""
+        named = {*self.selection.by, *self.model.inputs}
+        return [each for each in self.selection.computed if each.name in named]
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        """As the fit had them."""
+        return dict(pair for each in self.computed for pair in each.inputs) | self.model.fields
 
     def hints(self, with_targets: bool, kept: Sequence[str], conditions: Sequence[Node]) -> Uses:
         names = self.columns(with_targets)
         keys = self.estimates.keys
-        fields = {column: field.type for column, field in self.model.fields.items()}
+        fields = {column: field.type for column, field in self.fields.items()}
         fields.update(zip(keys.column_names, keys.schema.types, strict=True) if keys else ())
         text = [column for column, kind in fields.items() if "string" in str(kind)]
         labels = [str(f.values.value) for f in self.index.factors if f.values.op == "name"]
         labels += [column for effect in self.estimates.effects for column in effect.columns]
         labels += [*self.selection.by, *(c for c in kept if c not in names)]
         values = self._numeric_columns().intersection(names)
+        conditions = [*conditions, *(each.node for each in self.computed)]
         return uses_of(conditions, [*names, *kept], labels, values, text)
 
     def check(self, schema: Schema, with_targets: bool) -> None:
         numeric = self._numeric_columns()
+        for each in self.computed:
+            kind_of(each.node, schema)
         for column in self.columns(with_targets):
             found, known = require(schema, column), self.model.fields.get(column)
             if known is None or str(found.type) == "null":

@@ -10,6 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from ..covariance import attach, check_columns, sandwich
+from ..design.computed import inputs_for, with_computed
 from ..design.selection import Selection
 from ..design.uses import uses_of
 from ..errors import warn
@@ -21,6 +22,7 @@ from ..fitted.stacked import unstacked
 from ..formula.learnt import learners_in
 from ..formula.nodes import Node
 from ..formula.parser import parse_parts
+from ..formula.terms import effects_of
 from ..passes.job import Job, Needs, run
 from ..passes.reducers import Together
 from ..passes.resources import Resources
@@ -67,12 +69,19 @@ class Estimator(ABC, Generic[Plan]):
     def needs_second_pass(self) -> bool:
         return self.cov != "classical" or self.selection.test is not None
 
+    @property
+    def effects(self) -> list[Node]:
+        """The columns and expressions in the absorbed effects."""
+        sides = filter(None, (parse_parts(formula).effects for formula in self.formulas))
+        return [node for side in sides for effect in effects_of(side) for node in effect]
+
     def uses(self, *others: Node | None) -> Uses:
         chosen = self.selection
         parts = [parse_parts(formula) for formula in self.formulas]
-        effects = [column for part in parts if part.effects for column in part.effects.names()]
+        effects = [str(node.value) for node in self.effects if node.op == "name"]
         sides = [side for part in parts for side in part._replace(effects=None) if side]
-        sides += [node for node in (*others, chosen.where, chosen.test) if isinstance(node, Node)]
+        sides += [*filter(None, others), *chosen.expressions]
+        sides += [node for node in self.effects if node.op != "name"]
         values = filter(None, (chosen.weights, chosen.freq, chosen.time))
         labels = [
             *chosen.by,
@@ -129,6 +138,7 @@ def fit(estimator: Estimator[Any], data: Any, resources: Resources) -> Fitted:
             planned = _learnt(estimator, planned, job)
         else:
             job.reads(planned.needs, estimator.passes + is_judged)
+        job.computed = planned.selection.computed
         fits, sums, precision = estimator.estimate(job, planned.selection, planned.plan)
         if planned.selection.by:
             void_small_groups(part for parts in fits for part in parts)
@@ -144,10 +154,11 @@ def fit(estimator: Estimator[Any], data: Any, resources: Resources) -> Fitted:
 
 def _plan(estimator: Estimator[Any], uses: Uses, job: Job) -> _Planned:
     selection, (plan, columns), must_learn = planned_ahead(
-        job.schema, estimator.selection, estimator.plan
+        job.schema, estimator.selection, estimator.plan, _computed_effects(estimator)
     )
-    check_columns(selection, job.schema)
-    needs = Needs.of(job.schema, [*columns, *selection.columns], (), selection.needs_positions)
+    check_columns(selection, with_computed(job.schema, selection.computed))
+    columns = inputs_for([*columns, *selection.columns], selection.computed)
+    needs = Needs.of(job.schema, columns, (), selection.needs_positions)
     sides = (side for formula in estimator.formulas for side in parse_parts(formula) if side)
     has_dot = any(node.op == "." for side in sides for node in side.walk())
     names = tuple(job.schema if has_dot else dict.fromkeys([*needs.columns, *uses.names]))
@@ -159,8 +170,13 @@ def _learnt(estimator: Estimator[Any], planned: _Planned, job: Job) -> _Planned:
     # Where a column can be read by itself, learning costs little of a pass.
     passes = estimator.passes + estimator.needs_second_pass + (not job.source.is_cheap)
     job.reads(planned.needs, passes)
-    selection, (plan, _) = learn(job, estimator.selection, estimator.plan)
+    effects = _computed_effects(estimator)
+    selection, (plan, _) = learn(job, estimator.selection, estimator.plan, effects)
     return planned._replace(selection=selection, plan=plan)
+
+
+def _computed_effects(estimator: Estimator[Any]) -> dict[str, Node]:
+    return {node.label: node for node in estimator.effects if node.op != "name"}
 
 
 def _second_pass(job: Job, parts: Sequence[Estimates], cov: str, precision: Precision) -> None:

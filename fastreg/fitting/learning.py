@@ -1,6 +1,6 @@
 """Planning a fit whose helpers must first learn their knots, breaks or centres from the rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,11 +8,13 @@ from typing import Any, TypeVar
 
 from ..backends import Backend
 from ..columns import Array, Block
+from ..design.computed import with_computed
 from ..design.frame import ModelFrame
 from ..design.plan import column_names
-from ..design.selection import Selection, bind
+from ..design.selection import Selection, bind, resolved
 from ..errors import DataError
 from ..formula.learnt import EVERYWHERE, Learnt, Question, Unlearnt
+from ..formula.nodes import Node
 from ..passes.job import Job
 from ..passes.reducers import States
 from ..schema import Schema
@@ -23,20 +25,28 @@ Planner = Callable[[Schema, Selection], Plan]
 
 
 def planned_ahead(
-    schema: Schema, given: Selection, plan: Planner[Plan]
+    schema: Schema, given: Selection, plan: Planner[Plan], effects: Mapping[str, Node] = {}
 ) -> tuple[Selection, Plan, bool]:
     """With no rows; and whether it has made-up knots, and so only says which columns to read."""
     with suppress(Unlearnt):
-        return *_planned(schema, given, plan), False
-    return *_planned(Learnt(schema), given, plan), True
+        return *_planned(given, plan, effects, schema), False
+    return *_planned(given, plan, effects, Learnt(schema)), True
 
 
-def _planned(schema: Schema, given: Selection, plan: Planner[Plan]) -> tuple[Selection, Plan]:
-    selection = bind(given, schema)
-    return selection, plan(schema, selection)
+def _bound(given: Selection, effects: Mapping[str, Node], schema: Schema) -> Selection:
+    return bind(resolved(given, schema, effects), schema)
 
 
-def learn(job: Job, given: Selection, plan: Planner[Plan]) -> tuple[Selection, Plan]:
+def _planned(
+    given: Selection, plan: Planner[Plan], effects: Mapping[str, Node], schema: Schema
+) -> tuple[Selection, Plan]:
+    selection = _bound(given, effects, schema)
+    return selection, plan(with_computed(schema, selection.computed), selection)
+
+
+def learn(
+    job: Job, given: Selection, plan: Planner[Plan], effects: Mapping[str, Node] = {}
+) -> tuple[Selection, Plan]:
     """The job already reads every column that the plan will.
 
     Helpers learn from the rows that a fit may use, whatever gaps other columns have. Those that
@@ -45,14 +55,14 @@ def learn(job: Job, given: Selection, plan: Planner[Plan]) -> tuple[Selection, P
     rows = Selection(seed=given.seed)
     for options in (("test",), ("where",), ("weights", "freq")):
         more = replace(rows, **{option: getattr(given, option) for option in options})
-        rows = _taught(job, rows, partial(bind, more))
-    chosen = replace(given, test=rows.test, where=rows.where)
-    return _taught(job, rows, partial(_planned, given=chosen, plan=plan))
+        rows = _taught(job, rows, partial(_bound, more, {}))
+    chosen = replace(given, test=rows.test, where=rows.where, computed=rows.computed)
+    return _taught(job, rows, partial(_planned, chosen, plan, effects))
 
 
 def _taught(job: Job, rows: Selection, build: Callable[[Schema], Plan]) -> Plan:
     """One pass answers every helper, unless some are inside others."""
-    schema = Learnt(job.schema)
+    schema = Learnt(job.source.schema)
     while True:
         built = build(schema)
         if not (lessons := schema.answerable()):

@@ -24,6 +24,8 @@ FUNCTIONS = {
     "ceil": "ceil",
     "ceiling": "ceil",
 }
+_OF_TERMS = ("C", "factor", "i", "poly")
+_KNOWN = (*FUNCTIONS, "I", "is_null", "lower", *HELPERS, *_OF_TERMS)
 
 
 def quoted_days(node: Node) -> Fraction | None:
@@ -162,6 +164,8 @@ def _declared_order(node: Node, schema: Schema) -> tuple[str, ...] | None:
 def _column_kind(node: Node, schema: Schema) -> Kind:
     name = str(node.args[0].value if node.op == "index" else node.value)
     field = require(schema, name)
+    if field.role == "computed":
+        raise node.error(f"There is no column {name!r}. To compute it, leave out the backticks.")
     if field.kind == "other":
         raise node.error(f"Column {name!r} holds {field.type}, which a model cannot use.")
     if node.op == "name" and field.width is not None:
@@ -171,11 +175,19 @@ def _column_kind(node: Node, schema: Schema) -> Kind:
     return field.kind
 
 
+def check_function(node: Node) -> None:
+    if node.value not in _KNOWN and not node.calls("c"):
+        raise unknown_function(node, _KNOWN)
+
+
 def _call_kind(node: Node, schema: Schema) -> Kind:
     if node.calls(*HELPERS):
         return _helper_kind(node, schema)
-    if node.value not in (known := [*FUNCTIONS, "I", "is_null", "lower", *HELPERS]):
-        raise unknown_function(node, known)
+    check_function(node)
+    if node.calls(*_OF_TERMS):
+        raise node.error(f"{node.value}() can only be a term, or part of an interaction.")
+    if node.calls("c"):
+        raise node.error(f"{node} cannot stand inside an expression.")
     if len(node.args) not in ((1, 2) if node.calls("log") else (1,)):
         raise node.error(f"{node.value}() takes one argument.")
     if node.calls("lower"):
@@ -196,6 +208,8 @@ def _helper_kind(node: Node, schema: Schema) -> Kind:
     values = operands(node)
     if node.calls("ifelse"):
         check_condition(values[0], schema)
+    if node.calls("clip"):
+        _check_bounds(node, [exact_literal(bound) for bound in values[1:]])
     is_of_labels = node.calls(*CHOICES) and makes_labels(node)
     for operand in values[node.calls("ifelse") :]:
         if is_of_labels:
@@ -203,6 +217,12 @@ def _helper_kind(node: Node, schema: Schema) -> Kind:
         else:
             check_numeric(operand, _by_value(schema) if node.calls(*CALENDAR) else schema)
     return yields(node)
+
+
+def _check_bounds(clip: Node, bounds: list[Number | None]) -> None:
+    known = [bound for bound in bounds if bound is not None]
+    if not bounds or known != sorted(known):
+        raise clip.error("clip() takes a lower bound, a higher one, or both, as in clip(x, 0, 9).")
 
 
 def _by_value(schema: Schema) -> Schema:

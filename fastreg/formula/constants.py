@@ -9,8 +9,9 @@ from ..errors import nearest
 from ..schema import Field, Kind, Schema, family, merged_order, require
 from ..values import days_in, label_of
 from .calendar import check_zone
-from .checking import is_column, kind_of, label_field, literal
+from .checking import check_function, is_column, kind_of, label_field, literal
 from .helpers import CALENDAR, CHOICES, HELPERS, arguments, fixed, operands, with_fixed
+from .hints import check_coding, check_name
 from .learnt import LEARNERS, with_learnt
 from .nodes import Node
 
@@ -31,8 +32,14 @@ def with_constants(node: Node, schema: Schema, enclosing: tuple[Node, ...] = ())
     its column's clock, and labels that have a declared order are compared by it. A helper gets its
     zone or its knots; one that learns from the rows needs a `Learnt` for its schema.
     """
-    if node.op == "name" and node.value in CONSTANTS and node.value not in schema:
-        return Node("number", (), CONSTANTS[str(node.value)], node.at, node.source)
+    if node.op == "name" and node.value not in schema:
+        if node.value in CONSTANTS:
+            return Node("number", (), CONSTANTS[str(node.value)], node.at, node.source)
+        check_name(node, schema)
+    if node.op == "call":
+        check_function(node)
+    if node.calls("C"):
+        check_coding(node)
     if node.op == "text":
         return _on_clock(node, enclosing, schema)
     if node.op == "keyword" and node.value in _FLAGS and node.args[0].value in _TRUTHS:

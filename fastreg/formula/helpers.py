@@ -7,7 +7,6 @@ What a helper needs beyond its written arguments, such as knots or a zone, is a 
 from dataclasses import replace
 from functools import reduce
 
-from ..errors import nearest
 from ..schema import Kind
 from .nodes import Node, call, number
 
@@ -73,8 +72,8 @@ def arguments(node: Node) -> dict[str, Node]:
         if arg.op == "keyword":
             parameter = _SPELLINGS.get(str(arg.value), str(arg.value))
             if parameter not in parameters:
-                advice = nearest(parameter, parameters[1:]) if parameters[1:] else ""
-                raise arg.error(f"{node.value}() takes no {arg.value}=. {advice}".strip())
+                advice = f"Its arguments are {', '.join(parameters)}."
+                raise arg.error(f"{node.value}() takes no {arg.value}=. {advice}")
             if parameter in given:
                 raise arg.error(f"{node.value}() is given {parameter} twice.")
             given[parameter] = arg.args[0]
@@ -109,7 +108,7 @@ def definition(node: Node) -> Node | None:
         clipped = given["x"]
         for end, sign in (("lower", "<"), ("upper", ">")):
             if end in given:
-                clipped = call("ifelse", Node(sign, (given["x"], given[end])), given[end], clipped)
+                clipped = call("ifelse", Node(sign, (clipped, given[end])), given[end], clipped)
         return clipped
     if node.calls("coalesce"):
 

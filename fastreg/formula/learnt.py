@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -73,6 +74,12 @@ class Learnt(Mapping[str, Field]):
     def __len__(self) -> int:
         return len(self._schema)
 
+    def over(self, schema: Schema) -> "Learnt":
+        """With other fields, and sharing what is known and asked."""
+        other = copy(self)
+        other._schema = schema
+        return other
+
     def answerable(self) -> dict[Node, Lesson]:
         """Those that do not rest on a made-up answer, as ns(scale(x)) does at first."""
         return {
@@ -111,6 +118,14 @@ def is_learnt(node: Node) -> bool:
     if node.calls(*SPLINES):
         return "boundary" not in given or ("knots" not in given and bool(described(node)["knots"]))
     return not node.calls("cut") or _is_count(given["breaks"])
+
+
+def constants_in(nodes: Iterable[Node]) -> dict[str, dict[str, Any]]:
+    """Where two calls are written alike, the first."""
+    found: dict[str, dict[str, Any]] = {}
+    for node in learners_in(nodes):
+        found.setdefault(str(node), described(node))
+    return found
 
 
 def described(node: Node) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ..errors import FormulaError
+from .hints import RANDOM_EFFECTS
 from .nodes import BINDING, COMPARISONS, PLAIN_NAME, Node, error_at
 
 _TOKEN = re.compile(
@@ -23,6 +24,10 @@ _SPELLINGS = {"**": "^", "%in%": "in"}
 _ADVICE = {
     "|": "'|' only sets apart a formula's effects and instruments. In a condition, write 'or'.",
     "&": "Write 'and' in place of '&'.",
+    "$": "Name a column by itself, with no table before it, or in backticks if it holds a '$'.",
+    "@": "No Python variable is in reach. Put its value in the text, as an f-string does.",
+    "{": "To compute with columns, write I(...). Put backticks round a name that holds a '{'.",
+    "#": "Write a:b for a product, and a*b for a + b + a:b. Put backticks round a name with a '#'.",
     "!": "Write 'not' in place of '!'.",
     **dict.fromkeys("`'\"", "This quote is never closed."),
 }
@@ -37,24 +42,31 @@ class _Token(NamedTuple):
 
 
 def _tokens(source: str, is_formula: bool) -> Iterator[_Token]:
-    depth = 0
+    brackets: list[bool] = []  # Whether each that is open is a function's.
+    previous = ""
     for match in _TOKEN.finditer(source):
         kind = str(match.lastgroup)
         text, at = match[kind], match.start(kind)
-        depth += (kind == "symbol") * ((text in "([") - (text in ")]"))
-        if text == "|" and kind == "stray" and is_formula and not depth:
+        if kind == "symbol" and text in "([":
+            brackets.append(previous == "name")
+        elif kind == "symbol" and text in ")]":
+            del brackets[-1:]
+        if text == "|" and kind == "stray" and is_formula and not any(brackets):
+            if brackets:
+                raise error_at(source, at, RANDOM_EFFECTS)
             kind = "symbol"
         if kind == "stray":
             advice = f"Unexpected {text!r}. Put backticks round a column name that holds it."
             raise error_at(source, at, _ADVICE.get(text, advice))
         if kind == "name" and text in ("and", "or", "not", "in"):
             kind = "symbol"
+        previous = kind
         yield _Token(kind, _SPELLINGS.get(text, text) if kind == "symbol" else text, at)
 
 
 class _Parser:
     def __init__(self, source: str, is_formula: bool) -> None:
-        self.source = source
+        self.source, self.is_formula = source, is_formula
         self.pending = list(_tokens(source, is_formula))[::-1]
 
     @property
@@ -80,7 +92,12 @@ class _Parser:
         if kind == "name" or text == "(":
             message += " Put backticks round a column name that has spaces or brackets."
         elif text == "=":
-            message += " To compare, write '=='."
+            lacks_tilde = self.is_formula and "~" not in self.source
+            message += " Write it as 'y ~ x'." if lacks_tilde else " To compare, write '=='."
+        elif text == "~":
+            message += " A formula is 'y ~ x', or with instruments 'y ~ w | x ~ z'."
+        elif text == ":" and self.source[:at].endswith(":"):
+            message += " Leave out the package's name."
         return error_at(self.source, at, message)
 
     def expression(self, floor: float, depth: int) -> Node:

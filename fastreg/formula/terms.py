@@ -8,6 +8,7 @@ from ..schema import Schema, require
 from .checking import check_numeric, kind_of, literal
 from .constants import whole_array, with_constants
 from .helpers import SPLINES
+from .hints import not_a_term
 from .learnt import spline_notes
 from .nodes import Node, name, number
 from .parser import Parts, parse_formula, parse_parts
@@ -30,7 +31,7 @@ class Formula:
     intercept: bool
     notes: tuple[str, ...]
     effects: tuple[tuple[str, ...], ...] = ()
-    """The columns whose combinations are the levels of each absorbed effect."""
+    """The columns, or computed ones, whose combinations are the levels of each absorbed effect."""
     endogenous: int = 0
     """How many of the last terms are endogenous. The instruments come just before them."""
     instruments: int = 0
@@ -68,7 +69,8 @@ def expand(
     expander = _Expander(schema, {*reserved, *named})
     expander.whole = _only_alone(right, schema, expander.used) if keeps_sparse else set()
     terms = expander.sum({_INTERCEPT: ()}, right)
-    effects = effects_of(parts.effects) if parts.effects else ()
+    absorbed = effects_of(parts.effects) if parts.effects else ()
+    effects = tuple(tuple(node.label for node in effect) for effect in absorbed)
     intercept = terms.pop(_INTERCEPT, None) is not None or bool(effects)
     for target in targets:
         if terms.pop(frozenset([target]), None):
@@ -96,17 +98,18 @@ def _only_alone(right: Node, schema: Schema, used: Collection[str]) -> set[str]:
     return {column for column in alone - within if require(schema, column).is_sparse}
 
 
-def effects_of(node: Node) -> tuple[tuple[str, ...], ...]:
-    def columns(part: Node) -> list[str]:
+def effects_of(node: Node) -> tuple[tuple[Node, ...], ...]:
+    def columns(part: Node) -> list[Node]:
         if part.op in (":", "^"):  # The second is fixest's spelling.
             return [column for arg in part.args for column in columns(arg)]
         if part.calls("C", "factor") and len(part.args) == 1:
             return columns(part.args[0])
-        if part.op != "name":
+        if part.op not in ("name", "call") or part.calls(*SPLINES, *CATEGORY_CALLS, "poly"):
             raise part.error(
-                "An absorbed effect is a column, or columns crossed as in 'firm:year'."
+                "An absorbed effect is a column, a function such as year(t), "
+                "or those crossed as in 'firm:year'."
             )
-        return [str(part.value)]
+        return [part]
 
     if node.op == "+":
         found = [effect for arg in node.args for effect in effects_of(arg)]
@@ -281,7 +284,7 @@ class _Expander:
                 f"or I({node}) for the power."
             )
         if node.op not in ("name", "index", "call", "^") or not node.names():
-            raise node.error(f"{node} is not a term. To compute with columns, write I(...).")
+            raise not_a_term(node)
 
 
 def whole_of(factor: Node) -> Node:

@@ -68,6 +68,11 @@ class Model(ABC):
     def jacobian(self, frame: ModelFrame, codes: Codes, parameters: Parameters) -> Jacobian:
         """The derivatives of `linear` by the coefficients."""
 
+    @property
+    def expressions(self) -> list[Node]:
+        """All that it computes from a row."""
+        return self.contrasts.design.formula.nodes if self.contrasts else []
+
     def for_target(self, target: int) -> "Model":
         return self
 

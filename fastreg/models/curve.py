@@ -50,6 +50,10 @@ class Curve(Model):
     def inputs(self) -> list[str]:
         return column_names([self.expression])
 
+    @property
+    def expressions(self) -> list[Node]:
+        return [self.target, self.expression]
+
     @cached_property
     def slopes(self) -> list[Node]:
         return [derivative(self.expression, name) for name in self.names]

@@ -79,6 +79,10 @@ class Glm(LinearModel):
         return list(dict.fromkeys([*self.contrasts.design.predictors, *self.offset_fields]))
 
     @property
+    def expressions(self) -> list[Node]:
+        return [*super().expressions, *filter(None, [self.offset])]
+
+    @property
     def target_label(self) -> str:
         event = "" if self.classes is None else f" = {labels_of(self.classes)[1]}"
         return self.targets[0].label + event

@@ -14,6 +14,7 @@ from .. import backends, machine, tuning
 from ..backends import Backend, Workload
 from ..backends.sparse import with_sparse
 from ..columns import Block
+from ..design.computed import Computed, with_computed
 from ..errors import FastregError, LimitError, OptionError
 from ..formula.terms import MOST_TERMS
 from ..schema import Schema, require, require_name
@@ -72,6 +73,8 @@ class Job:
     backend: Backend
     """Where states are merged and solved. It is active from `reads` until the job ends."""
     request: Request
+    computed: Sequence[Computed] = ()
+    """Expressions that its schema has as columns."""
 
     def __init__(
         self, source: Source, resources: Resources, cleanup: ExitStack, began: float
@@ -89,7 +92,8 @@ class Job:
 
     @property
     def schema(self) -> Schema:
-        return self.source.schema
+        schema = self.source.schema
+        return with_computed(schema, self.computed) if self.computed else schema
 
     def reads(self, needs: Needs, passes: int = 1) -> None:
         """Say what the passes will read, before the first of them."""

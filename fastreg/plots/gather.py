@@ -216,9 +216,11 @@ def _evidence(digests: Iterable[Digest], variables: Variables, inputs: list[str]
 
 def _selection(fitted: Selection, schema: Schema) -> Selection:
     """The fit's choice of rows. Other data need not have its weights or clusters."""
-    weights, freq = (c if c and c in schema else None for c in (fitted.weights, fitted.freq))
-    clusters = tuple(column for column in fitted.clusters if column in schema)
-    time, unit = (c if c and c in schema else None for c in (fitted.time, fitted.unit))
+    weights, freq = (
+        c if fitted.can_read(c, schema) else None for c in (fitted.weights, fitted.freq)
+    )
+    clusters = tuple(column for column in fitted.clusters if fitted.can_read(column, schema))
+    time, unit = (c if fitted.can_read(c, schema) else None for c in (fitted.time, fitted.unit))
     chosen = replace(
         fitted, time=time, unit=unit, weights=weights, freq=freq, clusters=clusters, missing="drop"
     )

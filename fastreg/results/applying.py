@@ -109,11 +109,15 @@ def scores(
         raise OptionError("To be scored with a fit, a fallback needs the same family and link.")
 
     def measure(job: Job) -> list[Scores]:
+        can_read = first.selection.can_read
         named = {"freq": first.selection.freq, "weights": scored_weights(first)}
-        present: dict[str, Any] = {k: c for k, c in named.items() if c in job.schema}
+        present: dict[str, Any] = {k: c for k, c in named.items() if can_read(c, job.schema)}
         chosen = bind(replace(predictors[0].selection, where=where, **present), job.schema)
         for predictor in predictors:
-            predictor.selection = replace(chosen, by=predictor.selection.by)
+            own = predictor.selection
+            predictor.selection = replace(
+                chosen, by=own.by, computed=own.computed + chosen.computed
+            )
         if extra := [c for c in chosen.columns if c not in job.request.columns]:
             job.reads(Needs.of(job.schema, [*job.request.columns, *extra]))
         scorers = [Scorer(own, others, is_pooled) for own, *others in chains]

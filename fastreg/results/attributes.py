@@ -8,8 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import Array
+from ..design.computed import inputs_for
 from ..fitted.estimates import Estimates
 from ..fitted.stacked import Stacked, unstacked
+from ..formula.learnt import constants_in
 from ..formula.nodes import Node
 from ..metrics import Metrics, as_counts
 from ..models.base import positive
@@ -93,7 +95,14 @@ class Attributes:
     def columns(self) -> list[str]:
         """The columns that `predict` needs."""
         groups = self._first.selection.by if self._is_batch else ()
-        return list(dict.fromkeys([*self._first.model.inputs, *groups]))
+        return inputs_for([*self._first.model.inputs, *groups], self._first.selection.computed)
+
+    @property
+    def learnt(self) -> dict[str, dict[str, Any]]:
+        """For each spline, cut, `center` and `scale`: its knots, breaks or centre."""
+        chosen = self._first.selection
+        nodes = [*self._first.model.expressions, *self._targets, *(c.node for c in chosen.computed)]
+        return constants_in(n for n in (*nodes, chosen.where, chosen.test) if isinstance(n, Node))
 
     @property
     def scale_note(self) -> str | None:

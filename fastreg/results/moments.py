@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from .. import backends
 from ..columns import text_array, to_arrow
+from ..design.computed import expression_in
 from ..design.plan import Design, plan
 from ..design.selection import Selection, checked_min_rows
 from ..design.terms import term_label
@@ -20,11 +21,13 @@ from ..errors import DataError, OptionError, SchemaError, listing
 from ..fitted.small_groups import check_grouped
 from ..fitting.forgetting import difference, discounted
 from ..fitting.linear import OnePass, least_squares
+from ..formula.constants import CONSTANTS
 from ..formula.helpers import as_written
-from ..formula.learnt import advice_to_fix, described, learners_in
+from ..formula.learnt import advice_to_fix, constants_in, described, learners_in
 from ..formula.nodes import Node
 from ..metrics import as_counts
 from ..passes.resources import Resources
+from ..passes.sampling import regrouped
 from ..saving.moments import save_moments
 from ..schema import widened
 from ..solvers.products import Products
@@ -67,6 +70,11 @@ class Moments:
         return [term_label(term) for term in self._design.formula.terms]
 
     @property
+    def learnt(self) -> dict[str, dict[str, Any]]:
+        """For each spline, cut, `center` and `scale`: its knots, breaks or centre."""
+        return constants_in(self._expressions)
+
+    @property
     def n(self) -> float:
         count: float = as_counts(self._sums.total("count", backends.host()).sum()).item()
         return count
@@ -98,7 +106,8 @@ class Moments:
     ) -> Fit | Fits:
         """Least squares for the whole formula, or for any formula whose products these hold.
 
-        `by` rolls the groups up to some of their key columns, or with `[]` to none.
+        `by` rolls the groups up to some of their key columns, to expressions in them, or with
+        `[]` to none.
         """
         formulas = () if formula is None else (formula,)
         selection = Selection(min_rows=checked_min_rows(min_rows))
@@ -185,6 +194,10 @@ class Moments:
         is_known = self._has_rows or self._label is not None
         return (Part.of(self._sums, self._label),) if is_known else ()
 
+    @property
+    def _expressions(self) -> list[Node]:
+        return [*self._design.formula.nodes, *(each.node for each in self._selection.computed)]
+
     def _with(self, parts: Parts, inputs: Sequence[str]) -> "Moments":
         return Moments(self._sums, self._selection, inputs, parts=parts)
 
@@ -214,7 +227,7 @@ class Moments:
                     f"These moments do not match. "
                     f"Their {part}: {mine[part]} against {theirs[part]}."
                 )
-        _check_constants(*(each._design.formula.nodes for each in (self, other)))
+        _check_constants(*(each._expressions for each in (self, other)))
         if not (self._has_rows and other._has_rows):  # With no values, a column's type is a guess.
             return self._design
         if (
@@ -244,17 +257,26 @@ class Moments:
         if by is None:
             by = [column for column in held.by if column != folds]
         keys = list(by) if isinstance(by, list | tuple) else [by]
-        if strays := [str(column) for column in keys if column not in held.by]:
+        if strays := [str(column) for column in keys if not _follows_from(column, held.by)]:
             gathered = f"by {listing(held.by)}" if held.by else "with no by="
             raise OptionError(f"The moments were gathered {gathered}, not by {listing(strays)}.")
         wanted = tuple(dict.fromkeys([*keys, folds] if folds in held.by else keys))
         if wanted == held.by:
             return self._sums, held
-        return rolled_up(self._sums, wanted), replace(held, by=wanted)
+        if not wanted:
+            return rolled_up(self._sums, None), replace(held, by=())
+        assert self._sums.index.keys is not None
+        table, selection = regrouped(self._sums.index.keys.values(), held, wanted)
+        return rolled_up(self._sums, table), selection
 
     def _require_rows(self) -> None:
         if not self._has_rows:
             raise DataError("There are no usable rows: the moments are empty.")
+
+
+def _follows_from(key: object, held: Sequence[str]) -> bool:
+    node = expression_in(key) if isinstance(key, str) else None
+    return key in held or (node is not None and {*held, *CONSTANTS}.issuperset(node.names()))
 
 
 def _check_constants(mine: Sequence[Node], theirs: Sequence[Node]) -> None:

@@ -18,6 +18,7 @@ from ..columns import Array
 from ..errors import OptionError, listing, nearest
 from ..fitted.predictions import check_level
 from ..fitting.windows import Batch, Kept, LateTie, Options, Plan, Stream, run_windows
+from ..formula.learnt import constants_in
 from ..output import check_destination, write_tables
 from ..passes.job import Job
 from ..passes.resources import Resources
@@ -31,6 +32,7 @@ class Rolling:
     def __init__(self, stream: Stream, batches: list[Batch]) -> None:
         plan, job = stream.plan, stream.job
         self.formula, self.names = plan.design.formula.text, plan.names
+        self.learnt = constants_in(plan.design.formula.nodes)
         self.backend, self.min_rows = job.backend.name, plan.min_rows
         self._plan, self._backend, self._keys = plan, job.backend, stream.keys
         self._inputs, self._kept = job.inputs, [part for batch in batches for part in batch.kept]

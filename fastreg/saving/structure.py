@@ -4,6 +4,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from ..design.computed import Computed
 from ..design.contrasts import Contrasts
 from ..design.plan import Design, plan
 from ..design.selection import Selection
@@ -147,6 +148,10 @@ def pack_selection(selection: Selection) -> Plain:
         "time": selection.time,
         "unit": selection.unit,
         "lags": str(selection.lags) if isinstance(selection.lags, Span) else selection.lags,
+        "computed": [
+            [each.name, pack_node(each.node), _pack_fields(dict(each.inputs))]
+            for each in selection.computed
+        ],
     }
 
 
@@ -157,6 +162,10 @@ def unpack_selection(packed: Plain) -> Selection:
         if isinstance(packed[name], list)
     }
     lists = {name: tuple(packed[name]) for name in ("by", "clusters")}
+    lists["computed"] = tuple(
+        Computed.of(name, unpack_node(node), _unpack_fields(fields))
+        for name, node, fields in packed.get("computed", ())
+    )
     spans = (
         {"lags": Span.parse("lags", packed["lags"])} if isinstance(packed.get("lags"), str) else {}
     )

@@ -40,6 +40,8 @@ class _Spilled:
     size: int
     start: int
     place: Callable[[int], str]
+    copied: int
+    """How many of the first columns are on their way to an output."""
     is_small = False
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -47,8 +49,9 @@ class _Spilled:
 
     def blocks(self, threads: int) -> Iterator[Block]:
         batch = pa.ipc.open_stream(self.read(self.offset, self.size)).read_next_batch()
-        arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
-        yield Block(batch.num_rows, arrays, self.start, self.place)
+        arrays = list(zip(batch.schema.names, batch.columns, strict=True))
+        stored, verbatim = dict(arrays[self.copied :]), dict(arrays[: self.copied])
+        yield Block(batch.num_rows, stored, self.start, self.place, verbatim)
 
 
 @dataclass(frozen=True)
@@ -110,17 +113,16 @@ class Cache(Source):
                 self._file.close()
 
     def _spill(self, block: Block) -> _Spilled:
-        stored = block.all_stored()
-        batch = pa.record_batch(list(map(to_arrow, stored.values())), list(stored))
+        stored = [*block.verbatim.items(), *block.all_stored().items()]
+        batch = pa.record_batch([to_arrow(array) for _, array in stored], [n for n, _ in stored])
         with needing_room():
             self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
             offset = self._file.tell()
             with pa.ipc.new_stream(self._file, batch.schema) as writer:
                 writer.write_batch(batch)
             self._file.flush()
-        return _Spilled(
-            self._read, offset, self._file.tell() - offset, block.start or 0, block.place
-        )
+        size, copied = self._file.tell() - offset, len(block.verbatim)
+        return _Spilled(self._read, offset, size, block.start or 0, block.place, copied)
 
     def _read(self, offset: int, size: int) -> bytes:
         assert self._file is not None
@@ -140,7 +142,7 @@ def _only_loaded(block: Block) -> Block:
 def _bytes_in(block: Block) -> int:
     if not (columns := block.columns):
         in_runs = sum(len(run.names) * run.dtype.itemsize for run in block.runs) * block.rows
-        return in_runs + sum(array.nbytes for array in block.stored.values())
+        return in_runs + sum(a.nbytes for a in (*block.stored.values(), *block.verbatim.values()))
     arrays = list(columns.arrays) if isinstance(columns, Columns) else []
     for column in (columns.apart if isinstance(columns, Columns) else columns).values():
         if isinstance(column, Labels):

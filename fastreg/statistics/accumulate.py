@@ -13,7 +13,6 @@ from ..design.frame import ModelFrame
 from ..design.index import Codes, Index
 from ..design.plan import Design, union
 from ..design.selection import Selection
-from ..formula.nodes import name
 from ..formula.terms import MOST_TERMS, Term
 from ..passes.reducers import State
 from .checks import check_folds
@@ -121,7 +120,10 @@ class Accumulate:
         bare: list[Term] = [
             (node,) for term in terms for node in term if node.op in ("name", "index")
         ]
-        return bare + [(name(c),) for c in self.selection.reserved if c not in self.selection.by]
+        others = (
+            self.selection.node(c) for c in self.selection.named if c not in self.selection.by
+        )
+        return bare + [(node,) for node in others if node.op == "name"]
 
     @cached_property
     def _only_in_stacks(self) -> set[str]:

@@ -49,13 +49,11 @@ def without_unused(sums: CrossProducts, is_gone: Array) -> CrossProducts:
     return _taken(sums, kept, names, [np.flatnonzero(levels) for levels in used])
 
 
-def rolled_up(sums: CrossProducts, by: Sequence[str]) -> CrossProducts:
-    """By some of the key columns, or by none. There must be a key."""
-    assert sums.index.keys is not None
+def rolled_up(sums: CrossProducts, table: pa.Table | None) -> CrossProducts:
+    """Row k of the table is the new key of key k. With no table, all are added together."""
     owners, keys = np.zeros(sums.gram.keys, np.int64), None
-    if by:
-        table = sums.index.keys.values().select(by)
-        encoder = KeyEncoder(by, table.schema.types)
+    if table is not None:
+        encoder = KeyEncoder(table.column_names, table.schema.types)
         owners, keys = encoder.codes_of(table, grow=True), encoder.values()
     order = np.argsort(owners, kind="stable")
     firsts = np.flatnonzero(np.diff(owners[order], prepend=-1))

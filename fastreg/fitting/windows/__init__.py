@@ -28,10 +28,12 @@ def run_windows(
             job.resources = copy(resources)
             job.resources.backend = "cpu"
         passes = 2 if must_learn and not job.source.is_repeatable else 1
-        job.reads(Needs.of(job.schema, plan.columns, options.keep), passes)
+        copied = [column for column in options.keep if column not in plan.computed_keep]
+        job.reads(Needs.of(job.schema, plan.columns, copied), passes)
         if must_learn:
             _, plan = learn(job, options.selection, planner)
             _warn_of_hindsight(plan)
+        job.computed = plan.selection.computed
         return work(plan, job)
 
     return run(data, options.uses(), resources, planned)

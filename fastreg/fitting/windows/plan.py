@@ -1,6 +1,7 @@
 """What is asked of windows, and what that comes to for the data's columns."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -45,7 +46,7 @@ class Options(NamedTuple):
 
     def uses(self) -> Uses:
         chosen = self.selection
-        sides = [*parse_formula(self.formula), *filter(None, [chosen.where])]
+        sides = [*parse_formula(self.formula), *chosen.expressions]
         values = list(filter(None, (chosen.weights, chosen.freq, self.order)))
         has_dot = any(node.op == "." for side in sides for node in side.walk())
         copied = () if has_dot else set(self.keep) - {*values, *column_names(sides)}
@@ -99,6 +100,11 @@ class Plan:
         window, life = self.options.window, self.options.half_life
         title = f"in windows of {_extent(window)}" if window else "on all rows so far"
         return f"{title}, with a half-life of {_extent(life)}" if life else title
+
+    @cached_property
+    def computed_keep(self) -> list[str]:
+        """Those of the columns to copy that are expressions for groups."""
+        return [each.name for each in self.selection.computed if each.name in self.options.keep]
 
     @property
     def columns(self) -> list[str]:

@@ -15,6 +15,7 @@ from ...design.frame import ModelFrame
 from ...design.terms import term_label
 from ...errors import DataError
 from ...formula.nodes import name
+from ...passes.sampling import column_at
 from ...statistics.checks import out_of_range
 from .plan import Plan
 
@@ -107,12 +108,13 @@ def read(plan: Plan, block: Block, backend: Backend) -> Piece:
     columns = [_untyped_if_null(column, xp) for column in columns]
     lacks_terms = reduce(either, [column.missing for column in columns[:-1]], None)
     unplaced = either(undated, None if frame.selected is None else ~frame.selected)
+    groups = {key: column_at(frame, key, xp.arange(block.rows)) for key in plan.computed_keep}
     return Piece(
         Rows(columns, frame.status, frame.weights, frame.counts, times),
         frame.keys(plan.selection.by),
         None if unplaced is None else ~unplaced,
         lacks_terms,
-        block.verbatim,
+        block.verbatim | groups,
         block.place,
     )
 
