@@ -142,5 +142,5 @@ def not_a_term(node: Node) -> FormulaError:
         advice = f"For {first} within {second}, write {second}:{first}."
         if node.op == "/":
             nested = f"{first} + {first}:{second}"
-            advice = f"Write I({node}) for the ratio, or {nested} for {second} within {first}."
+            advice = f"For the ratio, write I({node}). For {second} within {first}, write {nested}."
     return node.error(f"{node} is not a term. {advice}")

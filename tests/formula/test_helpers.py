@@ -141,7 +141,7 @@ def test_derivatives_agree_with_differences(terms):
         ("y ~ Q('a b')", "`a b`"),
         ("y ~ s(a, k=m)", "ns(a, df=4)"),
         ("y ~ h %in% g", "write g:h."),
-        ("y ~ g/h", "or g + g:h for h within g"),
+        ("y ~ g/h", "For h within g, write g + g:h."),
         ("cbind(k, firm) ~ a", '"I(k/(k + firm)) ~ ..." with weights="k + firm"'),
         ("y ~ a + (1|g)", "no random effects"),
         ("y ~ I((a > 1) | (b > 1))", "write 'or'"),
