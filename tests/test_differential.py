@@ -57,7 +57,7 @@ def test_on_cuda(cupy, fitted, seed):
 
 
 def test_most_draws_go_the_way_of_large_data(fitted, monkeypatch):
-    rounded, warm, gram, warm_start = set(), set(), Cpu.add_grams, glm._warm_start
+    rounded, warm, gram, warm_start = set(), set(), Cpu.add_grams, glm.Iterated._warm_start
 
     def watched_gram(backend, rows, keys, grams, *tables):
         gram(backend, rows, keys, grams, *tables)
@@ -71,7 +71,7 @@ def test_most_draws_go_the_way_of_large_data(fitted, monkeypatch):
 
     for seed in range(60):
         monkeypatch.setattr(Cpu, "add_grams", watched_gram)
-        monkeypatch.setattr(glm, "_warm_start", watched_start)
+        monkeypatch.setattr(glm.Iterated, "_warm_start", watched_start)
         fitted(draw(seed))
         monkeypatch.undo()
     assert len(rounded) > 40 and len(warm) >= 3

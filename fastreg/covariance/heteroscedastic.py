@@ -99,7 +99,7 @@ class Heteroscedastic:
         leverage = jacobian.squared_norms(
             predictor.inverse_cholesky(frame.backend)[:, : self.terms]
         )
-        leverage *= predictor.model.information(eta, frame.backend)
+        leverage *= predictor.model.information(eta, frame.backend, codes.keys)
         room = 1 - (leverage if frame.precision is None else leverage * frame.precision)
         blur = predictor.by_row("blur", lambda: fit.statistic("blur"), frame, codes)[0]
         if not bool((is_lone := (room <= blur) & frame.usable()).any()):

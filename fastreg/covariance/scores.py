@@ -28,5 +28,5 @@ def row_scores(predictor: Predictor, frame: ModelFrame, codes: Codes) -> tuple[A
     eta = predictor.linear(frame, codes)
     with np.errstate(all="ignore"):
         y = predictor.about_origin(predictor.observed(frame), frame, codes)
-        scores = predictor.model.score(y, eta, frame.backend)[0]
+        scores = predictor.model.score(y, eta, frame.backend, codes.keys)[0]
         return scores if frame.precision is None else scores * frame.precision, eta[0]

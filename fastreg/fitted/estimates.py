@@ -114,6 +114,17 @@ class Estimates:
         contrasts = self.model.contrasts
         return contrasts.size if contrasts else len(self.model.names) + 1
 
+    @property
+    def for_rows(self) -> "Estimates":
+        """In the form in which it is applied to rows."""
+        return self
+
+    @property
+    def spelled_out(self) -> int:
+        """The count of columns that its scores take, if that may be far more than a block has."""
+        contrasts = self.model.contrasts
+        return self.terms if self.effects and contrasts and contrasts.sparse else 0
+
     def finished(self) -> "Estimates":
         """Without what only its robust errors need."""
         return replace(
@@ -136,7 +147,7 @@ class Estimates:
         )
         return replace(
             self,
-            model=self.model.for_target(number),
+            model=self.model.for_target(number).for_keys(key),
             keys=None if self.keys is None else self.keys[key],
             arrays=arrays,
             stats={
@@ -393,8 +404,9 @@ def _f_p(fit: Estimates) -> Array:
 
 
 def _parameters(fit: Estimates) -> Array:
-    """As in R, sigma counts as one wherever it is estimated."""
-    return fit.statistic("n") - fit.statistic("df_resid") + fit.model.estimates_dispersion
+    """As in R, sigma or theta counts as one wherever it is estimated."""
+    spreads = fit.model.estimates_dispersion + ("theta_se" in fit.stats)
+    return fit.statistic("n") - fit.statistic("df_resid") + spreads
 
 
 def _rank(fit: Estimates) -> Array:

@@ -16,6 +16,7 @@ from ..design.selection import Selection
 from ..errors import OptionError, check_choice
 from ..formula.checking import days
 from ..formula.nodes import Node
+from ..models.multinomial import ClassLogits
 from ..passes.job import Job, Needs, run
 from ..passes.resources import Resources
 from ..schema import Field
@@ -73,6 +74,8 @@ class Values:
                 raise OptionError(
                     "A penalised fit has no valid standard errors, so it has no intervals."
                 )
+            if isinstance(fit.model, ClassLogits):
+                raise OptionError("A multinomial fit has no intervals for its probabilities.")
             if fit.effects:
                 raise OptionError(
                     "Absorbed effects have no standard errors, so predictions have no intervals."
@@ -98,8 +101,9 @@ class Values:
             values[:, rows] = xp.where(is_wanted, found, values[:, rows])
         if not statuses:
             return values
-        is_filled = lacking & ~xp.isnan(values[::each])
-        return xp.concatenate([values, xp.where(is_filled, FALLBACK, xp.concatenate(statuses))])
+        codes = xp.concatenate(statuses)
+        is_filled = (lacking & ~xp.isnan(values[::each]))[: len(codes)]  # Classes share a status.
+        return xp.concatenate([values, xp.where(is_filled, FALLBACK, codes)])
 
     @property
     def every_predictor(self) -> list[Predictor]:
@@ -112,10 +116,8 @@ class Values:
             if self.kind == "residual":
                 values = predictor.residuals(predictor.observed(frame), eta, frame, codes)
             else:
-                if self.kind in INTERVALS:
-                    reach = self._reach(predictor, frame, codes)
-                    eta = backend.xp.concatenate([eta, eta - reach, eta + reach])
-                values = predictor.mean(eta, frame, codes)
+                reach = self._reach(predictor, frame, codes) if self.kind in INTERVALS else None
+                values = predictor.mean(eta, frame, codes, reach)
         return (
             values if frame.dropped() is None else backend.xp.where(frame.usable(), values, np.nan)
         )
@@ -226,7 +228,7 @@ def stream(job: Job, values: Values) -> Iterator[tuple[Array, dict[str, Any]]]:
 def collect(values: Values, data: Any, resources: Resources, on_host: bool = False) -> Array:
     """By output and row. The result is on the GPU if the data was, unless wanted `on_host`."""
 
-    targets = sum(len(predictor.model.targets) for predictor in values.predictors)
+    targets = sum(predictor.model.outputs for predictor in values.predictors)
     outputs = targets * (3 if values.kind in INTERVALS else 1)
 
     def gather(job: Job) -> Array:

@@ -105,11 +105,8 @@ class Predictor:
             is_odd = found.kind in ("category", "other") or (found.kind == "time") != (
                 known.kind == "time"
             )
-            if (
-                column in numeric
-                and is_odd
-                and not (known.kind == "time" and found.kind == "number")
-            ):
+            is_days = known.kind == "time" and found.kind == "number"
+            if found.kind == "other" or (column in numeric and is_odd and not is_days):
                 held = f"{known.kind}s" if is_spelled(known) else known.type
                 raise SchemaError(
                     f"Column {column!r} holds {found.type}, but held {held} in the fit."
@@ -227,11 +224,9 @@ class Predictor:
         return reduce(iadd, parts).T
 
     def in_slices(self, reducer: Reducer[S]) -> Reducer[S]:
-        """Beside effects, categories are spelled out, which a whole block has no room for."""
-        contrasts = self.model.contrasts
-        if not (self.estimates.effects and contrasts and contrasts.sparse):
-            return reducer
-        return InSlices(reducer, max(1, _VALUES_IN_A_SLICE // contrasts.size))
+        """For columns that are spelled out, which a whole block has no room for."""
+        width = self.estimates.spelled_out
+        return InSlices(reducer, max(1, _VALUES_IN_A_SLICE // width)) if width else reducer
 
     def _refuse(self, frame: ModelFrame, unknown: Array, nodes: list[Node], noun: str) -> None:
         unknown = unknown & frame.usable()
@@ -358,9 +353,14 @@ class Predictor:
         self.excuse_undefined(frame)
         return values
 
-    def mean(self, eta: Array, frame: ModelFrame, codes: Codes) -> Array:
-        """It may overwrite `eta`."""
+    def mean(
+        self, eta: Array, frame: ModelFrame, codes: Codes, reach: Array | None = None
+    ) -> Array:
+        """It may overwrite `eta`. With a `reach` in eta, the lower and upper bounds follow."""
         mean = self.model.mean(eta, frame.backend)
+        if reach is not None:
+            ends = (self.model.bound(eta, way, frame.backend) for way in (-reach, reach))
+            mean = frame.xp.concatenate([mean, *ends])
         mean += self._target_origin(frame, codes)
         return mean
 
@@ -378,12 +378,13 @@ class Predictor:
 
 def for_new_rows(estimates: Estimates, unseen: str, by_key: bool) -> Predictor:
     """A predictor that takes every row, whatever the fit left out."""
-    return Predictor(estimates, Selection(by=estimates.selection.by if by_key else ()), unseen)
+    selection = Selection(by=estimates.selection.by if by_key else ())
+    return Predictor(estimates.for_rows, selection, unseen)
 
 
 def for_test_rows(estimates: Estimates) -> Predictor:
     selection = replace(estimates.selection.for_test(), weights=scored_weights(estimates))
-    return Predictor(estimates, selection, "nan")
+    return Predictor(estimates.for_rows, selection, "nan")
 
 
 def scored_weights(estimates: Estimates) -> str | None:

@@ -7,12 +7,13 @@ from functools import lru_cache
 import numpy as np
 
 from ..backends import Backend, Operands
-from ..backends.program import ONE, Program, input_, where
+from ..backends.program import ONE, Program, expm1, input_, where
 from ..columns import Array, Block, Numbers
 from ..design.frame import ModelFrame
 from ..design.index import Codes, Index
 from ..models.families import Family
 from ..models.glm import Glm
+from ..models.multinomial import ClassLogits, softmax
 from ..passes.reducers import State
 from ..statistics.errors import Errors, Scores
 from ..statistics.roc import RocHistogram
@@ -45,6 +46,24 @@ def _glm_totals(family: Family, is_weighted: bool) -> Program:
         where(eta > family.link.even, y, 1 - y),
     )
     return Program([weight * output for output in outputs])
+
+
+@lru_cache(maxsize=16)
+def _class_totals(classes: int, is_weighted: bool) -> tuple[Program, Program]:
+    """Also the error: what the row's own class lacks of a probability of 1."""
+    (_, loss, is_correct), weight = softmax(classes), input_(classes) if is_weighted else ONE
+    return Program([weight * loss, 0, weight, weight * is_correct]), Program([-expm1(-loss)])
+
+
+def _add_classes(
+    errors: Errors, model: ClassLogits, frame: ModelFrame, keys: Array | None, eta: Array
+) -> None:
+    backend, inputs = frame.backend, [*map(Numbers, eta), *model.row_inputs(frame)]
+    totals, error = _class_totals(model.outputs, frame.weights is not None)
+    operands = Operands((), inputs, frame.status, keys)
+    backend.add_totals(totals, operands, errors.totals.table(_GLM_TOTALS, backend).used)
+    lacking = backend.evaluate(error, operands._replace(keys=None))[0]
+    errors.add_errors(frame, backend.xp.ones(frame.count), lacking, keys, backend)
 
 
 def _predicted(predictor: Predictor, block: Block, backend: Backend) -> _Prepared:
@@ -96,13 +115,15 @@ class Scorer:
             if target.op not in ("name", "index"):
                 predictor.observed(frame)  # The transform may have no value in some rows.
             errors.compare(frame, truth, Numbers(predictor.mean(eta, frame, codes)[0]), backend)
+        elif isinstance(model, ClassLogits):
+            _add_classes(errors, model, frame, keys, eta)
         else:
             y = predictor.observed(frame)
             errors.add_errors(
                 frame, y[0], predictor.residuals(y, eta, frame, codes)[0], keys, backend
             )
             if isinstance(model, Glm):
-                self._add_glm(state, model, frame, keys, y[0], eta[0], backend)
+                self._add_glm(state, model, frame, keys, codes.keys, y[0], eta[0])
         return frame.dropped()
 
     def _add_glm(
@@ -111,13 +132,15 @@ class Scorer:
         model: Glm,
         frame: ModelFrame,
         keys: Array | None,
+        own_keys: Array | None,
         y: Array,
         eta: Array,
-        backend: Backend,
     ) -> None:
-        xp, weights = backend.xp, frame.weights
+        backend, xp, weights = frame.backend, frame.xp, frame.weights
         inputs = [Numbers(values) for values in (y, eta, weights) if values is not None]
-        program, totals = _glm_totals(model.family, weights is not None), state.errors.totals
+        program = _glm_totals(model.family_given(input_(len(inputs))), weights is not None)
+        inputs += model.thetas_of(own_keys, frame.count, backend)
+        totals = state.errors.totals
         operands = Operands((), inputs, frame.status, keys)
         backend.add_totals(program, operands, totals.table(_GLM_TOTALS, backend).used)
         if model.is_binary:
@@ -129,7 +152,7 @@ class Scorer:
 
     def finish(self, state: Scored, backend: Backend) -> Scores:
         scores, model = state.errors.scores(backend), self.predictor.model
-        if not isinstance(model, Glm):
+        if not isinstance(model, Glm | ClassLogits):
             return scores
         loss, least, trials, correct = (
             backend.to_host(state.errors.total(name, backend)) for name in _GLM_TOTALS
@@ -137,8 +160,9 @@ class Scorer:
         scores["deviance"] = np.where(
             loss < 1e-50 * _LARGEST_LOSS, np.maximum(2 * (loss - least), 0), np.inf
         )
-        if model.is_binary:
+        if model.is_binary or isinstance(model, ClassLogits):
             with np.errstate(all="ignore"):
                 scores.update(accuracy=correct / trials, log_loss=loss / trials)
+        if model.is_binary:
             scores["auc"], scores["auc_error"] = state.roc.auc()
         return scores

@@ -1,7 +1,7 @@
 """Generalised linear models with absorbed effects: Newton's method, one projection to a step."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, lru_cache, partial, reduce
 
 import numpy as np
 
@@ -24,13 +24,19 @@ from ..solvers.directions import Directions
 from ..solvers.laplacian import reciprocal
 from ..solvers.least_squares import Solution, solve
 from ..solvers.precision import Imprecise, Precision, check_inflation
+from ..solvers.products import Products
 from ..solvers.within import Within
 from .absorbing import check_errors
 from .census import Census, take_census
 from .course import Estimated
 from .first_pass import first_pass
-from .glm import GlmPlan, Reweighted, event_notes, ordered_classes
+from .glm import Reweighted
+from .glm_end import conclude
+from .glm_plan import GlmPlan, event_notes, ordered_classes
+from .glm_start import Targets
 from .linear import check_terms
+from .measuring import measure_rows
+from .null import NullFit
 from .projection import (
     Absorbed,
     Response,
@@ -41,6 +47,7 @@ from .projection import (
     residual_mixtures,
     summed,
 )
+from .theta import ThetaSearch
 
 _MOST_PASSES = 200
 # Of Newton's decrement, as a share of the information. Where it falls fast, one more step is exact.
@@ -66,6 +73,11 @@ class AbsorbingGlm(Reweighted):
             raise FormulaError("Only ols takes instruments.")
         if self.alpha:
             raise OptionError("A penalised fit cannot absorb effects.")
+        if self.family.has_edge:
+            raise OptionError(
+                f"With the {self.family.link.name} link, the {self.family.name} family cannot "
+                "absorb effects, which would stop at the edge of its range. Use its default link."
+            )
         precision = Precision.of(job)
         classes = plan.classes
         if classes:
@@ -74,10 +86,21 @@ class AbsorbingGlm(Reweighted):
             Contrasts(plan.design, ()), self.family, plan.offset, plan.offset_fields, classes
         )
         census = take_census(job, plan.inspect.accumulate, precision.exact, _Tally(model))
-        model = replace(model, contrasts=Contrasts(plan.design, census.normal.contrasts.levels))
+        model = replace(
+            model,
+            contrasts=Contrasts(plan.design, census.normal.contrasts.levels),
+            thetas=np.full(len(census.stats["n"]), np.inf) if self.family.lacks_theta else None,
+        )
         newton = _Newton(job, census, model, precision)
         newton.run()
-        fit = newton.finished(is_robust=self.cov != "classical")
+        search = ThetaSearch(model) if self.family.lacks_theta else None
+        while search and search.improve(newton.measure, newton.is_fitted):
+            if newton.progress.is_separated.any():  # It has gone too far to be told again.
+                newton = _Newton(job, census, model, precision)
+                newton.run()
+            else:
+                newton.resume()
+        fit = newton.finished(search, is_robust=self.cov != "classical")
         return Estimated([[fit]], census.normal.states[0], precision)
 
 
@@ -92,7 +115,7 @@ class _Tally:
 
 @lru_cache(maxsize=32)
 def _program(family: Family, is_start: bool, is_weighted: bool, is_counted: bool) -> Program:
-    """The inputs are y, eta, any weights and counts, and at the start a typical y."""
+    """The inputs are y, eta, any weights and counts, at the start a typical y, and any theta."""
     y, eta = input_(0), input_(1)
     precision = input_(2) if is_weighted else ONE
     count = input_(2 + is_weighted) if is_counted else ONE
@@ -101,7 +124,7 @@ def _program(family: Family, is_start: bool, is_weighted: bool, is_counted: bool
     information = maximum(family.information(point), _LEAST_INFORMATION * abs(score) + 1e-305)
     if not is_start:
         return Program([score / information, weight * information, weight * family.loss(y, eta)])
-    constants = [weight * family.least_loss(y), count * family.constant(y, precision), weight]
+    constants = [weight * family.least_loss(y), count * family.constant(y, precision)]
     return Program([score / information + (point - eta), weight * information, *constants])
 
 
@@ -114,7 +137,8 @@ class _Working:
         model, backend, is_start = predictor.model, frame.backend, self.typical is not None
         assert isinstance(model, Glm)
         given = [frame.precision, frame.counts]
-        program = _program(model.family, is_start, *(values is not None for values in given))
+        flags = (is_start, *(values is not None for values in given))
+        program = _program(model.family_given(input_(2 + sum(flags))), *flags)
         if self.typical is not None:
             means = (
                 predictor.on(backend, f"typical {e}", t.copy).take(codes.effects[e])
@@ -123,8 +147,9 @@ class _Working:
             given.append(reduce(backend.xp.minimum, means))
         inputs = [model.target(frame), Numbers(predictor.linear(frame, codes)[0])]
         inputs += [Numbers(values) for values in given if values is not None]
+        inputs += model.thetas_of(codes.keys, frame.count, backend)
         outputs = backend.evaluate(program, Operands((), inputs, frame.status))
-        names = ("least_loss", "constant", "weight") if is_start else ("loss",)
+        names = ("least_loss", "constant") if is_start else ("loss",)
         return Response(outputs[:1], outputs[1], dict(zip(names, outputs[2:], strict=True)))
 
 
@@ -159,9 +184,16 @@ class _Newton:
         self.fit = fit = census.blank(model, "glm")
         self.theta = fit.coef
         fit.arrays["level"] = self.theta[..., 0]
-        means = job.backend.to_host(census.normal.equations().means(job.backend))
+        batch = census.normal.equations()
+        means = job.backend.to_host(batch.means(job.backend))
         fit.origin[:, model.dense_terms] = means[:, model.dense_terms]
         counts = counts_to_fit(census.stats["n"][:, 0], fit.selection)
+        self.targets = Targets.of(
+            Products.of(batch, job.backend), job.backend.to_host(batch.origin), counts
+        )
+        self.measure, self._units = partial(measure_rows, job, fit), self.targets.units(model)
+        if model.family.link.has_units:  # A first step that leaves the range comes back to here.
+            self.theta[:, 0, 0] = self.targets.levels(model)
         self.progress, self.passes = _Progress(counts > 0), 0
         self.totals = {"loss": np.full((fit.key_count, 1), np.inf)}
         self._earlier: Within | None = None
@@ -169,13 +201,27 @@ class _Newton:
         """By key and term. The first step decides, since the weights do not change the rank."""
 
     def run(self) -> None:
-        progress = self.progress
         start = _Working([s[:, 3] * reciprocal(s[:, 0]) for s in self.census.sums])
         self._plan_step(start, self._pass(start))
         self._aliased, self.fit.null = _dropped(self.solution), self.solution.null
-        information = self._information
-        self._move(1.0 * progress.is_active)
-        while progress.is_active.any() and self.passes < _MOST_PASSES:
+        self._first_information = self._information
+        self._move(1.0 * self.progress.is_active)
+        self._iterate()
+
+    @property
+    def is_fitted(self) -> Array:
+        return (self.targets.counts > 0) & ~self.progress.is_active
+
+    def resume(self) -> None:
+        """After theta has changed."""
+        self.totals["loss"] = np.full(self.totals["loss"].shape, np.inf)
+        self.progress = _Progress(self.targets.counts > 0)
+        self._iterate()
+
+    def _iterate(self) -> None:
+        progress, limit = self.progress, self.passes + _MOST_PASSES
+        information = self._first_information * self._units**2
+        while progress.is_active.any() and self.passes < limit:
             best = self.totals["loss"]
             sums = self._pass(_Working())
             slack = 1e-11 * (abs(best) + information[:, None])
@@ -185,12 +231,13 @@ class _Newton:
                 self._retreat(is_worse)
                 continue
             self._plan_step(_Working(), sums)
-            noise = np.minimum(self.pearson[:, 0], _MOST_NOISE * self._information)
-            scale = np.maximum(information, self._information + noise)
+            present = self._information * self._units**2
+            noise = np.minimum(self.pearson[:, 0], _MOST_NOISE * present)
+            scale = np.maximum(information, present + noise)
             share = self.decrement * reciprocal(scale)
             reach, shift = self._strides(is_near=share.min() < _FAINT)
             self._move(1.0 * progress.is_active)
-            progress.note(share, reach, shift)
+            progress.note(share, reach / self._units, shift / self._units)
 
     @property
     def _information(self) -> Array:
@@ -271,7 +318,7 @@ class _Newton:
                 np.maximum.at(largest, effect.owners, abs(shift[:, 0]) * (effect.counts > 0))
         return reach, largest
 
-    def finished(self, is_robust: bool) -> Estimates:
+    def finished(self, search: ThetaSearch | None, is_robust: bool) -> Estimates:
         fit, is_separated = self.fit, self.progress.is_separated
         # The factor is about the last weights' means.
         level = self.theta[..., 0] + self._to_centres(self.theta)
@@ -279,10 +326,14 @@ class _Newton:
         fit.arrays.update(coef=self.theta.copy(), level=level, inverse_cholesky=factor)
         fit.origin[:, :-1] = self.found.centres[:, :-1]
         reaches = abs(self.step[:, 0]) * np.sqrt(abs(np.einsum("kii->ki", self._scatter)))
-        moving = (reaches > _STILL) & is_separated[:, None]
+        moving = (reaches > _STILL * self._units[:, None]) & is_separated[:, None]
         fit.unbounded = _directions(moving)
         fit.stats.update(self._stats(moving.any(axis=1)))
-        notes = [*event_notes(self.model), *self._problems(moving)]
+        notes, null = (
+            [*event_notes(self.model), *self._problems(moving)],
+            NullFit(self.model, self.targets),
+        )
+        notes += conclude(fit, self.targets, self.totals, self.measure, null, search)
         fit.details.update(iterations=self.passes, notes=notes)
         values = [effect.values for effect in fit.effects]
         Absorbed(self.census, self.found, is_robust).give(fit, values, np.arange(fit.terms + 1))
@@ -292,14 +343,11 @@ class _Newton:
         return fit
 
     def _stats(self, is_unbounded: Array) -> dict[str, Array]:
-        with np.errstate(all="ignore"):
-            return {
-                "deviance": np.maximum(2 * (self.totals["loss"] - self.totals["least_loss"]), 0),
-                "pearson": self.pearson,
-                "loglik": self.model.family.loglik({**self.totals, "n": self.fit.stats["n"]}),
-                "converged": 1.0 * ~(self.progress.is_active | is_unbounded)[:, None],
-                "separated": 1.0 * is_unbounded[:, None],
-            }
+        return {
+            "pearson": self.pearson,
+            "converged": 1.0 * ~(self.progress.is_active | is_unbounded)[:, None],
+            "separated": 1.0 * is_unbounded[:, None],
+        }
 
     def _problems(self, moving: Array) -> list[str]:
         problems, names = [], np.array(self.model.names, object)

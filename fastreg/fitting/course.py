@@ -183,7 +183,7 @@ def _second_pass(job: Job, parts: Sequence[Estimates], cov: str, precision: Prec
     """Fill in each part's robust covariance and held-out metrics."""
     singles = [single for part in parts for single in part.each_target()]
     scorers = [Scorer(for_test_rows(s.finished())) for s in singles if s.selection.test is not None]
-    widest = Predictor(fit := max(singles, key=lambda s: bool(s.effects) * s.terms), fit.selection)
+    widest = Predictor(fit := max(singles, key=lambda s: s.spelled_out), fit.selection)
 
     def attempt() -> tuple[list[Any], list[Any]]:
         robust = [

@@ -4,17 +4,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
+import numpy as np
 import pyarrow as pa
 
 from .. import backends, tuning
-from ..backends import Backend, Operands
+from ..backends import Backend, CellSums, Operands, WeightedColumns
 from ..backends.program import ONE, Program, input_
 from ..columns import Array, Block, Numbers
 from ..design.contrasts import labels_of
 from ..design.encoders import Encoder
 from ..design.frame import ModelFrame
 from ..design.selection import Selection
-from ..errors import DataError, listing
+from ..errors import DataError, LimitError, listing
 from ..formula.nodes import Node
 from ..models.families import Family
 from ..models.glm import checked_target
@@ -22,27 +23,47 @@ from ..passes.job import Job
 from ..passes.reducers import State
 from ..passes.sampling import joined, taken
 from ..statistics.accumulate import Accumulate, Framed, Gathered
+from ..statistics.keyed import KeyedTable
 from ..statistics.normal_equations import NormalEquations, Settled
 
 _CONSTANTS = ("least_loss", "constant")
 # A sample that is more than one row in this many would save nothing.
 _LEAST_STRIDE = 4
+# Each pair of classes has a Gram.
+_MOST_CLASSES = 200
+_ONE_PAIR = np.array([[0, 0]])
 
 
 @dataclass
 class _Found(State):
     gathered: Gathered
     classes: Encoder | None
+    weights: KeyedTable | None
+    """For a multinomial model, by key and class."""
     samples: list[pa.Table] = field(default_factory=list)
 
     def parts(self) -> Iterable[State]:
-        return (self.gathered,)
+        return filter(None, (self.gathered, self.weights))
 
     def merge(self, other: "_Found", backend: Backend) -> None:
-        super().merge(other, backend)
+        self.gathered.merge(other.gathered, backend)
         self.samples += other.samples
-        if self.classes is not None and other.classes is not None:
-            self.classes.codes_of(other.classes.values(), grow=True)
+        if self.classes is None or other.classes is None:
+            return
+        classes = self.classes.codes_of(other.classes.values(), grow=True)
+        if self.weights and other.weights:
+            index = self.gathered.common.index
+            keys = index.absorb(other.gathered.common.index).keys
+            self.weights.reserve((index.key_count, len(self.classes)), backend)
+            self.weights.add(other.weights, [keys[: other.weights.counts[0]], classes], backend)
+
+    def weigh(self, frame: ModelFrame, keys: Array | None, classes: Array) -> None:
+        assert self.weights is not None and self.classes is not None
+        table, backend = self.weights, frame.backend
+        table.reserve((self.gathered.common.index.key_count, len(self.classes)), backend)
+        if table.nbytes:
+            sums = CellSums(table.cells([keys, classes]), _ONE_PAIR, table.by_cell)
+            backend.cell_sums(WeightedColumns([], frame.status, frame.weights), sums)
 
 
 @dataclass(frozen=True)
@@ -53,7 +74,7 @@ class Inspect:
     target: Node
     family: Family | None = None
     class_type: pa.DataType | None = None
-    """The type of a target that holds labels."""
+    """The type of a target that holds labels. With no family, it may have many."""
 
 
 @dataclass
@@ -65,7 +86,11 @@ class Inspector:
 
     def start(self, backend: Backend) -> _Found:
         kind = self.inspect.class_type
-        return _Found(self.inspect.accumulate.start(self.exact, backend), kind and Encoder(kind))
+        gathered = self.inspect.accumulate.start(self.exact, backend)
+        weights = (
+            KeyedTable((0, 0), (2, 1), backend.xp) if kind and not self.inspect.family else None
+        )
+        return _Found(gathered, kind and Encoder(kind), weights)
 
     def prepare(self, block: Block, backend: Backend) -> Framed:
         return self.inspect.accumulate.prepare(block, backend)
@@ -74,8 +99,12 @@ class Inspector:
         frame, inspect = prepared[0], self.inspect
         keys = inspect.accumulate.add(state.gathered, prepared, backend).keys
         if state.classes is not None:
-            state.classes.encode(*frame.key(inspect.target), frame.usable(), backend, True)
-            check_classes(inspect.target, state.classes, fewest=0)
+            codes = state.classes.encode(*frame.key(inspect.target), frame.usable(), backend, True)
+            if state.weights:
+                check_many_classes(inspect.target, state.classes)
+                state.weigh(frame, keys, codes)
+            else:
+                check_classes(inspect.target, state.classes, fewest=0)
         elif inspect.family and state.gathered.common.gram.keys:
             target = checked_target(frame, inspect.target, inspect.family)
             if inspect.family.has_constants(target.values):
@@ -102,7 +131,16 @@ def check_classes(target: Node, classes: Encoder, fewest: int) -> None:
         raise DataError(
             f"A binomial target has two levels, but {target.label!r} has "
             f"{listing(sorted(labels_of(classes.values())), 5)}. "
-            f"To choose the event, write the target as I({target} == '...')."
+            f"To choose the event, write the target as I({target} == '...')"
+            + (", or use family='multinomial'." if len(classes) > 2 else ".")
+        )
+
+
+def check_many_classes(target: Node, classes: Encoder) -> None:
+    if len(classes) > _MOST_CLASSES:
+        raise LimitError(
+            f"A multinomial target has at most {_MOST_CLASSES} classes, but {target.label!r} has "
+            f"{len(classes):,} or more. If it is an amount, choose another family."
         )
 
 
@@ -113,6 +151,13 @@ class FirstPass:
     sample: pa.Table | None
     is_small: bool
     """Whether there is so little data that fitting a sample first would save nothing."""
+    weights: KeyedTable | None = None
+
+    def class_weights(self, classes: pa.Array) -> Array:
+        """By key and class, in the order of these."""
+        assert self.weights is not None and self.classes is not None
+        weights = self.normal.backend.to_host(self.weights.used).sum(axis=(2, 3))
+        return weights[self.normal.codes][:, self.classes.codes_of(classes)]
 
     @property
     def rows_read(self) -> int:
@@ -137,7 +182,7 @@ def first_pass(job: Job, inspect: Inspect, exact: bool, search_rows: int = 0) ->
     state = job.reduce(Inspector(inspect, exact, stride), "Checking")
     (normal,) = Settled(state.gathered, selection, job.backend).equations(design)
     sample = joined(state.samples) if state.samples else None
-    return FirstPass(normal, state.classes, sample if sample else None, is_small)
+    return FirstPass(normal, state.classes, sample if sample else None, is_small, state.weights)
 
 
 def for_sample(selection: Selection) -> Selection:

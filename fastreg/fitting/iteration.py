@@ -20,7 +20,7 @@ from ..design.selection import Selection
 from ..design.terms import Runs
 from ..models.jacobian import Entries, effects
 from ..passes.job import Job
-from ..passes.reducers import Reducer, S, State
+from ..passes.reducers import Reducer, S, State, Together
 from ..passes.runner import Prepared
 from ..statistics.cross_products import CrossProducts
 
@@ -38,7 +38,7 @@ class Columns(NamedTuple):
     """If there are any, the sum of their effects is one more input."""
 
 
-class _Rows(NamedTuple):
+class Rows(NamedTuple):
     columns: Columns
     status: Array
     codes: Codes
@@ -53,7 +53,7 @@ class Reader:
     screened: Runs | None
     """The terms in which the first pass met gaps, if it did."""
 
-    def __call__(self, block: Block, backend: Backend) -> _Rows:
+    def __call__(self, block: Block, backend: Backend) -> Rows:
         frame, xp = ModelFrame(block, self.selection, backend), backend.xp
         keys, levels, _ = self.index.encode(frame, backend)
         if self.screened:
@@ -68,7 +68,7 @@ class Reader:
             return xp.maximum(codes, 0)
 
         codes = Codes(None if keys is None else known(keys), list(map(known, levels)))
-        return _Rows(self.columns(frame, codes), frame.status, codes, {})
+        return Rows(self.columns(frame, codes), frame.status, codes, {})
 
 
 class Iterations:
@@ -90,18 +90,35 @@ class Iterations:
         self, program: Program, coef: Array, active: Array, exact: bool, theta: Array | None = None
     ) -> CrossProducts:
         """For the `active` keys. `theta` has every term's coefficient, for those of categories."""
-        backend, self.count = self._job.backend, self.count + 1
-        arrays = (coef, theta, None if self._reader.index.keys is None else active)
-        moved = [
+        step = self.step(program, coef, active, exact, theta)
+        if self._rounds is None:
+            return self.reduce(step)
+        shared, self.count = _Shared(step, step.start(self._job.backend)), self.count + 1
+        for blocks in self._rounds:
+            self._job.reduce(shared, f"Iteration {self.count}", blocks)
+        return shared.sums
+
+    def step(
+        self, program: Program, coef: Array, active: Array, exact: bool, theta: Array | None = None
+    ) -> "Step":
+        """The reducer of a `sweep`."""
+        moved = self.moved(coef, theta, None if self._reader.index.keys is None else active)
+        return Step(self._reader, self._design, program, exact, self._origin, *moved)
+
+    def totals(self, program: Program, coef: Array, theta: Array | None) -> Reducer["Sums"]:
+        """A reducer that sums each of the program's outputs, by key."""
+        return _Totals(self._reader, program, self._origin, *self.moved(coef, theta))
+
+    def moved(self, *arrays: Array | None) -> list[Array]:
+        backend = self._job.backend
+        return [
             a if a is None else backend.xp.ascontiguousarray(backend.to_device(a)) for a in arrays
         ]
-        step = _Step(self._reader, self._design, program, exact, self._origin, *moved)
-        if self._rounds is None:
-            return self._reduce(step, self._kept)
-        shared = _Shared(step, step.start(backend))
-        for blocks in self._rounds:
-            self._reduce(shared, blocks)
-        return shared.sums
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether a pass reads nothing but what it needs."""
+        return self._kept is not None
 
     @property
     def favours_gradients(self) -> bool:
@@ -111,12 +128,21 @@ class Iterations:
 
     def gradient(self, program: Program, coef: Array) -> Array:
         """For one key and no categories, on the host."""
-        backend, self.count = self._job.backend, self.count + 1
+        backend = self._job.backend
         reducer = _Gradient(self._reader, program, backend.to_device(coef), self._origin)
-        return backend.to_host(self._reduce(reducer, self._kept).sums)
+        return backend.to_host(self.reduce(reducer).sums)
 
-    def _reduce(self, reducer: Reducer[S], blocks: list[Prepared] | None) -> S:
-        return self._job.reduce(reducer, f"Iteration {self.count}", blocks)
+    def reduce(self, reducer: Reducer[S]) -> S:
+        """For a reducer that prepares its blocks with the reader."""
+        self.count += 1
+        return self._job.reduce(reducer, f"Iteration {self.count}", self._kept)
+
+
+class Alike(Together):
+    """Reducers that prepare a block in the same way, which is then done once."""
+
+    def prepare(self, block: Block, backend: Backend) -> list[Any]:
+        return [self[0].prepare(block, backend)] * len(self)
 
 
 class _InTurn(Prepared):
@@ -139,11 +165,44 @@ def _apart(blocks: list[Prepared]) -> list[list[Prepared]] | None:
 
 
 @dataclass
-class _Sums(State):
+class Sums(State):
     sums: Array = 0.0
 
-    def merge(self, other: "_Sums", backend: Backend) -> None:
+    def merge(self, other: "Sums", backend: Backend) -> None:
         self.sums = self.sums + other.sums
+
+    def move(self, transfer: Callable[[Array], Array]) -> None:
+        self.sums = transfer(self.sums)
+
+    def by_output(self, backend: Backend) -> Array:
+        """Of what `add_totals` left: by output and key, on the host."""
+        return backend.to_host(self.sums).sum(axis=1).T
+
+
+def _operands(rows: Rows, coef: Array, theta: Array, origin: Array, backend: Backend) -> Operands:
+    (design, inputs, entries), status, codes, memo = rows
+    if entries and theta is not None:
+        with np.errstate(all="ignore"):
+            added = effects(entries, backend.to_device(theta)[:, None], codes.keys)
+        inputs = [*inputs, Numbers(added[0])]
+    return Operands(design, inputs, status, codes.keys, backend.to_device(coef), origin, None, memo)
+
+
+@dataclass
+class _Totals:
+    prepare: Reader
+    program: Program
+    origin: Array
+    coef: Array
+    theta: Array | None
+
+    def start(self, backend: Backend) -> Sums:
+        return Sums(backend.xp.zeros((len(self.coef), 2, len(self.program.outputs))))
+
+    def add(self, state: Sums, prepared: Rows, backend: Backend) -> None:
+        origin = backend.to_device(self.origin)
+        operands = _operands(prepared, self.coef, self.theta, origin, backend)
+        backend.add_totals(self.program, operands, state.sums)
 
 
 @dataclass
@@ -153,10 +212,10 @@ class _Gradient:
     coef: Array
     origin: Array
 
-    def start(self, backend: Backend) -> _Sums:
-        return _Sums()
+    def start(self, backend: Backend) -> Sums:
+        return Sums()
 
-    def add(self, state: _Sums, prepared: _Rows, backend: Backend) -> None:
+    def add(self, state: Sums, prepared: Rows, backend: Backend) -> None:
         design, inputs, _ = prepared.columns
         rows = (design, inputs, prepared.status, None)
         operands = Operands(*rows, self.coef, self.origin, None, prepared.memo)
@@ -165,7 +224,7 @@ class _Gradient:
 
 
 @dataclass
-class _Step:
+class Step:
     prepare: Reader
     design: Design | None
     program: Program
@@ -182,31 +241,27 @@ class _Step:
         sums.totals.table(_LOSS, backend)
         return sums
 
-    def add(self, state: CrossProducts, prepared: _Rows, backend: Backend) -> None:
-        (design, inputs, entries), status, codes, memo = prepared
-        if entries:
-            with np.errstate(all="ignore"):
-                added = effects(entries, backend.to_device(self.theta)[:, None], codes.keys)
-            inputs = [*inputs, Numbers(added[0])]
-        coef, grams = backend.to_device(self.coef), state.gram.grams
-        active = None if self.active is None else backend.to_device(self.active)
-        operands = Operands(design, inputs, status, codes.keys, coef, grams.origin, active, memo)
+    def add(self, state: CrossProducts, prepared: Rows, backend: Backend) -> None:
+        grams, tables = state.gram.grams, state.tables(prepared.codes, backend)
+        operands = _operands(prepared, self.coef, self.theta, grams.origin, backend)
+        if self.active is not None:
+            operands = operands._replace(active=backend.to_device(self.active))
         totals = state.totals.table(_LOSS, backend).used
-        backend.linearise(self.program, operands, totals, grams, state.tables(codes, backend))
+        backend.linearise(self.program, operands, totals, grams, tables)
 
 
 @dataclass
 class _Shared(State):
     """A reducer that is its own state. Blocks with no key in common need no copies of the sums."""
 
-    step: _Step
+    step: Step
     sums: CrossProducts
 
     def start(self, backend: Backend) -> "_Shared":
         return self
 
-    def prepare(self, block: Block, backend: Backend) -> _Rows:
+    def prepare(self, block: Block, backend: Backend) -> Rows:
         return self.step.prepare(block, backend)
 
-    def add(self, state: "_Shared", prepared: _Rows, backend: Backend) -> None:
+    def add(self, state: "_Shared", prepared: Rows, backend: Backend) -> None:
         self.step.add(self.sums, prepared, backend)

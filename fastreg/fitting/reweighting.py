@@ -1,123 +1,183 @@
 """A GLM's working weights and response, for the passes of IRLS."""
 
+from abc import ABC, abstractmethod
 from functools import lru_cache
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from ..backends.program import ETA, ONE, Expr, Program, input_, maximum, minimum, parameter, where
-from ..columns import Array, Numbers
+from ..backends.program import ETA, ONE, Expr, Program, constant, input_, maximum, parameter, where
+from ..columns import Array
 from ..design.frame import ModelFrame
 from ..design.index import Codes, Index
 from ..design.selection import Selection
 from ..design.terms import Runs
+from ..fitted.estimates import Estimates
 from ..models.families import Family
 from ..models.glm import Glm
+from ..models.multinomial import ClassLogits
 from ..passes.job import Job
+from ..passes.reducers import Reducer
 from ..solvers.irls import Reweight, Way
 from ..statistics.cross_products import CrossProducts
-from .iteration import Columns, Iterations, Reader
+from .iteration import Alike, Columns, Iterations, Reader, Sums
+from .measuring import Outputs, Row
+from .null import NullFit
 
 _LEAST_INFORMATION = 1e-100
 
 
-def _row(is_weighted: bool, offsets: int) -> tuple[Expr, Expr, Expr]:
-    """The target, the weight and eta. The inputs are the target, any weight, and the offsets."""
-    eta: Expr = ETA
-    for number in range(offsets):
-        eta += input_(1 + is_weighted + number)
-    return input_(0), input_(1) if is_weighted else ONE, eta
+class _Layout(NamedTuple):
+    """The inputs are the target, any weight, any offset, and any sum of categories' effects."""
+
+    is_weighted: bool
+    has_offset: bool
+    has_levels: bool
+    width: int
+    """The count of coefficients. The parameters after them are the value, and any theta."""
+
+    def row(self) -> Row:
+        first, eta = 1 + self.is_weighted, ETA
+        for number in range(first, first + self.has_offset + self.has_levels):
+            eta += input_(number)
+        weight = input_(1) if self.is_weighted else ONE
+        offset = input_(first) if self.has_offset else constant(0)
+        return Row(input_(0), weight, eta, offset, parameter(self.width))
 
 
 @lru_cache(maxsize=64)
-def _scores(family: Family, is_weighted: bool, offsets: int) -> Program:
-    y, weight, eta = _row(is_weighted, offsets)
-    return Program([weight * family.score(y, eta)])
+def _totals(outputs: Outputs, family: Family, layout: _Layout) -> Program:
+    return Program(outputs(family, layout.row()))
+
+
+def _scores(family: Family, row: Row) -> list[Expr]:
+    return [row.weight * family.score(row.y, row.eta)]
 
 
 @lru_cache(maxsize=64)
-def _program(family: Family, way: Way, is_weighted: bool, offsets: int, width: int) -> Program:
-    """Parameter `width` is the way's value."""
-    (y, weight, eta), given = _row(is_weighted, offsets), parameter(width)
+def _program(family: Family, way: Way, layout: _Layout) -> Program:
+    y, weight, eta, _, given = layout.row()
     point = family.start(y, given) if way is Way.START else eta
-    score, loss = family.score(y, point), family.loss(y, eta)
-    # It keeps the response finite, and gives no weight to a far row that is fitted.
-    information = maximum(family.information(point), _LEAST_INFORMATION * abs(score) + 1e-305)
-    if way is Way.UNSATURATED_PLAIN:
-        information = ONE
+    score, loss, information = (
+        family.score(y, point),
+        family.loss(y, eta),
+        family.information(point),
+    )
+    if way is Way.CURVED:
+        information = where(given, family.curvature(y, eta), information)
+    information = ONE if way is Way.UNSATURATED_PLAIN else floored(information, score)
     response, working = score / information, weight * information
     if way is Way.START:
-        response, loss = response + (point - eta), minimum(loss, 1e200)
-    elif way is not Way.NEWTON:
+        response, loss = response + (point - eta), where(loss < 1e200, loss, 1e200)
+    elif way in (Way.UNSATURATED, Way.UNSATURATED_PLAIN):
         working = where((abs(score) <= given) * family.is_extreme(y), 0, working)
     return Program([weight * loss, working, response])
 
 
+def floored(information: Expr, score: Expr) -> Expr:
+    """It keeps the response finite, and gives no weight to a far row that is fitted."""
+    return maximum(information, _LEAST_INFORMATION * abs(score) + 1e-305)
+
+
 class _Columns:
-    def __init__(self, model: Glm) -> None:
+    def __init__(self, model: Glm | ClassLogits) -> None:
         self._model, self._features = model, Runs(model.contrasts.design.features[1:])
 
     def __call__(self, frame: ModelFrame, codes: Codes) -> Columns:
-        model = self._model
-        inputs = [model.target(frame), *([] if frame.weights is None else [Numbers(frame.weights)])]
-        if model.offset is not None:
-            inputs += frame.numbers([(model.offset,)])
-        return Columns(frame.read(self._features), inputs, model.entries(frame, codes))
+        inputs = self._model.row_inputs(frame)
+        return Columns(frame.read(self._features), inputs, self._model.entries(frame, codes))
 
 
-class Reweighting:
-    """The sweep that `Irls` calls. `origin` is by key and term."""
+class Passes(ABC):
+    """Over the rows of a fit that has its origin. Coefficients go by key and term."""
 
     def __init__(
-        self,
-        job: Job,
-        model: Glm,
-        selection: Selection,
-        index: Index,
-        origin: Array,
-        screened: Runs | None,
+        self, job: Job, blank: Estimates, selection: Selection, screened: Runs | None
     ) -> None:
-        self._model = model
-        self.contrasts = contrasts = model.contrasts
+        model = blank.model
+        assert isinstance(model, Glm | ClassLogits)
+        self.backend, self.contrasts, contrasts = job.backend, model.contrasts, model.contrasts
         design, (self._terms, self._features) = contrasts.design, contrasts.dense
-        self._width, self._is_weighted = (
-            len(design.features),
-            bool(selection.weights or selection.freq),
-        )
-        self._offsets = (model.offset is not None) + bool(contrasts.sparse)
-        placed = self._by_feature(origin)
-        placed[:, 0] = 1.0
+        self.origin = self.by_feature(blank.origin, 1)
+        self.origin[:, 0] = 1.0
         computed = sum(
             len(term) > 1 or term[0].op not in ("name", "index") for term in design.dense[1:]
         )
         arrays = (
-            computed + len(design.factors) + 2 * len(contrasts.sparse) + len(selection.reserved)
+            computed + len(design.factors) + 3 * len(contrasts.sparse) + len(selection.reserved)
         )
-        reader = Reader(_Columns(model), selection, index, screened)
-        self.iterations = Iterations(job, reader, design, placed, 1 + 8 * (arrays + self._offsets))
+        index = Index.settled(contrasts, blank.keys)
+        self.reader = Reader(_Columns(model), selection, index, screened)
+        self.iterations = Iterations(job, self.reader, design, self.origin, 9 + 8 * arrays)
 
-    def __call__(
-        self, theta: Array, reweight: Reweight, active: Array, exact: bool
-    ) -> CrossProducts:
-        coef, way = self._by_feature(theta), reweight.way
-        coef[:, -1] = reweight.values
-        program = _program(self._model.family, way, self._is_weighted, self._offsets, self._width)
-        effects = theta if self._model.contrasts.sparse else None
-        return self.iterations.sweep(program, coef, active, exact, effects)
+    @abstractmethod
+    def gradient(self, theta: Array) -> Array:
+        """Minus that of the loss, by term, for one key."""
 
     @property
     def favours_gradients(self) -> bool:
         return self.iterations.favours_gradients and not self.contrasts.sparse
 
-    def gradient(self, theta: Array) -> Array:
-        """Minus that of the loss, by term, for one key."""
-        program = _scores(self._model.family, self._is_weighted, self._offsets)
-        found = np.zeros(len(theta))
-        sums = self.iterations.gradient(program, self._by_feature(theta[None]))
-        found[self._terms] = sums[self._features]
-        return found
-
-    def _by_feature(self, by_term: Array) -> Array:
-        """With one more column, of zeros."""
-        placed = np.zeros((len(by_term), self._width + 1))
-        placed[:, self._features] = by_term[:, self._terms]
+    def by_feature(self, by_term: Array, spare: int) -> Array:
+        """With so many more columns, of zeros."""
+        placed = np.zeros((*by_term.shape[:-1], len(self.contrasts.design.features) + spare))
+        placed[..., self._features] = by_term[..., self._terms]
         return placed
+
+    def by_term(self, by_feature: Array) -> Array:
+        placed = np.zeros((*by_feature.shape[:-1], self.contrasts.size))
+        placed[..., self._terms] = by_feature[..., self._features]
+        return placed
+
+
+class Reweighting(Passes):
+    """The sweep that `Irls` calls."""
+
+    null: NullFit | None = None
+    """If each pass reads the data again, this takes its steps in the same reads."""
+
+    def __init__(
+        self, job: Job, blank: Estimates, selection: Selection, screened: Runs | None
+    ) -> None:
+        super().__init__(job, blank, selection, screened)
+        assert isinstance(blank.model, Glm)
+        self.model = model = blank.model
+        width = len(self.contrasts.design.features)
+        is_weighted = bool(selection.weights or selection.freq)
+        self._layout = _Layout(
+            is_weighted, model.offset is not None, bool(self.contrasts.sparse), width
+        )
+        self._family = model.family_given(parameter(width + 1))
+
+    def __call__(
+        self, theta: Array, reweight: Reweight, active: Array, exact: bool
+    ) -> CrossProducts:
+        program, passes = _program(self._family, reweight.way, self._layout), self.iterations
+        coef, effects = self._coef(theta, reweight.values), theta if self.contrasts.sparse else None
+        if (null := self.null) is None or passes.is_kept or not null.is_active.any():
+            return passes.sweep(program, coef, active, exact, effects)
+        step = passes.step(program, coef, active, exact, effects)
+        sums, totals = passes.reduce(Alike([step, self._totals(theta, null.outputs, null.levels)]))
+        null.update(totals.by_output(self.backend))
+        return cast(CrossProducts, sums)
+
+    def measure(self, theta: Array, outputs: Outputs, values: Array) -> Array:
+        """Given the coefficients, a `Measure`."""
+        return self.iterations.reduce(self._totals(theta, outputs, values)).by_output(self.backend)
+
+    def gradient(self, theta: Array) -> Array:
+        program = _totals(_scores, self.model.for_keys(slice(1)).family, self._layout)
+        return self.by_term(self.iterations.gradient(program, self._coef(theta[None], 0.0)))
+
+    def _totals(self, theta: Array, outputs: Outputs, values: Array) -> Reducer[Sums]:
+        program = _totals(outputs, self._family, self._layout)
+        effects = theta if self.contrasts.sparse and program.code.has_eta else None
+        return self.iterations.totals(program, self._coef(theta, values), effects)
+
+    def _coef(self, theta: Array, values: Array) -> Array:
+        thetas = self.model.thetas
+        coef = self.by_feature(theta, 1 if thetas is None else 2)
+        coef[:, self._layout.width] = values
+        if thetas is not None:
+            coef[:, -1] = thetas
+        return coef

@@ -77,6 +77,14 @@ class Model(ABC):
         return self
 
     @property
+    def outputs(self) -> int:
+        """How many values it predicts for a row."""
+        return len(self.targets)
+
+    def for_keys(self, keys: slice) -> "Model":
+        return self
+
+    @property
     def target_label(self) -> str:
         """Of what the first target's predictions are."""
         return self.targets[0].label
@@ -105,15 +113,19 @@ class Model(ABC):
     def mean(self, eta: Array, backend: Backend) -> Array:
         return eta
 
-    def variance(self, eta: Array, backend: Backend) -> Array | float:
+    def bound(self, eta: Array, reach: Array, backend: Backend) -> Array:
+        """The highest mean within `reach` of eta; or the lowest, if `reach` is negative."""
+        return eta + reach
+
+    def variance(self, eta: Array, backend: Backend, keys: Array | None = None) -> Array | float:
         """Of a row of weight 1, over the dispersion."""
         return 1.0
 
-    def score(self, y: Array, eta: Array, backend: Backend) -> Array:
+    def score(self, y: Array, eta: Array, backend: Backend, keys: Array | None = None) -> Array:
         """The slope by eta of the log-likelihood of a row of weight 1, times the dispersion."""
         return y - eta
 
-    def information(self, eta: Array, backend: Backend) -> Array | float:
+    def information(self, eta: Array, backend: Backend, keys: Array | None = None) -> Array | float:
         """The variance of the score, over the dispersion."""
         return 1.0
 

@@ -7,18 +7,21 @@ the family does not allow, the loss is not finite.
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
+from functools import cached_property
 from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ..backends.program import (
+    ETA,
     Expr,
     Operand,
     constant,
     equal,
     exp,
     gammaln,
+    input_,
     log,
     log1p,
     maximum,
@@ -123,6 +126,16 @@ class Family(ABC):
     def is_extreme(self, y: Expr) -> Expr:
         """Whether only an infinite eta would fit it."""
         return constant(0) if isinstance(self.link, Identity) else y <= 0
+
+    @cached_property
+    def is_canonical(self) -> bool:
+        """Whether `curvature` is just the information."""
+        return self.curvature(input_(0), ETA) == self.information(ETA)
+
+    @property
+    def lacks_theta(self) -> bool:
+        """Whether a fit must estimate one."""
+        return False
 
     @property
     def has_edge(self) -> bool:
@@ -355,6 +368,13 @@ class NegativeBinomial(Family, name="negative_binomial"):
     def __post_init__(self) -> None:
         if isinstance(self.theta, float) and not self.theta > 0:
             raise OptionError(f"theta must be above 0, not {self.theta:g}.")
+
+    @property
+    def lacks_theta(self) -> bool:
+        return self.theta is None
+
+    def has_constants(self, y: Array) -> bool:
+        return not self.lacks_theta
 
     @property
     def _theta(self) -> Operand:

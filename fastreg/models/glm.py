@@ -1,14 +1,15 @@
 """A generalised linear model: a design, a family with its link, and perhaps an offset."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
 import pyarrow as pa
 
+from .. import backends
 from ..backends import Backend, Operands
-from ..backends.program import Expr, Program, input_
+from ..backends.program import Expr, Operand, Program, input_
 from ..columns import Array, Numbers
 from ..design.contrasts import labels_of
 from ..design.encoders import Encoder
@@ -18,7 +19,7 @@ from ..errors import DataError
 from ..formula.nodes import Node
 from ..schema import Field
 from .base import Parameters, Stats, positive
-from .families import Family
+from .families import Family, NegativeBinomial
 from .linear import LinearModel
 
 
@@ -32,6 +33,17 @@ def applied(function: Callable[..., Expr], backend: Backend, *arrays: Array) -> 
     inputs = [Numbers(array.ravel()) for array in arrays]
     operands = Operands((), inputs, backend.xp.zeros(arrays[0].size, np.uint8))
     return backend.evaluate(_program(function, len(arrays)), operands)[0].reshape(arrays[0].shape)
+
+
+Formulas = Callable[..., Sequence[Operand]]
+
+
+@lru_cache(maxsize=64)
+def _of_family(formulas: Formulas | str, family: Family, arguments: int) -> Program:
+    inputs = list(map(input_, range(arguments)))
+    if isinstance(formulas, str):
+        return Program([getattr(family, formulas)(*inputs)])
+    return Program(formulas(family, *inputs))
 
 
 def checked_target(frame: ModelFrame, target: Node, family: Family) -> Numbers:
@@ -58,6 +70,8 @@ class Glm(LinearModel):
     offset_fields: dict[str, Field] = field(default_factory=dict)
     classes: pa.Array | None = None
     """For a target of labels: the other level, and then the event."""
+    thetas: Array | None = None
+    """By key, if a negative binomial's theta is not the same for all, or is still being found."""
     is_least_squares = False
 
     def __post_init__(self) -> None:
@@ -87,6 +101,41 @@ class Glm(LinearModel):
         event = "" if self.classes is None else f" = {labels_of(self.classes)[1]}"
         return self.targets[0].label + event
 
+    def for_keys(self, keys: slice) -> "Glm":
+        if self.thetas is None:
+            return self
+        if len(thetas := self.thetas[keys]) > 1:
+            return replace(self, thetas=thetas)
+        return replace(self, family=self.family_given(float(thetas[0])), thetas=None)
+
+    def family_given(self, theta: Operand) -> Family:
+        """With this for each key's theta, if the keys have their own."""
+        return self.family if self.thetas is None else NegativeBinomial(self.family.link, theta)
+
+    def thetas_of(self, keys: Array | None, rows: int, backend: Backend) -> list[Numbers]:
+        """The input that holds each row's theta, if there is one."""
+        if self.thetas is None:
+            return []
+        thetas = backend.to_device(self.thetas)
+        return [Numbers(thetas.repeat(rows) if keys is None else thetas.take(keys))]
+
+    def on_host(self, formulas: Formulas | str, *arrays: Array) -> Array:
+        """By output and key, expressions of the family and of values by key."""
+        return self._evaluated(formulas, backends.host(), np.arange(len(arrays[0])), *arrays)
+
+    def _evaluated(
+        self, formulas: Formulas | str, backend: Backend, keys: Array | None, *arrays: Array
+    ) -> Array:
+        count, rows = len(arrays), arrays[0].size
+        inputs = [*(Numbers(a.ravel()) for a in arrays), *self.thetas_of(keys, rows, backend)]
+        program = _of_family(formulas, self.family_given(input_(count)), count)
+        return backend.evaluate(program, Operands((), inputs, backend.xp.zeros(rows, np.uint8)))
+
+    def row_inputs(self, frame: ModelFrame) -> list[Numbers]:
+        """The target, any weights, and any offset."""
+        inputs = [self.target(frame), *([] if frame.weights is None else [Numbers(frame.weights)])]
+        return inputs if self.offset is None else inputs + frame.numbers([(self.offset,)])
+
     def linear(self, frame: ModelFrame, codes: Codes, parameters: Parameters) -> Array:
         eta = super().linear(frame, codes, parameters)
         if self.offset is not None:
@@ -114,14 +163,17 @@ class Glm(LinearModel):
     def mean(self, eta: Array, backend: Backend) -> Array:
         return applied(self.family.link.mean, backend, eta)
 
-    def variance(self, eta: Array, backend: Backend) -> Array:
-        return applied(self.family.variance, backend, eta)
+    def bound(self, eta: Array, reach: Array, backend: Backend) -> Array:
+        return applied(self.family.link.bound, backend, eta, reach)
 
-    def score(self, y: Array, eta: Array, backend: Backend) -> Array:
-        return applied(self.family.score, backend, y, eta)
+    def variance(self, eta: Array, backend: Backend, keys: Array | None = None) -> Array:
+        return self._evaluated("variance", backend, keys, eta).reshape(eta.shape)
 
-    def information(self, eta: Array, backend: Backend) -> Array:
-        return applied(self.family.information, backend, eta)
+    def score(self, y: Array, eta: Array, backend: Backend, keys: Array | None = None) -> Array:
+        return self._evaluated("score", backend, keys, y, eta).reshape(eta.shape)
+
+    def information(self, eta: Array, backend: Backend, keys: Array | None = None) -> Array:
+        return self._evaluated("information", backend, keys, eta).reshape(eta.shape)
 
     def dispersion(self, stats: Stats, df_resid: Array) -> Array:
         return stats["pearson"] / positive(df_resid) if self.estimates_dispersion else np.array(1.0)

@@ -175,7 +175,7 @@ class Job:
     ) -> list[Prepared] | None:
         """Each block prepared once, if the columns stay in place and what this adds fits."""
         size = (self.source.rows or 0) * bytes_a_row
-        if self._cluster or not self._is_resident or size > self.backend.memory() // 8:
+        if self._cluster or not self.is_resident or size > self.backend.memory() // 8:
             return None
         found = list(self.map(lambda block, on: (block.rows, prepare(block, on)), "Preparing"))
         return [Prepared(rows, value, len(found) == 1) for rows, value in found]
@@ -186,7 +186,7 @@ class Job:
         return Workload(source.rows, self.width, self.passes, source.device, self.resources.memory)
 
     @property
-    def _is_resident(self) -> bool:
+    def is_resident(self) -> bool:
         """Whether the columns are where the backend works."""
         source = self.source
         is_at_home = source.in_memory and self.backend.shares_host_memory
@@ -242,7 +242,7 @@ class Job:
         """For many passes, hold the columns where the backend works, if they fit with ease."""
         source, room = self.source, self.backend.memory() // 4
         fits = source.rows is not None and 8 * source.rows * self.width < room
-        if self._is_resident or not (fits and source.is_counted):
+        if self.is_resident or not (fits and source.is_counted):
             return
         copy = cache.Cache(source)
         with closing(self.map(lambda block, _: block, "Reading")) as loaded:

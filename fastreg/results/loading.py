@@ -4,6 +4,7 @@ import os
 
 from .. import saving
 from ..saving.moments import SavedMoments
+from . import kind_of
 from .fit import Fit
 from .fits import Fits
 from .moments import Moments
@@ -14,4 +15,4 @@ def load(path: str | os.PathLike[str]) -> Fit | Fits | Moments:
     saved = saving.read(path)
     if isinstance(saved, SavedMoments):
         return Moments(saved.sums, saved.selection, parts=saved.parts)
-    return (Fits if saved.is_batch else Fit)(saved.parts, is_loaded=True)
+    return kind_of(saved.parts[0], saved.is_batch)(saved.parts, is_loaded=True)

@@ -8,7 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import FileError
+from ..fitted.classes import ClassEstimates
 from ..fitted.estimates import Estimates
+from ..models.multinomial import Multinomial
 from ..solvers.directions import Directions
 from ..text import plain
 from . import container
@@ -94,8 +96,9 @@ def _unpack_directions(packed: Plain | None, count: int, terms: int) -> Directio
 
 
 def _unpack(packed: Plain, keys: pa.Table | None) -> Estimates:
-    model = unpack_model(packed["form"])
-    count, targets = 1 if keys is None else keys.num_rows, len(model.targets)
+    count = 1 if keys is None else keys.num_rows
+    model = unpack_model(packed["form"], count)
+    targets = len(model.targets)
     terms = len(model.names) + (not model.intercept)
     shapes = {"coef": (targets, terms), "level": (targets,), "origin": (terms + targets,)}
     arrays = {name: unpack_array(packed[name], count, *shape) for name, shape in shapes.items()}
@@ -112,9 +115,10 @@ def _unpack(packed: Plain, keys: pa.Table | None) -> Estimates:
         packed["effects"],
         strict=True,
     )
-    levels = model.contrasts.levels if model.contrasts and packed["seen"] else ()
+    contrasts = model.logits.contrasts if isinstance(model, Multinomial) else model.contrasts
+    levels = contrasts.levels if contrasts and packed["seen"] else ()
     seen = zip(packed["seen"], levels, strict=True)
-    return Estimates(
+    return (ClassEstimates if isinstance(model, Multinomial) else Estimates)(
         model,
         packed["method"],
         unpack_selection(packed["selection"]),

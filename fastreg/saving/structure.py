@@ -17,8 +17,16 @@ from ..models.curve import Curve
 from ..models.families import family_named
 from ..models.glm import Glm
 from ..models.linear import LinearModel
+from ..models.multinomial import ClassLogits, Multinomial
 from ..schema import Field
-from .container import pack_table, pack_values, unpack_table, unpack_values
+from .container import (
+    pack_array,
+    pack_table,
+    pack_values,
+    unpack_array,
+    unpack_table,
+    unpack_values,
+)
 
 Plain = dict[str, Any]
 
@@ -90,6 +98,9 @@ def pack_model(model: Model) -> Plain:
             "names": model.names,
             "fields": _pack_fields(model.fields),
         }
+    if isinstance(model, Multinomial):
+        classes = {"family": "multinomial", "target_levels": pack_values(model.classes)}
+        return pack_model(model.logits) | classes
     assert isinstance(model, LinearModel)
     packed = {
         "kind": "linear",
@@ -102,14 +113,18 @@ def pack_model(model: Model) -> Plain:
     return packed | {
         "family": model.family.name,
         "link": model.family.link.name,
-        "shapes": {name: str(getattr(model.family, name)) for name in model.family.options()},
+        # As text, to keep even infinity.
+        "shapes": {
+            n: str(v) for n in model.family.options() if (v := getattr(model.family, n)) is not None
+        },
+        "thetas": None if model.thetas is None else pack_array(model.thetas),
         "target_levels": None if model.classes is None else pack_values(model.classes),
         "offset": model.offset and pack_node(model.offset),
         "offset_fields": _pack_fields(model.offset_fields),
     }
 
 
-def unpack_model(packed: Plain) -> Model:
+def unpack_model(packed: Plain, keys: int) -> Model:
     if packed["kind"] == "curve":
         target, expression = unpack_node(packed["target"]), unpack_node(packed["expression"])
         curve = Curve(
@@ -123,6 +138,8 @@ def unpack_model(packed: Plain) -> Model:
     if packed["family"] is None:
         return LinearModel(contrasts)
     classes = packed["target_levels"] and unpack_values(packed["target_levels"])
+    if packed["family"] == "multinomial":
+        return Multinomial(ClassLogits(contrasts, classes))
     offset, fields = (
         packed["offset"] and unpack_node(packed["offset"]),
         _unpack_fields(packed["offset_fields"]),
@@ -131,7 +148,8 @@ def unpack_model(packed: Plain) -> Model:
         check_numeric(offset, fields)
     shapes = {name: float(text) for name, text in packed.get("shapes", {}).items()}
     family = family_named(packed["family"], packed.get("link"), **shapes)
-    return Glm(contrasts, family, offset, fields, classes)
+    thetas = packed.get("thetas") and unpack_array(packed["thetas"], keys)
+    return Glm(contrasts, family, offset, fields, classes, thetas)
 
 
 def pack_selection(selection: Selection) -> Plain:

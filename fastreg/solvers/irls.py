@@ -35,6 +35,9 @@ _VANISHED_WEIGHT, _SATURATED = 1e-11, 1e-9
 _LONG_STEP_IN_ETA, _ROUGH_STEP_IN_ETA, _FAR_START = 1e-2, 2e-3, 0.1
 # How many times its unweighted error marks a term as having lost its weight, or as unbounded.
 _UNBOUNDED_ERROR = 1e4
+# Steps take the observed curvature while they are short enough to trust it, and until the next one
+# should be the last. They go back to it if the expected information shortens them only slowly.
+_FIRST_CURVED_STEP, _LAST_CURVED_STEP, _SLOW_RATE = 1.0, 2e-4, 0.05
 
 Keys = Array | slice
 _ALL = slice(None)
@@ -42,6 +45,9 @@ _ALL = slice(None)
 
 class Way(Enum):
     NEWTON = auto()
+    """With the expected information, from which the errors come."""
+    CURVED = auto()
+    """With the loss's own curvature instead, for the keys whose value is 1."""
     START = auto()
     """With no coefficients yet, each row starts from a mean between its target and the value."""
     UNSATURATED = auto()
@@ -73,8 +79,12 @@ class UnweightedGram:
     """About the fit's origin."""
     centres: Array
     """The mean of the target."""
-    levels: Array
-    """An intercept that is about right with no slopes."""
+    starts: Array
+    """By term, coefficients that are about right with no slopes."""
+    units: Array
+    """What counts as a change of 1 in eta."""
+    dummies: Array
+    """The terms that stand for levels, in every key."""
     penalty: Array | None
     """By term, the weight of each squared coefficient in the deviance."""
     excluded: Array | None
@@ -89,25 +99,28 @@ class Irls:
     def __init__(
         self,
         sweep: Sweep,
-        contrasts: Contrasts,
+        contrasts: Contrasts | None,
         unweighted: UnweightedGram,
         precision: Precision,
         backend: Backend,
+        is_canonical: bool = True,
     ) -> None:
+        """With no `contrasts`, the sweep's Grams are the equations, and have no intercept."""
         self.sweep, self.unweighted, self.precision, self.backend = (
             sweep,
             unweighted,
             precision,
             backend,
         )
-        self._contrasts, self._dummies, self.passes = contrasts, _dummies(contrasts), 0
+        self._contrasts, self._dummies, self.passes = contrasts, unweighted.dummies, 0
+        self._is_canonical, self._units = is_canonical, unweighted.units
         self._wanted = (
             np.ones(unweighted.xx.shape[:2], bool)
             if unweighted.excluded is None
             else ~unweighted.excluded
         )
-        self._wanted[:, 0] = contrasts.design.formula.intercept
-        self._sizes = self._sizes_in(unweighted.xx)
+        self._wanted[:, 0] = contrasts is not None and contrasts.design.formula.intercept
+        self._sizes = self._sizes_in(unweighted.xx, _ALL)
         self._reset()
 
     def _reset(self) -> None:
@@ -115,8 +128,8 @@ class Irls:
         self.theta, self.step, self._cautious_step = np.zeros((3, keys, terms))
         self.inverse_cholesky = np.zeros((keys, terms, terms))
         self.separations: list[Separation] = []
-        self.separated, self._has_stopped = np.zeros((2, keys), bool)
-        self.objective, self.loss, self._gain = np.full((3, keys), np.inf)
+        self.separated, self._has_stopped, self._is_curved = np.zeros((3, keys), bool)
+        self.objective, self.loss, self._gain, self._stride = np.full((4, keys), np.inf)
         self.pearson = np.full(keys, np.nan)
         self.variance = np.zeros(keys)
         """Of a typical row, at the first pass."""
@@ -128,15 +141,17 @@ class Irls:
 
     @property
     def _mass(self) -> Array:
-        return self.variance * self.unweighted.xx[:, 0, 0]
+        return self.variance * self.unweighted.xx[:, 0, 0] * self._units**2
 
     def run(self, start: Array | None = None, is_rough: bool = False) -> None:
         """A rough fit will only serve as a start. It stops early, and examines nothing."""
         self._tolerance = _ROUGH_STEP_IN_ETA if is_rough else _STEP_IN_ETA
+        self._may_curve, limit = not (is_rough or self._is_canonical), self.passes + _MOST_PASSES
         if start is not None:
+            self._reset()
             self.step = start * self._wanted
-            while self.active.any() and self.passes < _MOST_PASSES / 2:
-                self._take_pass(Reweight())
+            while self.active.any() and self.passes < limit - _MOST_PASSES / 2:
+                self._take_pass(self._newton)
                 # A start that is far off is worse than none: it has wild rare levels, or has
                 # missed a far row.
                 if self._retreats.any() or not (self._gain <= _FAR_START * self._mass).all():
@@ -145,20 +160,28 @@ class Irls:
         if start is None or self.active.any():
             self._reset()
             # The first step must beat this, or a far row's mean would take long to come down.
-            self.step[:, 0] = self.unweighted.levels
+            self.step[...] = self.unweighted.starts
             self._take_pass(Reweight(Way.START, self.unweighted.centres))
             if is_rough:
                 self._wanted &= _kept(self.inverse_cholesky)
-        while self.passes < _MOST_PASSES:
+        while self.passes < limit:
+            self._may_curve &= self.passes < limit - 5  # Even a failure leaves the usual errors.
             if np.count_nonzero(self.active):
-                self._take_pass(Reweight())
-            if np.count_nonzero(self.active) and self.passes < _MOST_PASSES:
+                self._take_pass(self._newton)
+            if np.count_nonzero(self.active) and self.passes < limit:
                 continue
             if is_rough or not np.count_nonzero(self._is_suspect):
                 break
             self._examine(np.flatnonzero(self._is_suspect))
         is_done = self.converged | self.separated
         self.theta[is_done] += self.step[is_done]
+
+    @property
+    def _newton(self) -> Reweight:
+        if self._may_curve and np.count_nonzero(self._is_curved & self.active):
+            return Reweight(Way.CURVED, 1.0 * self._is_curved)
+        self._is_curved[:] = False
+        return Reweight()
 
     def polished(self, start: Array, inverse: Array, gradient: Callable[[Array], Array]) -> Array:
         """For one key: a start from which one pass should do, given a rough inverse Hessian."""
@@ -170,6 +193,10 @@ class Irls:
 
         with np.errstate(all="ignore"):
             return polished(start[0], inverse, slope, self._sizes[0], _STEP_IN_ETA / 2)[None]
+
+    def stats(self) -> dict[str, Array]:
+        found = {"pearson": self.pearson, "converged": self.converged, "separated": self.separated}
+        return {name: 1.0 * values[:, None] for name, values in found.items()}
 
     def refactor(self) -> None:
         """Take the factor at the solution itself. 1 - leverage needs all its digits."""
@@ -254,19 +281,23 @@ class Irls:
         asked, held = (
             abs(a[keys][:, self._dummies]).max(1, initial=0) for a in (self.step, self.theta)
         )
-        share = np.minimum(0.5 ** np.minimum(self._retreats[keys], 3), (held + 4) / asked)
+        share = np.minimum(
+            0.5 ** np.minimum(self._retreats[keys], 3), (held + 4 * self._units[keys]) / asked
+        )
         self.step[keys] *= share[:, None]
 
     def _judge(self, keys: Keys, solution: Solution, gain: Array) -> None:
         """Settle which groups have converged, and set aside those that may never."""
-        xx, step, variance = self.unweighted.xx[keys], self.step[keys], self.variance[keys]
-        weight, length = xx[:, 0, 0], np.einsum("ki,kij,kj->k", step, xx, step)
+        xx, step, squares = self.unweighted.xx[keys], self.step[keys], self._units[keys] ** 2
+        weight, length = xx[:, 0, 0], np.einsum("ki,kij,kj->k", step, xx, step) / squares
+        variance, is_decided = self.variance[keys] * squares, np.bool_(False)
         moves = self._moves(keys, step, self._sizes[keys])
         pivots = solution.inverse_cholesky.diagonal(0, 1, 2)
         lost_rank = np.bool_(False)
         if solution.null:
             lost_rank = (self._wanted[keys] & (pivots == 0)).any(axis=1)
-        converged, is_near = moves.max(axis=1) <= self._tolerance, length <= 1e-12 * weight
+        stride = moves.max(axis=1)
+        converged, is_near = stride <= self._tolerance, length <= 1e-12 * weight
         is_suspect = gain < _VANISHED_WEIGHT * variance * length
         if np.count_nonzero(converged | is_near | is_suspect | lost_rank):  # Seldom, and late.
             unit = weight / self.unweighted.counts[keys]
@@ -284,8 +315,14 @@ class Irls:
                 is_vague = pivots > self._unbounded_pivots(keys)
                 self._has_stopped[keys] = has_stopped = converged & is_vague.any(axis=1)
                 converged, is_suspect = converged & ~has_stopped, is_suspect | has_stopped
-            self.converged[keys], self._is_suspect[keys] = converged, is_suspect
-            self.active[keys] = ~(converged | is_suspect)
+            # Errors need the expected information, so only a pass that has it can be the last.
+            is_decided, may_end = converged | is_suspect, ~self._is_curved[keys]
+            self.converged[keys], self._is_suspect[keys] = converged & may_end, is_suspect & may_end
+            self.active[keys] = ~(is_decided & may_end)
+        if self._may_curve:
+            is_slow = ~self._is_curved[keys] & (stride > _SLOW_RATE * self._stride[keys])
+            is_helped = (is_slow | (stride > _LAST_CURVED_STEP)) & (stride < _FIRST_CURVED_STEP)
+            self._is_curved[keys], self._stride[keys] = is_helped & ~is_decided, stride
         self._wait[keys] -= 1
         self._gain[keys] = gain
 
@@ -293,11 +330,11 @@ class Irls:
         assert self.unweighted.pivots is not None
         return _UNBOUNDED_ERROR * self.unweighted.pivots[keys] / np.sqrt(self.variance[keys, None])
 
-    def _sizes_in(self, xx: Array) -> Array:
+    def _sizes_in(self, xx: Array, keys: Keys) -> Array:
         """A dummy counts in full, however few its rows."""
         sizes = np.sqrt(abs(xx.diagonal(0, 1, 2)) / np.maximum(xx[:, :1, 0], 1e-300))
         sizes[:, self._dummies] = 1.0
-        return sizes
+        return sizes / self._units[keys, None]
 
     def _moves(self, keys: Keys, step: Array, sizes: Array) -> Array:
         """How far each term's step moves eta."""
@@ -306,7 +343,7 @@ class Irls:
 
     def _examine(self, keys: Array) -> None:
         """Without the rows that are fitted perfectly: are all terms determined, and where?"""
-        backend, limits = self.backend, _SATURATED * self.variance
+        backend, limits = self.backend, _SATURATED * self.variance * self._units
         plain, weighted = (
             self._sweep(self.theta, Reweight(way, limits), self._is_suspect, True)
             for way in (Way.UNSATURATED_PLAIN, Way.UNSATURATED)
@@ -317,7 +354,7 @@ class Irls:
             xx = Products.of(
                 Arrangement(plain, self._contrasts, backend).equations(keys), backend
             ).xx
-            distance = np.nan_to_num(self._moves(keys, leap, self._sizes_in(xx))).max(axis=1)
+            distance = np.nan_to_num(self._moves(keys, leap, self._sizes_in(xx, keys))).max(axis=1)
             moves = self._moves(keys, self.step[keys], self._sizes[keys])
         is_level = moves[:, 1:].max(axis=1, initial=0) < 1e-6 * moves[:, 0]
         self.is_one_valued[keys] = is_level & (xx[:, 0, 0] == 0)
@@ -386,6 +423,6 @@ def _step_of(solution: Solution) -> Array:
     return np.concatenate([solution.level, solution.coef[:, 0, 1:]], axis=1)
 
 
-def _dummies(contrasts: Contrasts) -> Array:
+def dummies_of(contrasts: Contrasts) -> Array:
     spans = [span for piece, span in contrasts.categorical if not piece.feature]
     return np.concatenate([np.arange(0), *map(np.array, spans)])

@@ -25,7 +25,7 @@ from ...solvers.paths import Solution
 from ...solvers.precision import Precision
 from ...sources import Uses
 from ..course import Estimated, Estimator
-from ..glm import GlmPlan, event_notes, offset_of, ordered_classes, parse_offset, plan_glm
+from ..glm_plan import GlmPlan, event_notes, offset_of, ordered_classes, parse_offset, plan_glm
 from .census import Census, without_levels
 from .descent import Descent, Folds, Setting
 from .passes import Passes
