@@ -12,6 +12,8 @@ from ..data import PANEL, Table, sized
 _TEXT = Table("text", PANEL.rows, groups=sized(1000, 100))
 _FRAME = replace(_TEXT, width=10)
 _TRANSFORMS = ["log(x0 + 10)", "sqrt(x1 + 10)", "x2^2", "x3:x4", *PANEL.names[4:]]
+_SPLINE = "y ~ bs(x0, df=6) + " + " + ".join(PANEL.names[1:])
+_ROWS_TO_COMPARE = 100
 _TWICE = [within(2, "formulas-plain")]
 
 
@@ -60,6 +62,28 @@ def _pyfixest(table: Table) -> Any:
     return lambda: feols(formula, frame, "iid", **options).coef().to_numpy()
 
 
+def _formulaic(table: Table) -> Any:
+    from formulaic import model_matrix
+
+    def fit() -> Any:
+        y, x = (side.view(np.ndarray) for side in model_matrix(_SPLINE, frame, output="numpy"))
+        return x[:_ROWS_TO_COMPARE] @ np.linalg.solve(x.T @ x, x.T @ y[:, 0])
+
+    frame = table["pandas"]
+    return fit
+
+
+def _fit_spline(table: Table) -> Any:
+    import fastreg
+
+    def fit() -> Any:
+        found = fastreg.ols(_SPLINE, frame)
+        return lambda: found.predict(frame[:_ROWS_TO_COMPARE])
+
+    frame = table["pandas"]
+    return fit
+
+
 _ABSORBED = Peer(
     "pyfixest",
     _pyfixest,
@@ -85,6 +109,14 @@ CASES = [
         [Peer("polars-ds", _transformed)],
         floors.parquet,
         _TWICE,
+    ),
+    Case(
+        "formulas-spline",
+        "pandas, a spline of 6 columns with learnt knots",
+        replace(PANEL, rows=sized(2_000_000, 20_000)),
+        _fit_spline,
+        [Peer("formulaic", _formulaic, slow=True, tolerance=1e-5, note="has exact quantiles")],
+        floors.memory,
     ),
     Case(
         "formulas-where",

@@ -200,6 +200,9 @@ class ModelFrame:
         return values
 
     def _numbers(self, term: Term, width: int) -> Numbers:
+        if width > 1 and term[0].op == "basis":
+            values = self.evaluator.basis(term[0], width)
+            return Numbers(self._checked(values, values[0], term).T)
         column = self.evaluator.slice(term[0], width) if width > 1 else None
         if len(term) == 1 and term[0].op in ("name", "index"):
             column = column or self.evaluator.column(term[0])  # type: ignore[assignment]
@@ -217,8 +220,11 @@ class ModelFrame:
 
     def _computed(self, term: Term) -> Array:
         values = self.evaluator.array(term[0] if len(term) == 1 else Node("*", term))
-        if bool((undefined := self.xp.isnan(values)).any()):
-            # Kernels take NaN for a gap. One made from values that are present is a fault.
+        return self._checked(values, values, term)
+
+    def _checked(self, values: Array, first: Array, term: Term) -> Array:
+        """Kernels take NaN for a gap. One made from values that are present is a fault."""
+        if bool((undefined := self.xp.isnan(first)).any()):
             values = self.xp.where(self._without_gaps(undefined, term), np.inf, values)
         return values
 

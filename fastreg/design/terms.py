@@ -12,7 +12,7 @@ class Run(NamedTuple):
     """Neighbouring terms that go together."""
 
     names: tuple[str, ...]
-    """Bare columns. If there are none, it is one term, or `width` columns of an array from it."""
+    """Bare columns. If none, it is one term, or `width` columns of an array or spline from it."""
     first: Term = ()
     width: int = 1
 
@@ -34,13 +34,14 @@ def _runs(terms: Iterable[Term]) -> Iterator[tuple[Term, int]]:
     array, following, width = None, None, 0
     for term in terms:
         node = term[0]
-        is_index = node.op == "index" and len(term) == 1
-        if is_index and node.value == following and node.args[0].value == array:
+        is_index = node.op in ("index", "basis") and len(term) == 1
+        whole = node.args[0].value if node.op == "index" else node.args
+        if is_index and node.value == following and whole == array:
             width += 1
         else:
             if width:
                 yield first, width
-            first, width, array = term, 1, node.args[0].value if is_index else None
+            first, width, array = term, 1, whole
         following = node.value + 1 if is_index else None  # type: ignore[operator]
     if width:
         yield first, width

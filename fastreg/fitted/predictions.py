@@ -194,11 +194,12 @@ def apply(
     `where`, which is one of them, may be left unread.
     """
     names = [column for predictor in predictors for column in predictor.columns(with_targets)]
+    splines = [node for node in predictors[0].model.expressions if node.op == "basis"]
 
     def checked(job: Job) -> Result:
         for predictor in predictors:
             predictor.check(job.schema, with_targets)
-        job.reads(Needs.of(job.schema, names, kept))
+        job.reads(Needs.of(job.schema, names, kept).with_splines(splines))
         return work(job)
 
     # The targets of one fit read the same columns in the same way, and a fallback may not.

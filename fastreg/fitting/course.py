@@ -158,8 +158,8 @@ def _plan(estimator: Estimator[Any], uses: Uses, job: Job) -> _Planned:
     )
     check_columns(selection, with_computed(job.schema, selection.computed))
     columns = inputs_for([*columns, *selection.columns], selection.computed)
-    needs = Needs.of(job.schema, columns, (), selection.needs_positions)
-    sides = (side for formula in estimator.formulas for side in parse_parts(formula) if side)
+    sides = [side for formula in estimator.formulas for side in parse_parts(formula) if side]
+    needs = Needs.of(job.schema, columns, (), selection.needs_positions).with_splines(sides)
     has_dot = any(node.op == "." for side in sides for node in side.walk())
     names = tuple(job.schema if has_dot else dict.fromkeys([*needs.columns, *uses.names]))
     signature = job.source.signature(names)

@@ -9,6 +9,8 @@ from ..columns import Array, Labels, text_array
 from .helpers import constants_of, floats_in, operands, with_fixed
 from .nodes import Node, number
 
+_MOST_EDGES_TO_COMPARE = 64
+
 
 class Bins(NamedTuple):
     x: Node
@@ -32,7 +34,13 @@ class Bins(NamedTuple):
         above = values >= edges[0] if has_low else values > edges[0]
         below = values <= edges[-1] if has_high else values < edges[-1]
         missing = ~(above & below & xp.isfinite(values))
-        codes = xp.searchsorted(xp.asarray(edges[1:-1]), values, "left" if self.right else "right")
+        if len(edges) > _MOST_EDGES_TO_COMPARE:
+            side = "left" if self.right else "right"
+            codes = xp.searchsorted(xp.asarray(edges[1:-1]), values, side)
+        else:  # A search mispredicts its branches.
+            codes = xp.zeros(len(values), np.uint8)
+            for edge in edges[1:-1]:
+                codes += (values > edge if self.right else values >= edge).view(np.uint8)
         return Labels(codes, text_array(self.labels), missing if bool(missing.any()) else None)
 
 

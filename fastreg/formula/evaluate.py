@@ -105,6 +105,13 @@ class Evaluator:
             missing = missing[:, at : at + width].any(axis=1)
         return Numbers(whole.values[:, part], missing, whole.ticks)
 
+    def basis(self, first: Node, width: int) -> Array:
+        """By column and row, `width` neighbouring columns of a spline. All are computed at once."""
+        if (values := self.known.get(whole := Node("basis", first.args))) is None:
+            x, breaks, coef = whole_basis(first)
+            values = self.known[whole] = self.backend.piecewise(self.array(x), breaks, coef)
+        return values[int(first.value or 0) - 1 :][:width]
+
     def array(self, node: Node) -> Array:
         """A value for each row. It may be the caller's own data, so it must not be changed."""
         value = self.value(node)
@@ -195,7 +202,7 @@ class Evaluator:
         if op == "call":
             return self._call(node)
         if op == "basis":
-            return self._basis(node)
+            return self.basis(node, 1)[0]
         if op in COMPARISONS:
             return Comparisons(self).compare(node)
         if op == "in":
@@ -258,13 +265,6 @@ class Evaluator:
         for end, bounded in (("lower", self.xp.maximum), ("upper", self.xp.minimum)):
             values = bounded(values, self.value(given[end])) if end in given else values
         return values
-
-    def _basis(self, column: Node) -> Array:
-        """All of a spline's columns are computed at once."""
-        if (whole := Node("basis", column.args)) not in self.known:
-            x, breaks, coef = whole_basis(column)
-            self.known[whole] = self.backend.piecewise(self.array(x), breaks, coef)
-        return self.known[whole][int(column.value or 0) - 1]
 
     def _power(self, base: Node, exponent: Node) -> Any:
         whole = literal(exponent)

@@ -47,7 +47,8 @@ class Node:
         """Quick for the columns of an array and the items of a list, which may be thousands."""
         if self.op == "index":
             return hash((self.value, self.args[0].value))
-        return hash((self.op, self.args[:8] if self.op == "list" else self.args, self.value))
+        args = self.args[:8] if self.op in ("list", "fixed") else self.args
+        return hash((self.op, args, self.value))
 
     def __str__(self) -> str:
         if self.op in ("name", "parameter"):

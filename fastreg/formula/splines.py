@@ -5,13 +5,14 @@ Column j, counted from 1, is `Node("basis", (call,), j)`. A second operand count
 """
 
 import math
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from ..columns import Array
-from .helpers import constants_of, floats_in, operands
+from .helpers import SPLINES, arguments, constants_of, floats_in, operands
 from .nodes import Node, number
 
 
@@ -26,6 +27,16 @@ class Piecewise(NamedTuple):
 def width_of(spline: Node) -> int:
     degree, intercept, *knots = floats_in(constants_of(spline))
     return len(knots) + int(intercept + degree) - (4 if spline.calls("ns") else 2)
+
+
+def room_for_splines(nodes: Iterable[Node]) -> int:
+    """About how many columns those in these expressions add to a block, learnt or not."""
+    room = 0
+    for spline in {part for node in nodes for part in node.walk() if part.calls(*SPLINES)}:
+        given = arguments(spline)
+        df = given["df"].value if "df" in given else 3 + len(given.get("knots", spline).args)
+        room += df if isinstance(df, int) else 0
+    return room
 
 
 def columns_of(spline: Node) -> list[Node]:

@@ -16,6 +16,8 @@ from ..backends.sparse import with_sparse
 from ..columns import Block
 from ..design.computed import Computed, with_computed
 from ..errors import FastregError, LimitError, OptionError
+from ..formula.nodes import Node
+from ..formula.splines import room_for_splines
 from ..formula.terms import MOST_TERMS
 from ..schema import Schema, require, require_name
 from ..sources import Partition, Request, Source, Uses, cache, in_memory, reading
@@ -67,6 +69,10 @@ class Needs(NamedTuple):
             positions,
             any(f.is_sparse for f in fields),
         )
+
+    def with_splines(self, nodes: Iterable[Node]) -> "Needs":
+        """Their columns take room in a block, as those that are read do."""
+        return self._replace(width=self.width + room_for_splines(nodes))
 
 
 class Job:

@@ -46,16 +46,20 @@ class Quantiles(Extremes):
         self.least_count = 1.0
 
     def add(self, values: Array, counts: Array | None, backend: Backend) -> None:
-        xp = backend.xp
+        super().add(values, counts, backend)
+        xp, bits = backend.xp, self.dropped_bits
+        if counts is None and bits >= 32:  # Short integers sort twice as fast.
+            keys = (values.view(np.int64) >> bits).astype(np.int32)
+            keys, counts = map(backend.to_host, xp.unique(keys, return_counts=True))
+            return self._join((keys.astype(np.int64) << bits).view(np.float64), counts, bits)
         if counts is None:
             values = xp.sort(values)
         else:
             order = xp.argsort(values)
             values, counts = values[order], counts[order]
             self.least_count = min(self.least_count, float(counts.min()))
-        self._widen(float(values[0]), float(values[-1]))
-        values, counts, bits = _few(values, counts, self.dropped_bits, xp)
-        self._join(backend.to_host(values), backend.to_host(counts), bits)
+        values, counts, bits = _few(values, counts, bits, xp)
+        return self._join(backend.to_host(values), backend.to_host(counts), bits)
 
     def merge(self, other: Self, backend: Backend) -> None:
         super().merge(other, backend)

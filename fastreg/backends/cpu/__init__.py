@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fastreg_kernels.cpu import algebra, piecewise, tile
+from fastreg_kernels.cpu import algebra, tile
 
 from ... import machine, tuning
 from ...columns import Array, Block, Numbers
 from ...runs import on_host
 from .. import wide
-from . import grams, predictors, programs, solving, sparse, windows
+from . import grams, predictors, programs, solving, sparse, splines, windows
 from .tiles import NO_NUMBERS, pitch_for, table_of
 
 
@@ -23,6 +23,7 @@ class Cpu:
     add_grams, cell_sums = grams.add_grams, grams.cell_sums
     linear_predictor, squared_norms = predictors.linear_predictor, predictors.squared_norms
     error_sums = predictors.error_sums
+    piecewise = splines.piecewise
     solve, eliminate, inverse_root = wide.solve, solving.eliminate, solving.inverse_root
     prepare, conclude = solving.prepare, solving.conclude
     evaluate, add_totals, linearise = programs.evaluate, programs.add_totals, programs.linearise
@@ -62,11 +63,6 @@ class Cpu:
         out = np.empty(len(table) * pitch)
         tile.widen(table, rows, origin, out, pitch)
         return out.reshape(-1, pitch)[:, :rows]
-
-    def piecewise(self, x: Array, breaks: Array, coef: Array) -> Array:
-        out = np.empty((coef.shape[1], len(x)))
-        piecewise.evaluate(np.require(x, np.float64, ["C", "A", "W"]), breaks, coef, out)
-        return out
 
     def merge(
         self, total: Array, part: Array, index: Array, origins: tuple[Array, Array, int] | None

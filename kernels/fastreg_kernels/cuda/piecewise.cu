@@ -10,7 +10,7 @@ extern "C" __global__ void piecewise(
     for (i64 j = 0; j < columns; j++) {
         const double* mine = coef + (piece * columns + j) * powers;
         double value = mine[powers - 1];
-        for (i64 p = powers - 2; p >= 0; p--) value = value * step + mine[p];
+        for (i64 p = powers - 2; p >= 0; p--) value = fma(value, step, mine[p]);
         out[j * rows + row] = value;
     }
 }
