@@ -11,6 +11,7 @@ from ..backends.program import Program, input_
 from ..columns import Array, Block, Numbers
 from ..passes.reducers import State
 from .predictor import Predictor
+from .responses import response_of
 from .scenarios import Multiple, Rows, Scenario
 
 _FACTOR, _ONE_PAIR = Program([input_(0)]), np.array([[0, 1]])
@@ -22,7 +23,7 @@ class Sums(State):
     values: Array
     """By scenario and key."""
     gradients: Array
-    """By scenario, key and term, for as many scenarios as need one."""
+    """By scenario, class, key and term, for as many scenarios as need one."""
 
     def merge(self, other: "Sums", backend: Backend) -> None:
         self.weight += other.weight
@@ -45,10 +46,11 @@ class Averaging:
     scenarios: Sequence[Scenario]
     with_gradients: int
     """How many of the scenarios, from the first, need a gradient."""
+    outcome: int
 
     def start(self, backend: Backend) -> Sums:
-        keys, terms = self.predictor.index.key_count, self.predictor.estimates.terms
-        shapes = keys, (len(self.scenarios), keys), (self.with_gradients, keys, terms)
+        keys, classes, terms = self.predictor.estimates.coef.shape
+        shapes = keys, (len(self.scenarios), keys), (self.with_gradients, classes, keys, terms)
         return Sums(*map(backend.xp.zeros, shapes))
 
     def prepare(self, block: Block, backend: Backend) -> Rows | None:
@@ -57,7 +59,8 @@ class Averaging:
         eta = self.predictor.linear(frame, codes)
         frame.dropped()
         if bool((usable := frame.usable()).all()):
-            return Rows(self.predictor, frame, codes, eta[0])
+            response = response_of(self.predictor.model, eta, self.outcome, backend)
+            return Rows(self.predictor, frame, codes, response)
         return self.prepare(frame.only(usable), backend) if bool(usable.any()) else None
 
     def add(self, state: Sums, rows: Rows | None, backend: Backend) -> None:
@@ -70,7 +73,8 @@ class Averaging:
                 values, parts = scenario(rows)
                 state.values[number] += summing.total(values)
                 for part in parts if number < self.with_gradients else ():
-                    summing.add(state.gradients[number], part)
+                    for gradient, factor in zip(state.gradients[number], part.factors, strict=True):
+                        summing.add(gradient, factor, part)
 
 
 class _Summing:
@@ -83,9 +87,9 @@ class _Summing:
     def total(self, values: Array) -> Array:
         return self._products(values, [])[:, 0]
 
-    def add(self, gradient: Array, part: Multiple) -> None:
+    def add(self, gradient: Array, factor: Array, part: Multiple) -> None:
         """To an array by key and term."""
-        (factor, jacobian, has_constant), xp = part, self.xp
+        (_, jacobian, has_constant), xp = part, self.xp
         sums, first = self._products(factor, jacobian.columns), int(not has_constant)
         places = xp.arange(sums.shape[1]) if jacobian.positions is None else jacobian.positions
         gradient[:, places[first:]] += sums[:, first:]

@@ -8,12 +8,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..columns import Array
-from ..design.contrasts import INTERCEPT, Contrasts
+from ..design.contrasts import INTERCEPT, Contrasts, labels_of
 from ..design.plan import Piece, column_names
 from ..design.terms import term_label
 from ..errors import OptionError, nearest
 from ..formula.terms import Term, whole_of
 from ..models.base import Model
+from ..models.multinomial import Multinomial
 
 Patterns = str | Sequence[str] | None
 
@@ -31,11 +32,21 @@ class TermGroup(NamedTuple):
 
 
 def term_groups(model: Model) -> list[TermGroup]:
+    if isinstance(model, Multinomial):
+        return list(_of_each_class(model))
     if (contrasts := model.contrasts) is None:
         pairs = enumerate(model.names)
         return [TermGroup(name, range(j, j + 1), "number", frozenset()) for j, name in pairs]
     constant = [TermGroup(INTERCEPT, range(1), "number", frozenset())] if model.intercept else []
     return [*constant, *_written_terms(contrasts, 0 if model.intercept else 1)]
+
+
+def _of_each_class(model: Multinomial) -> Iterator[TermGroup]:
+    groups, size = term_groups(model.logits), len(model.logits.names)
+    for number, name in enumerate(labels_of(model.classes)[1:]):
+        for label, own, kind, words in groups:
+            positions = range(number * size + own.start, number * size + own.stop)
+            yield TermGroup(f"{name}:{label}", positions, kind, words | {label, name})
 
 
 def _written_terms(contrasts: Contrasts, first: int) -> Iterator[TermGroup]:
@@ -85,6 +96,8 @@ def named(model: Model, pattern: str) -> Array:
     groups = [g for g in term_groups(model) if pattern == g.label or pattern in g.words]
     if groups:
         return np.concatenate([np.arange(g.positions.start, g.positions.stop) for g in groups])
+    if isinstance(model, Multinomial) and pattern in (names := model.logits.names):
+        return np.arange(names.index(pattern), len(model.names), len(names))
     return np.array([model.names.index(pattern)] if pattern in model.names else [], np.int64)
 
 

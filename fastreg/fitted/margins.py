@@ -2,18 +2,17 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import accumulate, starmap, zip_longest
 from typing import Any
 
 import numpy as np
 
 from ..columns import Array
-from ..design.selection import bind
 from ..errors import DataError, LimitError, OptionError
 from ..formula.nodes import Node
 from ..machine import check_fits
-from ..passes.job import Job, Needs
+from ..models.multinomial import Multinomial
+from ..passes.job import Job
 from ..passes.reducers import Together
 from ..passes.resources import Resources
 from .averaging import Averaging, Sums
@@ -22,9 +21,10 @@ from .combinations import Combined, delta_method, without_errors
 from .estimability import unbounded_terms
 from .estimates import Estimates
 from .predictions import apply
-from .predictor import Predictor, for_new_rows
+from .predictor import for_new_rows
 from .scenarios import TermsAtLevel
 from .variables import Average, Variable, variables_of
+from .weighing import select_rows
 
 # Each costs about as much as a prediction for every row.
 _MOST_SCENARIOS = 2500
@@ -36,8 +36,9 @@ class Margins:
     """For fits of one target each, which have the same terms."""
 
     def __init__(self, fits: Sequence[Estimates], keep: Patterns, drop: Patterns) -> None:
-        self.fits = fits
-        variables = variables_of(fits[0])
+        self.outcomes = [(fit, n) for fit in fits for n in range(fit.for_rows.model.outputs)]
+        """Each fit; or a multinomial one once for each class."""
+        variables = variables_of(fits[0].for_rows)
         if not variables:
             raise OptionError("The model has no variable with a marginal effect.")
         labels = [variable.effect_labels for variable in variables]
@@ -69,59 +70,56 @@ class Margins:
     def over(
         self, data: Any, where: Node | None, by_key: bool, weighted: bool, resources: Resources
     ) -> list[Combined]:
-        """For each fit, by key and effect."""
-        predictors = [for_new_rows(fit, "nan", by_key) for fit in self.fits]
+        """For each outcome, by key and effect."""
+        fits, outcomes = zip(*self.outcomes, strict=True)
+        predictors = [for_new_rows(fit, "nan", by_key) for fit in fits]
 
         def measure(job: Job) -> list[Combined]:
-            self._select(job, predictors, where, weighted)
-            reducers = [self._reducer(predictor, job.memory) for predictor in predictors]
+            select_rows(job, predictors, where, fits[0].selection.weights if weighted else None)
+            self._check_size(job.memory)
+            reducers = [
+                Averaging(predictor, self._scenarios, self._with_gradients, outcome)
+                for predictor, outcome in zip(predictors, outcomes, strict=True)
+            ]
             states = job.reduce(Together(reducers), "Averaging")
             for state in states:
                 state.move(job.backend.to_host)
             if not any(state.weight.any() for state in states):
                 causes = "has a gap or an unseen level" + (", or fails where=" if where else "")
                 raise DataError(f"There are no rows to average over: each {causes}.")
-            return list(map(self._finish, self.fits, states))
+            return list(map(self._finish, fits, states))
 
         return apply(predictors, data, resources, measure, conditions=[where], where=where)
 
-    def _select(
-        self, job: Job, predictors: Sequence[Predictor], where: Node | None, weighted: bool
-    ) -> None:
-        fitted = self.fits[0].selection
-        named = {"freq": fitted.freq, "weights": fitted.weights if weighted else None}
-        present: dict[str, Any] = {key: c for key, c in named.items() if c in job.schema}
-        selection = bind(replace(predictors[0].selection, where=where, **present), job.schema)
-        for predictor in predictors:
-            predictor.selection = selection
-        if extra := [c for c in selection.columns if c not in job.request.columns]:
-            job.reads(Needs.of(job.schema, [*job.request.columns, *extra]))
-
-    def _reducer(self, predictor: Predictor, memory: int) -> Averaging:
-        fit, advice = predictor.estimates, "Choose among the effects with keep= or drop=."
+    def _check_size(self, memory: int) -> None:
+        fit, advice = self.outcomes[0][0], "Choose among the effects with keep= or drop=."
         if len(self._scenarios) > _MOST_SCENARIOS:
             raise LimitError(
                 f"These margins take {len(self._scenarios):,} predictions for each row, and the "
                 f"limit is {_MOST_SCENARIOS:,}. {advice}"
             )
         count = self._with_gradients + len(self.labels) * fit.has_errors
-        size = 8 * _COPIES * count * fit.key_count * fit.terms
+        size = 8 * _COPIES * count * len(self.outcomes) * fit.key_count * fit.terms
         check_fits(size, memory, f"{len(self.labels):,} marginal effects", advice)
-        return Averaging(predictor, self._scenarios, self._with_gradients)
 
     def _finish(self, fit: Estimates, sums: Sums) -> Combined:
+        keys, classes, terms = fit.for_rows.coef.shape
+        gradients = sums.gradients.swapaxes(1, 2).reshape(-1, keys, classes * terms)
         with np.errstate(all="ignore"):
-            values, gradients = sums.values / sums.weight, sums.gradients / sums.weight[:, None]
-            pairs = zip_longest(values, gradients, fillvalue=np.empty((fit.key_count, 0)))
+            values, gradients = sums.values / sums.weight, gradients / sums.weight[:, None]
+            pairs = zip_longest(values, gradients, fillvalue=np.empty((keys, 0)))
             averages = dict(zip(self._scenarios, starmap(Average, pairs), strict=True))
-            found = [variable.effects(fit, averages, own) for variable, own in self._wanted]
+            found = [each.effects(fit.for_rows, averages, own) for each, own in self._wanted]
         value, gradient = (
             np.concatenate(parts, axis=1)[:, self._order] for parts in zip(*found, strict=True)
         )
         value[~np.isfinite(value)] = np.nan
         if not fit.has_errors:
             return without_errors(value)
-        is_used = np.concatenate([v.marks(fit.terms, wanted) for v, wanted in self._wanted])
+        is_used = np.concatenate([v.marks(terms, wanted) for v, wanted in self._wanted])
+        if isinstance(fit.model, Multinomial):
+            gradient = fit.model.flat(gradient.reshape(keys, -1, classes, terms))
+            is_used = fit.model.flat(is_used[:, None].repeat(classes, axis=1))
         is_used = is_used[self._order] & (gradient != 0)
         # A level that separates moves the mean to a limit, about which there is no variance.
         value[(is_used & unbounded_terms(fit)[:, None]).any(axis=2)] = np.nan

@@ -23,9 +23,9 @@ from ..design.selection import Selection
 from ..formula.evaluate import Evaluator
 from ..formula.nodes import Node
 from ..models.base import Model
-from ..models.glm import Glm, applied
 from ..models.jacobian import Jacobian
 from .predictor import Predictor
+from .responses import Response, response_of
 
 Pieces = Sequence[tuple[Piece, range, Node]]
 
@@ -35,26 +35,16 @@ class Rows:
     predictor: Predictor
     frame: ModelFrame
     codes: Codes
-    eta: Array
+    response: Response
 
     @cached_property
     def jacobian(self) -> Jacobian:
         return self.predictor.jacobian(self.frame, self.codes)
 
-    @cached_property
-    def slope(self) -> Array:
-        """Of the mean, by eta."""
-        model, backend = self.predictor.model, self.frame.backend
-        if isinstance(model, Glm):
-            return applied(model.family.link.slope, backend, self.eta)
-        return backend.xp.ones(self.frame.count)
-
-    @cached_property
-    def curvature(self) -> Array | None:
-        model = self.predictor.model
-        if not isinstance(model, Glm):
-            return None
-        return applied(model.family.link.curvature, self.frame.backend, self.eta)
+    def bent(self, along: Array) -> list["Multiple"]:
+        """The part of a slope's gradient that comes from the change in mu'."""
+        bend = self.response.bend(along)
+        return [] if bend is None else [Multiple(bend, self.jacobian)]
 
     def levels_with(self, factor: int, level: int) -> list[Array]:
         levels = list(self.codes.levels)
@@ -63,9 +53,9 @@ class Rows:
 
 
 class Multiple(NamedTuple):
-    """A part of a gradient: each row of a Jacobian, times a factor."""
+    """A part of a gradient: each row of a Jacobian, times a factor for each class."""
 
-    factor: Array
+    factors: Array
     jacobian: Jacobian
     has_constant: bool = True
 
@@ -82,9 +72,13 @@ class Scenario(Protocol):
 class SlopeByEta:
     """It serves every variable that is only a plain term."""
 
+    number: int
+    """Of the class."""
+
     def __call__(self, rows: Rows) -> Found:
-        bend = rows.curvature
-        return rows.slope, [] if bend is None else [Multiple(bend, rows.jacobian)]
+        slopes = rows.response.slopes
+        along = rows.frame.xp.eye(len(slopes))[:, self.number : self.number + 1]
+        return slopes[self.number], rows.bent(along)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,21 +88,16 @@ class SlopeThroughTerms:
     offset: Node | None
 
     def __call__(self, rows: Rows) -> Found:
-        frame, fit, change = (
-            rows.frame,
-            rows.predictor.estimates,
-            _of_pieces(rows, self.pieces, rows.codes.levels),
+        frame, fit, slopes = rows.frame, rows.predictor.estimates, rows.response.slopes
+        change = _of_pieces(rows, self.pieces, rows.codes.levels)
+        along = change.times(
+            rows.predictor.on(
+                frame.backend, "slopes", lambda: fit.coef * (np.arange(fit.terms) > 0)
+            )
         )
-        slopes = rows.predictor.on(
-            frame.backend, "slopes", lambda: fit.coef * (np.arange(fit.terms) > 0)
-        )
-        along = change.times(slopes)[0]
         if self.offset is not None:
             along += frame.evaluator.array(self.offset)
-        parts = [Multiple(rows.slope, change, False)]
-        if rows.curvature is not None:
-            parts.append(Multiple(rows.curvature * along, rows.jacobian))
-        return rows.slope * along, parts
+        return (slopes * along).sum(axis=0), [Multiple(slopes, change, False), *rows.bent(along)]
 
 
 def _of_pieces(rows: Rows, pieces: Pieces, levels: Sequence[Array]) -> Jacobian:
@@ -140,7 +129,7 @@ class TermsAtLevel:
 
     def __call__(self, rows: Rows) -> Found:
         own = _of_pieces(rows, self.pieces, rows.levels_with(self.factor, self.level))
-        return rows.slope, [Multiple(rows.slope, own, False)]
+        return rows.response.slopes[0], [Multiple(rows.response.slopes, own, False)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,14 +138,10 @@ class SlopeOfCurve:
     """The curve's derivative by the variable, which is another curve."""
 
     def __call__(self, rows: Rows) -> Found:
-        frame = rows.frame
-        given = (
-            _scratch(frame.block, frame.backend),
-            rows.codes,
-            rows.predictor.parameters(frame.backend),
-        )
-        ones = frame.xp.ones(frame.count)
-        return self.slope.linear(*given)[0], [Multiple(ones, self.slope.jacobian(*given), False)]
+        backend = rows.frame.backend
+        given = _scratch(rows.frame.block, backend), rows.codes, rows.predictor.parameters(backend)
+        gradient = Multiple(rows.response.slopes, self.slope.jacobian(*given), False)
+        return self.slope.linear(*given)[0], [gradient]
 
 
 @dataclass(frozen=True)
@@ -168,19 +153,17 @@ class MeanAtLevel:
 
     def __call__(self, rows: Rows) -> Found:
         predictor, backend = rows.predictor, rows.frame.backend
-        frame, codes = (
-            rows.frame,
-            rows.codes._replace(levels=rows.levels_with(self.factor, self.level)),
-        )
-        if self.sets_column:
-            frame, codes = self._with_column(rows)
+        frame, codes = self._with_column(rows) if self.sets_column else self._with_codes(rows)
         eta = predictor.model.linear(frame, codes, predictor.parameters(backend))
         if codes.effects:
             eta += predictor.absorbed(frame, codes)
         if self.sets_column:
             eta[:, ~frame.usable()] = np.nan
-        there = Rows(predictor, frame, codes, eta[0])
-        return predictor.model.mean(eta, backend)[0], [Multiple(there.slope, there.jacobian)]
+        there = response_of(predictor.model, eta, outcome := rows.response.outcome, backend)
+        return there.means[outcome], [Multiple(there.slopes, predictor.jacobian(frame, codes))]
+
+    def _with_codes(self, rows: Rows) -> tuple[ModelFrame, Codes]:
+        return rows.frame, rows.codes._replace(levels=rows.levels_with(self.factor, self.level))
 
     def _with_column(self, rows: Rows) -> tuple[ModelFrame, Codes]:
         block, backend, index = rows.frame.block, rows.frame.backend, rows.predictor.index

@@ -18,6 +18,7 @@ from ..formula.derivative import ONE, ZERO, derivative
 from ..formula.nodes import Node
 from ..models.curve import Curve
 from ..models.glm import Glm
+from ..models.linear import LinearModel
 from .estimates import Estimates
 from .scenarios import (
     MeanAtLevel,
@@ -30,7 +31,7 @@ from .scenarios import (
 
 
 class Average(NamedTuple):
-    """By key, or by key and effect; and then for the gradient, by term."""
+    """By key, or by key and effect; and then for the gradient, by each class's terms."""
 
     value: Array
     gradient: Array
@@ -38,6 +39,8 @@ class Average(NamedTuple):
 
 
 Averages = Mapping[Scenario, Average]
+Held = Sequence[tuple[Piece, range]]
+"""The pieces that hold a variable, and their columns."""
 
 
 @dataclass
@@ -82,21 +85,24 @@ class Plain(Variable):
     """Numbers that are each one term and no more: a column, or those of a sparse matrix."""
 
     labels: list[str]
+    classes: int
 
     @property
     def effect_labels(self) -> list[str]:
         return self.labels
 
     def scenarios(self, wanted: Array) -> list[Scenario]:
-        return [SlopeByEta()]
+        return list(map(SlopeByEta, range(self.classes)))
 
     def effects(self, fit: Estimates, averages: Averages, wanted: Array) -> Average:
-        (slope, bend), columns = averages[SlopeByEta()], self.columns[wanted]
-        coef = fit.coef[:, 0, columns]
-        gradient = coef[..., None] * bend[:, None]
-        if fit.has_errors:
-            gradient[:, np.arange(len(columns)), columns] += slope[:, None]
-        return Average(coef * slope[:, None], gradient)
+        columns, value, gradient = self.columns[wanted], np.array(0.0), np.array(0.0)
+        for number, scenario in enumerate(self.scenarios(wanted)):
+            (slope, bend), coef = averages[scenario], fit.coef[:, number, columns]
+            value = value + coef * slope[:, None]
+            gradient = gradient + coef[..., None] * bend[:, None]
+            if fit.has_errors:
+                gradient[:, np.arange(len(columns)), number * fit.terms + columns] += slope[:, None]
+        return Average(value, gradient)
 
     def marks(self, terms: int, wanted: Array) -> Array:
         return np.arange(terms) == self.columns[wanted, None]
@@ -201,8 +207,8 @@ def variables_of(fit: Estimates) -> list[Variable]:
     if isinstance(model, Curve):
         found = list(_of_curve(model))
     else:
-        assert model.contrasts is not None
-        found = _of_design(model.contrasts, model if isinstance(model, Glm) else None)
+        assert isinstance(model, LinearModel)
+        found = _of_design(model, fit.coef.shape[1])
     fixed = {*fit.selection.by, *(column for effect in fit.effects for column in effect.columns)}
     return [variable for variable in found if variable.label not in fixed]
 
@@ -215,8 +221,8 @@ def _of_curve(curve: Curve) -> Iterator[Variable]:
             yield Curved(column.label, terms, SlopeOfCurve(sloped))
 
 
-def _of_design(contrasts: Contrasts, glm: Glm | None) -> list[Variable]:
-    design, offset = contrasts.design, None if glm is None else glm.offset
+def _of_design(model: LinearModel, classes: int) -> list[Variable]:
+    contrasts, design = model.contrasts, model.contrasts.design
     labelled = {factor.values for factor in design.factors if factor.values.op == "name"}
     holders: dict[Node | int, list[tuple[Piece, range]]] = defaultdict(list)
     for piece, span in zip(design.pieces, contrasts.spans, strict=True):
@@ -229,11 +235,11 @@ def _of_design(contrasts: Contrasts, glm: Glm | None) -> list[Variable]:
     for part, pieces in holders.items():
         if isinstance(part, Node) and (width := pieces[0][0].width):
             labels = [f"{part.label}[{column}]" for column in range(width)]
-            found.append(Plain(part.label, _columns(pieces), labels))
+            found.append(Plain(part.label, _columns(pieces), labels, classes))
         elif isinstance(part, Node):
-            found.append(_number(contrasts, part, pieces, offset))
+            found.append(_number(model, part, pieces, classes))
         elif _is_free(design.factors[part].values, labelled) and len(contrasts.levels[part]) > 1:
-            found.append(_category(contrasts, part, pieces, glm))
+            found.append(_category(model, part, pieces))
     return found
 
 
@@ -251,33 +257,31 @@ def _varying(node: Node, labelled: set[Node]) -> list[Node]:
     return [node] if columns and not sloped else sloped
 
 
-def _columns(pieces: Sequence[tuple[Piece, range]]) -> Array:
+def _columns(pieces: Held) -> Array:
     return np.concatenate([np.arange(span.start, span.stop) for _, span in pieces])
 
 
-def _number(
-    contrasts: Contrasts, part: Node, pieces: Sequence[tuple[Piece, range]], offset: Node | None
-) -> Variable:
-    slopes = [(p, span, _slope(contrasts.design.features[p.feature], part)) for p, span in pieces]
+def _number(model: LinearModel, part: Node, pieces: Held, classes: int) -> Variable:
+    features, offset = (
+        model.contrasts.design.features,
+        model.offset if isinstance(model, Glm) else None,
+    )
+    slopes = [(p, span, derivative(_product(features[p.feature]), part)) for p, span in pieces]
     moved = ZERO if offset is None else derivative(offset, part)
     if not (slopes[1:] or slopes[0][0].factors) and (slopes[0][2], moved) == (ONE, ZERO):
-        return Plain(part.label, _columns(pieces), [part.label])
+        return Plain(part.label, _columns(pieces), [part.label], classes)
     scenario = SlopeThroughTerms(slopes, None if moved == ZERO else moved)
     return Curved(part.label, _columns(pieces), scenario)
-
-
-def _slope(feature: Sequence[Node], part: Node) -> Node:
-    return derivative(_product(feature), part)
 
 
 def _product(feature: Sequence[Node]) -> Node:
     return reduce(lambda left, right: Node("*", (left, right)), feature or [ONE])
 
 
-def _category(
-    contrasts: Contrasts, factor: int, pieces: Sequence[tuple[Piece, range]], glm: Glm | None
-) -> Category:
-    design, link = contrasts.design, "identity" if glm is None else glm.family.link.name
+def _category(model: LinearModel, factor: int, pieces: Held) -> Category:
+    contrasts, design = model.contrasts, model.contrasts.design
+    glm = model if isinstance(model, Glm) else None
+    link = glm.family.link.name if glm else "identity" if model.is_least_squares else None
     node, kind = design.factors[factor].values, Category
     readers: list[Sequence[Node]] = [(f.values,) for f in design.factors if f.values != node]
     readers += [design.features[piece.feature] for piece in design.pieces]

@@ -10,8 +10,10 @@ from ..columns import Array, to_arrow
 from ..design.contrasts import Contrasts
 from ..design.hierarchy import WholeTerm, whole_terms
 from ..design.references import cells_of, reduced_factors
+from ..errors import OptionError
 from ..fitted.estimability import determined_combinations, reported_vectors, unbounded_terms
 from ..fitted.estimates import Estimates
+from ..models.multinomial import Multinomial
 from .inference import Restrictions, Test, joint_test, require_errors, whitened
 from .tables import table_of
 
@@ -29,6 +31,10 @@ class _Dropping(NamedTuple):
 def _terms(fit: Estimates) -> list[WholeTerm]:
     if fit.model.contrasts:
         return whole_terms(fit.model.contrasts)
+    if isinstance(model := fit.model, Multinomial):  # A term leaves every class at once.
+        starts = np.arange(0, len(model.names), len(model.logits.names)) + model.logits.intercept
+        terms = whole_terms(model.logits.contrasts)
+        return [t._replace(columns=(starts[:, None] + t.columns).ravel()) for t in terms]
     return [WholeTerm(n, np.array([j]), frozenset()) for j, n in enumerate(fit.model.names, 1)]
 
 
@@ -125,6 +131,8 @@ def inflation(fit: Estimates) -> tuple[Array, Array]:
 
 
 def importance(fit: Estimates) -> pa.Table:
+    if isinstance(fit.model, Multinomial):
+        raise OptionError("A multinomial fit has no importance(). anova() tests each term.")
     inverse_cholesky, coef, droppings = require_errors(fit), fit.coef[0, 0], list(_droppings(fit))
     factor, values = inflation(fit)[1], np.full((3, len(droppings)), np.nan)
     unexplained = fit.statistic("deviance")[0, 0]

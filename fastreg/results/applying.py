@@ -1,7 +1,6 @@
 """Applying a result to data: predictions for one row, in a file or in SQL, and their scores."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,15 +9,15 @@ import pyarrow as pa
 from ..columns import Array, text_array, to_arrow
 from ..deploying.one_row import predict_row
 from ..deploying.sql import to_sql
-from ..design.selection import bind
 from ..errors import DataError, OptionError, listing
 from ..fitted.predictions import apply
 from ..fitted.predictor import Predictor, scored_weights
 from ..fitted.reasons import ROW_STATUSES
 from ..fitted.scoring import Scorer
+from ..fitted.weighing import select_rows
 from ..formula.nodes import Node
 from ..models.glm import Glm
-from ..passes.job import Job, Needs
+from ..passes.job import Job
 from ..passes.reducers import Together
 from ..passes.resources import Resources
 from ..schema import Field, Schema
@@ -109,17 +108,7 @@ def scores(
         raise OptionError("To be scored with a fit, a fallback needs the same family and link.")
 
     def measure(job: Job) -> list[Scores]:
-        can_read = first.selection.can_read
-        named = {"freq": first.selection.freq, "weights": scored_weights(first)}
-        present: dict[str, Any] = {k: c for k, c in named.items() if can_read(c, job.schema)}
-        chosen = bind(replace(predictors[0].selection, where=where, **present), job.schema)
-        for predictor in predictors:
-            own = predictor.selection
-            predictor.selection = replace(
-                chosen, by=own.by, computed=own.computed + chosen.computed
-            )
-        if extra := [c for c in chosen.columns if c not in job.request.columns]:
-            job.reads(Needs.of(job.schema, [*job.request.columns, *extra]))
+        select_rows(job, predictors, where, scored_weights(first))
         scorers = [Scorer(own, others, is_pooled) for own, *others in chains]
         states = job.reduce(Together(scorers), "Scoring")
         return [s.finish(state, job.backend) for s, state in zip(scorers, states, strict=True)]

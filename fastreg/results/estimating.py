@@ -13,6 +13,7 @@ from ..fitted.combinations import Combined, of_expression
 from ..fitted.estimates import Estimates
 from ..fitted.margins import Margins, has_margin_errors
 from ..formula.checking import FUNCTIONS, check_numeric
+from ..models.multinomial import Multinomial
 from ..schema import field_of
 from ..text import Summary, plain
 from .hints import check_coverage
@@ -90,17 +91,20 @@ def estimate(fits: Sequence[Estimates], text: str, level: float, keys: pa.Table 
 def margins_table(
     margins: Margins, found: Sequence[Combined], level: float, keys: pa.Table | None
 ) -> pa.Table:
-    first, count = margins.fits[0], len(margins.labels)
-    if first.has_errors and not has_margin_errors(first):
+    fits, count = [fit for fit, _ in margins.outcomes], len(margins.labels)
+    if fits[0].has_errors and not has_margin_errors(fits[0]):
         warn(
             "A GLM's margins depend on its absorbed effects, which have no standard errors, "
             "so the margins' errors are NaN."
         )
-    each = [inferred(*pair, level) for pair in zip(margins.fits, found, strict=True)]
+    each = [inferred(*pair, level) for pair in zip(fits, found, strict=True)]
     effect, se, _, p, lower, upper = (
         np.stack(by_target, axis=1).ravel() for by_target in zip(*each, strict=True)
     )
     model, row = np.divmod(np.arange(len(effect)), max(count, 1))
     terms = text_array(margins.labels).take(to_arrow(row))
     columns = {"term": terms, "effect": effect, "se": se, "p": p, "lower": lower, "upper": upper}
+    if isinstance(fits[0].model, Multinomial):
+        model, outcome = np.divmod(model, len(fits))
+        columns = {"class": fits[0].model.classes.take(to_arrow(outcome)), **columns}
     return table_of(columns, None if keys is None else keys.take(to_arrow(model)))

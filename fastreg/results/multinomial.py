@@ -31,10 +31,6 @@ class _ByClass(Result):
     def names(self) -> list[str]:
         return list(self._first.model.logits.names)
 
-    @property
-    def references(self) -> dict[str, Any]:
-        return Fit([self._first.for_rows]).references
-
     def table(self, level: float = 0.95, wide: bool = False) -> pa.Table:
         """A row for each class and term. Or, if `wide`, for each model, under the flat names."""
         table = self.flat.table(level, wide)

@@ -12,6 +12,7 @@ from ..fitted.choosing import term_groups
 from ..formula.nodes import Node, name
 from ..formula.parser import parse
 from ..models.base import Model
+from ..models.multinomial import Multinomial
 from ..text import plain
 
 _OTHER_INTERCEPTS = ("const", "(Intercept)", "_cons")
@@ -35,7 +36,8 @@ class Coefficient:
 
 def reference_levels(model: Model) -> Iterator[tuple[str, Any]]:
     """Each category whose levels are measured from one of them, and an array of just that one."""
-    if (contrasts := model.contrasts) is None or not contrasts.levels:
+    contrasts = (model.logits if isinstance(model, Multinomial) else model).contrasts
+    if contrasts is None or not contrasts.levels:
         return
     reduced = {factor for piece in contrasts.design.pieces for factor in reduced_factors(piece)}
     for number in sorted(reduced):

@@ -127,6 +127,37 @@ def test_a_slope_is_that_of_the_predictions(data, terms):
     assert_allclose(column(fit.margins(data))["x"], (high - low).mean() / 2e-6, rtol=1e-6)
 
 
+def test_a_multinomial_fit_matches_get_margeff(data, backend):
+    table = fastreg.glm("k ~ x + z", data, family="multinomial").margins(data)
+    theirs = smf.mnlogit("k ~ x + z", data).fit(disp=0, tol=1e-12).get_margeff()
+    assert table["class"].to_pylist() == [1, 1, 2, 2, 3, 3]
+    assert_allclose(table["effect"], theirs.margeff.T.ravel(), rtol=1e-6)
+    assert_allclose(table["se"], theirs.margeff_se.T.ravel(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("terms", ["log(x)*h + z", "0 + h + z:b + x"])
+def test_two_classes_are_a_logistic_fit_in_each_group(data, terms):
+    options = {"by": "g", "cov": "hc0"}
+    table = fastreg.glm(f"event ~ {terms}", data, family="multinomial", **options).margins(data)
+    found, expected = (
+        table.to_pandas(),
+        fastreg.glm(f"event ~ {terms}", data, **options).margins(data),
+    )
+    for label, sign in (0, -1), (1, 1):
+        own = found[found["class"] == label]
+        assert own.g.tolist() == expected["g"].to_pylist()
+        assert_allclose(
+            [sign * own.effect, own.se], [expected["effect"], expected["se"]], rtol=1e-6
+        )
+
+
+def test_weights_and_groups_may_be_expressions(data):
+    found = fastreg.glm("event ~ log(x)", data, weights="1 / w", by="z > 0").margins(data)
+    d = data.assign(v=1 / data.w, up=data.z > 0)
+    expected = fastreg.glm("event ~ log(x)", d, weights="v", by="up").margins(d)
+    assert_allclose([found["effect"], found["se"]], [expected["effect"], expected["se"]])
+
+
 def test_another_reference(data):
     for fit in fastreg.ols, lambda *a: fastreg.glm(*a, family="poisson"):
         plain = column(fit("count ~ g + x", data).margins(data))

@@ -67,6 +67,19 @@ def test_the_path_of_a_glm_is_in_deviance(data):
     assert "residual df" not in str(fit)
 
 
+def test_a_multinomial_fit(data):
+    d = data.assign(third=data.id % 3)
+    fit = fastreg.glm("g ~ C(period) + x + C(third)", d, family="multinomial")
+    assert terms(fit)[4:6] == ["(26 more levels of b:period)", "b:x"]
+    assert "Against the class g = a" in str(fit) and fit.references == {"period": 0, "third": 0}
+    chosen = ["b:x", "c:x", "b:third[2]", "c:third[2]"]
+    assert terms(fit.summary(keep=["x", "third[2]"])) == chosen
+    row, joint = fit.anova().to_pylist()[1], fit.wald("b:x", "c:x")
+    assert row == {"term": "x", "df": 2, "f": pytest.approx(joint.f), "p": pytest.approx(joint.p)}
+    assert fit.estimate("b:x - c:x").value == fit["x"].coef[0] - fit["x"].coef[1]
+    assert "c:x " in str(fastreg.compare([fit, fit]))
+
+
 def test_choosing_terms(data):
     fit = fastreg.ols("y ~ x*g + x^2 + noise + C(id)", data)
     assert terms(fit.summary(keep="x")) == ["x", "x:g[b]", "x:g[c]", "x^2"]
