@@ -90,8 +90,10 @@ def _overdispersion(fit: Estimates) -> Iterator[str]:
     model = fit.model
     if not (isinstance(model, Glm) and fit.has_errors and "pearson" in fit.stats):
         return
-    # Outcomes of 0 and 1 have no variance but the binomial one.
-    has_trials = model.is_binary and np.any(fit.stats.get("least_loss", 0))
+    # Outcomes of 0 and 1 have no variance but the binomial one, and a deviance of -2 loglik.
+    has_trials = not np.isclose(
+        fit.statistic("deviance"), -2 * fit.statistic("loglik"), 1e-9
+    ).item()
     if not (model.family.name == "poisson" or (model.family.name == "binomial" and has_trials)):
         return
     from scipy.special import chdtrc
