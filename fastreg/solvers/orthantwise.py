@@ -6,7 +6,7 @@ best point on a step's line needs no further pass, which makes the method conjug
 """
 
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 
 import numpy as np
 from scipy import linalg
@@ -19,9 +19,13 @@ _PAIRS, _MOST_RETREATS, _ROUNDING = 8, 20, 1e-11
 _LONGEST, _QUADRATIC = 8.0, 0.1
 # Slow directions hide behind a short step, so several in a row must be short.
 _SHORT_STEPS = 3
+# Shares of a square. Exact steps among nearly redundant terms would overshoot their kinks by far.
+_DAMPING, _JITTER = 0.03, 1e-11
+_ALL = slice(None)
 
 # It yields the coefficients to try, and is sent their loss and their pull.
 Search = Generator[Array, tuple[float, Array], None]
+Solve = Callable[[Array], Array]
 
 
 class Preconditioner:
@@ -31,28 +35,44 @@ class Preconditioner:
         self._diagonal, self._hessians = diagonal.ravel(), hessians
         self.blocks = block + diagonal.shape[1] * np.arange(len(diagonal))[:, None]
         self._factors: list[tuple[Array, Array]] = []
-        self._known: tuple[Array, Array] | None = None
+        self._added: Array = None
 
-    def restrict(self, is_free: Array, free: Array | slice, l2: Array) -> None:
-        if self._known is None or free is not self._free or l2 is not self._l2:
-            self._free, self._l2 = free, l2
-            self._inverse = 1 / np.maximum(self._diagonal[free] + l2[free], 1e-300)
-        now = is_free[self.blocks], l2[self.blocks]
-        if self._known is None or not all(map(np.array_equal, now, self._known)):
-            self._known, self._factors = now, []
-            for block, hessian, kept, ridge in zip(self.blocks, self._hessians, *now, strict=True):
-                matrix = hessian[kept][:, kept]
-                # The lasso's terms may be redundant, and its steps along them must stay finite.
-                np.fill_diagonal(matrix, matrix.diagonal() * (1 + 1e-9) + ridge[kept] + 1e-300)
-                self._factors.append((block[kept], linalg.cholesky(matrix, check_finite=False)))
+    def among(
+        self, is_free: Array, free: Array | slice, ridge: Array, l2: Array, damping: Array
+    ) -> Solve:
+        """`damping` is the share by which to raise the block's diagonal, by term or for all."""
+        squares = np.einsum("cii->ci", self._hessians)
+        added = np.where(is_free[self.blocks], l2[self.blocks] + damping * squares + 1e-300, 0.0)
+        if not np.array_equal(added, self._added):
+            self._added, self._factors = (
+                added,
+                list(map(_factor, self.blocks, self._hessians, added)),
+            )
+        inverse = 1 / np.maximum(self._diagonal[free] + ridge, 1e-300)
+        places = [
+            t if isinstance(free, slice) else np.searchsorted(free, t) for t, _ in self._factors
+        ]
 
-    def __call__(self, slope: Array) -> Array:
-        step, free = slope * self._inverse, self._free
-        for terms, factor in self._factors:
-            if len(terms):
-                at = terms if isinstance(free, slice) else np.searchsorted(free, terms)
-                step[at] = linalg.lapack.dpotrs(factor, slope[at])[0]
-        return step
+        def solve(slope: Array) -> Array:
+            step = slope * inverse
+            for at, (_, factor) in zip(places, self._factors, strict=True):
+                if len(at):
+                    step[at] = linalg.lapack.dpotrs(factor, slope[at])[0]
+            return step
+
+        return solve
+
+
+def _factor(block: Array, hessian: Array, added: Array) -> tuple[Array, Array]:
+    matrix = hessian[np.ix_(added > 0, added > 0)]
+    np.einsum("ii->i", matrix)[...] += added[added > 0]
+    while len(matrix):
+        factor, failure = linalg.lapack.dpotrf(matrix.T)
+        if not failure:
+            return block[added > 0], factor
+        # Rounding has left it indefinite.
+        np.einsum("ii->i", matrix)[...] += 1e-6 * abs(matrix.diagonal()).max() + 1e-300
+    return block[:0], matrix
 
 
 class Orthantwise:
@@ -94,33 +114,37 @@ class Orthantwise:
 
     def _direction(self) -> tuple[Array, Array, Array]:
         """The orthant, minus the objective's gradient in it, and the step."""
-        coef, slope, is_free = self.coef, self._pull - self._l2 * self.coef, self._usable
-        signs: Array = 0.0
-        if not self._is_smooth:
-            signs = np.sign(np.where(coef == 0, slope, coef)) * self._has_kink
-            signs[self._is_positive] = 1.0
-            slope -= self._l1 * signs
-            is_free = is_free & ((coef != 0) | (slope * signs > 0) | ~self._has_kink)
+        coef, l2, preconditioner = self.coef, self._l2, self.preconditioner
+        slope = self._pull - l2 * coef
         if self._is_smooth and self._is_all_usable:
-            self.preconditioner.restrict(is_free, _ALL, self._l2)
-            return signs, slope, self._two_loops(slope, _ALL)
-        self.preconditioner.restrict(is_free, free := np.flatnonzero(is_free), self._l2)
-        step = np.zeros(len(coef))
-        step[free] = self._two_loops(slope[free], free)
+            solve = preconditioner.among(self._usable, _ALL, l2, l2, _JITTER)
+            return 0.0, slope, self._two_loops(slope, _ALL, l2, solve)
+        signs = np.sign(np.where(coef == 0, slope, coef)) * self._has_kink
+        signs[self._is_positive] = 1.0
+        slope -= self._l1 * signs
+        is_free = self._usable & ((coef != 0) | (slope * signs > 0) | ~self._has_kink)
+        free, step = np.flatnonzero(is_free), np.zeros(len(coef))
+        # Among redundant terms the objective is linear. Coleman and Li's damping of those that are
+        # heading for 0 makes the step end about where the first of them gets there.
+        nearness = np.maximum(-slope[free] * signs[free], 0) / (abs(coef[free]) + 1e-300)
+        ridge = l2[free] + nearness / 2
+        damping = np.where(self._has_kink[preconditioner.blocks], _DAMPING, _JITTER)
+        solve = preconditioner.among(is_free, free, ridge, l2, damping)
+        step[free] = self._two_loops(slope[free], free, ridge, solve)
         return signs, slope, step
 
-    def _two_loops(self, slope: Array, free: Array | slice) -> Array:
-        left, used, l2 = slope.copy(), [], self._l2[free]
+    def _two_loops(self, slope: Array, free: Array | slice, ridge: Array, solve: Solve) -> Array:
+        left, used = slope.copy(), []
         for whole_step, whole_change in reversed(self._pairs):
             step = whole_step[free]
-            change = whole_change[free] + l2 * step
+            change = whole_change[free] + ridge * step
             if (curvature := step @ change) > 0:
                 left -= (share := step @ left / curvature) * change
                 used.append((step, change, curvature, share))
-        found = self.preconditioner(left)
+        found = solve(left)
         if used:
             _, change, curvature, _ = used[0]
-            found *= curvature / (change @ self.preconditioner(change))
+            found *= curvature / (change @ solve(change))
         for step, change, curvature, share in reversed(used):
             found += (share - change @ found / curvature) * step
         return found
@@ -163,6 +187,3 @@ class Orthantwise:
             return True
         # A coefficient that has just reached 0 should stay there.
         return not ((self.coef + max(share, 1) * taken) * signs <= 0)[taken * signs != 0].any()
-
-
-_ALL = slice(None)

@@ -14,9 +14,9 @@ from .proximal_newton import ProximalNewton
 
 # Moves, as `Terms.reach` measures them: for a start, a step of a path, and the fit that is given.
 _ROUGH, _ON_PATH, FINAL = 2e-2, 2e-6, 1e-9
-_ON_WIDE_PATH = 1e-4
+_ON_WIDE_PATH, _FINAL_IF_WIDE = 1e-4, 1e-8
 _STEPS_TO_AN_ANCHOR = 7
-_MOST_PASSES, _PASSES_TO_FIRST_LOOK = 3000, 4
+_MOST_PASSES, _PASSES_TO_FIRST_LOOK, _SLOW_PASSES = 5000, 4, 40
 
 
 class Path(NamedTuple):
@@ -137,7 +137,7 @@ class InTurn:
             solver.is_quadratic = self._is_quadratic
 
     def _final(self, alpha: float) -> Solution:
-        self._solve(alpha, FINAL)
+        self._solve(alpha, _FINAL_IF_WIDE)
         (solver,) = self._solvers
         return Solution(solver.coef.reshape(self._start.shape), np.array([solver.converged]))
 
@@ -161,7 +161,7 @@ class InTurn:
             self._held_losses[active] = found.held_loss[0, active]
             replies = {b: (found.loss[0, b], found.pull[0, b].ravel()) for b in active.nonzero()[0]}
             if passes == due:
-                self._look(is_slow=passes > 40)
+                self._look(is_slow=passes >= _SLOW_PASSES)
                 due += max(_PASSES_TO_FIRST_LOOK, passes // 2)
         return self._held_losses.copy()
 

@@ -42,6 +42,7 @@ class Setting(NamedTuple):
     """Whether eta is measured in the target's units, or in their inverse."""
     is_quadratic: bool
     folds: Folds | None
+    rows: int
     memory: int
 
     @property
@@ -163,7 +164,10 @@ class Descent:
         dense = self._passes.origin.shape[1]
         blocks = [np.arange(count if count <= _MOST_IN_FIRST_BLOCK else dense)]
         if len(blocks[0]) < count:
-            most = max(_MOST_IN_A_BLOCK // classes - dense, 0)
+            # A lasso factors its block at most passes, so that should cost no more than one.
+            values = self._setting.rows * self._entries[0].sum() / self._entries[0, 0]
+            cubes = values * (1500 if self._request.penalty.is_smooth else 150)
+            most = max(min(int(cubes ** (1 / 3)), _MOST_IN_A_BLOCK // classes) - dense, 0)
             commonest = np.argsort(-self._entries[0, dense:], kind="stable")[:most]
             blocks.append(np.concatenate([blocks[0], dense + np.sort(commonest)]))
         keeps_coef = count * _WIDE_PATH_LENGTH <= _MOST_PATH_VALUES

@@ -147,6 +147,7 @@ class _Fitting:
             has_units=is_single and isinstance(model.family.link, Identity | Inverse),
             is_quadratic=is_single and model.family == _GAUSSIAN,
             folds=folds,
+            rows=self._normal.states[0].rows_read,
             memory=memory,
         )
 
