@@ -53,6 +53,8 @@ class Margins:
             return np.array([every.index(text)])
 
         positions = chosen(lambda: every, len(every), by_name, keep, drop)
+        if not len(positions):
+            raise OptionError("keep= and drop= leave no marginal effect.")
         self.labels = [every[position] for position in positions.tolist()]
         ordered = np.sort(positions)
         self._order = np.searchsorted(ordered, positions)

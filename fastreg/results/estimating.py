@@ -101,7 +101,7 @@ def margins_table(
     effect, se, _, p, lower, upper = (
         np.stack(by_target, axis=1).ravel() for by_target in zip(*each, strict=True)
     )
-    model, row = np.divmod(np.arange(len(effect)), max(count, 1))
+    model, row = np.divmod(np.arange(len(effect)), count)
     terms = text_array(margins.labels).take(to_arrow(row))
     columns = {"term": terms, "effect": effect, "se": se, "p": p, "lower": lower, "upper": upper}
     if isinstance(fits[0].model, Multinomial):

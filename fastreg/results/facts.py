@@ -87,7 +87,7 @@ def facts_of(fits: Sequence["Fit"], folds: Sequence[str], stats: Patterns) -> It
     for label in folds:
         yield [f"{label} terms", *(_yes(label in own) for own in written)]
     if set(methods := list(map(method_of, estimates))) != {_TITLES["ols"]}:
-        yield ["Method", *methods]
+        yield ["Method", *(method.replace(" regression", "") for method in methods)]
     yield ["Errors", *map(covariance_of, estimates)]
     for name in ("weights", "freq", "where"):
         if any(values := [getattr(fit.selection, name) for fit in estimates]):

@@ -30,7 +30,7 @@ class ForMaketables:
         table = cast("Fit", self).table().to_pydict()
         names = table["term"]
         if "class" in table:
-            names = [f"{label}: {term}" for label, term in zip(table["class"], names, strict=True)]
+            names = [f"{term} ({label})" for label, term in zip(table["class"], names, strict=True)]
         values = {theirs: table[ours] for ours, theirs in _COLUMNS.items()}
         return pd.DataFrame(values, pd.Index(names, name="Coefficient"))
 

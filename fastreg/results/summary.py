@@ -15,7 +15,6 @@ from ..fitted.choosing import Patterns, chosen_terms, term_groups
 from ..fitted.estimability import dependencies
 from ..fitted.estimates import EMPTY, Estimates
 from ..models.glm import Glm
-from ..models.multinomial import Multinomial
 from ..text import (
     Cells,
     Summary,
@@ -78,8 +77,6 @@ def _references(fit: Estimates) -> Iterator[str]:
         for label, level in reference_levels(fit.model)
         if level.type != pa.bool_() or level[0].as_py()
     ]
-    if isinstance(model := fit.model, Multinomial):
-        yield f"Against the class {model.targets[0].label} = {labels_of(model.classes[:1])[0]}"
     if texts:
         more = len(texts) - _MOST_REFERENCES
         rest = f" and {more:,} more" if more > 0 else ""

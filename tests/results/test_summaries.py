@@ -71,7 +71,10 @@ def test_a_multinomial_fit(data):
     d = data.assign(third=data.id % 3)
     fit = fastreg.glm("g ~ C(period) + x + C(third)", d, family="multinomial")
     assert terms(fit)[4:6] == ["(26 more levels of b:period)", "b:x"]
-    assert "Against the class g = a" in str(fit) and fit.references == {"period": 0, "third": 0}
+    assert "Reference levels: period = 0" in str(fit) and fit.references == {
+        "period": 0,
+        "third": 0,
+    }
     chosen = ["b:x", "c:x", "b:third[2]", "c:third[2]"]
     assert terms(fit.summary(keep=["x", "third[2]"])) == chosen
     row, joint = fit.anova().to_pylist()[1], fit.wald("b:x", "c:x")
