@@ -20,7 +20,7 @@ from ..formula.terms import Term
 from ..runs import side_by_side
 from .selection import DEALT_FOLD, Selection
 from .split import folds_of, held_out
-from .terms import Runs, inputs_of, term_label
+from .terms import Runs, inputs_of, only_in_choices, term_label
 
 
 class ModelFrame:
@@ -112,7 +112,9 @@ class ModelFrame:
     def keys(self, names: Sequence[str]) -> list[tuple[Column, pa.DataType]]:
         keys = [self.key(name(label)) for label in names]
         for label, (column, _) in zip(names, keys, strict=True):
-            if isinstance(column, Numbers) and column.has_infinite:
+            if self.selection.computed and (node := self._resolved(name(label))).op != "name":
+                self._flag_undefined(node, column)
+            elif isinstance(column, Numbers) and column.has_infinite:
                 infinite = self.xp.isinf(self.evaluator.array(self._resolved(name(label))))
                 infinite = infinite if self.selected is None else infinite & self.selected
                 if bool(infinite.any()):
@@ -169,9 +171,17 @@ class ModelFrame:
         return lost
 
     def gaps(self, terms: Sequence[Term] | None = None) -> Iterator[tuple[str, Array]]:
-        """For each column that the terms (or else any so far) read, the rows that lack it."""
-        for node in inputs_of(self.terms if terms is None else terms):
-            yield node.label, self.evaluator.gaps(self.evaluator.column(node))
+        """For each column that the terms (or else any so far) read, the rows that lack it.
+
+        A gap that `coalesce` fills, or that `ifelse` passes over, is not one.
+        """
+        terms = self.terms if terms is None else terms
+        choices = only_in_choices(terms)
+        for node in inputs_of(terms):
+            gaps = self._gaps_in(node)
+            if node in choices:
+                gaps = gaps & reduce(operator.or_, map(self._gaps_in, choices[node]))
+            yield node.label, gaps
 
     def _holds(self, condition: Node) -> Array:
         return self.evaluator.array(condition) == 1
@@ -231,8 +241,14 @@ class ModelFrame:
     def _without_gaps(self, rows: Array, term: Term) -> Array:
         return reduce(operator.and_, (~gaps for _, gaps in self.gaps([term])), rows)
 
-    def _is_gap(self, node: Node, row: int) -> bool:
-        return bool(self.evaluator.gaps(self.evaluator.column(node))[row])
+    def _flag_undefined(self, key: Node, column: Column) -> None:
+        """A gap is a group, but rows that have every input must not fall into it."""
+        if bool((undefined := self._without_gaps(self.evaluator.gaps(column), (key,))).any()):
+            self.terms.append((key,))
+            self.flag(undefined, INFINITE)
+
+    def _gaps_in(self, node: Node) -> Array:
+        return self.evaluator.gaps(self.evaluator.column(node))
 
     def _infinite(self, column: str, row: int) -> DataError:
         return DataError(f"Column {column!r} is infinite at {self.block.place(row)}.")
@@ -253,12 +269,12 @@ class ModelFrame:
                 )
         for term in self.terms:
             for cut in (part for node in term for part in node.walk() if part.calls("cut")):
-                if np.isfinite(x := value(operands(cut)[0])) and self._is_gap(cut, row):
+                if np.isfinite(x := value(operands(cut)[0])) and bool(self._gaps_in(cut)[row]):
                     return DataError(
                         f"{cut} has no interval for {x:g}, at {place}. Widen the breaks, as with "
                         "-inf, inf or include_lowest=True, or leave such rows out with where=."
                     )
-            if is_discrete(term[0]) and self._is_gap(term[0], row):
+            if is_discrete(term[0]) and bool(self._gaps_in(term[0])[row]):
                 return DataError(
                     f"{term[0]} has no value at {place}. "
                     "Leave such rows out with where=, or change the term."

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from ..formula.nodes import Node
+from ..formula.helpers import CHOICES
+from ..formula.nodes import Node, number
 from ..formula.terms import Term
 
 
@@ -56,3 +57,19 @@ def inputs_of(terms: Sequence[Term]) -> list[Node]:
     nodes = [part for term in terms for node in term for part in node.walk()]
     arrays = {node.args[0] for node in nodes if node.op == "index"}
     return list(dict.fromkeys(n for n in nodes if n.op in ("name", "index") and n not in arrays))
+
+
+def only_in_choices(terms: Sequence[Term]) -> dict[Node, list[Node]]:
+    """The columns that are read only inside `ifelse` or `coalesce`, with the outermost calls."""
+    found: dict[Node, list[Node]] = {}
+
+    def set_aside(node: Node) -> Node | None:
+        if not node.calls(*CHOICES):
+            return None
+        for column in inputs_of([(node,)]):
+            found.setdefault(column, []).append(node)
+        return number(0)
+
+    rest = [n if n.op in ("name", "index") else n.rewritten(set_aside) for t in terms for n in t]
+    outside = set(inputs_of([tuple(rest)])) if found else set()
+    return {column: calls for column, calls in found.items() if column not in outside}

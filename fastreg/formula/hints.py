@@ -1,10 +1,12 @@
 """What to write in place of habits from R, patsy, pandas and Stata.
 
-No function is offered for being spelt alike: `log` for `lag` would quietly fit another model.
+A function is offered by its spelling only where letters were dropped or swapped: `log` for `lag`
+would quietly fit another model.
 """
 
 import re
 from collections.abc import Collection
+from difflib import get_close_matches
 from string import Template
 
 from ..errors import FormulaError
@@ -78,10 +80,14 @@ def unknown_function(node: Node, known: Collection[str]) -> FormulaError:
     owner, _, method = function.rpartition(".")
     if owner and function not in _BY_FUNCTION:  # A method of pandas, such as x.shift(1).
         function, args = method, [name(owner.removesuffix(".str")), *args]
+    with_its_letters = [each for each in known if set(function) <= set(each)]
     if alike := [each for each in known if function.lower() == each and each != "i"]:
-        advice = f"Write {Node('call', tuple(args) if owner else node.args, alike[0])}."
+        meant = Node("call", tuple(args) if owner else node.args, alike[0])
+        advice = f"Did you mean {alike[0]!r}? Write {meant}."
     elif function in _BY_FUNCTION:
         advice = _filled(_BY_FUNCTION[function], args)
+    elif slips := get_close_matches(function, with_its_letters, 1, 0.65):
+        advice = f"Did you mean {slips[0]!r}?"
     else:
         advice = f"The functions are {', '.join(sorted(known, key=str.lower))}."
     return node.error(f"There is no function {node.value!r} here. {advice}")

@@ -7,10 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import TICKS_PER_DAY, Array
+from ..design.computed import inputs_for
 from ..design.contrasts import labels_of
 from ..design.plan import column_names
 from ..design.terms import inputs_of
 from ..fitted.estimates import Estimates
+from ..formula.helpers import CHOICES
 from ..formula.nodes import Node, name
 from ..formula.terms import CATEGORY_CALLS
 from ..models.curve import Curve
@@ -110,8 +112,8 @@ def _predictors(fit: Estimates) -> dict[Node, Number | Category]:
         enumerate(zip(contrasts.design.factors, contrasts.levels, strict=True)) if contrasts else ()
     )
     categories = {f.values: Category(f.values, i, levels) for i, (f, levels) in factors}
-    # A column that is tested for gaps may have them in rows that the model uses.
-    tests = [part for node in expressions for part in node.walk() if part.calls("is_null")]
+    # A column that is tested for gaps, or not always chosen, may have them in rows that are used.
+    tests = [p for node in expressions for p in node.walk() if p.calls("is_null", *CHOICES)]
     gappy, found = set(inputs_of([tuple(tests)])), dict[Node, Number | Category]()
     for expression in expressions:
         for node in _parts(expression, categories):
@@ -147,7 +149,7 @@ def _strengths(fit: Estimates) -> dict[Node, float]:
 
 
 def _clock(fit: Estimates, schema: Schema) -> Number | None:
-    test = fit.selection.test
-    columns = [*(test.names() if isinstance(test, Node) else ()), *fit.model.inputs]
+    test, inputs = fit.selection.test, inputs_for(fit.model.inputs, fit.selection.computed)
+    columns = [*(test.names() if isinstance(test, Node) else ()), *inputs]
     dates = (Number(name(column), schema[column]) for column in columns)
     return next((date for date in dates if date.is_date), None)

@@ -59,6 +59,12 @@ def test_an_expression_is_as_good_as_its_column(
     assert_allclose(fit.score(path).rmse, plain.score(made).rmse)
 
 
+def test_a_model_with_computed_effects_is_drawn():
+    data, _ = _data()
+    fit = fastreg.ols("y ~ a + coalesce(v, 0) | year(t)", data, weights="1/w")
+    assert fit.plot("fit", data).axes[0].has_data()
+
+
 def test_a_column_of_that_very_name_wins():
     data = frame()
     fit = fastreg.ols("y ~ a", data.assign(**{"1/w": data.k}), weights="1/w")
@@ -105,6 +111,8 @@ def test_windows_take_expressions(backend, blocks_of):
         ({"by": "lower(gg)"}, "no column 'gg'"),
         ({"weights": "Size (m2)"}, r"no column 'Size \(m2\)'"),
         ({"weights": "lower(g)"}, "one column of numbers"),
+        ({"by": "cut(c, [0, 5])"}, r"has no interval for \d"),
+        ({"by": "sqrt(b)"}, r"sqrt\(b\) is nan at row"),
         ({"weights": "b - 9"}, "'b - 9' has the negative weight"),
         ({"weights": "0/(k - 1)"}, r"0/\(k - 1\) is nan at row"),
     ],

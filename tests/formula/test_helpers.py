@@ -59,6 +59,15 @@ def test_codes_keep_their_zeros_when_gaps_are_filled(tmp_path):
     assert_allclose(fit.predict({"zip": [None]}), [2])
 
 
+def test_a_filled_gap_is_no_excuse_and_takes_no_blame(backend):
+    data = {"x": [np.nan, 2, 3, 4], "z": [np.nan, 1, 2, 4], "y": [1, 2, 3, 4]}
+    with pytest.raises(fastreg.DataError, match="Column 'z' has no value"):
+        fastreg.ols("y ~ coalesce(x, 0) + z", data, missing="raise")
+    with pytest.raises(fastreg.DataError, match="is nan at row 1"):
+        fastreg.ols("y ~ log(coalesce(x, -1))", data)
+    assert fastreg.ols("y ~ log(coalesce(x, z))", data).n_dropped == 1
+
+
 def test_a_filled_condition_selects_rows():
     data = _gappy()
     assert fastreg.ols("y ~ c", data, where="coalesce(flag, True)").n == 60
@@ -135,7 +144,7 @@ def test_derivatives_agree_with_differences(terms):
         ("y ~ a.shift(1)", "no lags"),
         ("y ~ L.a", "no lags"),
         ("y ~ i.k", "Write C(k)."),
-        ("y ~ lgo(a)", "The functions are abs,"),
+        ("y ~ dlog(a)", "The functions are abs,"),
         ("y ~ relevel(g, ref='south')", "Write C(g, ref='south')."),
         ("y ~ C(g, Treatment(reference='south'))", "Write C(g, ref='south')."),
         ("y ~ Q('a b')", "`a b`"),
@@ -153,4 +162,4 @@ def test_a_habit_gets_a_hint_and_no_guess(formula, hint):
     with pytest.raises(fastreg.FormulaError) as caught:
         fastreg.ols(formula, frame(9))
     assert hint in str(caught.value)
-    assert "Did you mean" not in str(caught.value)
+    assert ("Did you mean" in str(caught.value)) == ("np.log" in formula)

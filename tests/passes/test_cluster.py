@@ -45,6 +45,9 @@ MODELS = {
     "nls": lambda d, **k: fastreg.nls(
         "y ~ p + q*exp(r*a)", d, start={"p": -50, "q": 50, "r": 0.03}, bounds={"r": (0.02, 1)}, **k
     ),
+    "helpers": lambda d, **k: fastreg.ols(
+        "y ~ ns(a, 3) + scale(b) + cut(c, 3)", d, cluster="firm % 7", weights="1/w", test=0.2, **k
+    ),
     "moments": lambda d, **k: fastreg.moments("y ~ a + g", d, **k).fit(),
 }
 

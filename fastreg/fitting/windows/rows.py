@@ -103,7 +103,7 @@ def read(plan: Plan, block: Block, backend: Backend) -> Piece:
         column for read in map(frame.read, (plan.predictors, plan.target)) for column in read
     ]
     columns = [single for column in columns for single in _singles(column)]
-    times, undated = _times(plan, frame)
+    (times, undated), keys = _times(plan, frame), frame.keys(plan.selection.by)
     _screen(plan, frame, columns)
     columns = [_untyped_if_null(column, xp) for column in columns]
     lacks_terms = reduce(either, [column.missing for column in columns[:-1]], None)
@@ -111,7 +111,7 @@ def read(plan: Plan, block: Block, backend: Backend) -> Piece:
     groups = {key: column_at(frame, key, xp.arange(block.rows)) for key in plan.computed_keep}
     return Piece(
         Rows(columns, frame.status, frame.weights, frame.counts, times),
-        frame.keys(plan.selection.by),
+        keys,
         None if unplaced is None else ~unplaced,
         lacks_terms,
         block.verbatim | groups,
