@@ -36,7 +36,7 @@ def with_constants(node: Node, schema: Schema, enclosing: tuple[Node, ...] = ())
         if node.value in CONSTANTS:
             return Node("number", (), CONSTANTS[str(node.value)], node.at, node.source)
         check_name(node, schema)
-    if node.op == "call" and (node.names() or node.calls("Q")):  # Before its arguments are judged.
+    if node.op == "call":  # Before its arguments are judged.
         check_function(node)
     if node.calls("C"):
         check_coding(node)

@@ -86,6 +86,8 @@ def unknown_function(node: Node, known: Collection[str]) -> FormulaError:
         advice = f"Did you mean {alike[0]!r}? Write {meant}."
     elif function in _BY_FUNCTION:
         advice = _filled(_BY_FUNCTION[function], args)
+    elif args and args[0].op == "text":
+        advice = "Quoted text is not a term. Put backticks round a column's name."
     elif slips := get_close_matches(function, with_its_letters, 1, 0.65):
         advice = f"Did you mean {slips[0]!r}?"
     else:

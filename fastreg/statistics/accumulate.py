@@ -120,10 +120,9 @@ class Accumulate:
         bare: list[Term] = [
             (node,) for term in terms for node in term if node.op in ("name", "index")
         ]
-        others = (
-            self.selection.node(c) for c in self.selection.named if c not in self.selection.by
-        )
-        return bare + [(node,) for node in others if node.op == "name"]
+        chosen = self.selection
+        labels = (chosen.node(column) for column in chosen.named if column not in chosen.by)
+        return bare + [(node,) for node in labels if node.op == "name"]
 
     @cached_property
     def _only_in_stacks(self) -> set[str]:

@@ -149,5 +149,5 @@ class MeanAndSpread(State):
         if not count:
             return None
         origin = Fraction(float(backend.to_host(self.gram.origin.used)[0, 1]))
-        scatter = max(squares - total * total / count, 0)
+        scatter = max(squares - total * total / count, Fraction(0))
         return float(origin + total / count), math.sqrt(scatter / (count - 1)) if count > 1 else 0.0
