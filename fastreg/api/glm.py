@@ -8,6 +8,9 @@ from ..fitting.course import Estimator, fit
 from ..fitting.glm import Reweighted
 from ..fitting.glm_plan import parse_offset
 from ..fitting.multinomial import MultinomialLogit
+from ..fitting.penalised.gradients import ByGradients
+from ..fitting.penalised.request import Request
+from ..fitting.penalised.routes import unless_wide
 from ..fitting.several import Several
 from ..formula.parser import absorbs
 from ..models.families import FAMILIES, Family, family_named
@@ -15,6 +18,7 @@ from ..passes.resources import Resources
 from ..results import result
 from ..results.fit import Fit
 from ..results.fits import Fits
+from ..solvers.penalised import Penalty
 from .options import Errors, Formulas, Names, checked_alpha, covariance, formula_list, select
 
 
@@ -105,6 +109,9 @@ def glm(
 
     each = list(map(estimator, formulas))
     whole = Several(formulas, selection, kind, each) if each[1:] else each[0]
+    if strength and chosen and not (chosen.lacks_theta or selection.by or absorbs(formulas)):
+        request = Request("glm", Penalty(None, bool(standardize), False), strength)
+        whole = unless_wide(whole, ByGradients(formulas, selection, kind, request, chosen, offset))
     fitted = fit(whole, data, Resources(backend, threads, progress, client, memory))
     results = [result(parts, fitted.inputs) for parts in fitted.fits]
     return results[0] if isinstance(formula, str) else results

@@ -7,13 +7,11 @@ from typing import Any, NamedTuple, Unpack, overload
 
 from ..design.selection import Selection
 from ..errors import OptionError, check_choice
-from ..fitting.course import fit
-from ..fitting.penalised.iterated import Iterated
-from ..fitting.penalised.least_squares import PenalisedLeastSquares
+from ..fitting.penalised.gradients import ByGradients
 from ..fitting.penalised.request import RULES, Request
+from ..fitting.penalised.routes import from_moments, least_squares
 from ..models.families import Family, family_named
 from ..passes.resources import KEYWORDS, Resources
-from ..results import result
 from ..results.fit import Fit
 from ..results.fits import Fits
 from ..results.moments import Moments
@@ -199,6 +197,12 @@ def _with_folds(selection: Selection, request: Request, cv: Any) -> Selection:
     return replace(selection, folds=cv if isinstance(cv, str) else int(cv or _FOLDS))
 
 
+def _is_glms(request: Request) -> bool:
+    """Whether `glm` fits this very model."""
+    is_ridge = request.penalty.l1_ratio is None and not request.penalty.positive
+    return not request.is_penalised or (request.is_given and is_ridge and not request.unpenalised)
+
+
 def _fit(
     request: Request, formula: Any, data: Any, cv: Any, model: _Glm, options: Options
 ) -> Results:
@@ -206,18 +210,19 @@ def _fit(
         raise TypeError(f"{request.method}() got an unexpected keyword argument {min(unknown)!r}")
     given: dict[str, Any] = dict(options)
     resources = Resources(**{name: given.pop(name) for name in KEYWORDS if name in given})
-    asked = (formula_list(formula), _with_folds(select(**given), request, cv), "classical", request)
-    family = model.checked(request.method)
-    if isinstance(data, Moments) and family is None:
-        results = fit_once(PenalisedLeastSquares(*asked).one_pass, data, resources, given.get("by"))
-    elif isinstance(data, Moments):
+    formulas, selection = formula_list(formula), _with_folds(select(**given), request, cv)
+    if isinstance(data, Moments) and model.family is not None:
         raise OptionError("Moments hold no rows, so they take no family=.")
-    elif family and not request.is_penalised:
-        return glm(formula, data, **model._asdict(), **options)
-    else:
-        estimator = (
-            Iterated(*asked, family, model.offset) if family else PenalisedLeastSquares(*asked)
+    if model.family is not None and _is_glms(request):
+        penalty = {"alpha": request.alpha, "standardize": request.penalty.standardize}
+        return glm(formula, data, **model._asdict(), **penalty, **options)  # type: ignore[no-any-return]
+    if family := model.checked(request.method):
+        estimator: Any = ByGradients(
+            formulas, selection, "classical", request, family, model.offset
         )
-        fitted = fit(estimator, data, resources)
-        results = [result(parts, fitted.inputs) for parts in fitted.fits]
+    elif isinstance(data, Moments):
+        estimator = from_moments(formulas, selection, request)
+    else:
+        estimator = least_squares(formulas, selection, request)
+    results = fit_once(estimator, data, resources, given.get("by"))
     return results[0] if isinstance(formula, str) else results

@@ -179,6 +179,7 @@ def first_pass(job: Job, inspect: Inspect, exact: bool, search_rows: int = 0) ->
     stride = (job.source.rows or 1 << 26) // wanted | 1 if wanted else 0
     is_small = stride < _LEAST_STRIDE
     stride = 0 if is_small and not search_rows else stride
+    inspect = replace(inspect, accumulate=inspect.accumulate.limited(job.most_terms))
     state = job.reduce(Inspector(inspect, exact, stride), "Checking")
     (normal,) = Settled(state.gathered, selection, job.backend).equations(design)
     sample = joined(state.samples) if state.samples else None

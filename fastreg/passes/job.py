@@ -79,6 +79,8 @@ class Job:
     backend: Backend
     """Where states are merged and solved. It is active from `reads` until the job ends."""
     request: Request
+    most_terms = MOST_TERMS
+    """A pass that sums the products of levels stops when they would make more."""
     computed: Sequence[Computed] = ()
     """Expressions that its schema has as columns."""
 
@@ -130,7 +132,11 @@ class Job:
 
     def iterates(self, passes: int, width: int) -> None:
         """Say that the same columns will take more passes, with so many values in a row."""
-        self.reads(self._needs._replace(width=width), passes)
+        needs = self._needs._replace(width=width)
+        if self.passes > 2:  # The columns are already where they will stay.
+            self.width, self.request = width, self._sized(needs, self.backend.sizes)
+        else:
+            self.reads(needs, passes)
 
     def on(self, table: pa.Table) -> "Job":
         """A job on a sample of the same columns, in this process."""

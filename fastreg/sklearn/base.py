@@ -11,8 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 from .. import machine
 from ..columns import Array
 from ..errors import OptionError
+from ..fitted.estimates import Estimates
 from .inputs import Features, on_host
 from .passes import linear_predictor
+
+_DEFAULT_MAX_ITER = 100
 
 
 @cache
@@ -52,6 +55,13 @@ class Estimator:
         value = getattr(self, name)
         shown = f"{name}=<array>" if getattr(value, "ndim", 0) else f"{name}={value!r}"
         raise OptionError(f"fastreg's {type(self).__name__} does not support {shown}. {advice}")
+
+    def _counted(self, fit: Estimates) -> int:
+        """Its steps. The default limit is for scikit-learn's own, and so is never enforced."""
+        steps, limit = fit.details["iterations"], getattr(self, "max_iter", None)
+        if limit is not None and limit < min(steps, _DEFAULT_MAX_ITER):
+            self._refuse("max_iter", f"It cannot stop early, and this fit takes {steps} steps.")
+        return int(steps)
 
     def _threads(self) -> int:
         """With no n_jobs, all the cores, as scikit-learn's BLAS would use. -1 means the same."""

@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.validation import check_array, validate_data
+from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from .. import backends
 from ..columns import Array
 from ..design.selection import Selection
 from ..errors import DataError
+from ..fitting.penalised.routes import WIDEST_SPARSE_GRAM
 
-WEIGHTS = "sample_weight"
+WEIGHTS, FOLDS = "sample_weight", "folds"
 _DENSE_VALUES = 1 << 20
 
 
@@ -30,6 +31,14 @@ def on_host(values: Any) -> Any:
 
 def _numbers(values: Any, name: str, dimensions: tuple[int, ...]) -> Array:
     """Arrays of numbers pass as they are. scikit-learn converts or refuses anything else."""
+    if (
+        name == "X"
+        and sparse.issparse(values)
+        and values.ndim == 2
+        and values.dtype.kind in "fiub"
+        and min(values.shape)
+    ):
+        return values.tocsr()
     is_array = type(values) is np.ndarray
     if not is_array and is_on_device(values):
         values, is_array = backends.adopt(values), True
@@ -109,6 +118,11 @@ class Features:
         return bool(sparse.issparse(self.first))
 
     @property
+    def is_wide(self) -> bool:
+        """Whether it is sparse, and better fitted with no Gram."""
+        return self.is_sparse and self.first.shape[1] > WIDEST_SPARSE_GRAM
+
+    @property
     def float_type(self) -> type:
         """As in scikit-learn, float32 features give float32 results."""
         common = np.result_type(*{column.dtype for column in self.columns.values()})
@@ -120,6 +134,7 @@ class Training:
     features: Features
     y: Array
     weights: Array | None
+    folds: Array | None = None
 
     @classmethod
     def of(cls, features: Features, y: Any, weights: Any) -> "Training":
@@ -144,19 +159,22 @@ class Training:
     def selection(self) -> Selection:
         return _UNWEIGHTED if self.weights is None else _WEIGHTED
 
-    def data(self) -> Any:
-        """What the engine reads."""
-        return self._dense_batches() if self.features.is_sparse else self.columns()
-
     def columns(self) -> dict[str, Any]:
-        return {**self.features.columns, **self.others}
+        folds = {} if self.folds is None else {FOLDS: self.folds}
+        return {**self.features.columns, **self.others, **folds}
 
-    def _dense_batches(self) -> Iterator[dict[str, Array]]:
-        X = self.features.first
-        step = max(1, _DENSE_VALUES // X.shape[1])
-        for start in range(0, X.shape[0], step):
-            rows = slice(start, start + step)
-            yield {"X": X[rows].toarray(), **{n: v[rows] for n, v in self.others.items()}}
+    def total_weight(self) -> float:
+        total = self.features.rows if self.weights is None else float(self.weights.sum(dtype=float))
+        return total if 0 < total < np.inf else 1.0  # The fit says what is wrong with them.
+
+    def rows(self, positions: Array) -> "Training":
+        def taken(values: Any) -> Any:
+            if not is_on_device(values):
+                return None if values is None else values[positions]
+            return on_host(values)[positions]
+
+        columns = {name: taken(values) for name, values in self.features.columns.items()}
+        return Training(Features(columns, len(positions)), taken(self.y), taken(self.weights))
 
     def _check_weightless_rows(self) -> None:
         """The engine skips them, but scikit-learn refuses NaN there too."""
@@ -187,6 +205,12 @@ _UNWEIGHTED, _WEIGHTED = Selection(missing="raise"), Selection(WEIGHTS, missing=
 
 def formula(intercept: bool) -> str:
     return "y ~ ." if intercept else "y ~ . - 1"
+
+
+def one_column(y: Any) -> Array:
+    """scikit-learn's checks take a tenth of a small fit, so a plain array is spared them."""
+    is_plain = (type(y) is np.ndarray or is_on_device(y)) and y.ndim == 1 and y.dtype.kind in "biuf"
+    return y if is_plain else column_or_1d(on_host(y), warn=True)
 
 
 def require_target(estimator: Any, y: Any) -> None:

@@ -45,7 +45,7 @@ def summarise(
     solver = solve if estimate else None
     estimator = OnePass((formula(intercept),), training.selection, "classical", solver, True)
     with training.explained():
-        return fit(estimator, training.data(), Resources(threads=threads)).sums, found[-1]
+        return fit(estimator, training.columns(), Resources(threads=threads)).sums, found[-1]
 
 
 def backend_of(values: Array) -> Backend:
@@ -64,12 +64,12 @@ def linear_predictor(features: Features, coef: Array, intercept: Array) -> Array
     backend = backend_of(features.first)
     with backend.active():
         if features.is_sparse:
-            values = whole[0, :, 1:] @ features.first.T + whole[0, :, :1]
+            values = (features.first @ whole[0, :, 1:].T).T + whole[0, :, :1]
         else:
             columns = [numbers_of(column) for column in features.columns.values()]
             origin, weights = backend.xp.zeros(whole.shape[::2]), backend.to_device(whole)
             values = backend.linear_predictor(columns, features.rows, origin, weights, None)
         # A NaN or an infinity in a row of X spoils its result, whatever the coefficients.
-        if not bool(backend.xp.isfinite(values[0]).all()):
+        if not bool(backend.xp.isfinite(values[np.isfinite(whole[0, :, 0]).argmax()]).all()):
             check_finite(features.columns)
         return backend.xp.ascontiguousarray(values.T if slopes.ndim == 2 else values[0], kind)

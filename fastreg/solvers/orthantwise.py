@@ -93,7 +93,7 @@ class Orthantwise:
         self._has_kink = (l1 > 0) | self._is_positive
         self._is_smooth = not self._has_kink.any()
         if np.isnan(self.loss):
-            self.loss, self._pull = yield self.coef
+            self.loss, self.pull = yield self.coef
         while np.isfinite(self.loss):
             signs, slope, step = self._direction()
             move = float(abs(step * self._reach).max())
@@ -101,7 +101,7 @@ class Orthantwise:
             if short >= _SHORT_STEPS or move <= 1e-3 * tolerance:
                 self.converged = True
                 return
-            if move > _LONGEST and not self.is_quadratic:
+            if move > _LONGEST and not self.is_quadratic and self.preconditioner.blocks.size:
                 # A level with little curvature asks for a step of any length.
                 whole, block = step, self.preconditioner.blocks
                 step = np.clip(step * self._reach, -_LONGEST, _LONGEST) / self._reach
@@ -115,7 +115,7 @@ class Orthantwise:
     def _direction(self) -> tuple[Array, Array, Array]:
         """The orthant, minus the objective's gradient in it, and the step."""
         coef, l2, preconditioner = self.coef, self._l2, self.preconditioner
-        slope = self._pull - l2 * coef
+        slope = self.pull - l2 * coef
         if self._is_smooth and self._is_all_usable:
             solve = preconditioner.among(self._usable, _ALL, l2, l2, _JITTER)
             return 0.0, slope, self._two_loops(slope, _ALL, l2, solve)
@@ -161,7 +161,7 @@ class Orthantwise:
             taken = trial - coef
             if (promised := slope @ taken) > 0:
                 loss, pull = yield trial
-                change = self._pull - pull
+                change = self.pull - pull
                 bend = taken @ change
                 curvature, gain = bend + (l2 * taken) @ taken, self.loss - loss
                 # Near the solution the loss changes by less than its rounding, but gradients tell.
@@ -173,11 +173,11 @@ class Orthantwise:
                     share = promised / curvature if curvature > 0 else 1.0
                     is_quadratic = self.is_quadratic or move * max(share, 1) < _QUADRATIC
                     if is_quadratic and share < 20 and self._keeps_signs(signs, taken, share):
-                        loss = self.loss - share * (self._pull @ taken - share * bend / 2)
-                        trial, pull, gain = coef + share * taken, self._pull - share * change, 1e300
+                        loss = self.loss - share * (self.pull @ taken - share * bend / 2)
+                        trial, pull, gain = coef + share * taken, self.pull - share * change, 1e300
                     if gain >= 1e-4 * promised:
                         self._pairs.append((taken, change))
-                        self.coef, self.loss, self._pull = trial, loss, pull
+                        self.coef, self.loss, self.pull = trial, loss, pull
                         return True
             step, move = step * 0.3, move * 0.3
         return False

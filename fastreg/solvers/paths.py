@@ -33,6 +33,7 @@ class Solution(NamedTuple):
 
     coef: Array
     converged: Array
+    pull: Array
 
 
 # From held-out losses so far: by group, the step to choose; and whether later ones could be better.
@@ -53,7 +54,7 @@ class Together:
     def at(self, alphas: Array, start: Array | None = None) -> Solution:
         start = self._start[:, 0] if start is None else start
         found = self._solved(alphas[:, None], np.zeros(1, int), start[:, None], None, FINAL)
-        return Solution(found.coef, (found.converged | found.separated)[:, 0])
+        return Solution(found.coef, (found.converged | found.separated)[:, 0], found.pull)
 
     def along(self, alphas: Array, choose: Chooser) -> tuple[Path, Solution]:
         (groups, steps), weight = alphas.shape, self._terms.weight
@@ -133,13 +134,17 @@ class InTurn:
         ]
         self._held, self._held_losses = np.arange(count) - 1, np.zeros(count)
         self._looked_at: Array | None = None
+        self._is_shortest = False
+        """With no penalty, steps along the gradients themselves end at the shortest solution."""
         for solver in self._solvers:
             solver.is_quadratic = self._is_quadratic
 
     def _final(self, alpha: float) -> Solution:
+        self._is_shortest = not alpha and self._penalty.is_smooth
         self._solve(alpha, _FINAL_IF_WIDE)
         (solver,) = self._solvers
-        return Solution(solver.coef.reshape(self._start.shape), np.array([solver.converged]))
+        coef, pull = (values.reshape(self._start.shape) for values in (solver.coef, solver.pull))
+        return Solution(coef, np.array([solver.converged]), pull)
 
     def _solve(self, alpha: float, tolerance: float) -> Array:
         """Returns each problem's held-out loss."""
@@ -170,7 +175,7 @@ class InTurn:
         coef = np.array([solver.coef for solver in self._solvers]).reshape(
             1, -1, *self._start.shape[1:]
         )
-        if is_slow and self._blocks[1:]:
+        if is_slow and self._blocks[1:] and not self._is_shortest:
             self._blocks = self._blocks[1:]
         elif self._looked_at is not None:
             move = abs((coef[0, 0] - self._looked_at) * self._terms.reach[0]).max()
@@ -178,6 +183,12 @@ class InTurn:
                 return
         self._looked_at, block, weight = coef[0, 0], self._blocks[0], self._terms.weight[0]
         diagonals, hessians = self._objective.curvature(coef, self._held, block)
+        if self._is_shortest:
+            diagonals[..., 1:], block, hessians = (
+                diagonals[..., 1:].mean(),
+                block[:0],
+                hessians[:, :0, :0],
+            )
         for solver, diagonal, share in zip(self._solvers, diagonals, weight, strict=False):
             solver.preconditioner = Preconditioner(diagonal, block, hessians * (share / weight[0]))
 

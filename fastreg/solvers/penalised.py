@@ -78,13 +78,13 @@ class Problem:
             check_inflation(self._inflation[rounded.any(axis=1)], 1.0)
         self.lost[:, 1:][:, free] = redundant(block, usable) & (self.sums.xx[:, :1, 0] > 0)
 
-    def alphas(self, count: int) -> Array:
+    def alphas(self, count: int, span: float) -> Array:
         """By problem and target: a falling grid, from a penalty that leaves little or nothing."""
         if self.penalty.l1_ratio:
             pulls = self.products if self.penalty.positive else abs(self.products)
             # A little more, so that rounding lets no term in at the first step.
             strongest = pulls.max(axis=2, initial=0) * (1 + 1e-15)
-            largest, span = strongest / (self.weight * self.penalty.l1_ratio), 1e-3
+            largest = strongest / (self.weight * self.penalty.l1_ratio)
         else:
             size = self._largest_square()
             size = size if self.penalty.l1_ratio is None else size / self.weight
@@ -109,6 +109,10 @@ class Problem:
             at = tuple(places[start : start + size].T)
             coef[at], converged[at] = self._settle(at[0], at[1], l1[at], l2[at], coef[at])
         return coef, converged.all(axis=2)
+
+    def pulls(self, coef: Array) -> Array:
+        """By problem, target and term: X' times the weighted residuals of these coefficients."""
+        return self.sums.xy - coef @ self.sums.xx
 
     def _largest_square(self) -> Array:
         return np.einsum("kii->ki", self.gram).max(axis=1, initial=0)[:, None]

@@ -95,6 +95,8 @@ class Precision:
                 return _Vetted(accumulate)
         elif not source.is_cheap and len(design.dense) <= _COLUMNS_HIDDEN_BY_PARSING:
             self.exact = True  # Some group or category would often call for a second parse.
+        if design.factors:
+            accumulate = accumulate.limited(job.most_terms)
         rows = source.rows if source.in_memory and job.resources.client is None else None
         return _Probed(accumulate, self.exact, rows, awaits_solve and accumulate.is_plain)
 

@@ -67,6 +67,10 @@ class Accumulate:
         """Whether there is one set of rows, one Gram, and nothing else to keep."""
         return not (self._is_shared or self.keys or self.design.factors or self.selection.reserved)
 
+    def limited(self, most: int) -> "Accumulate":
+        is_same = most == self.most_terms or not self.design.factors
+        return self if is_same else replace(self, most_terms=most)
+
     def start(self, exact: bool, backend: Backend) -> Gathered:
         index = Index.empty(self.design, self.keys)
         sums = CrossProducts.of(self.design, index, exact, backend.xp)

@@ -11,7 +11,6 @@ from fastreg import DataError, OptionError
 
 pytest.importorskip("sklearn")
 
-import sklearn
 from sklearn import linear_model as reference
 from sklearn.base import clone
 from sklearn.metrics import mean_absolute_error, mean_squared_error
@@ -21,6 +20,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import fastreg.sklearn
 from fastreg.sklearn import ElasticNet, Lasso, LinearRegression, LogisticRegression, Ridge
 
 REGRESSORS = [LinearRegression(), Ridge(3.0), Lasso(0.1), ElasticNet(0.1, l1_ratio=0.3)]
@@ -54,16 +54,11 @@ def assert_same_fit(ours, theirs, tolerance=1e-8):
         assert_allclose(mine, wanted, rtol=tolerance, atol=tolerance, equal_nan=False)
 
 
-def excluded_checks(estimator):
-    if not (isinstance(estimator, LogisticRegression) and sklearn.__version__.startswith("1.6.")):
-        return {}
-    reason = "this version makes the weighted and the repeated targets binary in different ways"
-    return {f"check_sample_weight_equivalence_on_{k}_data": reason for k in ("dense", "sparse")}
-
-
 @parametrize_with_checks(
-    [LinearRegression(), Ridge(), Lasso(), ElasticNet(), LogisticRegression()],
-    expected_failed_checks=excluded_checks,
+    [
+        *(getattr(fastreg.sklearn, name)() for name in fastreg.sklearn.__all__),
+        LogisticRegression(penalty="l1"),
+    ]
 )
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
@@ -183,7 +178,10 @@ def test_the_dual_gap_is_zero_at_the_minimum_and_bounds_the_excess_elsewhere(mod
         penalty = model.l1_ratio * abs(b).sum() + (1 - model.l1_ratio) * b @ b / 2
         return np.mean((residual - intercept * residual.mean()) ** 2) / 2 + model.alpha * penalty
 
-    model._solved[2][:] *= 0.8
+    residual = y - X @ (0.8 * model.coef_)
+    residual -= intercept * residual.mean()
+    elsewhere = {"slopes": 0.8 * model.coef_[None], "pulls": (residual @ X)[None]}
+    model._minimum = model._minimum._replace(**elsewhere, rss=np.array([residual @ residual]))
     assert model.dual_gap_ >= objective(0.8 * model.coef_) - objective(model.coef_) > 1e-3
 
 
@@ -221,11 +219,9 @@ def test_unpenalised_logistic_regression_shares_a_slope_between_copies(backend):
     assert_allclose(model.intercept_, single.intercept_, rtol=1e-6)
 
 
-def test_many_classes_are_refused_but_fit_one_against_the_rest():
+def test_many_classes_also_fit_one_against_the_rest():
     X, y, _ = problem()
     labels = np.digitize(y, np.quantile(y, [0.3, 0.6]))
-    with pytest.raises(DataError, match="Only binary.*3 classes"):
-        LogisticRegression().fit(X, labels)
     ours, theirs = (
         OneVsRestClassifier(model).fit(X, labels).predict_proba(X)
         for model in (LogisticRegression(), peer(LogisticRegression()))
@@ -236,12 +232,9 @@ def test_many_classes_are_refused_but_fit_one_against_the_rest():
 @pytest.mark.parametrize(
     "model, name",
     [
-        (LogisticRegression(solver="liblinear"), "solver='liblinear'"),
         (LogisticRegression(dual=True), "dual=True"),
         (LogisticRegression(max_iter=2), "max_iter=2"),
-        (LogisticRegression(penalty="l1"), "penalty='l1'"),
-        (LogisticRegression(penalty="elasticnet", l1_ratio=0.5), "penalty='elasticnet'"),
-        (LogisticRegression(l1_ratio=0.5), "l1_ratio=0.5"),
+        (LogisticRegression(penalty="elasticnet", l1_ratio=None), "l1_ratio=None"),
         (Lasso(precompute=np.eye(5)), "precompute=<array>"),
     ],
 )
@@ -398,8 +391,7 @@ def test_float32_features_give_float32_results(model):
 
 
 @pytest.mark.parametrize("model", EVERY, ids=repr)
-def test_sparse_features_from_a_pipeline_fit_as_dense_ones_do(model, monkeypatch):
-    monkeypatch.setattr("fastreg.sklearn.inputs._DENSE_VALUES", 500)
+def test_sparse_features_from_a_pipeline_fit_as_dense_ones_do(model):
     X, y, _ = problem(model)
     levels = (X > 0).astype(int)
     ours = make_pipeline(OneHotEncoder(drop="first"), clone(model)).fit(levels, y)

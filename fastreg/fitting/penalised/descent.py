@@ -150,6 +150,8 @@ class Descent:
         errors, se = self._errors(path.held_losses)
         alphas, best = alphas[:, : errors.shape[1]], request.chosen(errors, se)
         found = {"alpha": alphas, "mse": errors, "mse_se": se, "nonzero": path.nonzero * 1.0}
+        if request.reports_all:
+            found["errors"] = self._by_fold(path.held_losses).swapaxes(1, 2)
         if path.coef is not None:
             found["coef"] = self._passes.about_origin(path.coef)
         return alphas[np.arange(groups), best], solution, found
@@ -183,22 +185,28 @@ class Descent:
             pull = (pull if penalty.positive else abs(pull)) / scale
             # A little more, so that rounding lets no term in at the first step.
             first = pull.max(axis=1, keepdims=True) * (1 + 1e-12) / (weight * penalty.l1_ratio)
-            span = np.full(first.shape, 1e-3)
+            span = np.full(first.shape, self._request.span)
         else:
             sizes = self._squares / scale**2 * self._curvature[:, None]
             first = 1e2 * sizes.max(axis=1, keepdims=True)
             least = np.where(used, sizes, np.inf).min(axis=1, keepdims=True)
             span = np.clip(np.nan_to_num(1e-2 * least / first), 1e-12, 1e-8)
             first = first if penalty.l1_ratio is None else first / weight
-        steps = np.linspace(0, 1, PATH_LENGTH if self.is_together else _WIDE_PATH_LENGTH)
+        length = self._request.steps or (PATH_LENGTH if self.is_together else _WIDE_PATH_LENGTH)
+        steps = np.linspace(0, 1, length)
         return np.where(first > 0, first, 1.0) * span**steps
+
+    def _by_fold(self, losses: Array) -> Array:
+        """By group, fold and alpha: the held-out deviance for a unit of weight."""
+        assert self._setting.folds is not None
+        weight, least = (values[..., None] for values in self._setting.folds)
+        errors = 2 * (losses.swapaxes(1, 2) - least) / weight
+        return np.where(np.isnan(errors), np.inf, np.maximum(errors, 0))
 
     def _errors(self, losses: Array) -> tuple[Array, Array]:
         """By group and alpha: the mean held-out deviance, and its standard error."""
         assert self._setting.folds is not None
-        weight, least = (values[..., None] for values in self._setting.folds)
-        errors = 2 * (losses.swapaxes(1, 2) - least) / weight
-        errors = np.where(np.isnan(errors), np.inf, np.maximum(errors, 0))
+        weight, errors = self._setting.folds.weight, self._by_fold(losses)
         starts = weight.shape[1] * np.arange(len(weight))
         return across_folds(errors.reshape(weight.size, -1), weight.ravel() > 0, starts)
 
@@ -206,5 +214,6 @@ class Descent:
         errors, se = self._errors(losses)
         last = errors[0, -1 - _STEPS_PAST_THE_BEST :]
         has_turned = len(last) > _STEPS_PAST_THE_BEST and bool((np.diff(last) > 0).all())
-        is_done = has_turned and self._request.alpha is None and bool(last[-1] > 1.001 * last[0])
+        may_stop = self._request.alpha is None and not self._request.reports_all
+        is_done = has_turned and may_stop and bool(last[-1] > 1.001 * last[0])
         return self._request.chosen(errors, se), not is_done

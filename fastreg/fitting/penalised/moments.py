@@ -24,6 +24,8 @@ from .request import PATH_LENGTH, Request, across_folds, check_determined, check
 
 _VALUES_IN_A_BATCH = 1 << 21
 
+_ARRAYS = ("coef", "level", "origin", "spread", "pull", "weight")
+
 Arrays = dict[str, Array]
 
 
@@ -42,7 +44,7 @@ class Shrinkage:
             request.is_given,
             request.penalised_terms(model),
         )
-        if not request.is_penalised:
+        if not (request.is_penalised or request.reports_all):
             fit = ordinary(normal)  # With no penalty to settle redundant terms.
             fit.stats["alpha"] = np.zeros(fit.shape)
             return replace(fit, method=request.method, details=details)
@@ -89,7 +91,7 @@ class Shrinkage:
             **{name: arrays[name] for name in ("rss", "explained", "alpha", "converged")},
         }
         paths = {name[5:]: values for name, values in arrays.items() if name.startswith("path ")}
-        fitted = {n: arrays[n] for n in ("coef", "level", "origin", "spread") if n in arrays}
+        fitted = {n: arrays[n] for n in _ARRAYS if n in arrays}
         described = (model, request.method, replace(selection, folds=None), keys)
         fit = Estimates(*described, fitted, stats, seen, paths=paths, details=details)
         if paths:
@@ -105,7 +107,7 @@ class Shrinkage:
         equations = equations.on_host(backend)
         problem = Problem(equations, penalty, shrunk)
         coef, converged = problem.path(alphas)
-        fitted = _summary(problem, coef, equations)
+        fitted = _summary(problem, coef, equations, self.request)
         return {**fitted, "alpha": alphas[..., 0], "converged": converged * 1.0}
 
     def _ridge(self, equations: GramBatch, backend: Backend) -> Arrays:
@@ -133,7 +135,7 @@ class Shrinkage:
         request = self.request
         problem, training = (Problem(sums, request.penalty, shrunk) for sums in (whole, others))
         alphas = (
-            problem.alphas(PATH_LENGTH)
+            problem.alphas(request.steps or PATH_LENGTH, request.span)
             if request.alpha is None
             else np.ones((*problem.total.shape, 1)) * request.alpha
         )
@@ -144,10 +146,14 @@ class Shrinkage:
         mse, mse_se = across_folds(errors, weight > 0, starts)
         best = request.chosen(mse, mse_se)[..., None]
         chosen = np.take_along_axis(coef, best[..., None], axis=2)
-        fitted = _summary(problem, chosen, whole)
+        fitted = _summary(problem, chosen, whole, request)
         reported = moved(coef, problem.equations.origin, 0.0)
         fitted["coef"] = np.take_along_axis(reported, best[..., None], axis=2)[:, :, 0]
         path = {"alpha": alphas, "mse": mse, "mse_se": mse_se, "coef": reported}
+        if request.reports_all:
+            path["errors"] = np.moveaxis(
+                np.where(weight[:, None, None] > 0, errors, np.nan), 0, -1
+            )[None]
         path["nonzero"], fitted["spread"] = (coef[..., 1:] != 0).sum(axis=3) * 1.0, problem.spread
         fitted.update(alpha=np.take_along_axis(alphas, best, 2)[..., 0], converged=converged * 1.0)
         return {**fitted, **{f"path {name}": values for name, values in path.items()}}
@@ -194,14 +200,19 @@ def _earlier(folds: GramBatch, firsts: Array, sizes: Array, stride: int) -> Gram
     return totals
 
 
-def _summary(problem: Problem, coef: Array, equations: GramBatch) -> Arrays:
+def _summary(problem: Problem, coef: Array, equations: GramBatch, request: Request) -> Arrays:
     """Of a path of one step. Predictions need it about the sums' origin, and not their means."""
     rss, centre = (
         squared_errors(problem.equations, coef, problem.sums)[..., 0],
         problem.equations.origin,
     )
     origin = equations.origin if equations.intercept else centre
-    return {
+    extra = (
+        {"pull": problem.pulls(coef[:, :, 0]), "weight": problem.weight[:, 0]}
+        if request.reports_all
+        else {}
+    )
+    return extra | {
         "coef": moved(coef, centre, 0.0)[:, :, 0],
         "level": (coef if centre is origin else moved(coef, centre, origin))[:, :, 0, 0],
         "origin": origin,

@@ -27,6 +27,12 @@ class Request:
     """One value; or, to choose by cross-validation, a grid or None."""
     rule: str = "min"
     unpenalised: tuple[str, ...] = ()
+    steps: int | None = None
+    span: float = 1e-3
+    """These shape a lasso's own grid: its length, and its last alpha over its first."""
+    reports_all: bool = False
+    """Whether one model's arrays should add its "weight" and the "pull" of each term, and its
+    paths, all the way, each fold's "errors"."""
 
     @property
     def is_given(self) -> bool:

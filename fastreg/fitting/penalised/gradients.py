@@ -39,7 +39,7 @@ Plans = list[list[GlmPlan]]
 
 
 @dataclass
-class Iterated(Estimator[Plans]):
+class ByGradients(Estimator[Plans]):
     """It declares its passes only once it begins them, since it may follow a try with one."""
 
     request: Request
@@ -88,7 +88,7 @@ class Iterated(Estimator[Plans]):
 
 class _Fitting:
     def __init__(
-        self, asked: Iterated, job: Job, selection: Selection, plan: GlmPlan, census: Census
+        self, asked: ByGradients, job: Job, selection: Selection, plan: GlmPlan, census: Census
     ) -> None:
         self._asked, self._selection, self._normal = asked, selection, census.normal
         normal, contrasts, family = census.normal, census.contrasts, asked.family or _GAUSSIAN
@@ -187,6 +187,10 @@ class _Fitting:
             paths={name: values[:, None] for name, values in paths.items()},
             details=details | {"iterations": self._passes.count.passes},
         )
+        if asked.request.reports_all:
+            fit.arrays.update(
+                pull=self._in_order(solution.pull), weight=self._by_group(self._weights)
+            )
         if len(keys := np.flatnonzero(descent.unbounded.any(axis=1))):
             fit.unbounded = Directions(keys, self._in_order(descent.unbounded[keys]), 0 * keys)
         if "coef" in paths:
