@@ -113,7 +113,7 @@ def table_text(table: pa.Table, most: int = 60, digits: int = 6) -> str:
 def html_table(rows: Cells) -> str:
     def line(cells: Sequence[str], tag: str) -> str:
         # The spaces that line up decimals must be kept, and be as wide as a digit.
-        right = "right;white-space:pre;font-family:monospace"
+        right = "right;white-space:pre;font-family:monospace,monospace;padding-left:1em"
         sides = ["left", *[right] * (len(cells) - 1)]
         parts = (
             f'<{tag} style="text-align:{s}">{escape(c)}</{tag}>'

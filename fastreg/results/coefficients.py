@@ -59,7 +59,8 @@ def _cells(fit: "Fit", positions: Array, level: float) -> list[list[str]]:
         values.update(se=fit.se, t=fit.t, p=fit.p, lower=lower, upper=upper)
     columns = {name: column[positions] for name, column in values.items()}
     table = table_of({"term": names_at(model, positions.tolist()), **columns})
-    cells = inference_cells(table, level, "t" if model.estimates_dispersion else "z")
+    is_normal = np.isinf(estimates.statistic("df_tests")).item()
+    cells = inference_cells(table, level, "z" if is_normal else "t")
     if model.ratio:
         ratios = on_points(
             [number_text(value, 4) for value in fit.odds_ratios[positions]], model.ratio

@@ -1,7 +1,6 @@
 """What `describe` returns, and how it is shown."""
 
 import shutil
-import textwrap
 from dataclasses import dataclass
 from typing import Any
 
@@ -97,11 +96,8 @@ class Description:
         parts = [f"{title}\n{aligned(first)}"]
         for title, cells in others:
             parts.append(f"{title}\n" + "\n\n".join(map(aligned, panels(cells, width))))
-        if self.notes:
-            notes = (
-                textwrap.fill(printable(note), width, subsequent_indent="  ") for note in self.notes
-            )
-            parts.append("\n".join(["Notes", *notes]))
+        if self.notes:  # A terminal wraps prose by itself.
+            parts.append("\n".join(["Notes", *map(printable, self.notes)]))
         return "\n\n".join(parts)
 
     def _repr_html_(self) -> str:
