@@ -50,7 +50,8 @@ class OneRow:
         return None if math.inf in found or -math.inf in found else found
 
     def _function(self, key: int, row: Mapping[str, Any]) -> RowFunction:
-        is_many = any(not is_scalar(row[c]) and len(row[c]) != 1 for c in self._columns)
+        values = (row[column] for column in self._columns)
+        is_many = any(hasattr(v, "nnz") or (not is_scalar(v) and len(v) != 1) for v in values)
         if is_many or any(part.is_void[key] for part in self._parts):
             raise Unusual
         fits = [of_key(fit, key) for fit in self._singles]

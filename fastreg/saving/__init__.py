@@ -31,7 +31,7 @@ from .structure import (
 )
 
 _OPTIONAL: Plain = {
-    **dict.fromkeys(["null", "lone", "unbounded", "null_terms", "lengths"]),
+    **dict.fromkeys(["null", "lone", "unbounded", "null_terms", "lengths", "spread"]),
     "first_stages": [],
     "effects": [],
 }
@@ -78,6 +78,7 @@ def _pack(fit: Estimates) -> Plain:
         "first_stages": [_pack(stage) for stage in fit.first_stages],
         "effects": [pack_effect(effect) for effect in fit.effects],
         "null_terms": pack_array(fit.arrays["null"]) if "null" in fit.arrays else None,
+        "spread": pack_array(fit.arrays["spread"]) if "spread" in fit.arrays else None,
         # Worked out again from the root, they would differ in the last bit.
         "lengths": pack_array(fit.lengths) if fit.has_errors else None,
     }
@@ -106,8 +107,9 @@ def _unpack(packed: Plain, keys: pa.Table | None) -> Estimates:
         factor = arrays["inverse_cholesky"] = np.zeros((count, terms, terms))
         lower = unpack_array(packed["root"], count, terms * (terms + 1) // 2)
         factor[:, np.tri(terms, dtype=bool)] = lower
-    if packed["lengths"] is not None:
-        arrays["lengths"] = unpack_array(packed["lengths"], count, terms)
+    for name in ("lengths", "spread"):
+        if packed[name] is not None:
+            arrays[name] = unpack_array(packed[name], count, terms)
     if packed["null_terms"] is not None:
         arrays["null"] = unpack_array(packed["null_terms"], count, terms)
     absorbed = zip(

@@ -14,7 +14,7 @@ from .proximal_newton import ProximalNewton
 
 # Moves, as `Terms.reach` measures them: for a start, a step of a path, and the fit that is given.
 _ROUGH, _ON_PATH, FINAL = 2e-2, 2e-6, 1e-9
-_ON_WIDE_PATH, _FINAL_IF_WIDE = 1e-4, 1e-8
+_ON_WIDE_PATH = 1e-4
 _STEPS_TO_AN_ANCHOR = 7
 _MOST_PASSES, _PASSES_TO_FIRST_LOOK, _SLOW_PASSES = 5000, 4, 40
 
@@ -141,7 +141,7 @@ class InTurn:
 
     def _final(self, alpha: float) -> Solution:
         self._is_shortest = not alpha and self._penalty.is_smooth
-        self._solve(alpha, _FINAL_IF_WIDE)
+        self._solve(alpha, FINAL)
         (solver,) = self._solvers
         coef, pull = (values.reshape(self._start.shape) for values in (solver.coef, solver.pull))
         return Solution(coef, np.array([solver.converged]), pull)

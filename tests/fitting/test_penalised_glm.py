@@ -69,7 +69,10 @@ def assert_minimum(fit, data, family, target, ratio, weights=1.0, offset=0.0, fr
     scale = scale if options.get("standardize", True) else np.ones(len(scale))
     is_free = np.isin(fit.names, ["Intercept", *free])
     scale, strength = scale * ~is_free, fit.alpha * (1 if ratio is None else w.sum())
-    l1, pull = strength * (ratio or 0) * scale, pull - strength * (1 - (ratio or 0)) * scale**2 * fit.coef
+    l1, pull = (
+        strength * (ratio or 0) * scale,
+        pull - strength * (1 - (ratio or 0)) * scale**2 * fit.coef,
+    )
     reach = np.where(options.get("positive", False) & ~is_free, pull, abs(pull))
     gaps = np.where(fit.coef == 0, np.maximum(reach - l1, 0), pull - l1 * np.sign(fit.coef))
     assert abs(gaps).max() < 2e-8 * w.sum()
@@ -106,7 +109,9 @@ def test_options_of_the_penalty(backend, solver, blocks_of, ratio, formula, opti
     fit = function(f"count ~ {formula}", data, alpha=0.03 if ratio else 30, **given, **options)
     used = data.drop(index=[5, 70, 100])
     assert (fit.n, fit.n_dropped) == (used.k.sum(), 2)
-    free = {"b": ["b"], "g": ["g[north]", "g[south]", "c"]}.get(options.get("unpenalised", " ")[0], [])
+    free = {"b": ["b"], "g": ["g[north]", "g[south]", "c"]}.get(
+        options.get("unpenalised", " ")[0], []
+    )
     rows = (used.w * used.k, np.log(used.c), free)
     assert_minimum(fit, used, FAMILIES.Poisson(), "count", ratio, *rows, **options)
 
@@ -170,7 +175,9 @@ def test_single_fits_agree_with_glmnet(solver):
     fits = [
         fastreg.elastic_net("hit ~ X", waves(), family="binomial", alpha=0.02),
         fastreg.lasso("hit ~ X", waves(), family="binomial", alpha=0.03, unpenalised="X[2]"),
-        fastreg.lasso("count ~ X", waves(), family="poisson", alpha=0.02, offset="log(w)", positive=True),
+        fastreg.lasso(
+            "count ~ X", waves(), family="poisson", alpha=0.02, offset="log(w)", positive=True
+        ),
     ]
     known = [
         [0.8542613677, 0.7857873479, -0.5494687500, -0.1060422168, 0.1602813052],
@@ -235,7 +242,9 @@ def test_labels_held_out_rows_lists_and_saving(tmp_path):
     data = book().assign(said=lambda d: np.where(d.hit, "Yes", "no"))
     data.to_csv(path := tmp_path / "book.csv", index=False)
     given = {"family": "binomial", "where": "c < 8", "test": "year == 2020", "cv": 4}
-    first, second = fastreg.lasso(["said ~ ns(a, df=3) + g", "hit ~ ns(a, df=3) + g"], path, **given)
+    first, second = fastreg.lasso(
+        ["said ~ ns(a, df=3) + g", "hit ~ ns(a, df=3) + g"], path, **given
+    )
     assert_allclose(first.coef, second.coef, atol=1e-8)
     held = data[(data.c < 8) & (data.year == 2020)]
     assert first.test.log_loss == pytest.approx(first.score(held).log_loss)
@@ -263,7 +272,9 @@ def test_a_far_row_and_the_targets_scale_change_nothing(solver):
     assert fit.coef[1] == pytest.approx(np.log(9), rel=1e-8)
     data = book()
     plain, tiny = (
-        fastreg.lasso("y ~ a + b + g", data.assign(y=data.y * unit), family="gaussian", alpha=0.2 * unit)
+        fastreg.lasso(
+            "y ~ a + b + g", data.assign(y=data.y * unit), family="gaussian", alpha=0.2 * unit
+        )
         for unit in (1, 1e-12)
     )
     assert_allclose(tiny.coef, 1e-12 * plain.coef, rtol=1e-7)
@@ -315,7 +326,12 @@ def many_levels(rows=60_000, levels=20_000):
     random = np.random.default_rng(0)
     ad, x = random.permutation(rows) % levels, random.normal(size=rows)
     eta = x + random.normal(size=levels)[ad]
-    return {"ad": ad, "x": x, "y": eta + random.normal(size=rows), "hit": random.random(rows) < expit(eta)}
+    return {
+        "ad": ad,
+        "x": x,
+        "y": eta + random.normal(size=rows),
+        "hit": random.random(rows) < expit(eta),
+    }
 
 
 @pytest.mark.parametrize("target, family", [("y", None), ("hit", "binomial")])
@@ -345,4 +361,6 @@ def test_a_wide_lasso_converges_among_nested_categories():
     data["a"], data["hit"] = 0.0, random.random(len(ad)) < expit(random.normal(size=400)[ad])
     given = {"family": "binomial", "standardize": False}
     fit = fastreg.lasso("hit ~ ad + campaign + firm", data, alpha=1e-4, **given)
-    assert_minimum(fit, data.assign(hit=data.hit * 1.0), FAMILIES.Binomial(), "hit", 1.0, **given)
+    assert_minimum(
+        fit, data.assign(hit=data.hit * 1.0), FAMILIES.Binomial(), "hit", 1.0, standardize=False
+    )

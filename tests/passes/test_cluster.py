@@ -42,6 +42,7 @@ MODELS = {
     "groups": lambda d, **k: fastreg.ols("y + b ~ a + h", d, by="g", cov="hc1", **k),
     "lasso": lambda d, **k: fastreg.lasso("y ~ a + b + g", d, **k),
     "glm": lambda d, **k: fastreg.glm("h ~ a + g", d, test=0.3, **k),
+    "lasso glm": lambda d, **k: fastreg.lasso("h ~ a + g", d, family="binomial", alpha=1e-3, **k),
     "nls": lambda d, **k: fastreg.nls(
         "y ~ p + q*exp(r*a)", d, start={"p": -50, "q": 50, "r": 0.03}, bounds={"r": (0.02, 1)}, **k
     ),

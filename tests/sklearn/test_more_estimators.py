@@ -40,10 +40,15 @@ def assert_same(mine, theirs, tolerance):
 
 
 @pytest.mark.parametrize("is_wide", [False, True])
-@pytest.mark.parametrize("options", [{"C": 0.5}, {"fit_intercept": False, "class_weight": "balanced"}])
+@pytest.mark.parametrize(
+    "options", [{"C": 0.5}, {"fit_intercept": False, "class_weight": "balanced"}]
+)
 def test_several_classes(backend, is_wide, options):
     X, eta, weights = problem(is_wide)
-    labels, model = np.array(list("bca"))[np.digitize(eta, [-0.5, 0.3])], ours.LogisticRegression(**options)
+    labels, model = (
+        np.array(list("bca"))[np.digitize(eta, [-0.5, 0.3])],
+        ours.LogisticRegression(**options),
+    )
     weights = None if "class_weight" in options else weights
     theirs = peer(model, solver="newton-cg", tol=1e-12).fit(X, labels, weights)
     assert_same(model.fit(X, labels, weights), theirs, 1e-6)
@@ -56,7 +61,7 @@ def test_several_classes(backend, is_wide, options):
 @pytest.mark.parametrize("penalty", [{"penalty": "l1"}, {"penalty": "elasticnet", "l1_ratio": 0.4}])
 def test_l1_penalties(edges, penalty):
     X, eta, weights = problem()
-    labels, model = np.digitize(eta, edges), ours.LogisticRegression(C=0.1, **penalty)
+    labels, model = np.digitize(eta, edges), ours.LogisticRegression(C=0.04, **penalty)
     theirs = peer(model, solver="saga", tol=1e-11, max_iter=50_000).fit(X, labels, weights)
     assert_same(model.fit(X, labels, weights), theirs, 1e-7)
     assert_array_equal(model.coef_ == 0, theirs.coef_ == 0)
@@ -137,7 +142,9 @@ def test_wide_sparse_features_fit_as_dense_ones_do(model):
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
-@pytest.mark.parametrize("model", [ours.LinearRegression(), ours.Ridge(), ours.Lasso(0.002)], ids=repr)
+@pytest.mark.parametrize(
+    "model", [ours.LinearRegression(), ours.Ridge(), ours.Lasso(0.002)], ids=repr
+)
 def test_a_fitted_estimator_pickles_small(model, form):
     X, y, _ = problem(is_wide=True)
     fitted = clone(model).fit(X := form(X.toarray()), y)

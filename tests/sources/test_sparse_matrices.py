@@ -42,7 +42,11 @@ CALLS = {
     "poisson": (fastreg.glm, "count ~ X + g", {"family": "poisson", "cov": "hc1", "weights": "w"}),
     "multinomial": (fastreg.glm, "g ~ X + z", {"family": "multinomial", "alpha": 1.0}),
     "path": (fastreg.lasso, "y ~ X + g", {"alpha": [0.1, 0.02], "cv": 3}),
-    "gamma": (fastreg.lasso, "count ~ g + X + z", {"family": "gamma", "alpha": 0.01, "weights": "w"}),
+    "gamma": (
+        fastreg.lasso,
+        "count ~ g + X + z",
+        {"family": "gamma", "alpha": 0.01, "weights": "w"},
+    ),
     "one left out": (fastreg.lasso, "count ~ X - X[0]", {"family": "poisson", "alpha": 0.01}),
     "gamma groups": (fastreg.lasso, "count ~ X + z", {"family": "gamma", "alpha": 0.03, "by": "g"}),
 }
@@ -119,8 +123,13 @@ def test_pieces_are_spooled_and_sampled_as_they_are(monkeypatch, function):
 def test_a_million_columns_cost_no_more_than_a_few_vectors(tmp_path):
     random, shape = np.random.default_rng(0), (30_000, 1_000_000)
     columns = np.sort(random.zipf(1.2, (shape[0], 3)) % 300_000 + [0, 300_000, 600_000]).ravel()
-    matrix = sparse.csr_array((np.ones(len(columns)), columns, np.arange(0, len(columns) + 1, 3)), shape)
-    data = {"X": matrix, "y": random.random(shape[0]) < expit(matrix @ random.normal(size=shape[1]))}
+    matrix = sparse.csr_array(
+        (np.ones(len(columns)), columns, np.arange(0, len(columns) + 1, 3)), shape
+    )
+    data = {
+        "X": matrix,
+        "y": random.random(shape[0]) < expit(matrix @ random.normal(size=shape[1])),
+    }
     tracemalloc.start()
     try:
         fit = fastreg.lasso("y ~ .", data, family="binomial", alpha=1e-4, standardize=False)
@@ -131,7 +140,7 @@ def test_a_million_columns_cost_no_more_than_a_few_vectors(tmp_path):
     assert abs(pulls).max() < 1e-4 + 1e-9
     assert_allclose(pulls[slopes != 0], 1e-4 * np.sign(slopes[slopes != 0]), rtol=1e-5)
     assert fit["X[1]"].coef == slopes[1] != 0
-    assert len(str(fit)) < 5000
+    assert len(str(fit).splitlines()) < np.count_nonzero(slopes) + 20
     with pytest.raises(LimitError, match="penalised fit"):
         fastreg.ols("y ~ X", data)
 

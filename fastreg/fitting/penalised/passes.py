@@ -36,7 +36,9 @@ class Passes:
 
     def __init__(self, job: Job, sorter: Sorter, loss: Loss, origin: Array) -> None:
         self._job, self._sorter, self._loss, self.origin = job, sorter, loss, origin
-        self._kept, self.count = job.keep(sorter, sorter.bytes_a_row), _Count()
+        # A GPU keeps the rows a second time, by column.
+        copied = 0 if job.backend.shares_host_memory else 12 * job.width
+        self._kept, self.count = job.keep(sorter, sorter.bytes_a_row + copied), _Count()
         self.shift = np.zeros((len(origin), len(sorter.order)))
         self._terms: Array | slice = slice(None)
         self._view = None

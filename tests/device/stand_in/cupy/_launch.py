@@ -23,7 +23,7 @@ _MMA = re.compile(
 )
 _DYNAMIC = re.compile(r"extern __shared__ (\w+) (\w+)\[\];")
 _OPERAND = re.compile(r'"\+?d"\((.*?)\)')
-_POINTEES = {"double": "f8", "i64": "i8", "u64": "u8", "u8": "u1", "Column": "i8"}
+_POINTEES = {"double": "f8", "i64": "i8", "int": "i4", "u64": "u8", "u8": "u1", "Column": "i8"}
 _SCALARS = {"double": (float, np.float64), "i64": (int, np.int64)}
 _SANITIZERS = {
     "": [],
