@@ -59,7 +59,11 @@ class _Turn(Job):
         Thread(target=copy_context().run, args=(self._run, work), daemon=True).start()
 
     def reduce(
-        self, reducer: Reducer[S], title: str = "Fitting", kept: list[Prepared] | None = None
+        self,
+        reducer: Reducer[S],
+        title: str = "Fitting",
+        kept: list[Prepared] | None = None,
+        columns: Iterable[str] | None = None,
     ) -> S:
         self.backend.finish()
         self._asked.put(reducer)

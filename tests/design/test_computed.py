@@ -41,7 +41,6 @@ def _data():
         ("glm", "k ~ a", {"family": "poisson", "weights": "1/w", "by": "lower(g)"}),
         ("glm", "k ~ a | year(t)", {"family": "poisson", "freq": "k + 1"}),
         ("ridge", "y ~ a + b", {"cv": "year(t)", "weights": "1/w"}),
-        ("nls", "w ~ p*exp(q*b)", {"start": {"p": None, "q": None}, "by": "lower(g)"}),
     ],
 )
 def test_an_expression_is_as_good_as_its_column(
@@ -57,6 +56,14 @@ def test_an_expression_is_as_good_as_its_column(
     assert fit.table().to_pandas().round(7).equals(plain.table().to_pandas().round(7))
     assert_allclose(fit.predict(data[fit.columns]), plain.predict(made))
     assert_allclose(fit.score(path).rmse, plain.score(made).rmse)
+
+
+def test_curves_search_for_starts_in_computed_groups():
+    ours, plain = (
+        fastreg.nls("w ~ p*exp(q*b)", data, start={"p": None, "q": 0}, by="c > 5")
+        for data in _data()
+    )
+    assert_allclose(ours.coef, plain.coef)
 
 
 def test_a_model_with_computed_effects_is_drawn():

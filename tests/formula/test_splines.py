@@ -199,6 +199,23 @@ def test_what_is_learnt_is_the_same_by_every_route(
         assert_allclose(again.coef, fit.coef, rtol=1e-8)
 
 
+def test_rounded_quantiles_count_rows_by_their_freq(backend, blocks_of, monkeypatch):
+    monkeypatch.setattr("fastreg.tuning.EXACT_VALUES", 90)
+    monkeypatch.setattr("fastreg.tuning.ROUNDED_VALUES", 80)
+    blocks_of(100)
+    data = frame()
+    repeated = fastreg.ols(LEARNING, data.loc[data.index.repeat(data.k)])
+    assert fastreg.ols(LEARNING, data, freq="k").learnt == repeated.learnt
+    assert_allclose(_found(fastreg.ols(LEARNING, data, freq="k/8"))[:5], _found(repeated)[:5])
+
+
+def test_several_glms_learn_from_one_read_of_a_stream():
+    data, formulas = frame(), ["k ~ ns(a, 3)", "k ~ cut(a, 2) + center(b)"]
+    fits = fastreg.glm(formulas, iter([data[:99], data[99:]]), family="poisson")
+    for formula, fit in zip(formulas, fits, strict=True):
+        assert_allclose(fit.coef, fastreg.glm(formula, data, family="poisson").coef, rtol=1e-7)
+
+
 @pytest.mark.parametrize("exact_values", [1000, 50])
 def test_tied_knots_merge(monkeypatch, exact_values):
     monkeypatch.setattr("fastreg.tuning.EXACT_VALUES", exact_values)
