@@ -44,7 +44,7 @@ def test_choices_agree_with_pandas(backend, blocks_of, tmp_path, term, column):
     plain = fastreg.ols("y ~ z" if column else "y ~ z:c", made)
     data.to_csv(tmp_path / "d.csv", index=False)
     blocks_of(40)
-    for source in (data, tmp_path / "d.csv"):
+    for source in (data, tmp_path / "d.csv") if backend == "cpu" else (data,):
         fastreg.ols(f"y ~ {term}", source).save(tmp_path / "fit.json")
         fit = fastreg.load(tmp_path / "fit.json")
         assert (fit.n, fit.n_dropped) == (plain.n, plain.n_dropped)

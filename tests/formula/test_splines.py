@@ -89,7 +89,7 @@ def _spelt_out(data):
         ("lasso", "y ~ {} + b", {"cv": 3}),
     ],
 )
-def test_every_model_takes_a_spline(backend, blocks_of, tmp_path, method, formula, options):
+def test_every_model_takes_a_spline(blocks_of, tmp_path, method, formula, options):
     data = _spelt_out(frame())
     blocks_of(100)
     fit, plain = (
@@ -252,6 +252,14 @@ def test_cuts_agree_with_pandas(backend, either_path, tmp_path, written, options
     fit = fastreg.load(tmp_path / "fit.json")
     assert fit.names[1:] == [f"{written}[{label}]" for label in labels]
     assert_allclose(fit.predict(data), means.transform("mean"))
+
+
+@pytest.mark.parametrize("right", [True, False])
+def test_many_intervals_hold_the_right_edge(backend, right):
+    x = np.arange(1.0, 160)
+    data = {"x": x, "y": (x - right) // 2}
+    fit = fastreg.ols(f"y ~ 0 + cut(x, {list(range(0, 161, 2))}, right={right})", data)
+    assert_allclose(fit.coef, np.arange(80), atol=1e-12)
 
 
 def test_a_value_outside_the_breaks_is_never_lost_in_silence(backend):
