@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from ..errors import LimitError, listing
 from ..schema import Schema, require
-from .checking import check_numeric, kind_of, literal
+from .checking import check_function, check_numeric, kind_of, literal
 from .constants import whole_array, with_constants
-from .helpers import SPLINES
+from .helpers import CALENDAR, CHOICES, CUTS, SPLINES
 from .hints import not_a_term
 from .learnt import spline_notes
 from .nodes import Node, name, number
@@ -16,6 +16,7 @@ from .splines import columns_of
 
 MOST_TERMS = 16_000
 CATEGORY_CALLS = ("C", "factor", "i")
+_MAKE_LEVELS = (*CALENDAR, *CUTS, *CHOICES, "lower", "is_null", "floor", "ceil", "ceiling", "I")
 
 # A term is a product of factors. Terms that differ only in their order are the same.
 Term = tuple[Node, ...]
@@ -104,7 +105,9 @@ def effects_of(node: Node) -> tuple[tuple[Node, ...], ...]:
             return [column for arg in part.args for column in columns(arg)]
         if part.calls("C", "factor") and len(part.args) == 1:
             return columns(part.args[0])
-        if part.op not in ("name", "call") or part.calls(*SPLINES, *CATEGORY_CALLS, "poly"):
+        if part.op == "call":
+            check_function(part)
+        if not (part.op == "name" or part.calls(*_MAKE_LEVELS)):
             raise part.error(
                 "An absorbed effect is a column, a function such as year(t), "
                 "or those crossed as in 'firm:year'."
