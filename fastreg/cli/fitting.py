@@ -57,6 +57,7 @@ class Outputs:
     )
     plot: Annotated[str | None, Option(help="Draw to this PNG, SVG or PDF file.")] = None
     plot_kind: Annotated[str, Option(help="Which plot to draw.")] = "fit"
+    logx: Annotated[bool | None, Option(help="Draw a dose on a logarithmic axis.")] = None
     report: Annotated[str | None, Option(help="Write an HTML report to this file.")] = None
 
     def check(self, paths: list[str], is_batch: bool) -> None:
@@ -66,6 +67,8 @@ class Outputs:
             raise OptionError("--wide shapes a Parquet or CSV table, so it needs --out with one.")
         if self.out:
             is_page(self.out)
+        if self.logx is not None and not (self.plot or self.report):
+            raise OptionError("--logx needs --plot or --report.")
         if self.pooled and is_batch:
             raise OptionError("Give either --by or --pooled.")
         if self.plot or self.report:
@@ -87,10 +90,14 @@ class Outputs:
         data = None if isinstance(data, fastreg.Moments) else data
         if self.plot:
             from ..plots import save_figure
+            from ..plots.kinds import WITH_TERMS
 
-            save_figure(fit.plot(self.plot_kind, data, **resources), self.plot)
+            # They also choose what is printed, so they are no mistake beside another kind.
+            chosen = terms.chosen if self.plot_kind in WITH_TERMS else {}
+            figure = fit.plot(self.plot_kind, data, logx=self.logx, **chosen, **resources)
+            save_figure(figure, self.plot)
         if self.report:
-            fit.report(self.report, data, **resources)
+            fit.report(self.report, data, logx=self.logx, **terms.chosen, **resources)
 
 
 @dataclass

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..backends.program import Expr, Operand, apply, constant
+from ..columns import Array
 from ..errors import OptionError
 from ..models.links import Link
 from ..schema import Field
@@ -37,6 +38,15 @@ class Column(Expr):
     field: Field
     place: int | None = None
     """In an array of columns."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dot(Column):
+    """weights . (x - origin), where x is the whole row of an array or a sparse matrix."""
+
+    op: str = "dot"
+    weights: Array
+    origin: Array
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,19 +8,20 @@ from operator import mul
 import numpy as np
 import pyarrow as pa
 
-from ..backends.program import Expr, apply
+from ..backends.program import Expr, apply, constant, exp, where
 from ..columns import Array
 from ..design.plan import Piece
 from ..fitted import estimability
 from ..fitted.effects import Effect
 from ..fitted.estimates import Estimates
-from ..formula.nodes import Node, name
+from ..formula.nodes import Node
 from ..formula.terms import Term
 from ..models.curve import Curve
 from ..models.glm import Glm
-from ..schema import field_of
+from ..models.multinomial import Multinomial
+from ..schema import Field, field_of
 from ..solvers.within import UNDETERMINED
-from .expressions import Key, Lookup, Mean, total
+from .expressions import Dot, Key, Lookup, Mean, total
 from .terms import Terms, level_keys
 
 
@@ -34,9 +35,24 @@ def predictions(fit: Estimates, for_sql: bool) -> list[Expr]:
         values = dict(zip(model.names, fit.coef[0, 0, 1:].tolist(), strict=True))
         curve = Terms(model.fields, values, for_sql).number(model.expression)
         return [total([apply("finite", curve) if for_sql else curve, float(fit.origin[0, -1])])]
-    row = _Row(fit, for_sql)
-    mean, test = row.mean(), row.is_determined()
-    return [mean if test is None else apply("determined", test, mean)]
+    row = _Row(fit.for_rows, for_sql)
+    etas = [row.linear(number) for number in range(row.fit.coef.shape[1])]
+    if isinstance(model, Multinomial):
+        means = _probabilities([constant(0), *etas], for_sql)
+    else:
+        means = [Mean(args=(etas[0],), link=model.family.link)] if isinstance(model, Glm) else etas
+    test = row.is_determined()
+    return means if test is None else [apply("determined", test, mean) for mean in means]
+
+
+def _probabilities(etas: list[Expr], for_sql: bool) -> list[Expr]:
+    """SQL writes out each use of an eta, and Python computes each exponential once."""
+    if for_sql:
+        odds = ([apply("bare exp", eta - own) for eta in etas if eta is not own] for own in etas)
+        return [apply("ratio", 1, total([1.0, *others])) for others in odds]
+    top = reduce(lambda a, b: where(a < b, b, a), etas)
+    whole = total(shares := [exp(eta - top) for eta in etas])
+    return [share / whole for share in shares]
 
 
 def of_key(fit: Estimates, key: int) -> Estimates:
@@ -45,8 +61,15 @@ def of_key(fit: Estimates, key: int) -> Estimates:
 
 def group_columns(fit: Estimates, for_sql: bool) -> list[Expr]:
     assert fit.keys is not None
-    terms = Terms({column.name: field_of(column.type) for column in fit.keys.schema}, {}, for_sql)
-    return [terms.level(name(column)) for column in fit.keys.column_names]
+    fields = {column.name: field_of(column.type) for column in fit.keys.schema}
+    terms = Terms(_fields(fit) | fields, {}, for_sql)
+    return [terms.level(fit.selection.node(column)) for column in fit.keys.column_names]
+
+
+def _fields(fit: Estimates) -> dict[str, Field]:
+    """With the columns from which any groups and effects are computed."""
+    computed = dict(pair for each in fit.selection.computed for pair in each.inputs)
+    return computed | fit.model.fields
 
 
 def keys_of(table: pa.Table) -> Iterator[tuple[int, Key]]:
@@ -57,9 +80,10 @@ def keys_of(table: pa.Table) -> Iterator[tuple[int, Key]]:
             yield row, key
 
 
-def _spline_of(piece: Piece) -> Node | None:
-    """If the piece is just a column of one."""
-    return piece.term[0].args[0] if piece.term[0].op == "basis" and not piece.term[1:] else None
+def _whole_of(piece: Piece) -> Node | None:
+    """The spline or the array, if the piece is just a column of one."""
+    first, *others = piece.term
+    return first.args[0] if first.op in ("basis", "index") and not others else None
 
 
 class _Row:
@@ -68,20 +92,21 @@ class _Row:
     def __init__(self, fit: Estimates, for_sql: bool) -> None:
         assert fit.model.contrasts is not None
         self.fit, self.contrasts, self.for_sql = fit, fit.model.contrasts, for_sql
-        self.terms = Terms(fit.model.fields, {}, for_sql)
-        self.origin, dense = np.zeros(fit.terms), self.contrasts.dense[0]
+        self.terms = Terms(_fields(fit), {}, for_sql)
+        self.origin, dense = np.zeros(fit.terms), fit.model.dense_terms
         self.origin[dense] = fit.origin[0, dense]
 
-    def mean(self) -> Expr:
+    def linear(self, number: int) -> Expr:
+        """Eta. Only a multinomial model has more than one."""
         fit, model = self.fit, self.fit.model
-        constant = float(fit.level[0, 0] + fit.origin[0, -1])
-        parts = [constant, *self.products(fit.coef[0, 0])]
+        parts = [
+            float(fit.level[0, number] + fit.origin[0, -1]),
+            *self.products(fit.coef[0, number]),
+        ]
         parts += [self._effect(effect, effect.values[:, 0]) for effect in fit.effects]
-        if not isinstance(model, Glm):
-            return total(parts)
-        if model.offset is not None:
+        if isinstance(model, Glm) and model.offset is not None:
             parts.append(self._feature((model.offset,)))
-        return Mean(args=(total(parts),), link=model.family.link)
+        return total(parts)
 
     def is_determined(self) -> Expr | None:
         """As `Predictor` tests it, but with a bound for |Rz|, which has too many terms."""
@@ -107,7 +132,7 @@ class _Row:
         contrasts = self.contrasts
         skips_zeros = self.for_sql and bool(self.fit.details.get("l1_ratio"))
         pairs = zip(contrasts.design.pieces, contrasts.spans, strict=True)
-        for _, alike in groupby(pairs, lambda pair: _spline_of(pair[0]) or id(pair[0])):
+        for _, alike in groupby(pairs, lambda pair: _whole_of(pair[0]) or id(pair[0])):
             (piece, first), *rest = members = list(alike)
             span = range(first.start, members[-1][1].stop)
             own, origin = weights[span.start : span.stop], self.origin[span.start : span.stop]
@@ -117,11 +142,22 @@ class _Row:
             if piece.factors:
                 by_cell = self._by_cell(piece, span, weights)
                 yield by_cell * self._feature(feature) if feature else by_cell
-            elif rest:
+            elif piece.term[0].op == "basis" and rest:
                 columns = [member.term[0] for member, _ in members]
                 yield total([self.terms.spline(columns, own), -float(own @ origin)])
+            elif piece.width or rest:
+                yield from self._of_array([member for member, _ in members], own, origin)
             else:
                 yield float(own[0]) * total([self._feature(feature), -float(origin[0])])
+
+    def _of_array(self, pieces: list[Piece], weights: Array, origin: Array) -> Iterator[Expr]:
+        column = pieces[0].term[0].names()[0]
+        field = self.fit.model.fields[column]
+        if pieces[0].width or [p.term[0].value for p in pieces] == list(range(field.width or 0)):
+            yield Dot(name=column, field=field, weights=weights, origin=origin)
+        else:
+            for piece, weight, centre in zip(pieces, weights, origin.tolist(), strict=True):
+                yield float(weight) * total([self._feature(piece.term), -centre])
 
     def _times(self, weights: Array) -> Expr:
         return total([float(weights[0]), *self.products(weights)])
@@ -159,6 +195,8 @@ class _Row:
         kept, listed = (effect.counts > 0).tolist(), values.tolist()
         keys = keys_of(effect.levels.values().select(effect.columns))
         return Lookup(
-            args=tuple(self.terms.level(name(column)) for column in effect.columns),
+            args=tuple(
+                self.terms.level(self.fit.selection.node(column)) for column in effect.columns
+            ),
             table={key: listed[row] for row, key in keys if kept[row] and None not in key},
         )

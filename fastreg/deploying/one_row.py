@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..columns import Array
+from ..design.computed import inputs_for
 from ..fitted.estimates import Estimates
-from ..sources.arrays import is_scalar
 from .expressions import Key, Unsupported
 from .lowering import group_columns, keys_of, of_key, predictions
 from .python_text import RowFunction, function_of
@@ -24,12 +24,10 @@ class OneRow:
     """It answers only where it is sure of the general path's answer, and otherwise gives None."""
 
     def __init__(self, parts: Sequence[Estimates], columns: Sequence[str], by_key: bool) -> None:
-        self._parts, self._columns = parts, columns
+        self._parts, self._columns = parts, inputs_for(columns, parts[0].selection.computed)
         self._keys = parts[0].keys if by_key else None
         self._functions: dict[int, RowFunction] = {}
-        contrasts = parts[0].model.contrasts
-        pieces = len(contrasts.design.pieces) if contrasts else 0
-        self._is_able = bool(columns) and pieces * sum(p.shape[1] for p in parts) <= _MOST_PIECES
+        self._is_able = bool(columns)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OneRow, (self._parts, self._columns, self._keys is not None)
@@ -50,10 +48,13 @@ class OneRow:
         return None if math.inf in found or -math.inf in found else found
 
     def _function(self, key: int, row: Mapping[str, Any]) -> RowFunction:
-        values = (row[column] for column in self._columns)
-        is_many = any(hasattr(v, "nnz") or (not is_scalar(v) and len(v) != 1) for v in values)
+        is_many = any(_is_many(row[column]) for column in self._columns)
         if is_many or any(part.is_void[key] for part in self._parts):
             raise Unusual
+        contrasts = self._parts[0].for_rows.model.contrasts
+        pieces = sum(p.term[0].op != "index" for p in contrasts.design.pieces) if contrasts else 1
+        if max(pieces, 1) * sum(part.for_rows.coef.shape[1] for part in self._parts) > _MOST_PIECES:
+            raise Unsupported
         fits = [of_key(fit, key) for fit in self._singles]
         function = function_of([output for fit in fits for output in predictions(fit, False)])
         if len(self._functions) >= _MOST_GROUPS_KEPT:
@@ -76,6 +77,12 @@ class OneRow:
     @cached_property
     def _codes(self) -> dict[Key, int]:
         return {key: row for row, key in keys_of(self._keys)}
+
+
+def _is_many(value: Any) -> bool:
+    """So that a fit that never meets one row does no work for it."""
+    shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
+    return tuple(shape)[:1] not in ((), (1,))
 
 
 def predict_row(chain: Sequence[OneRow], data: Any, is_lenient: bool) -> Array | None:

@@ -13,7 +13,7 @@ from ..codes import is_spelled
 from ..columns import is_text
 from ..sources.arrays import origin
 from ..values import clock_of
-from .expressions import SECONDS_IN_A_DAY, Column, Unsupported
+from .expressions import SECONDS_IN_A_DAY, Column, Dot, Unsupported
 
 _EXACT, _EPOCH = 2**53, datetime.fromtimestamp(0, UTC)
 _PLAIN_EPOCH = _EPOCH.replace(tzinfo=None)
@@ -164,11 +164,34 @@ def _of_array(place: int, width: int, value: Any) -> float:
     return _number(value[0, place])
 
 
+def _of_whole_row(dot: Dot) -> Callable[[Any], float]:
+    weights, centre, shape = dot.weights, dot.origin, (1, dot.field.width)
+    at_zero = -float(weights @ centre)
+
+    def product(value: Any) -> float:
+        is_sparse = type(value) is not np.ndarray
+        if is_sparse and origin(value, "csr_matrix", "csr_array") != "scipy":
+            raise Unusual
+        if value.shape != shape or value.dtype != np.float64 or is_sparse != dot.field.is_sparse:
+            raise Unusual
+        if is_sparse:
+            found = float(np.vdot(weights[value.indices], value.data)) + at_zero
+        else:
+            found = float(np.vdot(weights, value[0] - centre))
+        if not math.isfinite(found):
+            raise Unusual
+        return found
+
+    return product
+
+
 def reader(column: Column) -> Callable[[Any], Any]:
     """From what was passed for the column to a float or a label. Either's gap is NaN."""
     field = column.field
     if is_spelled(field) or (column.op == "level" and pa.types.is_decimal(field.type)):
         raise Unsupported
+    if isinstance(column, Dot):
+        return _of_whole_row(column)
     if column.place is not None:
         return partial(_of_array, column.place, field.width or 0)
     if column.op == "seconds":

@@ -15,7 +15,7 @@ def to_sql(fit: Estimates, output: int, by_key: bool, table: str | None) -> str:
     """`fit` has one target. With `by_key`, each row takes the model of its group."""
     if not (table is None or (isinstance(table, str) and table)):
         raise OptionError(f"table must be the name or alias of a table, not {table!r}.")
-    _check_size(fit)
+    _check_size(fit.for_rows)
     writer = Writer(table)
     models = [
         NULL if is_void else writer.whole(predictions(of_key(fit, key), for_sql=True)[output])
@@ -33,7 +33,7 @@ def _check_size(fit: Estimates) -> None:
         if field.width is not None and column in fit.model.inputs:
             raise OptionError(f"SQL cannot read {column!r}, which is an array of columns.")
     levels = sum(len(span) for _, span in contrasts.categorical) if contrasts else 0
-    count = max(np.count_nonzero(fit.coef), levels * fit.key_count, fit.key_count)
+    count = max(np.count_nonzero(fit.coef), levels * fit.level.size, fit.key_count)
     count += sum(len(effect.counts) for effect in fit.effects)
     if count > MOST_VALUES:
         raise LimitError(

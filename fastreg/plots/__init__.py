@@ -14,10 +14,11 @@ from ..fitted.estimates import Estimates
 from ..output import check_destination, replacing
 from ..passes.resources import Resources
 from ..text import Summary
+from .choices import Choices
 from .gather import gather
 from .kinds import KINDS, WITHOUT_DATA, main_kind, objection, report_kinds
 
-__all__ = ["KINDS", "check_request", "plot", "save_figure", "write_report"]
+__all__ = ["KINDS", "Choices", "check_request", "plot", "save_figure", "write_report"]
 
 _FORMATS = ("png", "svg", "pdf")
 
@@ -38,7 +39,12 @@ def check_request(path: Location | None, kind: str) -> None:
 
 
 def plot(
-    estimates: Estimates, inputs: Sequence[str], kind: str, data: Any, resources: Mapping[str, Any]
+    estimates: Estimates,
+    inputs: Sequence[str],
+    kind: str,
+    data: Any,
+    choices: Choices,
+    resources: Mapping[str, Any],
 ) -> Any:
     """A matplotlib figure of one of the `KINDS`, from one pass over `data` if it needs any."""
     check_request(None, kind)
@@ -48,7 +54,8 @@ def plot(
     evidence, means = None, Resources.of(resources)
     _check_suits(kind, objection(estimates, kind))
     if kind not in WITHOUT_DATA and data is not None:
-        evidence = gather(estimates, data, means, lambda _: None)
+        choices.check(kind, estimates.model)
+        evidence = gather(estimates, data, means, lambda _: None, choices)
         _check_suits(kind, objection(estimates, kind, evidence.variables))
     elif kind not in (*WITHOUT_DATA, "fit"):
         raise OptionError(
@@ -57,7 +64,8 @@ def plot(
     if kind == "fit":
         kind = main_kind(estimates, evidence.variables if evidence else None)
         _check_suits(kind, objection(estimates, kind))
-    figure = draw(kind, estimates, evidence)
+    choices.check(kind, estimates.model)
+    figure = draw(kind, estimates, evidence, choices)
     figure.inputs = [*inputs, *(evidence.inputs if evidence else ())]
     return figure
 
@@ -76,6 +84,7 @@ def write_report(
     importance: pa.Table | None,
     path: Location,
     data: Any,
+    choices: Choices,
     resources: Mapping[str, Any],
 ) -> None:
     """Write one page with the summary and every plot that suits, from one pass over `data`."""
@@ -87,12 +96,13 @@ def write_report(
     evidence, means = None, Resources.of(resources)
     check_destination(path, inputs)
     if data is not None:
-        evidence = gather(estimates, data, means, partial(check_destination, path))
+        evidence = gather(estimates, data, means, partial(check_destination, path), choices)
     variables, has_test = (
         (evidence.variables, bool(evidence.held_out)) if evidence else (None, False)
     )
     kinds = report_kinds(estimates, variables, has_test)
-    text = page(summary, importance, ((kind, draw(kind, estimates, evidence)) for kind in kinds))
+    figures = ((kind, draw(kind, estimates, evidence, choices)) for kind in kinds)
+    text = page(summary, importance, figures)
     with replacing(path, [*inputs, *(evidence.inputs if evidence else ())]) as temporary:
         temporary.write_text(text, "utf-8")
 

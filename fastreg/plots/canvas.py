@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import dates, figure
+from matplotlib import dates, figure, ticker
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from ..columns import Array
@@ -54,6 +54,41 @@ def new_axes(on: Figure, place: tuple[int, int, int] = (1, 1, 1), same_y: Axes =
     axes.tick_params(color=GREY, labelcolor=INK, labelsize=9, length=3)
     axes.grid(color="#E9EBEE", linewidth=0.7)
     return axes
+
+
+def panels(count: int) -> tuple[int, int, float, float]:
+    """How many go down and across, and the figure's width and height."""
+    across = count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4
+    down = -(-count // across)
+    return down, across, 12.4 if across > 2 else 6.4, max(3.6, 2.4 * down + 0.8)
+
+
+def scale_x(axes: Axes, values: Array, wants_log: bool) -> bool:
+    """A dose of 0 gets a short linear stretch, at the left of the logarithmic one."""
+    if wants_log and values.min() > 0:
+        axes.set_xscale("log")
+    elif wants_log:
+        least = values[values > 0].min()
+        axes.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(least)), linscale=0.6)
+    if wants_log:
+        decades = np.ptp(np.log10(values[values > 0]))
+        if decades < 2 and values.min() > 0:
+            axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter(ticker.NullFormatter())
+    return wants_log
+
+
+def is_log(axes: Axes) -> bool:
+    return bool(axes.get_xscale() != "linear")
+
+
+def band(axes: Axes, x: Array, rows: Array, colour: str) -> Any:
+    """`rows` are a curve and its bounds."""
+    (line,) = axes.plot(x, rows[0], color=colour, linewidth=1.8, zorder=2.5)
+    if np.isnan(rows[1]).all():
+        return line
+    return axes.fill_between(x, rows[1], rows[2], color=colour, alpha=0.2, linewidth=0), line
 
 
 def shortened(text: str, most: int) -> str:

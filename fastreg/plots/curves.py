@@ -12,26 +12,36 @@ from .variables import Category, Number
 
 _EVEN_STEPS, _QUANTILES = 160, 40
 
+Places = list[tuple[Number | Category, Array]]
 
-def grid_over(values: Array) -> Array:
-    """Even steps, and more where the values crowd, which is where a logarithm bends."""
+
+def grid_over(values: Array, is_log: bool = False) -> Array:
+    """Even steps along the axis, and more where the values crowd."""
     even = np.linspace(values.min(), values.max(), _EVEN_STEPS)
+    if is_log:
+        least = values[values > 0].min()
+        near_zero = np.linspace(values.min(), least, _QUANTILES // 4)
+        even = np.append(near_zero, np.geomspace(least, values.max(), _EVEN_STEPS))
     return np.union1d(even, np.quantile(values, np.linspace(0, 1, _QUANTILES), method="nearest"))
 
 
-def fitted_band(fit: Estimates, at: list[tuple[Number | Category, Array]]) -> Array:
+def fitted_band(fit: Estimates, at: Places) -> Array:
     """The mean and its 95% bounds, as three rows. NaN wherever one is undefined."""
+    band = values_at(fit, at, "confidence" if fit.has_errors else "mean", 3)
+    return np.clip(band, 0, 1) if fit.model.is_binary else band
+
+
+def values_at(fit: Estimates, at: Places, kind: str, outputs: int) -> Array:
     backend, predictor, size = backends.host(), for_new_rows(fit, "nan", False), len(at[0][1])
     stored = {variable.node.names()[0]: _column(variable, values) for variable, values in at}
-    band = np.full((3, size), np.nan)
+    values = np.full((outputs, size), np.nan)
     with backend.loaded(Block(size, stored, 0, str)) as block:
         rows, codes = predictor.frame(block, backend)
         predictor.linear(rows, codes)
         if (defined := rows.usable()).any():
-            values = Values([predictor], "mean" if not fit.has_errors else "confidence")
-            found = values(rows.only(defined), backend)
-            band[: len(found), defined] = found
-    return np.where(np.isfinite(band), band, np.nan)
+            found = Values([predictor], kind)(rows.only(defined), backend)
+            values[: len(found), defined] = found
+    return np.where(np.isfinite(values), values, np.nan)
 
 
 def _column(variable: Number | Category, values: Array) -> Array:

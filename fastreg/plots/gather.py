@@ -16,16 +16,19 @@ from ..design.selection import Selection, bind
 from ..errors import DataError
 from ..fitted.estimates import Estimates
 from ..fitted.predictions import apply
-from ..fitted.predictor import Predictor, for_new_rows
+from ..fitted.predictor import Predictor, for_new_rows, scored_weights
 from ..passes.job import Job, Needs
 from ..passes.resources import Resources
 from ..schema import Schema
 from ..statistics.roc import RocHistogram
+from .choices import Choices
+from .kinds import has_calibration
 from .sample import Pile, Points, lottery, lowest, misfit
 from .trends import Levels, Lines
 from .variables import Variables, variables_of
 
 MOST_FITTED, MOST_HELD_OUT, MOST_OUTLIERS = 4000, 2000, 20
+_USUAL = Choices()
 
 
 @dataclass
@@ -58,6 +61,7 @@ class Evidence:
     levels: dict[int, Levels]
     """By factor."""
     inputs: list[str]
+    choices: Choices
 
 
 @dataclass(frozen=True)
@@ -69,28 +73,28 @@ class Digester:
     def __call__(self, block: Block, backend: Backend) -> Digest:
         sides = {False: ModelFrame(block, self.selection, backend)}
         if self.selection.test is not None:
-            sides[True] = ModelFrame(
-                block, replace(self.selection.for_test(), weights=None), backend
-            )
+            weights = scored_weights(self.predictor.estimates) and self.selection.weights
+            held = replace(self.selection.for_test(), weights=weights)
+            sides[True] = ModelFrame(block, held, backend)
         rows, codes = self.predictor.frame(block, backend)
         for side in sides.values():
             side.dropped()
         rows.flag(~(sides[False].usable() | sides[len(sides) > 1].usable()), SKIPPED)
-        linear, observed = self.predictor.linear(rows, codes), self.predictor.observed(rows)[0]
+        linear, observed = self.predictor.linear(rows, codes), self.predictor.observed(rows)
         with np.errstate(all="ignore"):
-            fitted = self.predictor.mean(linear.copy(), rows, codes)[0]
+            fitted = self.predictor.mean(linear.copy(), rows, codes)
         rows.dropped()
-        rows.flag(~backend.xp.isfinite(fitted), SKIPPED)  # A curve may be undefined on other data.
-        on_host = [backend.to_host(values) for values in (observed, fitted, linear[0])]
+        rows.flag(~backend.xp.isfinite(fitted[0]), SKIPPED)  # A curve may be undefined on new data.
+        on_host = [backend.to_host(values) for values in (observed, fitted, linear)]
         digest = Digest(block.rows)
         for is_held, side in sides.items():
             side.flag(~rows.usable(), SKIPPED)
             if len(places := np.flatnonzero(backend.to_host(side.usable()))):
                 view = _View(side, codes, places, self.variables, *on_host)
                 most = MOST_HELD_OUT if is_held else MOST_FITTED
-                digest.parts[is_held] = view.part(most, self.predictor.model.is_binary)
+                digest.parts[is_held] = view.part(most, has_calibration(self.predictor.model))
                 if not is_held:
-                    digest.lines, digest.levels = view.lines(observed), view.levels(self._centre)
+                    digest.lines, digest.levels = view.lines(observed[0]), view.levels(self._centre)
         return digest
 
     @property
@@ -109,23 +113,31 @@ class _View:
     observed: Array
     fitted: Array
     linear: Array
+    """These three come by class and row. A model of one outcome has one class."""
 
     def __post_init__(self) -> None:
-        self.observed, self.fitted = self._usable(self.observed), self._usable(self.fitted)
-        self.linear = self._usable(self.linear)
+        observed, fitted, linear = map(self._usable, (self.observed, self.fitted, self.linear))
+        self.observed, self.fitted, self.linear = observed[0], fitted[0], linear[0]
+        self.outcomes, self.scores = observed, linear
+        if len(observed) > 1:
+            self.observed = observed.argmax(axis=0) * 1.0
+            with np.errstate(divide="ignore"):  # Each class's log odds against all the others.
+                self.scores = np.clip(np.log(fitted) - np.log1p(-fitted), -700, 700)
         self.precision, self.counts = (
             None if values is None else self._usable(self.rows.backend.to_host(values))
             for values in (self.rows.precision, self.rows.counts)
         )
 
     def part(self, most: int, ranks: bool) -> Part:
-        start, size, ranking = self.rows.block.start, len(self.places), RocHistogram(1)
+        start, size = self.rows.block.start, len(self.places)
+        ranking = RocHistogram(len(self.outcomes))
         # A stream's rows learn their positions, and so their tickets, only once they are in order.
         drawn = np.arange(size) if start is None else lowest(lottery(self.places + start), most)
         worst = lowest(-misfit(self.observed, self.fitted, self.precision), MOST_OUTLIERS)
-        if ranks:
-            events = (weights := self._weights()) * self.observed
-            ranking.add([np.stack([np.zeros(size), self.linear, events, weights - events])])
+        if ranks or ranking.keys > 1:
+            events = (weights := self._weights()) * self.outcomes
+            classes = np.broadcast_to(np.arange(ranking.keys)[:, None], events.shape)
+            ranking.add([np.stack([classes, self.scores, events, weights - events]).reshape(4, -1)])
         n = size if self.counts is None else float(self.counts.sum())
         return Part(size, n, self._points(drawn), self._points(worst), ranking)
 
@@ -148,7 +160,7 @@ class _View:
         ]
 
     def _usable(self, values: Array) -> Array:
-        return values if len(values) == len(self.places) else values.take(self.places)
+        return values if values.shape[-1] == len(self.places) else values.take(self.places, axis=-1)
 
     def _weights(self) -> Array:
         if self.rows.weights is None:
@@ -186,13 +198,16 @@ class _Total:
         self.rows, self.n = self.rows + part.rows, self.n + part.n
         self.sample.add(part.sample.moved(start))
         self.outliers.add(part.outliers.moved(start))
+        self.ranking.keys = part.ranking.keys
         self.ranking.add(part.ranking.rows, part.ranking.bins)
 
     def part(self) -> Part:
         return Part(self.rows, self.n, self.sample.points(), self.outliers.points(), self.ranking)
 
 
-def _evidence(digests: Iterable[Digest], variables: Variables, inputs: list[str]) -> Evidence:
+def _evidence(
+    digests: Iterable[Digest], variables: Variables, inputs: list[str], choices: Choices
+) -> Evidence:
     totals = {False: _Total(MOST_FITTED), True: _Total(MOST_HELD_OUT)}
     start, lines, levels = 0, None, list[Levels]()
     for digest in digests:
@@ -211,7 +226,7 @@ def _evidence(digests: Iterable[Digest], variables: Variables, inputs: list[str]
         )
     held_out = totals[True].part() if totals[True].rows else None
     by_factor = {c.factor: sums for c, sums in zip(variables.categories, levels, strict=True)}
-    return Evidence(variables, totals[False].part(), held_out, lines, by_factor, inputs)
+    return Evidence(variables, totals[False].part(), held_out, lines, by_factor, inputs, choices)
 
 
 def _selection(fitted: Selection, schema: Schema) -> Selection:
@@ -228,7 +243,11 @@ def _selection(fitted: Selection, schema: Schema) -> Selection:
 
 
 def gather(
-    fit: Estimates, data: Any, resources: Resources, check: Callable[[list[str]], object]
+    fit: Estimates,
+    data: Any,
+    resources: Resources,
+    check: Callable[[list[str]], object],
+    choices: Choices = _USUAL,
 ) -> Evidence:
     """`check` is shown the files that will be read, before the pass."""
     predictor = for_new_rows(fit, "nan", by_key=True)
@@ -238,9 +257,11 @@ def gather(
         selection = _selection(fit.selection, job.schema)
         columns = [*job.request.columns, *selection.columns]
         job.reads(Needs.of(job.schema, columns, (), selection.needs_positions))
-        variables = variables_of(fit, job.schema)
+        variables = variables_of(
+            fit, job.schema, choices.columns(fit.model) if choices.has_terms else None
+        )
         digests = job.map(Digester(predictor, selection, variables), "Plotting")
-        return _evidence(digests, variables, job.inputs)
+        return _evidence(digests, variables, job.inputs, choices)
 
     conditions = (fit.selection.where, fit.selection.test)
     return apply([predictor], data, resources, work, with_targets=True, conditions=conditions)

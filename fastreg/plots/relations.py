@@ -1,20 +1,24 @@
-"""The target against what predicts it: the model's own curve, and each predictor alone."""
+"""The model's own curve through the data."""
 
 from typing import Any
 
 import numpy as np
 
 from ..columns import Array
+from ..design.contrasts import labels_of
+from ..errors import OptionError
 from ..fitted.estimates import Estimates
+from ..models.curve import Curve
+from ..models.multinomial import Multinomial
 from . import canvas
 from .canvas import BLUE, COLOURS, GREY, INK, RED, Axes, Figure
-from .curves import fitted_band, grid_over
+from .classes import few_classes
+from .curves import fitted_band, grid_over, values_at
 from .gather import Evidence
 from .sample import Points, joined, lottery
-from .trends import Band
 from .variables import Category, Number
 
-_MOST_LEVELS, _MOST_LEVELS_IN_A_PANEL, _MOST_DOTS_IN_A_PANEL = 24, 10, 1500
+_MOST_LEVELS = 24
 _FEWEST_ROWS_FOR_SHARES = 100
 
 Entries = list[tuple[Any, str]]
@@ -26,6 +30,14 @@ def draw_fit(fit: Estimates, evidence: Evidence) -> Figure:
     axes, notes = canvas.new_axes(figure), [canvas.sampling_of_sides(evidence)]
     number = next(iter(variables.numbers), None)
     category = next((c for c in variables.categories if c.node.op == "name"), None)
+    if number:
+        x = _everything(evidence).columns[number.node]
+        if canvas.scale_x(axes, x, wants_log(fit, number, x, evidence.choices.logx)):
+            notes.append("The axis is linear next to 0." * bool(x.min() == 0))
+    elif evidence.choices.logx:
+        raise OptionError("logx= needs a number along the axis, and this model has none.")
+    if number and isinstance(fit.model, Multinomial):
+        return _chance_of_each_class(axes, fit, evidence, number, notes[1:])
     if number and category:
         notes += _line_for_each_level(axes, fit, evidence, number, category)
     elif number:
@@ -41,6 +53,17 @@ def draw_fit(fit: Estimates, evidence: Evidence) -> Figure:
     return figure
 
 
+def wants_log(fit: Estimates, number: Number, x: Array, logx: bool | None) -> bool:
+    """Unless the user says, it is for doses: values that would crowd at one end of a curve."""
+    if logx and not number.suits_log(x):
+        raise OptionError(f"logx= needs numbers from 0 up, and {number.label!r} has others.")
+    if logx is not None or not number.suits_log(x):
+        return bool(logx)
+    doses = np.unique(x[x > 0])
+    is_spread = doses[-1] >= 100 * doses[0] and np.median(doses) <= doses[-1] / 10
+    return bool(is_spread and (number.is_logged or isinstance(fit.model, Curve)))
+
+
 def _everything(evidence: Evidence) -> Points:
     return joined([part.sample for part, _, _ in canvas.sides(evidence)])
 
@@ -51,23 +74,43 @@ def _one_line(axes: Axes, fit: Estimates, evidence: Evidence, number: Number) ->
         x, y = number.shown(part.sample.columns[number.node]), target.shown(part.sample.observed)
         dots = canvas.dots(axes, x, y, part.sample, colour, points)
         entries.append((dots, name if evidence.held_out else "data"))
-    if _has_shares(fit, points):
-        entries.append((_shares(axes, points, number), "local share"))
-    grid = grid_over(_everything(evidence).columns[number.node])
+    if has_shares(fit, points):
+        entries.append((shares(axes, points, number), "local share"))
+    grid = grid_over(_everything(evidence).columns[number.node], canvas.is_log(axes))
     band = fitted_band(fit, [(number, grid)])
-    handle = _band(axes, number.shown(grid), band, target, RED)
+    handle = canvas.band(axes, number.shown(grid), target.shown(band), RED)
     has_band = not np.isnan(band[1]).all()
     canvas.legend(axes, [*entries, (handle, "fit and 95% band" if has_band else "fit")])
 
 
-def _has_shares(fit: Estimates, points: Points) -> bool:
+def has_shares(fit: Estimates, points: Points) -> bool:
     return fit.model.is_binary and len(points) >= _FEWEST_ROWS_FOR_SHARES
 
 
-def _shares(axes: Axes, points: Points, number: Number) -> Any:
+def shares(axes: Axes, points: Points, number: Number) -> Any:
     """Two rows of dots at 0 and 1 say little of how the chance of an event changes."""
     x, y = canvas.running_means(points.columns[number.node], points.observed, points.weight)
     return axes.plot(number.shown(x), y, "D", color=INK, markersize=3.5, zorder=3)[0]
+
+
+def _chance_of_each_class(
+    axes: Axes, fit: Estimates, evidence: Evidence, number: Number, notes: list[str]
+) -> Figure:
+    assert isinstance(fit.model, Multinomial)
+    classes, points, entries = labels_of(fit.model.classes), evidence.fitted.sample, Entries()
+    grid = grid_over(x := points.columns[number.node], canvas.is_log(axes))
+    chances = values_at(fit, [(number, grid)], "mean", len(classes))
+    for code, (label, colour) in enumerate(zip(classes, COLOURS, strict=False)):
+        middles, share = canvas.running_means(x, points.observed == code, points.weight)
+        axes.plot(number.shown(middles), share, "D", color=colour, markersize=3.5)
+        entries.append((axes.plot(number.shown(grid), chances[code], color=colour)[0], label))
+    axes.set_ylim(-0.03, 1.03)
+    canvas.legend(axes, entries, fit.model.targets[0].label)
+    canvas.label(axes, number.label, "probability")
+    canvas.tidy_dates(axes)
+    local = f"Diamonds are local shares among {len(points):,} fitted rows."
+    canvas.footnote(figure := axes.figure, [*notes, local, few_classes(classes)])
+    return figure  # type: ignore[no-any-return]
 
 
 def _line_for_each_level(
@@ -75,7 +118,7 @@ def _line_for_each_level(
 ) -> list[str]:
     target, levels = evidence.variables.target, evidence.levels[category.factor]
     points, chosen, entries = _everything(evidence), levels.commonest(len(COLOURS)), Entries()
-    x, codes, names = points.columns[number.node], points.columns[category.node], category.names
+    x, codes = points.columns[number.node], points.columns[category.node]
     is_held = np.arange(len(points)) >= len(evidence.fitted.sample)
 
     def scatter(rows: Array, colour: str) -> Any:
@@ -89,11 +132,11 @@ def _line_for_each_level(
 
     others = ~np.isin(codes, chosen)
     rest = [(scatter(others, GREY), "others")] if others.any() else []
-    for code, colour in zip(chosen, COLOURS, strict=False):
+    for code, level, colour in zip(chosen, category.names(chosen), COLOURS, strict=False):
         scatter(rows := codes == code, colour)
-        grid = grid_over(x[rows] if len(np.unique(x[rows])) > 1 else x)
+        grid = grid_over(x[rows] if len(np.unique(x[rows])) > 1 else x, canvas.is_log(axes))
         band = fitted_band(fit, [(number, grid), (category, np.full(len(grid), code))])
-        entries.append((_band(axes, number.shown(grid), band, target, colour), names[code]))
+        entries.append((canvas.band(axes, number.shown(grid), target.shown(band), colour), level))
     canvas.legend(axes, [*entries, *rest], category.label or " ")
     return [
         "Bands are 95% intervals for the mean." * (fit.has_errors),
@@ -108,74 +151,14 @@ def _mean_for_each_level(
     levels, target = evidence.levels[category.factor], evidence.variables.target
     chosen = levels.commonest(_MOST_LEVELS)
     band = fitted_band(fit, [(category, chosen)])
-    dots, means = _strips(axes, evidence.fitted.sample, category, chosen, band, target, 64)
+    dots, means = strips(axes, evidence.fitted.sample, category, chosen, band, target, 64)
     name = "fit" if np.isnan(band[1]).all() else "fit and 95% interval"
     canvas.legend(axes, [(dots, "data"), (means, name)])
     sampled = canvas.sampling((evidence.fitted.sample, evidence.fitted, "fitted rows"))
     return [sampled, _few_levels(len(chosen), len(levels))]
 
 
-def draw_predictors(fit: Estimates, evidence: Evidence) -> Figure:
-    variables, count = evidence.variables, len(evidence.variables.predictors)
-    across = count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4
-    down, name = -(-count // across), fit.model.target_label
-    title = f"{canvas.shortened(name, 24)} against each predictor alone"
-    figure = canvas.new_figure(fit, title, 12.4 if across > 2 else 6.4, max(3.6, 2.4 * down + 0.8))
-    points, first = evidence.fitted.sample.at_random(_MOST_DOTS_IN_A_PANEL), None
-    for place, variable in enumerate(variables.predictors):
-        axes = canvas.new_axes(figure, (down, across, place + 1), first)
-        if isinstance(variable, Number):
-            remark = _simple_line(axes, evidence, points, variable)
-            if _has_shares(fit, points):
-                _shares(axes, evidence.fitted.sample, variable)
-                axes.set_ylim(-0.06, 1.06)
-        else:
-            remark = _simple_means(axes, evidence, points, variable)
-        side = "" if place % across else canvas.shortened(name, 24)
-        canvas.label(axes, canvas.shortened(variable.label, 22) + remark, side)
-        axes.tick_params(labelleft=not place % across)
-        canvas.tidy_dates(axes)
-        first = first or axes
-    notes = [
-        "Each panel has its own least-squares fit to all the fitted rows, with a 95% band.",
-        canvas.sampling((points, evidence.fitted, "rows")),
-        "Diamonds are local shares." * (_has_shares(fit, points) and bool(variables.numbers)),
-        canvas.weighting(points),
-        f"Another {variables.left_out:,} predictors are not shown." * bool(variables.left_out),
-    ]
-    canvas.footnote(figure, notes)
-    return figure
-
-
-def _simple_line(axes: Axes, evidence: Evidence, points: Points, number: Number) -> str:
-    target, x = evidence.variables.target, points.columns[number.node]
-    column, grid = 1 + evidence.variables.numbers.index(number), np.linspace(x.min(), x.max(), 50)
-    canvas.dots(axes, number.shown(x), target.shown(points.observed), points, BLUE, points)
-    band = evidence.lines.band(column, grid, evidence.fitted.n)
-    _band(axes, number.shown(grid), band, target, RED)
-    if not number.is_date:
-        axes.locator_params("x", nbins=4)
-    r = evidence.lines.correlation(column)
-    return "" if np.isnan(r) else f"  (r = {round(r, 2) + 0:.2f})"
-
-
-def _simple_means(axes: Axes, evidence: Evidence, points: Points, category: Category) -> str:
-    levels = evidence.levels[category.factor]
-    chosen = levels.commonest(_MOST_LEVELS_IN_A_PANEL)
-    band = np.array(levels.band(evidence.fitted.n))[:, chosen]
-    _strips(axes, points, category, chosen, band, evidence.variables.target, 28)
-    return f"  ({len(chosen)} of {len(levels):,})" * (len(chosen) < len(levels))
-
-
-def _band(axes: Axes, x: Array, band: Band, target: Number, colour: str) -> Any:
-    mean, lower, upper = map(target.shown, band)
-    (line,) = axes.plot(x, mean, color=colour, linewidth=1.8, zorder=2.5)
-    if np.isnan(band[1]).all():
-        return line
-    return axes.fill_between(x, lower, upper, color=colour, alpha=0.2, linewidth=0), line
-
-
-def _strips(
+def strips(
     axes: Axes,
     points: Points,
     category: Category,
@@ -185,7 +168,7 @@ def _strips(
     room: int,
 ) -> tuple[Any, Any]:
     """A strip of dots for each chosen level, and a mean with its interval on it."""
-    shown, names = points[np.isin(points.columns[category.node], chosen)], category.names
+    shown = points[np.isin(points.columns[category.node], chosen)]
     jitter = (lottery(~shown.position) - 0.5) * 0.5
     x = np.searchsorted(chosen, shown.columns[category.node]) + jitter
     dots = canvas.dots(axes, x, target.shown(shown.observed), shown, BLUE, points)
@@ -193,7 +176,7 @@ def _strips(
     axes.vlines(places, lower, upper, RED, linewidth=2, zorder=3)
     # Wider than the strip, so that a crowd of dots cannot hide it.
     means = axes.hlines(mean, places - 0.36, places + 0.36, RED, linewidth=2, zorder=3)
-    canvas.name_levels(axes, [names[code] for code in chosen], room)
+    canvas.name_levels(axes, category.names(chosen), room)
     return dots, means
 
 

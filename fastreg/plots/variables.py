@@ -8,17 +8,20 @@ import pyarrow as pa
 
 from ..columns import TICKS_PER_DAY, Array
 from ..design.computed import inputs_for
-from ..design.contrasts import labels_of
+from ..design.contrasts import labels_of, take
 from ..design.plan import column_names
 from ..design.terms import inputs_of
 from ..fitted.estimates import Estimates
 from ..formula.helpers import CHOICES
 from ..formula.nodes import Node, name
+from ..formula.splines import whole_basis
 from ..formula.terms import CATEGORY_CALLS
 from ..models.curve import Curve
+from ..models.multinomial import ClassLogits
 from ..schema import Field, Schema
 
 MOST_PANELS = 12
+_NUMERIC = ("number", "time")
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,13 @@ class Number:
 
     node: Node
     field: Field | None
+    knots: int = 0
+    """How many it has, if the model makes a spline of it."""
+    is_logged: bool = False
+    """Whether the model takes its logarithm."""
+
+    def suits_log(self, values: Array) -> bool:
+        return not self.is_date and bool(values.min() >= 0 and values.max() > 0)
 
     @property
     def is_date(self) -> bool:
@@ -55,9 +65,8 @@ class Category:
     def label(self) -> str:
         return self.node.label
 
-    @property
-    def names(self) -> list[str]:
-        return labels_of(self.levels)
+    def names(self, codes: Array) -> list[str]:
+        return labels_of(take(self.levels, codes))
 
 
 @dataclass(frozen=True)
@@ -80,30 +89,37 @@ class Variables:
         return [variable for variable in self.predictors if isinstance(variable, Category)]
 
 
-def variables_of(fit: Estimates, schema: Schema) -> Variables:
-    model, found = fit.model, _predictors(fit)
-    strongest = set(sorted(found, key=_strengths(fit).get, reverse=True)[:MOST_PANELS])  # type: ignore[arg-type]
+def variables_of(fit: Estimates, schema: Schema, chosen: Array | None) -> Variables:
+    """If some terms are `chosen`, only their predictors get a panel."""
+    fit = fit.for_rows
+    model, found, strengths = fit.model, _predictors(fit), _strengths(fit, chosen)
+    wanted = [node for node in found if node in strengths]
+    strongest = set(sorted(wanted, key=strengths.__getitem__, reverse=True)[:MOST_PANELS])
     shown = [variable for node, variable in found.items() if node in strongest]
     # A category such as I(x > 5) follows from x, so it only bends the line for x.
     numbers = [v for v in found.values() if isinstance(v, Number)]
     columns = [v for v in found.values() if isinstance(v, Category) and v.node.op == "name"]
     free: list[Number | Category] = [*numbers, *columns]
     covers = bool(free) and set(column_names(v.node for v in free)) == set(model.inputs)
+    covers &= all(number.field for number in numbers)
+    covers &= not (isinstance(model, ClassLogits) and columns)  # Colours are for the classes.
     target = model.targets[0]
     return Variables(
         Number(target, model.fields.get(str(target.value)) if target.op == "name" else None),
         shown,
-        len(found) - len(shown),
+        len(wanted) - len(shown),
         covers and len(numbers) <= 1 and len(columns) <= 1 and len(shown) == len(found),
         _clock(fit, schema),
     )
 
 
 def _expressions(fit: Estimates) -> list[Node]:
+    """Without sparse matrices, whose columns are mostly zero."""
     if isinstance(fit.model, Curve):
         return [fit.model.expression]
     assert fit.model.contrasts is not None
-    return [node for term in fit.model.contrasts.design.formula.terms for node in term]
+    design = fit.model.contrasts.design
+    return [node for term in design.formula.terms for node in term if node not in design.matrices]
 
 
 def _predictors(fit: Estimates) -> dict[Node, Number | Category]:
@@ -112,39 +128,48 @@ def _predictors(fit: Estimates) -> dict[Node, Number | Category]:
         enumerate(zip(contrasts.design.factors, contrasts.levels, strict=True)) if contrasts else ()
     )
     categories = {f.values: Category(f.values, i, levels) for i, (f, levels) in factors}
-    # A column that is tested for gaps, or not always chosen, may have them in rows that are used.
-    tests = [p for node in expressions for p in node.walk() if p.calls("is_null", *CHOICES)]
-    gappy, found = set(inputs_of([tuple(tests)])), dict[Node, Number | Category]()
-    for expression in expressions:
-        for node in _parts(expression, categories):
-            if node in categories:
-                found[node] = categories[node]
-            elif node not in gappy:
-                field = fit.model.fields[node.names()[0]]
-                if field.kind in ("number", "time"):
-                    found[node] = Number(node, field)
+    parts = [part for node in expressions if node.op != "index" for part in node.walk()]
+    gappy = set(inputs_of([tuple(filter(_may_hide_a_gap, parts))]))
+    logged = {part.args[0] for part in parts if part.calls("log", "log2", "log10")}
+    splines = (whole_basis(part) for part in parts if part.op == "basis")
+    knots = {node: len(s.breaks) for s in splines for node in inputs_of([(s.x,)])}
+    found = dict[Node, Number | Category]()
+    for node in (part for expression in expressions for part in _parts(expression, categories)):
+        if node in categories:
+            found[node] = categories[node]
+        elif node.op == "call":
+            found[node] = Number(node, None)
+        elif node not in gappy and (field := fit.model.fields[node.names()[0]]).kind in _NUMERIC:
+            found[node] = Number(node, field, knots.get(node, 0), node in logged)
     return found
 
 
+def _may_hide_a_gap(node: Node) -> bool:
+    """Its columns may then have gaps in rows that the model uses."""
+    return node.calls("is_null", *CHOICES) or node.op in ("and", "or")
+
+
 def _parts(expression: Node, categories: Iterable[Node]) -> list[Node]:
-    """The category that a factor of a term is, or else the columns that it reads."""
+    """The category or the choice that a factor of a term is, or else the columns that it reads."""
     inner = expression.args[0] if expression.calls(*CATEGORY_CALLS) else expression
-    return [inner] if inner in categories else inputs_of([(expression,)])
+    is_choice = inner.calls(*CHOICES) and all(part.op != "parameter" for part in inner.walk())
+    return [inner] if inner in categories or is_choice else inputs_of([(expression,)])
 
 
-def _strengths(fit: Estimates) -> dict[Node, float]:
+def _strengths(fit: Estimates, chosen: Array | None) -> dict[Node, float]:
     """For each predictor, the largest |t| among its terms; with a penalty, whether any is kept."""
     contrasts = fit.model.contrasts
     if contrasts is None:
-        return dict.fromkeys(inputs_of([tuple(_expressions(fit))]), 0.0)
-    sizes = fit.coef[0, 0] != 0 if not fit.has_errors else np.nan_to_num(abs(fit.t[0, 0]))
+        return dict.fromkeys(_parts(_expressions(fit)[0], ()), 0.0)
+    has_t = fit.has_errors and not isinstance(fit.model, ClassLogits)
+    sizes = np.nan_to_num(abs(fit.t[0, 0])) if has_t else fit.coef[0, 0] != 0
+    is_chosen = None if chosen is None else np.isin(np.arange(fit.terms), chosen)
     factors, strengths = [factor.values for factor in contrasts.design.factors], dict[Node, float]()
-    for node in _expressions(fit):
-        strengths.update(dict.fromkeys(_parts(node, factors), 0.0))
     for piece, span in zip(contrasts.design.pieces, contrasts.spans, strict=True):
-        size = float(sizes[span.start : span.stop].max(initial=0))
-        for node in (part for factor in piece.term for part in _parts(factor, factors)):
-            strengths[node] = max(strengths[node], size)
+        if is_chosen is None or is_chosen[span.start : span.stop].any():
+            size = float(sizes[span.start : span.stop].max(initial=0))
+            for node in (part for factor in piece.term for part in _parts(factor, factors)):
+                strengths[node] = max(strengths.get(node, 0.0), size)
     return strengths
 
 

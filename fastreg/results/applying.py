@@ -17,12 +17,13 @@ from ..fitted.scoring import Scorer
 from ..fitted.weighing import select_rows
 from ..formula.nodes import Node
 from ..models.glm import Glm
+from ..models.multinomial import Multinomial
 from ..passes.job import Job
 from ..passes.reducers import Together
 from ..passes.resources import Resources
 from ..schema import Field, Schema
 from ..statistics.errors import Scores
-from ..values import cast_unchanged, label_of
+from ..values import cast_unchanged, label_of, labels_of
 from .hints import resources_for
 
 if TYPE_CHECKING:
@@ -49,8 +50,10 @@ def for_one_row(
 def sql_of(fit: "Result", target: object, table: str | None) -> str:
     singles = [single for part in fit._parts for single in part.each_target()]
     outputs = {single.model.targets[0].label: (single, 0) for single in singles}
+    if isinstance(model := singles[0].model, Multinomial):
+        outputs = {label: (singles[0], k) for k, label in enumerate(labels_of(model.classes))}
     label = next(iter(outputs)) if target is None and len(outputs) == 1 else label_of(target)
-    if label not in outputs:
+    if label not in outputs or (target is None and len(outputs) > 1):
         given = "" if target is None else f", not {target!r}"
         raise OptionError(
             f"An expression gives one value. Choose a target from {listing(outputs, 8)}{given}."

@@ -123,16 +123,38 @@ class Fit(Result, ForMaketables):
         ]
         return replace(summary.of_fit(self, keep, drop, level), sections=sections)
 
-    def plot(self, kind: str = "fit", data: Any = None, **resources: Any) -> "Figure":
-        """A matplotlib figure. See `fastreg.plots.KINDS`."""
-        return plots.plot(self._first, self._inputs, kind, data, resources)
+    def plot(
+        self,
+        kind: str = "fit",
+        data: Any = None,
+        *,
+        keep: Patterns = None,
+        drop: Patterns = None,
+        logx: bool | None = None,
+        **resources: Any,
+    ) -> "Figure":
+        """A matplotlib figure. See `fastreg.plots.KINDS`.
 
-    def report(self, path: str | os.PathLike[str], data: Any = None, **resources: Any) -> None:
+        `keep` and `drop` choose terms, as for `summary`. `logx` makes a dose's axis logarithmic.
+        """
+        choices = plots.Choices(keep, drop, logx)
+        return plots.plot(self._first, self._inputs, kind, data, choices, resources)
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        data: Any = None,
+        *,
+        keep: Patterns = None,
+        drop: Patterns = None,
+        logx: bool | None = None,
+        **resources: Any,
+    ) -> None:
         """Write one self-contained HTML page with the summary and the plots."""
-        fit = self._first
+        fit, choices = self._first, plots.Choices(keep, drop, logx)
         has_importance = fit.has_errors and fit.model.contrasts and self.df_model
-        text = (summary.of_fit(self), self.importance() if has_importance else None)
-        plots.write_report(fit, self._inputs, *text, path, data, resources)
+        text = (self.summary(keep=keep, drop=drop), self.importance() if has_importance else None)
+        plots.write_report(fit, self._inputs, *text, path, data, choices, resources)
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes, as values that strict JSON can hold."""

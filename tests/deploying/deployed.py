@@ -36,6 +36,9 @@ def sample(rows=400, seed=0):
             "n": random.poisson(np.exp(eta)),
             "won": random.random(rows) < 1 / (1 + np.exp(-eta)),
             "cost": random.gamma(4, np.exp(eta) / 4),
+            "mode": np.array(["bus", "car", "foot"])[
+                np.digitize(x + random.normal(size=rows), [-0.5, 0.5])
+            ],
         }
     )
 
@@ -192,6 +195,7 @@ MODELS = {
     "absorbed term": _ols("y ~ x + I(1*(g == 'north' or z < 0)) | g + h"),
     "unconnected effects": _ols("y ~ x | k + m", where="(k > 4) == (m > 0)"),
     "groups": _ols("y ~ x + C(k)", by=["h", "b"], min_rows=55),
+    "computed keys": _ols("y ~ x | month(d) + cut(z, [0, 2, inf])", by=["lower(h)", "m > 0"]),
     "logit": _glm("won ~ x + log(z) + g", "binomial"),
     "probit": _glm("won ~ x + log(z) + g", "binomial", link="probit"),
     "cloglog": _glm("won ~ x + log(z) + g", "binomial", link="cloglog"),

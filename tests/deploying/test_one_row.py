@@ -10,6 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from deployed import MODELS, assert_close, awkward, fitted, random_fits, sample
+from scipy import sparse
 
 import fastreg
 from fastreg.results import base
@@ -61,6 +62,11 @@ def test_each_kind_of_model(name, passes):
     lacking = np.isnan(check_each_row(fitted(name), passes))
     for row in np.flatnonzero(lacking.reshape(len(ROWS), -1).any(axis=1))[:12]:
         assert_same_as_general(fitted(name), ROWS[row])
+
+
+def test_classes(passes):
+    fit = fastreg.glm("mode ~ ns(x, df=2) + h + log(z)", sample(), family="multinomial")
+    assert check_each_row(fit, passes).shape == (len(ROWS), 3)
 
 
 def test_random_formulas(passes):
@@ -128,6 +134,17 @@ def test_arrays_targets_and_fallbacks(passes):
     ):
         assert_same_as_general(fits, row, **options)
     assert_same_as_general(pooled, {"X": data["X"][0]})
+
+
+def test_a_row_of_a_sparse_matrix(passes):
+    matrix = sparse.random_array((60, 9), density=0.3, format="csr", random_state=0)
+    fit = fastreg.ridge("y ~ X", {"X": matrix, "y": np.sin(range(60))}, alpha=0.1)
+    expected = fit.predict({"X": matrix})
+    assert_close(np.concatenate([fit.predict({"X": matrix[[r]]}) for r in range(60)]), expected)
+    assert len(passes) == 1
+    assert_same_as_general(fit, {"X": matrix[:1].toarray()})
+    with pytest.raises(fastreg.OptionError, match="'X', which is an array"):
+        fit.to_sql()
 
 
 def test_a_fit_that_has_predicted_pickles():

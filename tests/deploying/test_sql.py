@@ -61,6 +61,16 @@ def test_a_target_is_chosen():
         fits.to_sql()
 
 
+@pytest.mark.parametrize("options", [{}, {"by": "b"}, {"alpha": 1.0}])
+def test_each_class_has_its_probability(options):
+    fit = fastreg.glm("mode ~ x + h + k + abs(k)", sample(), family="multinomial", **options)
+    expected = fit.predict(NEW, unseen="nan")
+    for column, (label, engine) in enumerate(zip(fit.classes, 2 * ENGINES, strict=False)):
+        assert_close(engine(fit.to_sql(label), NEW), expected[:, column])
+    with pytest.raises(fastreg.OptionError, match="from 'bus', 'car', 'foot'"):
+        fit.to_sql()
+
+
 def test_a_lasso_reads_only_the_columns_that_it_kept():
     fit = fastreg.lasso("y ~ x + m + g + b", sample(), alpha=0.06)
     zeros = {name for name, coef in zip(fit.names, fit.coef, strict=True) if not coef}

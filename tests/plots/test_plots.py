@@ -243,12 +243,11 @@ def test_coefficients_have_the_intervals_of_the_fit():
 
 
 def test_the_path_is_drawn_with_its_error_curve():
-    fit = fastreg.lasso("y ~ x + z", generated())
+    fit = fastreg.lasso("y ~ x + z", data := generated())
     left, right = fit.plot("path").axes
     assert left.lines[0].get_xdata()[0] == fit.alpha
-    np.testing.assert_array_equal(
-        left.lines[-1].get_ydata(), [c[2] for c in fit.path["coef"].to_pylist()]
-    )
+    slopes = np.array(fit.path["coef"].to_pylist())[:, 2]
+    np.testing.assert_allclose(left.lines[-1].get_ydata(), slopes * data["z"].std(), rtol=1e-14)
     np.testing.assert_array_equal(right.lines[-1].get_data(), [fit.path["alpha"], fit.path["mse"]])
 
 
