@@ -89,7 +89,8 @@ class ModelFrame:
 
     def labels(self, node: Node) -> tuple[Column, pa.DataType]:
         """A column to number, as for `key`. Rows in which it is missing are flagged."""
-        self.terms.append((node := self._resolved(node),))
+        node = self._resolved(node) if self.selection.computed else node
+        self.terms.append((node,))
         column, stored = self.key(node)
         is_float = isinstance(column, Numbers) and column.values.dtype.kind == "f"
         if is_float or (isinstance(column, Numbers) and column.has_infinite):
@@ -102,7 +103,8 @@ class ModelFrame:
 
     def key(self, node: Node) -> tuple[Column, pa.DataType]:
         """A column to number, with its exact values, and the type that they stand for."""
-        column = self.evaluator.unrounded(node := self._resolved(node))
+        node = self._resolved(node) if self.selection.computed else node
+        column = self.evaluator.unrounded(node)
         if not isinstance(column, Numbers):
             return column, column.dictionary.type
         if is_condition(node):
@@ -201,7 +203,8 @@ class ModelFrame:
     def _weights(self, column: str | None) -> Array | None:
         if column is None:
             return None
-        self.terms.append((node := self._resolved(name(column)),))
+        node = self._resolved(name(column)) if self.selection.computed else name(column)
+        self.terms.append((node,))
         values = self.evaluator.array(node) if node.op == "name" else self._computed((node,))
         if not (float(values.min()) > 0 and float(values.max()) < np.inf):
             self.flag(self.xp.isnan(values), MISSING)
@@ -224,8 +227,7 @@ class ModelFrame:
 
     def _resolved(self, node: Node) -> Node:
         """The expression that a name stands for. A sample may already hold its values."""
-        is_absent = self.selection.computed and node.op == "name"
-        is_absent = is_absent and node.value not in self.block.columns
+        is_absent = node.op == "name" and node.value not in self.block.columns
         return self.selection.node(str(node.value)) if is_absent else node
 
     def _computed(self, term: Term) -> Array:
