@@ -10,6 +10,7 @@ from ..backends.packing import padded_pairs
 from ..backends.program import Program, input_
 from ..columns import Array, Block, Numbers
 from ..passes.reducers import State
+from ..sparse import Sparse
 from .predictor import Predictor
 from .responses import response_of
 from .scenarios import Multiple, Rows, Scenario
@@ -103,9 +104,10 @@ class _Summing:
     def _products(self, factor: Array, columns: list[Numbers]) -> Array:
         """Of a factor with 1, and with each column."""
         xp, width = self.xp, 1 + sum(column.width for column in columns)
-        if self.keys is not None:
+        if self.keys is not None or any(type(column.values) is Sparse for column in columns):
+            keys = xp.zeros(len(factor), np.int64) if self.keys is None else self.keys
             pairs = padded_pairs(np.array([(0, 1), *((1, j) for j in range(2, width + 1))]))
-            sums = self._by_cell([Numbers(factor), *columns], self.keys, self.key_count, pairs)
+            sums = self._by_cell([Numbers(factor), *columns], keys, self.key_count, pairs)
             return sums[:, :width]
         factor = factor if self.weights is None else factor * self.weights
         if not columns:

@@ -97,13 +97,13 @@ class _Regressor(Estimator):
 class PoissonRegressor(_Regressor, linear_model.PoissonRegressor):  # type: ignore[misc]
     """Minimises the mean Poisson deviance / 2 + alpha |b|² / 2, with a log link."""
 
-    _model, _power = {"family": "poisson", "link": "log"}, 1  # noqa: RUF012
+    _model, _power = {"family": "poisson", "link": "log"}, 1
 
 
 class GammaRegressor(_Regressor, linear_model.GammaRegressor):  # type: ignore[misc]
     """Minimises the mean gamma deviance / 2 + alpha |b|² / 2, with a log link."""
 
-    _model, _power = {"family": "gamma", "link": "log"}, 2  # noqa: RUF012
+    _model, _power = {"family": "gamma", "link": "log"}, 2
 
 
 class TweedieRegressor(_Regressor, linear_model.TweedieRegressor):  # type: ignore[misc]

@@ -284,7 +284,7 @@ def test_a_level_that_a_penalised_group_lacks_is_nan(data):
     assert np.isnan(table["effect"]).tolist() == [False, False, False, True]
 
 
-def test_a_sparse_matrix(data):
+def test_a_sparse_matrix(data, backend):
     rows = {"X": sparse.random(160, 30, 0.2, "csr", random_state=0), "y": data.event, "g": data.g}
     fit = fastreg.ridge("y ~ X + g", rows, family="binomial", alpha=1.0)
     table, p = fit.margins(rows), fit.predict(rows)
