@@ -3,7 +3,7 @@
 A gap is NaN or NULL, and passes through every step, comparisons and `where` included. Besides
 NumPy's functions there are these:
 
-- `sum`, `and`, `or` and `coalesce`, of any count of operands; `not` and `is_null`;
+- `sum`, `and` and `or`, of any count of operands; `not` and `is_null`;
 - `finite`, which makes a gap of an infinite value;
 - `determined`, which is its second operand where the first holds: elsewhere the fit says nothing;
 - `lower`, of a label.

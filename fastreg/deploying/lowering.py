@@ -1,14 +1,15 @@
 """The prediction of one model, for one row, as an expression."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property, reduce
 from itertools import groupby, product
 from operator import mul
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ..backends.program import Expr, apply, constant, exp, where
+from ..backends.program import Expr, Operand, apply, constant, exp, where
 from ..columns import Array
 from ..design.plan import Piece
 from ..fitted import estimability
@@ -99,7 +100,7 @@ class _Row:
     def linear(self, number: int) -> Expr:
         """Eta. Only a multinomial model has more than one."""
         fit, model = self.fit, self.fit.model
-        parts = [
+        parts: list[Operand] = [
             float(fit.level[0, number] + fit.origin[0, -1]),
             *self.products(fit.coef[0, number]),
         ]
@@ -180,7 +181,7 @@ class _Row:
         )
 
     @cached_property
-    def _levels(self) -> list[tuple[Array, Sequence[object]]]:
+    def _levels(self) -> list[tuple[Array, list[Any]]]:
         """For each factor, the codes of the levels that had rows, and their keys."""
         found = []
         for factor, levels in enumerate(self.contrasts.levels):

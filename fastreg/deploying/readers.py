@@ -152,7 +152,7 @@ def _seconds(is_date: bool, zone: str | None, value: Any) -> float:
     if (
         value != value
         or (value.tzinfo is None) != (zone is None)
-        or getattr(value, "nanosecond", 0)
+        or getattr(value, "nanosecond", False)
     ):
         raise Unusual
     return datetime.__sub__(value, _EPOCH if zone else _PLAIN_EPOCH).total_seconds()

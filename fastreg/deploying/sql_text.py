@@ -65,7 +65,7 @@ _PASS_ON_INFINITY = {"sum", "add", "subtract", "multiply", "negative", "abs", "l
 _PASS_ON_INFINITY |= {"floor", "ceil", "square"}
 _OVERFLOW = {"multiply", "divide", "power", "sinh", "cosh", "expm1"}
 _GIVE_INFINITY = {*_OVERFLOW, "exp", "log", "log2", "log10", "log1p"}
-_HIDE_GAPS = {"and", "or", "coalesce", "is_null"}
+_HIDE_GAPS = {"and", "or", "is_null"}
 
 
 class Writer:
@@ -145,15 +145,23 @@ class Writer:
         if op == "determined":
             return f"CASE WHEN {self.condition(args[0])}\nTHEN {self.value(args[1])} END"
         if op == "where":
-            yes, no = (self.value(arg, is_finite) for arg in args[1:])
-            return f"CASE {self.condition(args[0])} WHEN TRUE THEN {yes} WHEN FALSE THEN {no} END"
-        if op == "coalesce":
-            return f"COALESCE({', '.join(map(self._or_null, args))})"
+            return self._choice(expr, is_finite)
         if op in ("sum", "add", "subtract"):
             return self._sum([args[0], -args[1]] if op == "subtract" else args, is_finite)
         if op == "power":
             return self._power(*args)
         return self._function(expr, is_finite)
+
+    def _choice(self, expr: Expr, is_finite: bool) -> str:
+        """A chain of them is one CASE, as SQLite's parser may have room for only a few."""
+        whens = []
+        while expr.op == "where":
+            condition, yes, expr = expr.args
+            test = self.condition(condition)
+            whens.append(f"WHEN {test} THEN {self.value(yes, is_finite)}")
+            if condition.op != "is_null":
+                whens.append(f"WHEN {test} IS NULL THEN NULL")
+        return f"CASE {' '.join(whens)} ELSE {self.value(expr, is_finite)} END"
 
     def _function(self, expr: Expr, is_finite: bool) -> str:
         op, args = expr.op, expr.args

@@ -7,8 +7,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from ..errors import DataError, FastregError, OptionError, check_choice
 from ..fitted.estimates import Estimates
 from ..output import check_destination, replacing
@@ -81,7 +79,6 @@ def write_report(
     estimates: Estimates,
     inputs: Sequence[str],
     summary: Summary,
-    importance: pa.Table | None,
     path: Location,
     data: Any,
     choices: Choices,
@@ -102,7 +99,7 @@ def write_report(
     )
     kinds = report_kinds(estimates, variables, has_test)
     figures = ((kind, draw(kind, estimates, evidence, choices)) for kind in kinds)
-    text = page(summary, importance, figures)
+    text = page(summary, figures)
     with replacing(path, [*inputs, *(evidence.inputs if evidence else ())]) as temporary:
         temporary.write_text(text, "utf-8")
 

@@ -1,5 +1,7 @@
 """The coefficients, and which of them to draw when there are many."""
 
+import re
+
 import numpy as np
 
 from ..columns import Array
@@ -14,6 +16,8 @@ from .choices import Choices, names_at
 
 _USUAL_TERMS, _MOST_TERMS = 30, 100
 _NUMBER, _CROSSED, _LEVEL = range(3)
+# A level of a cut names its own edges, which the whole list would crowd out.
+_EDGES = re.compile(r"\b(q?cut\([^,()]+), [^()]*\)(?=\[)")
 
 
 def draw_coefficients(fit: Estimates, choices: Choices) -> Figure:
@@ -46,7 +50,8 @@ def _forest(axes: Axes, fit: Estimates, columns: Array) -> None:
     axes.axvline(0, color=GREY, linewidth=1)
     axes.hlines(places, coef - reach, coef + reach, BLUE, linewidth=2)
     axes.plot(coef, places, "o", color=BLUE, markersize=5)
-    canvas.name_ticks(axes.yaxis, names_at(fit.model, columns.tolist()), 26)
+    names = names_at(fit.model, columns.tolist())
+    canvas.name_ticks(axes.yaxis, [_EDGES.sub(r"\1)", name) for name in names], 26)
     # Terms have different units, so some are too small to read off the axis.
     values = axes.twinx()
     canvas.name_ticks(values.yaxis, list(map(_estimate_text, coef, reach)), 40)
@@ -124,7 +129,7 @@ def _of_interest(fit: Estimates, columns: Array, tiers: Array) -> tuple[Array, l
 def _crowding(fit: Estimates, columns: Array, tiers: Array) -> dict[str, range]:
     """The categories for which there is no room, if smaller ones go first."""
     is_wanted = np.isin(np.arange(fit.terms), columns) & (tiers == _LEVEL)
-    room, large = _USUAL_TERMS - np.count_nonzero(tiers[columns] != _LEVEL), {}
+    room, large = _USUAL_TERMS - int((tiers[columns] != _LEVEL).sum()), {}
     for group in sorted(term_groups(fit.model), key=lambda group: len(group.positions)):
         count = int(is_wanted[fit.shown][group.positions.start : group.positions.stop].sum())
         if count > max(room, 1):

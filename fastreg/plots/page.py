@@ -4,10 +4,7 @@ import base64
 import html
 from collections.abc import Iterable
 
-import numpy as np
-import pyarrow as pa
-
-from ..text import Summary, html_table, number_text, p_text, printable
+from ..text import Cells, Summary, html_table, printable
 from .canvas import Figure
 from .kinds import KINDS
 
@@ -25,7 +22,7 @@ p span { display: inline-block; margin-right: 1.2em; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { padding: 4px 14px; border-bottom: 1px solid #e3e6ea; white-space: nowrap; }
 th { border-bottom: 2px solid #8a9099; }
-td:first-child { white-space: normal; min-width: 8em; max-width: 26em; }
+td:first-child { white-space: normal; min-width: 11em; max-width: 26em; }
 .plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(420px, 100%), 1fr));
   grid-auto-flow: dense; gap: 24px; align-items: start; }
 .plots img { width: 100%; height: auto; break-inside: avoid; }
@@ -33,9 +30,7 @@ td:first-child { white-space: normal; min-width: 8em; max-width: 26em; }
 """
 
 
-def page(
-    described: Summary, importance: pa.Table | None, figures: Iterable[tuple[str, Figure]]
-) -> str:
+def page(described: Summary, figures: Iterable[tuple[str, Figure]]) -> str:
     title = _text(described.title)
     parts = [
         '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
@@ -44,7 +39,7 @@ def page(
         f"<title>{title}</title>\n<style>{_STYLE}</style>\n</head>\n<body>\n<h1>{title}</h1>",
         f'<div class="table">{html_table(described.cells)}</div>',
         *(_line(line) for line in described.lines),
-        *(_importance(importance) if importance else ()),
+        *(_section(*section) for section in described.sections),
         '<h2>Plots</h2>\n<div class="plots">',
         *(_image(kind, figure) for kind, figure in figures),
         "</div>\n</body>\n</html>\n",
@@ -61,20 +56,10 @@ def _line(line: str) -> str:
     return "<p>" + "".join(f"<span>{_text(part)}</span> " for part in line.split("   ")) + "</p>"
 
 
-def _importance(table: pa.Table) -> list[str]:
-    rows = table.to_pylist()
-    cells = [["term", "std coef", "partial R²", "VIF", "df", "F", "p"]]
-    for row in rows[:_MOST_TERMS]:
-        numbers = [row[name] for name in ("std_coef", "partial_r2", "vif", "df", "f")]
-        texts = ["" if np.isnan(value) else number_text(value, 4) for value in numbers]
-        cells.append([row["term"], *texts, "" if np.isnan(row["p"]) else p_text(row["p"])])
-    filled = [column for column in zip(*cells, strict=True) if any(column[1:])]
-    more = f" Another {len(rows) - _MOST_TERMS:,} are not shown." * (len(rows) > _MOST_TERMS)
-    return [
-        "<h2>Importance</h2>",
-        f'<div class="table">{html_table(list(zip(*filled, strict=True)))}</div>',
-        f'<p class="note">Terms by how much the fit would lose without each.{more}</p>',
-    ]
+def _section(title: str, cells: Cells) -> str:
+    table, more = html_table(cells[: 1 + _MOST_TERMS]), len(cells) - 1 - _MOST_TERMS
+    note = f'<p class="note">Another {more:,} are not shown.</p>' * (more > 0)
+    return f'<h2>{_text(title)}</h2>\n<div class="table">{table}</div>{note}'
 
 
 def _image(kind: str, figure: Figure) -> str:

@@ -153,8 +153,8 @@ class Fit(Result, ForMaketables):
         """Write one self-contained HTML page with the summary and the plots."""
         fit, choices = self._first, plots.Choices(keep, drop, logx)
         has_importance = fit.has_errors and fit.model.contrasts and self.df_model
-        text = (self.summary(keep=keep, drop=drop), self.importance() if has_importance else None)
-        plots.write_report(fit, self._inputs, *text, path, data, choices, resources)
+        text = self.summary(keep=keep, drop=drop, importance=bool(has_importance))
+        plots.write_report(fit, self._inputs, text, path, data, choices, resources)
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes, as values that strict JSON can hold."""

@@ -153,6 +153,8 @@ def test_wide_models_are_within_the_engines_depth():
     random = np.random.default_rng(0)
     data = pa.table({f"x{j}": random.normal(size=12) for j in range(1100)} | {"y": np.arange(12.0)})
     check(fastreg.ridge("y ~ .", data, alpha=1.0), data)
+    steps = "".join(f"ifelse(m > {19 - step}, {step**2}, " for step in range(25))
+    check(fastreg.ols(f"y ~ {steps}0{')' * 25}", sample()), NEW)
 
 
 def test_what_is_refused():

@@ -37,6 +37,7 @@ def test_keep_means_what_it_does_in_a_summary():
     for chosen in ({"keep": ["g", "Intercept"]}, {"keep": "x", "drop": "z"}, {"keep": "^g"}):
         shown = [row[0] for row in fit.summary(**chosen).cells[1:]]
         assert terms(fit.plot(**chosen)) == shown
+    assert terms(fastreg.ols("y ~ cut(x, [1, 2, 5])", generated()).plot()) == ["cut(x)[(2,5]]"]
     panels = fit.plot("predictors", generated(), keep="g").axes
     assert [axes.get_xlabel() for axes in panels] == ["g"]
     for options, message in [
