@@ -6,7 +6,8 @@ import warnings
 import numpy as np
 import pytest
 from differential.checks import Comparison
-from differential.problems import draw
+from differential.families import FamilyComparison
+from differential.problems import FAMILIES, draw
 
 import fastreg
 from fastreg.backends.cpu import Cpu
@@ -35,18 +36,24 @@ def fitted(blocks_of, monkeypatch):
         yield fit
 
 
-def compare(problem, result):
+def compare(problem, result, kind=Comparison):
     data, new = problem.data, problem.new
     if "by" not in problem.options:
-        return Comparison(problem, result, data, new).run()
+        return kind(problem, result, data, new).run()
     for key, fit in result.items():
-        Comparison(problem, fit, data[data.s == key], new[new.s == key]).run()
+        kind(problem, fit, data[data.s == key], new[new.s == key]).run()
 
 
 @pytest.mark.parametrize("seed", sorted({*range(DRAWS), *RARE}))
 def test_on_the_cpu(fitted, seed):
     problem = draw(seed)
     compare(problem, fitted(problem))
+
+
+@pytest.mark.parametrize("seed", range(DRAWS // 2))
+def test_every_family(fitted, seed):
+    problem = draw(seed, FAMILIES[seed % len(FAMILIES)])
+    compare(problem, fitted(problem), FamilyComparison)
 
 
 @pytest.mark.parametrize("seed", range(10**6, 10**6 + DRAWS // 10))

@@ -22,7 +22,7 @@ from ..models.glm import Glm
 from ..models.linear import LinearModel
 from ..passes.job import Job
 from ..schema import Schema
-from ..solvers.irls import Irls, UnweightedGram, dummies_of
+from ..solvers.irls import Irls, Steps, UnweightedGram, dummies_of
 from ..solvers.precision import Precision
 from ..sources import Uses
 from .course import Estimated, Estimator
@@ -143,8 +143,9 @@ class Reweighted(Iterated[Reweighting]):
         steps = (starts, targets.units(model), dummies_of(model.contrasts))
         design = (start.penalty, start.excluded, start.pivots)
         unweighted = UnweightedGram(targets.counts, start.xx, targets.centres, *steps, *design)
-        is_canonical = self.family.is_canonical
-        return sweep, Irls(sweep, model.contrasts, unweighted, precision, job.backend, is_canonical)
+        kind = Steps.CURVED if self.family.has_curvature else Steps.SCALED
+        kind = Steps.EXACT if self.family.is_canonical else kind
+        return sweep, Irls(sweep, model.contrasts, unweighted, precision, job.backend, kind)
 
     def _run_roughly(self, sweep: Reweighting, irls: Irls) -> None:
         irls.run(is_rough=True)

@@ -121,16 +121,23 @@ class Family(ABC):
 
     def start(self, y: Expr, centre: Expr) -> Expr:
         """A finite eta that suits the row, given the mean of all the targets."""
-        return self.link.guess(maximum(y, 0) + 0.1 * where(centre > 0, centre, 1))
+        centre = where(centre > 0, centre, 1)
+        # Under the other links, rows with a small target would get nearly all the weight or none.
+        return self.link.guess(y + 0.1 * centre if isinstance(self.link, Log) else centre)
 
     def is_extreme(self, y: Expr) -> Expr:
         """Whether only an infinite eta would fit it."""
         return constant(0) if isinstance(self.link, Identity) else y <= 0
 
     @cached_property
+    def has_curvature(self) -> bool:
+        """Whether that is other than the information."""
+        return self.curvature(input_(0), ETA) != self.information(ETA)
+
+    @property
     def is_canonical(self) -> bool:
-        """Whether `curvature` is just the information."""
-        return self.curvature(input_(0), ETA) == self.information(ETA)
+        """Whether the information is itself the curvature of the loss."""
+        return False
 
     @property
     def lacks_theta(self) -> bool:
@@ -194,10 +201,14 @@ class Binomial(Family, name="binomial"):
         return y.dtype.kind == "f" and bool(((y > 0) & (y < 1)).any())
 
     def start(self, y: Expr, centre: Expr) -> Expr:
-        return self.link.guess((y + 0.5) / 2)
+        return self.link.guess(0.001 + 0.998 * centre if self.has_edge else (y + 0.5) / 2)
 
     def is_extreme(self, y: Expr) -> Expr:
         return super().is_extreme(y) if self.has_edge else equal(y, 0) + equal(y, 1)
+
+    @property
+    def is_canonical(self) -> bool:
+        return self.link.name == "logit"
 
     @property
     def has_edge(self) -> bool:
@@ -267,11 +278,14 @@ class PowerVariance(Family):
         return where(y > 0, whole * (1 / ((power - 1) * (2 - power))), 0)
 
     def start(self, y: Expr, centre: Expr) -> Expr:
-        if self.power != 0 or isinstance(self.link, Log):
+        if self.power > 0:
             return super().start(y, centre)
-        if isinstance(self.link, Identity):
-            return y
-        return self.link.guess(where(y * centre > 0, y, 0) + 0.1 * where(centre, centre, 1))
+        is_signed = self.power == 0 and self.link.has_units
+        return self.link.guess(where(centre if is_signed else centre > 0, centre, 1))
+
+    @property
+    def is_canonical(self) -> bool:
+        return (self.link.name, self.power) in (("identity", 0), ("log", 1), ("inverse", 2))
 
     def _parts(self, y: Expr, eta: Expr) -> tuple[Expr, Expr]:
         """y and the mean, each times the mean over the variance."""

@@ -56,6 +56,17 @@ class Way(Enum):
     """The same rows, with their own weights."""
 
 
+class Steps(Enum):
+    """What steps can go by."""
+
+    EXACT = auto()
+    """The expected information, which is the loss's curvature."""
+    CURVED = auto()
+    """That, or else the curvature."""
+    SCALED = auto()
+    """That alone. Where it misleads, they are scaled by what the last step showed."""
+
+
 class Reweight(NamedTuple):
     way: Way = Way.NEWTON
     values: Array = 0.0
@@ -103,7 +114,7 @@ class Irls:
         unweighted: UnweightedGram,
         precision: Precision,
         backend: Backend,
-        is_canonical: bool = True,
+        steps: Steps = Steps.EXACT,
     ) -> None:
         """With no `contrasts`, the sweep's Grams are the equations, and have no intercept."""
         self.sweep, self.unweighted, self.precision, self.backend = (
@@ -113,7 +124,7 @@ class Irls:
             backend,
         )
         self._contrasts, self._dummies, self.passes = contrasts, unweighted.dummies, 0
-        self._is_canonical, self._units = is_canonical, unweighted.units
+        self._steps, self._units = steps, unweighted.units
         self._wanted = (
             np.ones(unweighted.xx.shape[:2], bool)
             if unweighted.excluded is None
@@ -125,7 +136,9 @@ class Irls:
 
     def _reset(self) -> None:
         keys, terms = self._wanted.shape
-        self.theta, self.step, self._cautious_step = np.zeros((3, keys, terms))
+        self.theta, self.step, self._cautious_step, self._last_theta, self._last_step = np.zeros(
+            (5, keys, terms)
+        )
         self.inverse_cholesky = np.zeros((keys, terms, terms))
         self.separations: list[Separation] = []
         self.separated, self._has_stopped, self._is_curved = np.zeros((3, keys), bool)
@@ -146,7 +159,10 @@ class Irls:
     def run(self, start: Array | None = None, is_rough: bool = False) -> None:
         """A rough fit will only serve as a start. It stops early, and examines nothing."""
         self._tolerance = _ROUGH_STEP_IN_ETA if is_rough else _STEP_IN_ETA
-        self._may_curve, limit = not (is_rough or self._is_canonical), self.passes + _MOST_PASSES
+        self._may_curve, limit = (
+            self._steps is Steps.CURVED and not is_rough,
+            self.passes + _MOST_PASSES,
+        )
         if start is not None:
             self._reset()
             self.step = start * self._wanted
@@ -284,7 +300,9 @@ class Irls:
         share = np.minimum(
             0.5 ** np.minimum(self._retreats[keys], 3), (held + 4 * self._units[keys]) / asked
         )
-        self.step[keys] *= share[:, None]
+        # Unlike Newton's, the first step need not lead downhill at all.
+        is_hopeless = (self._retreats[keys] > 2) & np.isinf(self._gain[keys])
+        self.step[keys] *= np.where(is_hopeless, 0.0, share)[:, None]
 
     def _judge(self, keys: Keys, solution: Solution, gain: Array) -> None:
         """Settle which groups have converged, and set aside those that may never."""
@@ -319,12 +337,27 @@ class Irls:
             is_decided, may_end = converged | is_suspect, ~self._is_curved[keys]
             self.converged[keys], self._is_suspect[keys] = converged & may_end, is_suspect & may_end
             self.active[keys] = ~(is_decided & may_end)
-        if self._may_curve:
-            is_slow = ~self._is_curved[keys] & (stride > _SLOW_RATE * self._stride[keys])
-            is_helped = (is_slow | (stride > _LAST_CURVED_STEP)) & (stride < _FIRST_CURVED_STEP)
-            self._is_curved[keys], self._stride[keys] = is_helped & ~is_decided, stride
+        if self._steps is not Steps.EXACT:
+            self._hasten(keys, stride, ~is_decided & (stride < _FIRST_CURVED_STEP))
         self._wait[keys] -= 1
         self._gain[keys] = gain
+
+    def _hasten(self, keys: Keys, stride: Array, is_near: Array) -> None:
+        """Steps by the expected information alone may creep, or swing from side to side."""
+        is_slow = ~self._is_curved[keys] & (stride > _SLOW_RATE * self._stride[keys])
+        self._stride[keys] = stride
+        if self._steps is Steps.CURVED:
+            is_wanted = is_near & (is_slow | (stride > _LAST_CURVED_STEP))
+            self._is_curved[keys] = is_wanted & self._may_curve
+            return
+        theta, step = self.theta[keys], self.step[keys]
+        taken, change = theta - self._last_theta[keys], self._last_step[keys] - step
+        self._last_theta[keys], self._last_step[keys] = theta, step
+        # Barzilai and Borwein's length.
+        pulled = np.einsum("kij,kj->ki", self.unweighted.xx[keys], taken)
+        lengths = (pulled * taken).sum(axis=1) / (pulled * change).sum(axis=1)
+        is_scaled = is_near & is_slow & (lengths > 0)
+        self.step[keys] *= np.where(is_scaled, np.clip(lengths, 0.05, 10), 1.0)[:, None]
 
     def _unbounded_pivots(self, keys: Keys) -> Array:
         assert self.unweighted.pivots is not None

@@ -280,7 +280,7 @@ class Comparison:
             return
         alone = getattr(fastreg, self.problem.model)(self.problem.formula, own, **options)
         problem = type(self.problem)(**{**vars(self.problem), "options": options, "data": own})
-        Comparison(problem, alone, own, self.new).run()
+        type(self)(problem, alone, own, self.new).run()
         assert alone.converged == self.fit.converged
         if alone.converged and alone.alpha == self.fit.alpha:
             size = 1 if "family" in options else abs(self.y).max()

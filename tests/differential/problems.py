@@ -22,6 +22,27 @@ TERMS = {
     ("x", "z"): 0.07,
 }
 MODELS = ["ols"] * 4 + ["glm"] * 4 + ["ridge", "ridge", "lasso", "elastic_net", "nls"]
+# Besides the logistic and Poisson models of the plain draws.
+FAMILIES = [
+    {"family": "binomial", "link": "probit"},
+    {"family": "binomial", "link": "cloglog"},
+    {"family": "binomial", "link": "log"},
+    {"family": "quasibinomial"},
+    {"family": "poisson", "link": "identity"},
+    {"family": "quasipoisson"},
+    {"family": "negative_binomial", "theta": 1.5},
+    {"family": "negative_binomial"},
+    {"family": "gaussian"},
+    {"family": "gaussian", "link": "log"},
+    {"family": "gamma"},
+    {"family": "gamma", "link": "identity"},
+    {"family": "gamma", "link": "inverse"},
+    {"family": "inverse_gaussian"},
+    {"family": "tweedie", "power": 1.5},
+    {"family": "tweedie", "power": 1.2},
+    {"family": "multinomial"},
+    {"family": "multinomial"},
+]
 CURVE, START = "y ~ p + q*exp(r*x) + t*z", {"p": 1.0, "q": 1.0, "r": 0.5, "t": 0.0}
 
 
@@ -46,17 +67,20 @@ class Problem:
         return f"{self.model}({self.formula!r}, {len(self.data)} rows, {self.options})"
 
 
-def draw(seed):
+def draw(seed, family=None):
     random = np.random.default_rng(seed)
 
     def chance(share):
         return random.random() < share
 
     model, count = str(random.choice(MODELS)), int(random.integers(60, 500))
+    model = "glm" if family else model
     terms = [term for term, share in TERMS.items() if chance(share)] or [("x",)]
     terms = [terms[i] for i in random.permutation(len(terms))] if chance(0.3) else terms
     options = _options(model, random, chance)
     data = _rows(count, model, options, random, chance)
+    if family:
+        _change_family(family, data, options, random, chance)
     data = data.sort_values(["s", "g"]) if chance(0.4) else data
     if chance(0.3):
         for column in ("x", "g", "y", "w"):
@@ -72,7 +96,9 @@ def draw(seed):
     is_large = chance(0.9)
     block_rows = int(random.integers(25, 200)) if is_large else None
     tuning = _tuning(chance) if is_large else {}
-    return Problem(model, terms, chance(0.85), data, new, options, block_rows, tuning)
+    # With no intercept, a link that has an edge may allow no coefficients at all.
+    intercept = chance(0.85) or _is_bounded(options)
+    return Problem(model, terms, intercept, data, new, options, block_rows, tuning)
 
 
 def _options(model, random, chance):
@@ -154,6 +180,43 @@ def _rows(count, model, options, random, chance):
             "year": random.integers(9, size=count),
         }
     )
+
+
+def _is_bounded(options):
+    link = options.get("link")
+    return link in ("identity", "inverse") or (link, options.get("family")) == ("log", "binomial")
+
+
+def _change_family(family, data, options, random, chance):
+    """Wild rows stay only where the loss is convex and has no edge."""
+    options.update(family)
+    name, count = family["family"], len(data)
+    if _is_bounded(options) or name == "inverse_gaussian" or options.get("link") == "log":
+        wild = data.x.abs() > 100
+        data.loc[wild, ["x", "z", "v"]] = data.loc[~wild, ["x", "z", "v"]].iloc[0].to_numpy()
+        data["total"] = data.x + data.z
+    if _is_bounded(options) or name == "multinomial":
+        options.pop("offset", None)
+    eta = 0.25 * np.clip(data.x, -2, 2) + 0.3 * (data.g == "b") + data.o * ("offset" in options)
+    mean, scale = np.exp(eta.to_numpy()), 10.0 ** (random.integers(-12, 13) * chance(0.3))
+    if name == "multinomial":
+        options.update({"cov": "hc1"} if options.get("cov") in ("hc2", "hc3") else {})
+        utility = np.outer(eta, [0, 2, -2]) + random.gumbel(size=(count, 3))
+        data["y"] = utility.argmax(axis=1) * 1.0
+    elif name.endswith("binomial") and name != "negative_binomial":
+        data["y"] = (
+            random.binomial(4, np.minimum(0.25 * mean, 1)) / 4
+            if chance(0.3)
+            else 1.0 * (random.random(count) < 0.25 * mean)
+        )
+    elif name == "tweedie":
+        data["y"] = scale * random.gamma(2 * random.poisson(mean) + 1e-300, 0.5)
+    elif name == "gaussian":
+        data["y"] = scale * (mean + 0.3 * random.normal(size=count))
+    elif name in ("gamma", "inverse_gaussian"):
+        data["y"] = scale * random.gamma(5, mean / 5)
+    else:
+        data["y"] = 1.0 * random.poisson(random.gamma(4, mean) if chance(0.7) else 4 * mean)
 
 
 def _tuning(chance):
