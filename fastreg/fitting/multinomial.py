@@ -11,7 +11,7 @@ from ..design.terms import Runs
 from ..errors import DataError, FormulaError, LimitError
 from ..fitted.classes import ClassEstimates
 from ..fitted.estimability import contrast_of, is_undetermined
-from ..fitted.estimates import Estimates
+from ..fitted.estimates import RESIDUAL_NOISE, Estimates
 from ..formula.terms import MOST_TERMS
 from ..machine import check_fits
 from ..models.multinomial import ClassLogits, Multinomial
@@ -96,7 +96,7 @@ class MultinomialLogit(Iterated[PairReweighting]):
             arrays["inverse_cholesky"], stats["loglik"] = flat.factor(irls.inverse_cholesky), -loss
         slopes = flat.model.by_class(1.0 * fit.kept)[..., 1:]
         stats["df_model"] = slopes.sum(axis=(1, 2))[:, None]
-        fit.null = blank.null and flat.for_each_class(blank.null, irls.variance)
+        fit.null = blank.null and flat.for_each_class(blank.null, irls)
         fit.unbounded = Directions.joined([flat.separation(*found) for found in irls.separations])
         first = labels_of(flat.model.classes)[0]
         notes = [f"The odds are against {blank.model.targets[0].label} = {first!r}."]
@@ -172,10 +172,14 @@ class _Flat:
     def factor(self, inverse_cholesky: Array) -> Array:
         return self(inverse_cholesky[:, self.places], np.arange(len(inverse_cholesky)))
 
-    def for_each_class(self, null: Directions, variance: Array) -> Directions | None:
+    def for_each_class(self, null: Directions, irls: Irls) -> Directions | None:
         """The design's null space. Its tolerance must go with the working weights."""
         terms, others = null.vectors.shape[1], len(self.model.classes) - 1
-        scaled = null.vectors / np.sqrt(np.where(variance > 0, variance, 1.0)[null.keys, None])
+        # About zero it is also rounded, by as much as its products with the origin cancel.
+        products = abs(null.vectors * self.origin[null.keys, :terms])[:, 1:].sum(axis=1)
+        rounding = RESIDUAL_NOISE * products * np.sqrt(irls.unweighted.xx[null.keys, 0, 0])
+        spreads = np.sqrt(np.where(irls.variance > 0, irls.variance, 1.0)[null.keys])
+        scaled = null.vectors / (spreads * np.maximum(rounding, 1))[:, None]
         parts = []
         for first in range(1, 1 + others * terms, terms):
             vectors = np.zeros((len(scaled), 1 + others * terms))

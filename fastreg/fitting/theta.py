@@ -36,7 +36,7 @@ class ThetaSearch:
     def __init__(self, model: Glm) -> None:
         assert model.thetas is not None
         self.thetas, thetas, self._rounds = model.thetas, model.thetas, 0
-        self.errors = np.full(len(thetas), np.nan)
+        self.errors, self._sizes = np.full((2, len(thetas)), np.nan)
         self.is_found, self.is_moving, self._is_at_boundary = np.zeros((3, len(thetas)), bool)
 
     def improve(self, measure: Measure, is_fitted: Array) -> bool:
@@ -51,7 +51,7 @@ class ThetaSearch:
             is_active &= self._step(measure, found, is_active)
         with np.errstate(all="ignore"):
             # A theta that is very large is known only roughly, and hardly matters.
-            tolerance = _SETTLED * np.fmax(1, self.errors / found)
+            tolerance = _SETTLED * np.fmax(1, self._sizes)
             self.is_moving = is_searched & (abs(np.log(found / self.thetas)) > tolerance)
         if not self.is_moving.any() or self._rounds > _MOST_ROUNDS:
             return False
@@ -66,6 +66,7 @@ class ThetaSearch:
             step = np.nan_to_num(np.where(bend > 0, first / bend, np.sign(first)))
             step = np.clip(step, -_LONGEST_STEP, _LONGEST_STEP)
             size = thetas / np.maximum(cubes / squares, 1e-3)
+            self._sizes = np.where(is_active & np.isfinite(size), size, self._sizes)
             is_rising = (step > 0) & (excess <= 0) & (size > _NEARLY_POISSON)
             self._is_at_boundary |= is_active & (is_rising | (size > _POISSON))
             self.errors[is_active] = np.where(self._is_at_boundary, np.nan, (-second) ** -0.5)[

@@ -289,7 +289,10 @@ class PowerVariance(Family):
 
     def _parts(self, y: Expr, eta: Expr) -> tuple[Expr, Expr]:
         """y and the mean, each times the mean over the variance."""
-        return y * self.link.mean_to(eta, 1 - self.power), self.link.mean_to(eta, 2 - self.power)
+        observed = y * self.link.mean_to(eta, 1 - self.power)
+        if 1 < self.power < 2:  # A mean may underflow where y is 0.
+            observed = where(y, observed, 0)
+        return observed, self.link.mean_to(eta, 2 - self.power)
 
 
 class Gaussian(PowerVariance, name="gaussian"):

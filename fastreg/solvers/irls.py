@@ -131,6 +131,8 @@ class Irls:
             else ~unweighted.excluded
         )
         self._wanted[:, 0] = contrasts is not None and contrasts.design.formula.intercept
+        # Of a squared step. If it no longer shrinks, that is rounding; but scaled steps are uneven.
+        self._near = 1e-14 if steps is Steps.SCALED else 1e-12
         self._sizes = self._sizes_in(unweighted.xx, _ALL)
         self._reset()
 
@@ -315,7 +317,7 @@ class Irls:
         if solution.null:
             lost_rank = (self._wanted[keys] & (pivots == 0)).any(axis=1)
         stride = moves.max(axis=1)
-        converged, is_near = stride <= self._tolerance, length <= 1e-12 * weight
+        converged, is_near = stride <= self._tolerance, length <= self._near * weight
         is_suspect = gain < _VANISHED_WEIGHT * variance * length
         if np.count_nonzero(converged | is_near | is_suspect | lost_rank):  # Seldom, and late.
             unit = weight / self.unweighted.counts[keys]

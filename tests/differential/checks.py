@@ -288,6 +288,7 @@ class Comparison:
             assert_near(
                 self.fit.predict(self.rows), expected, 1e-1 * (size + abs(expected)), "alone"
             )
-            assert set(np.array(self.fit.names)[~np.isnan(self.fit.coef)]) <= set(alone.names)
+            is_shown = ~np.isnan(np.atleast_2d(self.fit.coef)).all(axis=0)
+            assert set(np.array(self.fit.names)[is_shown]) <= set(alone.names)
         else:
             assert not alone.converged or np.allclose(self.fit.path["mse"], alone.path["mse"], 1e-6)

@@ -5,10 +5,11 @@ deviances must be those of that point. Where the loss is convex, nothing else ca
 """
 
 import numpy as np
+from numpy.testing import assert_allclose
 from scipy import optimize, special
 
 from . import dense
-from .checks import Comparison, assert_near
+from .checks import ESTIMABLE, NOT_ESTIMABLE, Comparison, assert_near
 from .dense import WIDE, Factored, Linearised, _xlogy
 
 POWERS = {"gaussian": 0, "poisson": 1, "quasipoisson": 1, "gamma": 2, "inverse_gaussian": 3}
@@ -87,11 +88,25 @@ class FamilyComparison(Comparison):
         if "theta" not in self.options and family.name == "negative_binomial":
             self._theta(np.exp(eta).astype(float))
         model = Linearised(coef, X, scores, information, pearson)
-        if not ridge.any() and fit.df_resid > 0:
+        if not ridge.any() and fit.df_resid > 0 and pearson > 1e-20 * self._unit(family, eta):
             self._errors(model, 1 if family.name in FIXED_DISPERSION else None)
             self._names_are_true()
-        if family.link != "inverse":  # Bounds on eta give none on such a mean.
-            self._predictions(model, lambda eta: mean_of(family.link, eta)[0], bool(ridge.any()))
+        self._new_rows(lambda X, offset: mean_of(family.link, X @ coef + offset)[0], ridge)
+
+    def _new_rows(self, predicted, ridge):
+        new, found = (
+            dense.named_columns(self.new, self.fit.names),
+            self.fit.predict(self.new, "nan"),
+        )
+        doubt = self.design.doubt(new) * (not ridge.any())
+        for column in self.categories:
+            doubt[~self.new[column].isin(self.rows[column]).to_numpy()] = np.inf
+        assert np.isnan(found[doubt > NOT_ESTIMABLE]).all(), "a prediction with no basis"
+        expected = predicted(new, self._column(self.new, "offset", 0)).astype(float)
+        size = abs(self.y).max()
+        assert_allclose(
+            found[doubt < ESTIMABLE], expected[doubt < ESTIMABLE], 1e-5, 1e-9 * float(size)
+        )
 
     def _unit(self, family, eta):
         """A deviance that is small for these targets."""
@@ -102,13 +117,18 @@ class FamilyComparison(Comparison):
 
     def _failure_is_explained(self, family, ridge, eta):
         text, free = str(self.fit), self.X[:, ridge == 0]
+        kind = "binomial" if family.is_binary else "poisson"
         if "Separation" in text:
-            ends = np.maximum(self.y, 0)
-            assert dense.is_separated(
-                "binomial" if family.is_binary else "poisson", free, ends
-            ) or (abs(self.X).max() > 1e3)
+            scores = abs(family.terms(self.y, eta)[0])
+            live = (scores > 1e-8 * np.median(scores)) | ((self.y > 0) & (self.y != 1))
+            hangs = Factored(self.X[live]).kept.sum() < self.design.kept.sum()
+            assert hangs or dense.is_separated(kind, free, np.maximum(self.y, 0))
         else:
-            assert "at the edge" in text and abs(eta).min() < 1e-6 * max(self.y.max(), 1)
+            assert (family.name, family.link) in (("binomial", "log"), ("poisson", "identity"))
+            assert ("at the edge" in text) == (abs(eta).min() < 1e-6 * self._edge_unit(family))
+
+    def _edge_unit(self, family):
+        return 1 if family.link == "log" else self.weights @ self.y / self.weights.sum()
 
     def _null_deviance(self, family):
         def deviance(level):
@@ -178,12 +198,7 @@ class FamilyComparison(Comparison):
             w @ marks / w.sum() if self.problem.intercept else np.full(others + 1, 1 / (others + 1))
         )
         assert_near(fit.null_deviance, -2 * _xlogy(w @ marks, shares).sum(), w.sum(), "null")
-        new = dense.named_columns(self.new, fit.names)
-        found, doubt = fit.predict(self.new, "nan"), self.design.doubt(new) * (not ridge.any())
-        for column in self.categories:
-            doubt[~self.new[column].isin(self.rows[column]).to_numpy()] = np.inf
-        assert np.isnan(found[doubt > 1e-6]).all(), "a prediction with no basis"
-        assert_near(found[doubt < 1e-14], _softmax(new @ coef.T)[doubt < 1e-14], 1, "prediction")
+        self._new_rows(lambda X, _: _softmax(X @ coef.T), ridge)
         if not ridge.any() and fit.df_resid > 0:
             self._class_errors(scores[:, kept] @ inverse * self.w[:, None], inverse, kept)
 
