@@ -136,7 +136,6 @@ class PairReweighting(Passes):
         assert isinstance(start.blank.model, ClassLogits)
         self._classes, self._penalty = start.blank.model.outputs, start.penalty
         self._index = Index.settled(None, start.blank.keys)
-        self._is_weighted = bool(selection.weights or selection.freq)
         self._shape = packing(1 + (self._classes - 1) * self.contrasts.size, 1)
 
     def __call__(
@@ -144,7 +143,7 @@ class PairReweighting(Passes):
     ) -> CrossProducts:
         given, backend = np.zeros(self.origin.shape), self.backend
         given[:, -1] = reweight.values
-        program = _pair(reweight.way, self._is_weighted, given.shape[1] - 1)
+        program = _pair(reweight.way, self.is_weighted, given.shape[1] - 1)
         step = self.iterations.step(program, given, active, exact)
         pairs = self.iterations.reduce(
             _Pairs(self.reader, *self._logits(theta), step, self._classes)

@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from ..backends.program import Expr
 from ..columns import Array
 from ..design.contrasts import Contrasts
 from ..design.selection import Selection
@@ -22,8 +23,10 @@ from ..models.glm import Glm
 from ..models.linear import LinearModel
 from ..passes.job import Job
 from ..schema import Schema
+from ..solvers.controls import Controls
 from ..solvers.irls import Irls, Steps, UnweightedGram, dummies_of
 from ..solvers.precision import Precision
+from ..solvers.products import Products
 from ..sources import Uses
 from .course import Estimated, Estimator
 from .first_pass import FirstPass, evaluated, first_pass, for_sample
@@ -31,7 +34,7 @@ from .glm_end import among, conclude
 from .glm_plan import GlmPlan, event_notes, offset_of, ordered_classes, parse_offset, plan_glm
 from .glm_start import Start
 from .linear import check_terms
-from .measuring import Outputs
+from .measuring import Outputs, Row
 from .null import NullFit
 from .reweighting import Passes, Reweighting
 from .theta import ThetaSearch
@@ -113,10 +116,17 @@ class Iterated(Estimator[GlmPlan], Generic[Sweep]):
         if not irls.converged.all():
             return None
         whole.precision = irls.precision
+        theta, (factor,) = irls.theta, irls.inverse_cholesky * share**0.5
+        sums = Products(*(part / share for part in sweep.plain().parts()))
+        with np.errstate(all="ignore"):
+            controls = Controls(start.products, sums)
+            inverse = controls.inverse(factor)
+            if isinstance(sweep, Reweighting) and sweep.model.classes is None:
+                (product,) = sweep.measure(theta, _score_times_target, np.zeros(1))[0] / share
+                theta = theta + np.nan_to_num(inverse @ controls.gradient(product))
         if not passes.favours_gradients:
-            return irls.theta
-        (factor,) = irls.inverse_cholesky
-        return whole.polished(irls.theta, factor.T @ factor * share, passes.gradient)
+            return theta
+        return whole.polished(theta, inverse, passes.gradient)
 
 
 @dataclass
@@ -138,11 +148,11 @@ class Reweighted(Iterated[Reweighting]):
         precision: Precision,
     ) -> tuple[Reweighting, Irls]:
         sweep, targets = Reweighting(job, start.blank, selection, screened), start.targets
-        model, starts = sweep.model, np.zeros(start.xx.shape[:2])
+        model, starts = sweep.model, np.zeros(start.products.xx.shape[:2])
         starts[:, 0] = targets.levels(model) if model.intercept else 0.0
         steps = (starts, targets.units(model), dummies_of(model.contrasts))
         design = (start.penalty, start.excluded, start.pivots)
-        unweighted = UnweightedGram(targets.counts, start.xx, targets.centres, *steps, *design)
+        unweighted = UnweightedGram(targets.counts, start.products.xx, targets.centres, *steps, *design)
         kind = Steps.CURVED if self.family.has_curvature else Steps.SCALED
         kind = Steps.EXACT if self.family.is_canonical else kind
         return sweep, Irls(sweep, model.contrasts, unweighted, precision, job.backend, kind)
@@ -193,6 +203,10 @@ class Reweighted(Iterated[Reweighting]):
             variance = np.where(irls.variance > 0, irls.variance, 1.0)
             fit.null = replace(null, vectors=null.vectors / np.sqrt(variance[null.keys, None]))
         fit.unbounded = separation(irls.separations)
+
+
+def _score_times_target(family: Family, row: Row) -> list[Expr]:
+    return [row.weight * family.score(row.y, row.eta) * row.y]
 
 
 def problems_of(fit: Estimates, irls: Irls) -> list[str]:

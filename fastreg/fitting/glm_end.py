@@ -12,10 +12,11 @@ from ..models.links import Identity
 from .glm_start import Targets
 from .measuring import Measure, Row
 from .null import NullFit
+from .reweighting import INVALID_LOSS
 from .theta import ThetaSearch
 
-# Of eta's unit.
-_EDGE = 1e-6
+# Of eta's unit. With no intercept a small mean may just come from small terms.
+_EDGE, _EDGE_WITH_NO_INTERCEPT = 1e-4, 1e-6
 
 
 def among(fit: Estimates, word: str, groups: Array) -> str:
@@ -34,6 +35,15 @@ def conclude(
     model, stats = fit.model, fit.stats
     assert isinstance(model, Glm)
     family, notes = model.family, []
+    is_valid = totals["loss"][:, 0] < 1e-30 * INVALID_LOSS
+    if (is_lost := ~is_valid & (targets.counts > 0)).any():
+        totals = {**totals, "loss": np.where(is_valid[:, None], totals["loss"], np.nan)}
+        fit.coef[is_lost] = fit.level[is_lost] = np.nan
+        notes.append(
+            f"No coefficients were found{among(fit, 'for', is_lost)} that give every row a mean "
+            "in the target's range. Add an intercept, or try another link."
+        )
+        warn(notes[-1], ConvergenceWarning)
     if search is not None:
         least, constant = measure(_constants, 0 * targets.counts)[..., None]
         totals = {**totals, "least_loss": least, "constant": constant}
@@ -47,8 +57,9 @@ def conclude(
             stats["loglik"] = family.loglik({**totals, "weight": targets.weights[:, None], **stats})
     if family.link.has_units and fit.has_errors:
         stats["rounding"] = fit.statistic("rounding") * targets.units(model)[:, None] ** 2
-    if family.has_edge and (is_near := measure(_near_edge, targets.units(model))[0] > 0).any():
-        notes += _stop_at_edge(fit, is_near & (targets.counts > 0))
+    if family.has_edge:
+        reach = targets.units(model) * (_EDGE if model.is_centred else _EDGE_WITH_NO_INTERCEPT)
+        notes += _stop_at_edge(fit, (measure(_near_edge, reach)[0] > 0) & is_valid)
     fit.model = model.for_keys(slice(None))
     return notes
 
@@ -77,7 +88,7 @@ def _take_theta(fit: Estimates, search: ThetaSearch) -> list[str]:
 def _near_edge(family: Family, row: Row) -> list[Operand]:
     has_two = family.is_binary and isinstance(family.link, Identity)
     distance = minimum(row.eta, 1 - row.eta) if has_two else abs(row.eta)
-    return [distance < _EDGE * row.value]
+    return [distance < row.value]
 
 
 def _stop_at_edge(fit: Estimates, is_near: Array) -> list[str]:

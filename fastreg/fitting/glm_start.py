@@ -58,11 +58,12 @@ class Start:
     blank: Estimates
     """With the origin, the counts and the null space, but no coefficients yet."""
     targets: Targets
-    xx: Array
+    products: Products
+    """About the origin, but with the targets about zero."""
     penalty: Array | None
     excluded: Array | None
     pivots: Array | None
-    """These four are as in `UnweightedGram`."""
+    """These three are as in `UnweightedGram`."""
 
     @classmethod
     def of(cls, found: FirstPass, model: LinearModel, alpha: float, standardize: bool) -> "Start":
@@ -89,7 +90,10 @@ class Start:
         targets = Targets.of(products, origin, counts_to_fit(stats["n"][:, 0], selection))
         arrays = {"origin": np.concatenate([origin[:, :terms], np.zeros((len(origin), 1))], axis=1)}
         blank = Estimates(model, "glm", selection, normal.keys, arrays, stats, seen, null=null)
-        return cls(found, blank, targets, products.xx, penalty, excluded, pivots)
+        shifts, sums = origin[:, terms:], products.xy[..., 0]
+        products.yy = products.yy + shifts * (2 * sums + shifts * products.weight)
+        products.xy = products.xy + shifts[..., None] * products.xx[:, :1]
+        return cls(found, blank, targets, products, penalty, excluded, pivots)
 
     def of_sample(self, count: float) -> "Start":
         """As it would be for so many of the one key's rows."""
@@ -97,7 +101,7 @@ class Start:
         return replace(
             self,
             targets=self.targets._replace(counts=np.full(1, count)),
-            xx=self.xx * share,
+            products=Products(*(part * share for part in self.products.parts())),
             penalty=None if self.penalty is None else self.penalty * share,
             pivots=None,
         )

@@ -120,7 +120,7 @@ def _null_deviance(start: Start) -> Array:
 
 def _unweighted(start: Start) -> UnweightedGram:
     """The design's, for each class."""
-    weights, model, (keys, terms, _) = _weights(start), start.blank.model, start.xx.shape
+    weights, model, (keys, terms, _) = _weights(start), start.blank.model, start.products.xx.shape
     others = weights.shape[1] - 1
     assert model.contrasts is not None
 
@@ -131,9 +131,9 @@ def _unweighted(start: Start) -> UnweightedGram:
         np.zeros((keys, 1 + others * terms, 1 + others * terms)),
         np.zeros((keys, 1 + others * terms)),
     )
-    xx[:, 0, 0] = start.xx[:, 0, 0]
+    xx[:, 0, 0] = start.products.xx[:, 0, 0]
     for first in range(1, xx.shape[1], terms):
-        xx[:, first : first + terms, first : first + terms] = start.xx
+        xx[:, first : first + terms, first : first + terms] = start.products.xx
     excluded = np.zeros((keys, terms), bool) if start.excluded is None else start.excluded.copy()
     excluded[:, 0] = not model.intercept
     if model.intercept:

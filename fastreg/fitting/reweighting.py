@@ -19,12 +19,16 @@ from ..models.multinomial import ClassLogits
 from ..passes.job import Job
 from ..passes.reducers import Reducer
 from ..solvers.irls import Reweight, Way
+from ..solvers.products import Products
+from ..statistics.arrange import Arrangement
 from ..statistics.cross_products import CrossProducts
 from .iteration import Alike, Columns, Iterations, Reader, Sums
 from .measuring import Outputs, Row
 from .null import NullFit
 
 _LEAST_INFORMATION = 1e-100
+# For a row that is out of range at the start, so that the first step can still be taken.
+INVALID_LOSS = 1e200
 
 
 class _Layout(NamedTuple):
@@ -50,6 +54,11 @@ def _totals(outputs: Outputs, family: Family, layout: _Layout) -> Program:
     return Program(outputs(family, layout.row()))
 
 
+@lru_cache(maxsize=2)
+def _plain(is_weighted: bool) -> Program:
+    return Program([0, input_(1) if is_weighted else ONE, input_(0)])
+
+
 def _scores(family: Family, row: Row) -> list[Expr]:
     return [row.weight * family.score(row.y, row.eta)]
 
@@ -68,7 +77,7 @@ def _program(family: Family, way: Way, layout: _Layout) -> Program:
     information = ONE if way is Way.UNSATURATED_PLAIN else floored(information, score)
     response, working = score / information, weight * information
     if way is Way.START:
-        response, loss = response + (point - eta), where(loss < 1e200, loss, 1e200)
+        response, loss = response + (point - eta), where(loss < INVALID_LOSS, loss, INVALID_LOSS)
     elif way in (Way.UNSATURATED, Way.UNSATURATED_PLAIN):
         working = where((abs(score) <= given) * family.is_extreme(y), 0, working)
     return Program([weight * loss, working, response])
@@ -98,6 +107,7 @@ class Passes(ABC):
         assert isinstance(model, Glm | ClassLogits)
         self.backend, self.contrasts, contrasts = job.backend, model.contrasts, model.contrasts
         design, (self._terms, self._features) = contrasts.design, contrasts.dense
+        self.is_weighted = bool(selection.weights or selection.freq)
         self.origin = self.by_feature(blank.origin, 1)
         self.origin[:, 0] = 1.0
         computed = sum(
@@ -117,6 +127,12 @@ class Passes(ABC):
     @property
     def favours_gradients(self) -> bool:
         return self.iterations.favours_gradients and not self.contrasts.sparse
+
+    def plain(self) -> Products:
+        """The sums of the terms and the target, with no working weights."""
+        program, everyone = _plain(self.is_weighted), np.ones(len(self.origin), bool)
+        sums = self.iterations.sweep(program, 0 * self.origin, everyone, False)
+        return Products.of(Arrangement(sums, self.contrasts, self.backend).equations(), self.backend)
 
     def by_feature(self, by_term: Array, spare: int) -> Array:
         """With so many more columns, of zeros."""
@@ -143,9 +159,8 @@ class Reweighting(Passes):
         assert isinstance(blank.model, Glm)
         self.model = model = blank.model
         width = len(self.contrasts.design.features)
-        is_weighted = bool(selection.weights or selection.freq)
         self._layout = _Layout(
-            is_weighted, model.offset is not None, bool(self.contrasts.sparse), width
+            self.is_weighted, model.offset is not None, bool(self.contrasts.sparse), width
         )
         self._family = model.family_given(parameter(width + 1))
 

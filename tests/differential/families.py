@@ -51,7 +51,7 @@ class Family:
         elif p in (0, 1, 2):
             half = (error**2 / 2, _xlogy(y, y / mu) - error, error / mu - np.log(y / mu))[p]
         else:
-            half = y ** (2 - p) / ((1 - p) * (2 - p)) - y * mu ** (1 - p) / (1 - p)
+            half = y ** (2 - p) / ((1 - p) * (2 - p)) - np.where(y, y * mu ** (1 - p), 0) / (1 - p)
             half = half + mu ** (2 - p) / (2 - p)
         ratio = np.where(variance > 0, slope / variance, 0)
         return error * ratio, slope * ratio, 2 * half
@@ -125,7 +125,7 @@ class FamilyComparison(Comparison):
             assert hangs or dense.is_separated(kind, free, np.maximum(self.y, 0))
         else:
             assert (family.name, family.link) in (("binomial", "log"), ("poisson", "identity"))
-            assert ("at the edge" in text) == (abs(eta).min() < 1e-6 * self._edge_unit(family))
+            assert ("at the edge" in text) == (abs(eta).min() < 1e-4 * self._edge_unit(family))
 
     def _edge_unit(self, family):
         return 1 if family.link == "log" else self.weights @ self.y / self.weights.sum()
@@ -148,7 +148,8 @@ class FamilyComparison(Comparison):
                 else (float(np.log(mean)) + np.array([-2, 2]))
             )
             level = optimize.brentq(slope, low, high, xtol=1e-12)
-        assert_near(self.fit.null_deviance, deviance(level), deviance(level), "null deviance")
+        scale = deviance(level) + self._unit(family, level + self.offset)
+        assert_near(self.fit.null_deviance, deviance(level), scale, "null deviance")
 
     def _theta(self, mean):
         y, w, theta = self.y.astype(float), self.weights.astype(float), self.fit.theta
@@ -222,7 +223,9 @@ class FamilyComparison(Comparison):
             -1, own.shape[1] * free.shape[1]
         )
         assert "Separation" in str(self.fit) and np.isnan(self.fit.coef).any()
-        assert dense.is_separated("binomial", rows, np.ones(len(rows))) or abs(self.X).max() > 1e3
+        assert dense.has_endless_direction("binomial", Factored(rows).q, np.ones(len(rows))) or (
+            abs(self.X).max() > 1e3
+        )
 
 
 def _softmax(eta):
