@@ -47,6 +47,19 @@ def panel(rng: np.random.Generator, index: Any, table: Any) -> Columns:
     }
 
 
+def outcomes(rng: np.random.Generator, index: Any, table: Any) -> Columns:
+    """With a gamma target amount, a Tweedie target cost, and a target kind of 5 classes."""
+    x = _normal(rng, index, table)
+    columns, n = _linear(rng, x, noise=0.0), len(index)
+    mean = np.exp(0.6 * columns["y"])
+    slopes = np.cos(np.outer(np.arange(1, 6), np.arange(len(x)))) / np.sqrt(len(x))
+    return columns | {
+        "amount": rng.gamma(2, mean / 2),
+        "cost": rng.gamma(rng.poisson(np.sqrt(mean)), np.sqrt(mean)),
+        "kind": (slopes @ x + rng.gumbel(size=(5, n))).argmax(axis=0),
+    }
+
+
 def mixed(rng: np.random.Generator, index: Any, table: Any) -> Columns:
     """With a category and groups g of 3 levels, 5 folds and clusters, each in no order."""
     columns, n = floats(rng, index, table), len(index)
@@ -203,6 +216,7 @@ RECIPES: dict[str, Recipe] = {
         r.__name__: r
         for r in (floats, panel, mixed, prices, gaps, text, targets, curves, trending, flights)
     },
+    "outcomes": outcomes,
     "gapped-targets": gapped_targets,
     "shuffled": _grouped(_shuffled),
     "shuffled-text": _grouped(_shuffled, as_text=True),

@@ -1,4 +1,4 @@
-"""Logistic and Poisson regression."""
+"""Generalised linear models."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -52,6 +52,73 @@ def _peers(family: str) -> list[Peer]:
     return [approximate(peer) for peer in (*stock, *intelex, Peer("glum", glum, slow=True))]
 
 
+def _six_digits(peer: Peer) -> Peer:
+    return replace(peer, tolerance=2e-6, note="iterates to the tolerance that gives 6 digits")
+
+
+def _newton(target: str, power: float) -> Peer:
+    """Newton's method for a log link, as an expert would write it in NumPy."""
+
+    def prepare(table: Table) -> Any:
+        x, y = table.xy(target)
+        design = np.column_stack([np.ones(len(y)), x])
+
+        def run() -> Any:
+            coef = np.append(np.log(y.mean()), np.zeros(x.shape[1]))
+            while True:
+                eta = design @ coef
+                seen, fitted = y * np.exp((1 - power) * eta), np.exp((2 - power) * eta)
+                rows = design * np.sqrt((power - 1) * seen + (2 - power) * fitted)[:, None]
+                coef += (step := np.linalg.solve(rows.T @ rows, (seen - fitted) @ design))
+                if abs(step).max() < 3e-4:  # The next would be about its square.
+                    return coef
+
+        return run
+
+    return Peer("NumPy", prepare)
+
+
+def _amounts(family: str, target: str, power: float) -> Case:
+    shared: dict[str, Any] = {"target": target, "alpha": 0}
+    stock = [
+        peers.estimator("sklearn", "TweedieRegressor", solver=s, tol=tol, power=power, **shared)
+        if power < 2
+        else peers.estimator("sklearn", "GammaRegressor", solver=s, tol=tol, **shared)
+        for s, tol in (("lbfgs", 1e-7), ("newton-cholesky", 1e-4))
+    ]
+    glum = peers.fitting(
+        "glum",
+        "GeneralizedLinearRegressor",
+        family=f"tweedie({power})" if power < 2 else family,
+        gradient_tol=1e-7,
+        **shared,
+    )
+    others = [*stock, Peer("glum", glum, slow=True), _newton(target, power)]
+    return Case(
+        f"glm-{family}",
+        f"{family.capitalize()} regression, arrays",
+        _OUTCOMES,
+        ours.function("arrays", "glm", target=target, family=family),
+        list(map(_six_digits, others)),
+        floors.memory,
+        [goal(faster(4))],
+    )
+
+
+def _against_the_first(table: Table, coef: Any) -> Any:
+    return coef if len(coef) < 5 else coef[1:] - coef[0]
+
+
+_OUTCOMES = Table("outcomes", sized(2_000_000))
+_CLASSES = [
+    peers.estimator(package, "LogisticRegression", target="kind", solver=solver, tol=tol, C=C)
+    for package, solver, tol, C in (
+        ("sklearn", "lbfgs", 1e-8, np.inf),
+        ("sklearn", "newton-cholesky", 1e-5, np.inf),
+        ("sklearnex", "lbfgs", 1e-8, 1e15),
+    )
+]
+
 CASES = [
     Case(
         f"glm-{family}-{table.width}",
@@ -66,4 +133,18 @@ CASES = [
     )
     for table in (PANEL, Table("panel", sized(500_000), 100))
     for family, title in (("binomial", "Logistic"), ("poisson", "Poisson"))
+]
+CASES += [
+    _amounts("gamma", "amount", 2),
+    _amounts("tweedie", "cost", 1.5),
+    Case(
+        "glm-multinomial",
+        "Multinomial regression of 5 classes, arrays",
+        replace(_OUTCOMES, rows=sized(1_000_000)),
+        ours.function("arrays", "glm", target="kind", family="multinomial"),
+        list(map(_six_digits, _CLASSES)),
+        floors.memory,
+        [goal(faster(2))],
+        view=_against_the_first,
+    ),
 ]

@@ -11,22 +11,21 @@ from itertools import combinations
 
 import numpy as np
 
-from ..backends import Backend, Operands, WeightedColumns
-from ..backends.packing import Packing, packing
+from ..backends import Backend, Operands, Problems, SortedRows
+from ..backends.packing import packing
 from ..backends.program import ONE, Program, equal, input_, parameter, where
 from ..columns import Array, Numbers
 from ..design.index import Index
 from ..design.selection import Selection
 from ..design.terms import Runs
 from ..models.jacobian import effects
-from ..models.multinomial import ClassLogits, on_rows, softmax
+from ..models.multinomial import ClassLogits, on_rows, softmax, softmax_of_inputs
 from ..passes.job import Job
 from ..passes.reducers import States
 from ..solvers.irls import Reweight, Way
 from ..statistics.arrange import Arrangement
 from ..statistics.cross_products import CrossProducts
 from ..statistics.equations import GramBatch
-from ..statistics.gram import GramTable
 from .glm_start import Start
 from .iteration import Columns, Reader, Rows, Step, Sums
 from .reweighting import Passes, floored
@@ -36,14 +35,16 @@ _TOTAL = Program([input_(0)])
 
 @lru_cache(maxsize=16)
 def _fitted(classes: int, is_weighted: bool) -> Program:
-    probabilities, loss, _ = softmax(classes)
+    probabilities, loss, _ = softmax_of_inputs(classes)
     return Program([*probabilities, (input_(classes) if is_weighted else ONE) * loss])
 
 
 @lru_cache(maxsize=16)
 def _scores(classes: int, is_weighted: bool) -> Program:
-    probabilities, y = softmax(classes)[0], input_(classes - 1)
-    weight = input_(classes) if is_weighted else ONE
+    """The inputs are the row's status, its class, any weight, and the log odds."""
+    y, first, weight = input_(1), 2 + is_weighted, input_(2) if is_weighted else ONE
+    probabilities = softmax([input_(first + k) for k in range(classes - 1)], y)[0]
+    weight = where(input_(0), 0, weight)
     return Program([weight * (equal(y, k) - probabilities[k]) for k in range(1, classes)])
 
 
@@ -62,66 +63,57 @@ def _pair(way: Way, is_weighted: bool, width: int) -> Program:
 
 
 @dataclass
-class _Logits:
+class _Pairs:
     """`coef` is by key, class and feature, and `theta` by key, class and term."""
 
     prepare: Reader
+    step: Step
     coef: Array
     theta: Array
     origin: Array
 
-    def evaluate(self, program: Program, rows: Rows, backend: Backend) -> Array:
-        (design, inputs, entries), keys, move = rows.columns, rows.codes.keys, backend.to_device
-        eta = backend.linear_predictor(
-            design, len(rows.status), move(self.origin), move(self.coef), keys
-        )
-        if entries:
-            with np.errstate(all="ignore"):
-                eta += effects(entries, move(self.theta), keys)
-        return on_rows(program, backend, eta, *inputs)
-
-
-@dataclass
-class _Pairs(_Logits):
-    step: Step
-    classes: int
+    @property
+    def _classes(self) -> range:
+        return range(self.coef.shape[1] + 1)
 
     def start(self, backend: Backend) -> States[CrossProducts]:
-        return States(self.step.start(backend) for _ in combinations(range(self.classes), 2))
+        return States(self.step.start(backend) for _ in combinations(self._classes, 2))
 
     def add(self, state: States[CrossProducts], rows: Rows, backend: Backend) -> None:
         design, (y, *weights), _ = rows.columns
-        *fitted, loss = map(
-            Numbers, self.evaluate(_fitted(self.classes, bool(weights)), rows, backend)
-        )
+        program = _fitted(len(self._classes), bool(weights))
+        *fitted, loss = map(Numbers, on_rows(program, backend, self._eta(rows, backend), y, *weights))
         operands = Operands((), [loss], rows.status, rows.codes.keys, memo=rows.memo)
         backend.add_totals(_TOTAL, operands, state[0].totals.table(("loss",), backend).used)
-        marks = [Numbers(y.values == k) for k in range(self.classes)]
-        for sums, (a, b) in zip(state, combinations(range(self.classes), 2), strict=True):
+        marks = [Numbers(y.values == k) for k in self._classes]
+        for sums, (a, b) in zip(state, combinations(self._classes, 2), strict=True):
             columns = Columns(design, [marks[a], marks[b], fitted[a], fitted[b], *weights])
             self.step.add(sums, rows._replace(columns=columns), backend)
 
+    def _eta(self, rows: Rows, backend: Backend) -> Array:
+        (design, _, entries), keys = rows.columns, rows.codes.keys
+        origin, coef, theta = map(backend.to_device, (self.origin, self.coef, self.theta))
+        eta = backend.linear_predictor(design, len(rows.status), origin, coef, keys)
+        if entries:
+            with np.errstate(all="ignore"):
+                eta += effects(entries, theta, keys)
+        return eta
+
 
 @dataclass
-class _Gradient(_Logits):
-    """A Gram whose terms are the scores, and whose targets are the design's columns."""
-
-    shape: Packing
+class _Gradient:
+    prepare: Reader
+    problems: Problems
 
     def start(self, backend: Backend) -> Sums:
-        return Sums()
+        return Sums(backend.xp.zeros(self.problems.coef.shape))
 
     def add(self, state: Sums, rows: Rows, backend: Backend) -> None:
-        (design, inputs, _), xp, terms = rows.columns, backend.xp, self.shape.terms
-        scores = self.evaluate(_scores(terms, bool(inputs[1:])), rows, backend)
-        table = GramTable(self.shape, 1, False, xp)
-        table.origin.used[0, 0], table.origin.used[0, terms:] = (
-            1.0,
-            backend.to_device(self.origin)[0, 1:],
-        )
-        columns = WeightedColumns([Numbers(scores.T), *design], rows.status.copy())
-        backend.add_grams(columns, None, table.grams)
-        state.sums = state.sums + table.packed.used[0, 0]
+        (design, inputs, _), count = rows.columns, len(rows.status)
+        program = _scores(self.problems.coef.shape[2] + 1, bool(inputs[1:]))
+        runs, totals = np.array([[0, count, 0, 0]]), backend.xp.zeros((1, 1, 2, 0))
+        whole = SortedRows(design, None, [Numbers(rows.status), *inputs], runs, count, {})
+        backend.add_gradients(program, whole, self.problems, totals, state.sums)
 
 
 class PairReweighting(Passes):
@@ -146,7 +138,7 @@ class PairReweighting(Passes):
         program = _pair(reweight.way, self.is_weighted, given.shape[1] - 1)
         step = self.iterations.step(program, given, active, exact)
         pairs = self.iterations.reduce(
-            _Pairs(self.reader, *self._logits(theta), step, self._classes)
+            _Pairs(self.reader, step, *self._logits(theta))
         )
         sums = CrossProducts(self._shape, self._index, None, exact, backend.xp)
         sums.gram.origin.used[:, 0], sums.totals = 1.0, pairs[0].totals
@@ -157,12 +149,11 @@ class PairReweighting(Passes):
 
     def gradient(self, theta: Array) -> Array:
         """Minus that of the loss and the ridge, for one key."""
-        shape = packing(self._classes, self.origin.shape[1] - 2)
-        reducer = _Gradient(self.reader, *self._logits(theta[None]), shape)
-        sums = self.backend.to_host(self.iterations.reduce(reducer).sums)
-        found = np.vstack([sums[shape.starts[1 : shape.terms]], shape.target_rows(sums)[:, 1:-1]])
+        coef, _, origin = self._logits(theta[None])
+        problems = Problems(coef[:, None], origin, np.full(1, -1), np.ones((1, 1), bool))
+        found = self.backend.to_host(self.iterations.reduce(_Gradient(self.reader, problems)).sums)
         pull = 0.0 if self._penalty is None else self._pull(theta[None])[0]
-        return np.append(0.0, self.by_term(found.T) - pull)
+        return np.append(0.0, self.by_term(found[0, 0]) - pull)
 
     def ridge(self, theta: Array) -> Array:
         """By key, what the penalty adds to the loss."""

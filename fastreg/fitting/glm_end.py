@@ -52,7 +52,7 @@ def conclude(
         stats["theta"] = np.full(stats["n"].shape, family.theta)
     with np.errstate(all="ignore"):
         stats["deviance"] = np.maximum(2 * (totals["loss"] - totals["least_loss"]), 0)
-        stats["null_deviance"] = null.deviance(measure, totals["least_loss"])
+        stats["null_deviance"] = null.deviance(measure, totals)
         if fit.has_errors:
             stats["loglik"] = family.loglik({**totals, "weight": targets.weights[:, None], **stats})
     if family.link.has_units and fit.has_errors:

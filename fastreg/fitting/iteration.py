@@ -27,6 +27,8 @@ from ..statistics.cross_products import CrossProducts
 _LOSS = ("loss",)
 # The sums of fewer keys cost little to copy for each thread.
 _KEYS_TO_SHARE = 1024
+# Handing a thread each block by itself would cost a tenth of a light pass.
+_TASKS_FOR_A_THREAD = 4
 
 
 class Columns(NamedTuple):
@@ -85,6 +87,9 @@ class Iterations:
             self._kept = [_InTurn(0, self._kept, True)]
         elif self._kept and len(origin) >= _KEYS_TO_SHARE and not (design and design.factors):
             self._rounds = _apart(self._kept)
+        elif self._kept and len(self._kept) > (tasks := _TASKS_FOR_A_THREAD * job.threads):
+            ends = np.linspace(0, len(self._kept), tasks + 1).astype(int).tolist()
+            self._kept = [_InTurn(0, self._kept[a:b], False) for a, b in pairwise(ends)]
 
     def sweep(
         self, program: Program, coef: Array, active: Array, exact: bool, theta: Array | None = None
@@ -146,7 +151,7 @@ class Alike(Together):
 
 
 class _InTurn(Prepared):
-    """A list of blocks as one partition. One thread keeps a card busy, and more would wait."""
+    """A list of blocks as one partition. One thread keeps a card busy, so it gets them all."""
 
     def blocks(self, threads: int) -> Iterator[Any]:
         yield from self.value

@@ -4,13 +4,16 @@ import numpy as np
 
 from ..backends.program import Expr, Operand, constant
 from ..columns import Array
-from ..models.families import Family, PowerVariance
+from ..models.base import Stats
+from ..models.families import Family, Gamma, PowerVariance
 from ..models.glm import Glm
 from ..models.links import Log
 from .glm_start import Targets
 from .measuring import Measure, Row
 
 _MOST_PASSES, _LONGEST_STEP, _LAST_STEP = 40, 3.0, 1e-5
+# A gamma target that varies less would leave few digits in a difference of logarithms.
+_LEAST_SPREAD = 1e-4
 
 
 class NullFit:
@@ -18,6 +21,7 @@ class NullFit:
 
     def __init__(self, model: Glm, targets: Targets) -> None:
         self._model, family, centres = model, model.family, targets.centres
+        self._targets = targets
         self._has_intercept, self._units = model.is_centred, targets.units(model)
         least, at_zero, levels = model.on_host(_of_means, centres)
         self.levels = levels - targets.offsets if self._has_intercept else np.zeros(len(centres))
@@ -60,12 +64,17 @@ class NullFit:
         self._losses[is_lost] = np.nan
         self.is_active &= ~(is_done | is_lost)
 
-    def deviance(self, measure: Measure, least_loss: Array) -> Array:
+    def deviance(self, measure: Measure, totals: Stats) -> Array:
         """By key, as a column, after any passes that it still needs."""
+        model, (_, weights, centres, _, _) = self._model, self._targets
+        if isinstance(model.family, Gamma) and self._has_intercept and model.offset is None:
+            found = weights * np.log(centres) + totals["constant"][:, 0]  # That sums -log y.
+            is_known = self.is_active & (found > _LEAST_SPREAD * weights)
+            self._losses[is_known], self.is_active[is_known] = found[is_known], False
         while self.is_active.any():
             self.update(measure(self.outputs, self.levels))
         losses = np.where(np.isfinite(self._losses), self._losses, np.nan)
-        return np.maximum(2 * (losses[:, None] - least_loss), 0)
+        return np.maximum(2 * (losses[:, None] - totals["least_loss"]), 0)
 
 
 def _scales(family: Family) -> bool:

@@ -22,12 +22,9 @@ from .jacobian import Jacobian
 from .linear import LinearModel
 
 
-def softmax(classes: int) -> tuple[list[Expr], Expr, Expr]:
-    """The probabilities, the loss, and whether the first of the likeliest classes is the row's.
-
-    The inputs are the log odds, and then the row's class.
-    """
-    etas, y = [constant(0), *map(input_, range(classes - 1))], input_(classes - 1)
+def softmax(log_odds: list[Expr], y: Expr) -> tuple[list[Expr], Expr, Expr]:
+    """The probabilities, the loss, and whether the first of the likeliest classes is y."""
+    etas, classes = [constant(0), *log_odds], len(log_odds) + 1
     highest, own, likeliest = reduce(maximum, etas), etas[0], constant(classes - 1)
     odds = [exp(eta - highest) for eta in etas]
     for k in range(1, classes):
@@ -37,9 +34,14 @@ def softmax(classes: int) -> tuple[list[Expr], Expr, Expr]:
     return [part * (1 / total) for part in odds], log(total) + (highest - own), equal(y, likeliest)
 
 
+def softmax_of_inputs(classes: int) -> tuple[list[Expr], Expr, Expr]:
+    """They are the log odds, and then the row's class."""
+    return softmax(list(map(input_, range(classes - 1))), input_(classes - 1))
+
+
 @lru_cache(maxsize=16)
 def _probabilities(classes: int) -> Program:
-    return Program(softmax(classes)[0])
+    return Program(softmax_of_inputs(classes)[0])
 
 
 def on_rows(program: Program, backend: Backend, eta: Array, *others: Numbers) -> Array:
