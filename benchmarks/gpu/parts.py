@@ -84,6 +84,17 @@ def logistic(scale: float) -> Iterator[Row]:
     yield against("", ours, "PyTorch", peers.in_torch(peers.newton, design, data["y"]), 3)
 
 
+def families(scale: float) -> Iterator[Row]:
+    """The CPU checks the answers on the first rows."""
+    data = problems.outcomes(scale * 2e7)
+    first = {name: values[:100_000] for name, values in data.items()}
+    for family in ("gamma", "tweedie", "negative_binomial", "multinomial"):
+        fit = partial(fastreg.glm, f"{family} ~ X", family=family)
+        work = f"{family.replace('_', ' ').capitalize()}, {len(data['X']):,} x 20"
+        row = judged(work, timed(partial(fit, data)), "", "", True)
+        yield checked(row, fit(first).coef, fit(on_host(first), backend="cpu").coef)
+
+
 def curves(scale: float) -> Iterator[Row]:
     data = problems.curves(count := int(scale * 1e6))
     ours = _fitted(fastreg.nls, CURVE, data, start=START, by="g")
@@ -216,5 +227,16 @@ def cores(scale: float) -> Iterator[Row]:
     yield from _scaling(work, ols, "NumPy's `bincount`", bincounts, 5)
 
 
-_ON_THE_DEVICE = (fixed, narrow, wide, groups, logistic, curves, features, windows, effects)
+_ON_THE_DEVICE = (
+    fixed,
+    narrow,
+    wide,
+    groups,
+    logistic,
+    families,
+    curves,
+    features,
+    windows,
+    effects,
+)
 PARTS = {part.__name__: part for part in (*_ON_THE_DEVICE, parquet, host, auto, cores)}

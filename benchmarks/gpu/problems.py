@@ -31,6 +31,19 @@ def binary(rows: float, columns: int) -> tuple[Any, Data]:
     return design, {**data, "y": data["y"] > 0}
 
 
+def outcomes(rows: float) -> Data:
+    """20 columns, and a target for each family, under its name."""
+    y = (data := linear(rows, 20)[1])["y"]
+    amounts = cupy.exp(y / 2)
+    return {
+        "X": data["X"],
+        "gamma": amounts,
+        "tweedie": amounts * (y > 0),
+        "negative_binomial": cupy.floor(amounts * amounts * 3),
+        "multinomial": cupy.floor(cupy.minimum(cupy.maximum(y + 2, 0), 4)).astype(np.int64),
+    }
+
+
 def mixed(rows: float) -> Data:
     """20 columns, and others for every option of a fit."""
     design, data = linear(rows, 20)

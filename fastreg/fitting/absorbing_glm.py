@@ -121,7 +121,8 @@ def _program(family: Family, is_start: bool, is_weighted: bool, is_counted: bool
     count = input_(2 + is_weighted) if is_counted else ONE
     point = family.start(y, input_(2 + is_weighted + is_counted)) if is_start else eta
     score, weight = family.score(y, point), precision * count
-    information = maximum(family.information(point), _LEAST_INFORMATION * abs(score) + 1e-305)
+    least = 0.0 if family.link.has_units else _LEAST_INFORMATION
+    information = maximum(family.information(point), least * abs(score) + 1e-305)
     if not is_start:
         return Program([score / information, weight * information, weight * family.loss(y, eta)])
     constants = [weight * family.least_loss(y), count * family.constant(y, precision)]

@@ -82,7 +82,9 @@ class _Pairs:
     def add(self, state: States[CrossProducts], rows: Rows, backend: Backend) -> None:
         design, (y, *weights), _ = rows.columns
         program = _fitted(len(self._classes), bool(weights))
-        *fitted, loss = map(Numbers, on_rows(program, backend, self._eta(rows, backend), y, *weights))
+        *fitted, loss = map(
+            Numbers, on_rows(program, backend, self._eta(rows, backend), y, *weights)
+        )
         operands = Operands((), [loss], rows.status, rows.codes.keys, memo=rows.memo)
         backend.add_totals(_TOTAL, operands, state[0].totals.table(("loss",), backend).used)
         marks = [Numbers(y.values == k) for k in self._classes]
@@ -137,9 +139,7 @@ class PairReweighting(Passes):
         given[:, -1] = reweight.values
         program = _pair(reweight.way, self.is_weighted, given.shape[1] - 1)
         step = self.iterations.step(program, given, active, exact)
-        pairs = self.iterations.reduce(
-            _Pairs(self.reader, step, *self._logits(theta))
-        )
+        pairs = self.iterations.reduce(_Pairs(self.reader, step, *self._logits(theta)))
         sums = CrossProducts(self._shape, self._index, None, exact, backend.xp)
         sums.gram.origin.used[:, 0], sums.totals = 1.0, pairs[0].totals
         self._join([Arrangement(p, self.contrasts, backend).equations() for p in pairs], sums)

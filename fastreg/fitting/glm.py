@@ -152,9 +152,10 @@ class Reweighted(Iterated[Reweighting]):
         starts[:, 0] = targets.levels(model) if model.intercept else 0.0
         steps = (starts, targets.units(model), dummies_of(model.contrasts))
         design = (start.penalty, start.excluded, start.pivots)
-        unweighted = UnweightedGram(targets.counts, start.products.xx, targets.centres, *steps, *design)
-        kind = Steps.CURVED if self.family.has_curvature else Steps.SCALED
-        kind = Steps.EXACT if self.family.is_canonical else kind
+        unweighted = UnweightedGram(
+            targets.counts, start.products.xx, targets.centres, *steps, *design
+        )
+        kind = _steps(self.family)
         return sweep, Irls(sweep, model.contrasts, unweighted, precision, job.backend, kind)
 
     def _run_roughly(self, sweep: Reweighting, irls: Irls) -> None:
@@ -203,6 +204,14 @@ class Reweighted(Iterated[Reweighting]):
             variance = np.where(irls.variance > 0, irls.variance, 1.0)
             fit.null = replace(null, vectors=null.vectors / np.sqrt(variance[null.keys, None]))
         fit.unbounded = separation(irls.separations)
+
+
+def _steps(family: Family) -> Steps:
+    if family.is_canonical:
+        return Steps.EXACT
+    return (
+        Steps.CURVED if family.has_curvature else Steps.BOUNDED if family.has_edge else Steps.SCALED
+    )
 
 
 def _score_times_target(family: Family, row: Row) -> list[Expr]:

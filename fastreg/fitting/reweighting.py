@@ -132,7 +132,9 @@ class Passes(ABC):
         """The sums of the terms and the target, with no working weights."""
         program, everyone = _plain(self.is_weighted), np.ones(len(self.origin), bool)
         sums = self.iterations.sweep(program, 0 * self.origin, everyone, False)
-        return Products.of(Arrangement(sums, self.contrasts, self.backend).equations(), self.backend)
+        return Products.of(
+            Arrangement(sums, self.contrasts, self.backend).equations(), self.backend
+        )
 
     def by_feature(self, by_term: Array, spare: int) -> Array:
         """With so many more columns, of zeros."""

@@ -65,6 +65,8 @@ class Steps(Enum):
     """That, or else the curvature."""
     SCALED = auto()
     """That alone. Where it misleads, they are scaled by what the last step showed."""
+    BOUNDED = auto()
+    """The same, but a mean may reach the edge of its range, so no step is taken untried."""
 
 
 class Reweight(NamedTuple):
@@ -132,7 +134,7 @@ class Irls:
         )
         self._wanted[:, 0] = contrasts is not None and contrasts.design.formula.intercept
         # Of a squared step. If it no longer shrinks, that is rounding; but scaled steps are uneven.
-        self._near = 1e-14 if steps is Steps.SCALED else 1e-12
+        self._near = 1e-12 if steps in (Steps.EXACT, Steps.CURVED) else 1e-14
         self._sizes = self._sizes_in(unweighted.xx, _ALL)
         self._reset()
 
@@ -191,7 +193,7 @@ class Irls:
             if is_rough or not np.count_nonzero(self._is_suspect):
                 break
             self._examine(np.flatnonzero(self._is_suspect))
-        is_done = self.converged | self.separated
+        is_done = (self.converged | self.separated) & (self._steps is not Steps.BOUNDED)
         self.theta[is_done] += self.step[is_done]
 
     @property

@@ -20,6 +20,7 @@ TINY = {
     "wide": ((1e-5, ((48, 1),)), 1),
     "groups": ((1e-5,), 1),
     "logistic": ((2e-5,), 2),
+    "families": ((1e-5,), 4),
     "curves": ((1e-5,), 1),
     "features": ((2e-5,), 12),
     "windows": ((1e-5, 20), 3),

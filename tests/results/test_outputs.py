@@ -22,6 +22,9 @@ MODELS = {
     "groups": lambda d: fastreg.ols("y + c ~ a + C(k)", d, by=["g", "h"], where="year > 2015"),
     "lasso": lambda d: fastreg.lasso("y ~ a + b + g", d, alpha=[1, 0.1, 0.01]),
     "logistic": lambda d: fastreg.glm("h ~ a + g", d, offset="b/10"),
+    "counts": lambda d: fastreg.glm("firm ~ a", d, family="negative_binomial", by="h"),
+    "tweedie": lambda d: fastreg.glm("firm ~ a", d, family="tweedie", power=1.2, link="inverse"),
+    "classes": lambda d: fastreg.glm("g ~ a + h", d, family="multinomial", cov="hc1"),
     "curve": lambda d: fastreg.nls("y ~ p*a^q - b", d, start={"p": 1, "q": 1}, where="a > 0"),
     "nested": lambda d: fastreg.ols("y ~ a + I(k > 1) + C(k)", d, by="h"),
 }
