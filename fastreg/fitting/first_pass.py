@@ -53,7 +53,7 @@ class _Found(State):
         classes = self.classes.codes_of(other.classes.values(), grow=True)
         if self.weights and other.weights:
             index = self.gathered.common.index
-            keys = index.absorb(other.gathered.common.index).keys
+            keys: Array = index.absorb(other.gathered.common.index).keys
             self.weights.reserve((index.key_count, len(self.classes)), backend)
             self.weights.add(other.weights, [keys[: other.weights.counts[0]], classes], backend)
 

@@ -119,14 +119,13 @@ class Iterated(Estimator[GlmPlan], Generic[Sweep]):
         theta, (factor,) = irls.theta, irls.inverse_cholesky * share**0.5
         sums = Products(*(part / share for part in sweep.plain().parts()))
         with np.errstate(all="ignore"):
-            controls = Controls(start.products, sums)
-            inverse = controls.inverse(factor)
+            controls = Controls(start.products, sums, factor)
             if isinstance(sweep, Reweighting) and sweep.model.classes is None:
                 (product,) = sweep.measure(theta, _score_times_target, np.zeros(1))[0] / share
-                theta = theta + np.nan_to_num(inverse @ controls.gradient(product))
+                theta = theta + controls.step(product)
         if not passes.favours_gradients:
             return theta
-        return whole.polished(theta, inverse, passes.gradient)
+        return whole.polished(theta, controls.inverse, passes.gradient)
 
 
 @dataclass

@@ -11,30 +11,34 @@ from .products import Products
 
 
 class Controls:
-    """From the sums of one key, with those of the sample scaled up. The first target counts."""
+    """From one key's sums, and the sample's sums and factor, scaled up to all the rows.
 
-    def __init__(self, whole: Products, sample: Products) -> None:
-        (xx,), (sample_xx,) = whole.xx, sample.xx
-        sizes = np.sqrt(np.where(xx.diagonal() > 0, xx.diagonal(), 1.0))
-        # The ridge stands in for leaving out redundant terms.
-        scaled = xx / sizes / sizes[:, None] + 1e-9 * np.eye(len(xx))
-        given = np.column_stack([sample_xx - xx, whole.xy[0, 0]]) / sizes[:, None]
-        solved = np.linalg.solve(scaled, given) / sizes[:, None]
+    After an unused first column, the factor may have each class's terms.
+    Only the first target counts.
+    """
+
+    def __init__(self, whole: Products, sample: Products, factor: Array) -> None:
+        (xx,), (sample_xx,), xy, sample_xy = whole.xx, sample.xx, whole.xy[0, 0], sample.xy[0, 0]
+        terms, moved = len(xx), factor.copy()
+        kept = (factor.diagonal()[-terms:] != 0) & (xx.diagonal() > 0)
+        scales = kept / np.sqrt(np.where(kept, xx.diagonal(), 1.0))
+        # A penalty may have kept terms that are redundant.
+        scaled = xx * scales * scales[:, None] + 1e-9 * np.eye(terms)
+        given = np.column_stack([(sample_xx - xx) * kept, xy]) * scales[:, None]
+        solved = np.linalg.solve(scaled, given) * scales[:, None]
         excess, coef = solved[:, :-1], solved[:, -1]
-        self._root = np.eye(len(xx)) + excess / 2 - excess @ excess / 8
-        self._gap = (whole.xy[0, 0] - xx @ coef) - (sample.xy[0, 0] - sample_xx @ coef)
-        self._rss = sample.yy[0, 0] - (2 * sample.xy[0, 0] - sample_xx @ coef) @ coef
+        root = np.eye(terms) + excess / 2 - excess @ excess / 8
+        for first in range(len(factor) > terms, len(factor), terms):
+            moved[:, first : first + terms] = factor[:, first : first + terms] @ root.T
+        self.inverse = moved.T @ moved
+        """Of the Hessian."""
+        self._gap = (xy - xx @ coef) - (sample_xy - sample_xx @ coef)
+        self._rss = sample.yy[0, 0] - (2 * sample_xy - sample_xx @ coef) @ coef
 
-    def inverse(self, factor: Array) -> Array:
-        """The inverse Hessian, from the sample's factor. Its last columns may be of many classes."""
-        terms, moved = len(self._root), factor.copy()
-        for first in range(factor.shape[1] % terms, factor.shape[1], terms):
-            moved[:, first : first + terms] = factor[:, first : first + terms] @ self._root.T
-        return moved.T @ moved
+    def step(self, product: float) -> Array:
+        """From the sample's solution, given its sum of the scores times the target.
 
-    def gradient(self, product: float) -> Array:
-        """Of all the rows at the sample's solution, given its sum of scores times the target.
-
-        That is the slope of the scores on least squares' residuals, whose own sums are known.
+        That gives the slope of the scores on least squares' residuals, whose own sums are known.
         """
-        return self._gap * (product / self._rss if self._rss > 0 else 0.0)
+        slope = product / self._rss if self._rss > 0 else 0.0
+        return np.nan_to_num(self.inverse @ self._gap * slope, posinf=0.0, neginf=0.0)

@@ -136,7 +136,7 @@ def test_a_sample_and_gradients_lead_to_the_same_fit(backend, blocks_of, monkeyp
         lambda irls, *given: sweeps.append(irls.unweighted.counts[0]) or sweep(irls, *given),
     )
     fit = fitted("y ~ X", data, **options)
-    assert sweeps.count(6000) <= 3
+    assert sweeps.count(6000) <= 2
     assert_allclose([fit.coef, fit.se], [expected.coef, expected.se], rtol=1e-6)
 
 
