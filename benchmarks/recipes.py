@@ -211,12 +211,57 @@ def flights(rng: np.random.Generator, index: Any, table: Any) -> Columns:
     return {names.get(name, name): rows[name] for name in rows.column_names}
 
 
+def _effects(levels: int) -> Any:
+    """Most are 0."""
+    rng = np.random.default_rng(levels)
+    return rng.normal(0, 0.5, levels) * (rng.random(levels) < 0.3)
+
+
+def policies(rng: np.random.Generator, index: Any, table: Any) -> Columns:
+    """With an age, 50 regions and many models of car; a claim's severity, and a policy's cost."""
+    columns, n = _linear(rng, _normal(rng, index, table), noise=0), len(index)
+    age, region, model = (
+        rng.uniform(18, 80, n),
+        rng.integers(0, 50, n),
+        rng.integers(0, table.groups, n),
+    )
+    risk = 0.3 * columns["y"] + ((age - 50) / 40) ** 2 + _effects(50)[region] / 2
+    mean = np.exp(risk + _effects(table.groups)[model] / 2)
+    cost = rng.gamma(rng.poisson(0.3 * np.sqrt(mean)), np.sqrt(mean))
+    severity = rng.gamma(2, mean / 2)
+    return columns | {
+        "age": age,
+        "region": region,
+        "model": model,
+        "severity": severity,
+        "cost": cost,
+    }
+
+
+def _of_levels(shares: list[float], is_skewed: bool) -> Recipe:
+    """Each predictor is a category, with its share of the table's levels."""
+
+    def recipe(rng: np.random.Generator, index: Any, table: Any) -> Columns:
+        columns, eta = {}, 0.0
+        for j, share in enumerate(shares):
+            levels = max(int(share * table.groups), 2)
+            codes = (levels * rng.random(len(index)) ** (3 if is_skewed else 1)).astype(np.int32)
+            columns[f"x{j}"], eta = codes, eta + _effects(levels + j)[codes]
+        hit = (rng.logistic(size=len(index)) < eta - 2).astype(float)
+        return columns | {"y": eta + rng.standard_normal(len(index)), "hit": hit}
+
+    return recipe
+
+
 RECIPES: dict[str, Recipe] = {
     **{
         r.__name__: r
         for r in (floats, panel, mixed, prices, gaps, text, targets, curves, trending, flights)
     },
     "outcomes": outcomes,
+    "policies": policies,
+    "one-hot": _of_levels([0.1] * 10, is_skewed=False),
+    "clicks": _of_levels([0.8, 0.18, 0.018, 0.0018, 0.00018, 0.00002], is_skewed=True),
     "gapped-targets": gapped_targets,
     "shuffled": _grouped(_shuffled),
     "shuffled-text": _grouped(_shuffled, as_text=True),

@@ -6,7 +6,7 @@ from ..case import Case
 
 # Dask comes last because its workers stay until the end.
 _FAMILIES = """arrays parquet csv formulas mixed inference panels groups rolling penalised glm nls
-sklearn memory command untuned dask"""
+clicks sklearn memory command untuned dask"""
 
 CASES: list[Case] = [
     case for family in _FAMILIES.split() for case in import_module(f".{family}", __name__).CASES
