@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 from .. import tuning
 from ..backends import Backend
 from ..columns import Block
+from ..machine import in_parallel
 from ..sources import Partition
-from .reducers import Reducer, S
+from .reducers import Reducer, S, State
 
 Result = TypeVar("Result")
 
@@ -72,6 +73,8 @@ class Runner:
         state = reducer.start(self.backend)
         if _is_small(first):
             return self.fold(reducer, state, first[0], self.threads) if first else state
+        if isinstance(first[0], Prepared) and state.nbytes <= self._most_to_copy(state):
+            return self._in_shares(reducer, state, list(rest))
         if state.is_keyed and not state.nbytes:  # It takes some rows to tell its size.
             started = _Started(next(rest).blocks(self.threads))
             self.fold(reducer, state, _Started(islice(started.rest, 1)), self.threads)
@@ -121,6 +124,31 @@ class Runner:
         else:
             yield from self._in_steps(step, (self._blocks(part, spare) for part in partitions))
 
+    def _most_to_copy(self, state: State) -> int:
+        most = self.backend.memory() // (_SHARE_FOR_COPIES * (self._in_hand + self.threads))
+        return min(most, tuning.KEYED_COPY_BYTES) if state.is_keyed else most
+
+    def _in_shares(self, reducer: Reducer[S], state: S, blocks: list[Partition]) -> S:
+        """Prepared blocks take about equally long, so they are dealt out once. Passes over them
+        are many and short, and starting threads for each would take much of its time."""
+        count = min(self.threads, len(blocks))
+        states = [state, *(reducer.start(self.backend) for _ in range(1, count))]
+
+        def work(share: int) -> None:
+            for block in blocks[share::count]:
+                self.fold(reducer, states[share], block, self.threads // count)
+
+        self.backend.finish()
+        try:
+            in_parallel(work, range(count), count)
+        except BaseException:
+            self._is_stopped = True
+            raise
+        for other in states[1:]:
+            state.merge(other, self.backend)
+        self.backend.finish()
+        return state
+
     def _in_copies(
         self, reducer: Reducer[S], state: S, partitions: Iterator[Partition], threads: int
     ) -> tuple[S, Iterator[Partition]]:
@@ -130,8 +158,7 @@ class Runner:
         order of every sum is fixed, and errors surface in the data's order.
         """
         room, queue = self._in_hand + self.threads, deque[Future[S]]()
-        most = self.backend.memory() // (_SHARE_FOR_COPIES * room)
-        most = min(most, tuning.KEYED_COPY_BYTES) if state.is_keyed else most
+        most = self._most_to_copy(state)
         with self._pool() as pool:
             for partition in partitions:
                 if queue:

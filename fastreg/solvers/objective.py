@@ -20,6 +20,41 @@ class Evaluation(NamedTuple):
     """For those that were asked for, in their order: by class, term and term."""
 
 
+class Categories(NamedTuple):
+    """Runs of terms that are the levels of one category, so that a row has at most one of each."""
+
+    starts: Array
+    """From 0. The runs cover all the terms."""
+    is_level: Array
+
+    def sums(self, values: Array) -> Array:
+        return np.add.reduceat(values * self.is_level, self.starts, axis=-1)
+
+    def spread(self, values: Array) -> Array:
+        lengths = np.diff(self.starts, append=len(self.is_level))
+        return values.repeat(lengths, axis=-1) * self.is_level
+
+
+class Curvature(NamedTuple):
+    """Parts of the Hessian, by class."""
+
+    diagonal: Array
+    block: Array
+    """Some terms."""
+    among_block: Array
+    categories: Categories
+    along_categories: Array
+    """As all of one's levels move together. The intercept all but makes up for that."""
+
+    def evened(self) -> "Curvature":
+        """The same for every slope."""
+        diagonal, along = self.diagonal.copy(), np.full(self.along_categories.shape, np.inf)
+        diagonal[:, 1:] = diagonal[:, 1:].mean()
+        return Curvature(
+            diagonal, self.block[:0], self.among_block[:, :0, :0], self.categories, along
+        )
+
+
 class Objective(Protocol):
     """Each call is a pass. Terms are centred, if there is an intercept.
 
@@ -32,8 +67,8 @@ class Objective(Protocol):
     ) -> Evaluation:
         """With the Hessians of the problems that are `curved`."""
 
-    def curvature(self, coef: Array, held: Array, block: Array) -> tuple[Array, Array]:
-        """For one group: the diagonal of each Hessian, and a block of that of the first problem."""
+    def curvature(self, coef: Array, held: Array, block: Array) -> list[Curvature]:
+        """By problem, for one group. All take the block of the first, in proportion."""
 
     def only(self, terms: Array) -> "Objective":
         """With the other coefficients at 0."""

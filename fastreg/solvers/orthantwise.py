@@ -6,90 +6,46 @@ best point on a step's line needs no further pass, which makes the method conjug
 """
 
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 
 import numpy as np
-from scipy import linalg
+
+from fastreg_kernels.cpu.vectors import add_multiple, dot
 
 from ..columns import Array
 from .objective import cost
+from .preconditioner import Preconditioner, Solve
 
 _PAIRS, _MOST_RETREATS, _ROUNDING = 8, 20, 1e-11
 # These are moves, as `Terms.reach` measures them.
 _LONGEST, _QUADRATIC = 8.0, 0.1
 # Slow directions hide behind a short step, so several in a row must be short.
 _SHORT_STEPS = 3
-# Shares of a square. Exact steps among nearly redundant terms would overshoot their kinks by far.
-_DAMPING, _JITTER = 0.03, 1e-11
 _ALL = slice(None)
 
 # It yields the coefficients to try, and is sent their loss and their pull.
 Search = Generator[Array, tuple[float, Array], None]
-Solve = Callable[[Array], Array]
-
-
-class Preconditioner:
-    """For each class, the Hessian among a block of terms, and its diagonal for the others."""
-
-    def __init__(self, diagonal: Array, block: Array, hessians: Array) -> None:
-        self._diagonal, self._hessians = diagonal.ravel(), hessians
-        self.blocks = block + diagonal.shape[1] * np.arange(len(diagonal))[:, None]
-        self._factors: list[tuple[Array, Array]] = []
-        self._added: Array = None
-
-    def among(
-        self, is_free: Array, free: Array | slice, ridge: Array, l2: Array, damping: Array
-    ) -> Solve:
-        """`damping` is the share by which to raise the block's diagonal, by term or for all."""
-        squares = np.einsum("cii->ci", self._hessians)
-        added = np.where(is_free[self.blocks], l2[self.blocks] + damping * squares + 1e-300, 0.0)
-        if not np.array_equal(added, self._added):
-            self._added, self._factors = (
-                added,
-                list(map(_factor, self.blocks, self._hessians, added)),
-            )
-        inverse = 1 / np.maximum(self._diagonal[free] + ridge, 1e-300)
-        places = [
-            t if isinstance(free, slice) else np.searchsorted(free, t) for t, _ in self._factors
-        ]
-
-        def solve(slope: Array) -> Array:
-            step = slope * inverse
-            for at, (_, factor) in zip(places, self._factors, strict=True):
-                if len(at):
-                    step[at] = linalg.lapack.dpotrs(factor, slope[at])[0]
-            return step
-
-        return solve
-
-
-def _factor(block: Array, hessian: Array, added: Array) -> tuple[Array, Array]:
-    matrix = hessian[np.ix_(added > 0, added > 0)]
-    np.einsum("ii->i", matrix)[...] += added[added > 0]
-    while len(matrix):
-        factor, failure = linalg.lapack.dpotrf(matrix.T)
-        if not failure:
-            return block[added > 0], factor
-        # Rounding has left it indefinite.
-        np.einsum("ii->i", matrix)[...] += 1e-6 * abs(matrix.diagonal()).max() + 1e-300
-    return block[:0], matrix
 
 
 class Orthantwise:
     """Arrays go by class and term, flat. What it learns of the loss serves for later alphas too."""
 
     preconditioner: Preconditioner
+    _l2: Array
 
     def __init__(
         self, start: Array, usable: Array, reach: Array, mass: float, is_positive: Array
     ) -> None:
         self.coef, self._usable, self._reach, self._mass = start * usable, usable, reach, mass
-        self._is_positive, self._is_all_usable = is_positive, bool(usable.all())
+        self._is_positive = is_positive
         self._pairs = deque[tuple[Array, Array]](maxlen=_PAIRS)
         self.loss, self.converged, self.is_quadratic = np.nan, False, False
 
     def search(self, l1: Array, l2: Array, tolerance: float) -> Search:
+        for step, change in self._pairs:
+            change += (l2 - self._l2) * step
         self._l1, self._l2, self.converged, short = l1, l2, False, 0
+        self._solved_with: Preconditioner | None = None
         self._has_kink = (l1 > 0) | self._is_positive
         self._is_smooth = not self._has_kink.any()
         if np.isnan(self.loss):
@@ -116,9 +72,13 @@ class Orthantwise:
         """The orthant, minus the objective's gradient in it, and the step."""
         coef, l2, preconditioner = self.coef, self._l2, self.preconditioner
         slope = self.pull - l2 * coef
-        if self._is_smooth and self._is_all_usable:
-            solve = preconditioner.among(self._usable, _ALL, l2, l2, _JITTER)
-            return 0.0, slope, self._two_loops(slope, _ALL, l2, solve)
+        if self._is_smooth:
+            if self._solved_with is not preconditioner:
+                self._solved_with, self._solve = (
+                    preconditioner,
+                    preconditioner.smooth(self._usable, l2),
+                )
+            return 0.0, slope, self._two_loops(slope, _ALL, self._solve)
         signs = np.sign(np.where(coef == 0, slope, coef)) * self._has_kink
         signs[self._is_positive] = 1.0
         slope -= self._l1 * signs
@@ -128,25 +88,27 @@ class Orthantwise:
         # heading for 0 makes the step end about where the first of them gets there.
         nearness = np.maximum(-slope[free] * signs[free], 0) / (abs(coef[free]) + 1e-300)
         ridge = l2[free] + nearness / 2
-        damping = np.where(self._has_kink[preconditioner.blocks], _DAMPING, _JITTER)
-        solve = preconditioner.among(is_free, free, ridge, l2, damping)
-        step[free] = self._two_loops(slope[free], free, ridge, solve)
+        solve = preconditioner.kinked(is_free, free, ridge, l2, self._has_kink)
+        if len(free):
+            step[free] = self._two_loops(slope[free], free, solve, nearness / 2)
         return signs, slope, step
 
-    def _two_loops(self, slope: Array, free: Array | slice, ridge: Array, solve: Solve) -> Array:
+    def _two_loops(
+        self, slope: Array, free: Array | slice, solve: Solve, damping: Array = None
+    ) -> Array:
         left, used = slope.copy(), []
         for whole_step, whole_change in reversed(self._pairs):
-            step = whole_step[free]
-            change = whole_change[free] + ridge * step
-            if (curvature := step @ change) > 0:
-                left -= (share := step @ left / curvature) * change
+            step, change = whole_step[free], whole_change[free]
+            change = change if damping is None else change + damping * step
+            if (curvature := dot(step, change)) > 0:
+                add_multiple(left, -(share := dot(step, left) / curvature), change)
                 used.append((step, change, curvature, share))
         found = solve(left)
         if used:
             _, change, curvature, _ = used[0]
-            found *= curvature / (change @ solve(change))
+            found *= curvature / dot(change, solve(change))
         for step, change, curvature, share in reversed(used):
-            found += (share - change @ found / curvature) * step
+            add_multiple(found, share - dot(change, found) / curvature, step)
         return found
 
     def _along(
@@ -159,11 +121,11 @@ class Orthantwise:
             if not self._is_smooth:
                 trial[trial * signs < 0] = 0.0
             taken = trial - coef
-            if (promised := slope @ taken) > 0:
+            if (promised := dot(slope, taken)) > 0:
                 loss, pull = yield trial
                 change = self.pull - pull
-                bend = taken @ change
-                curvature, gain = bend + (l2 * taken) @ taken, self.loss - loss
+                bend, whole_change = dot(taken, change), change + l2 * taken
+                curvature, gain = dot(taken, whole_change), self.loss - loss
                 # Near the solution the loss changes by less than its rounding, but gradients tell.
                 if abs(gain) < _ROUNDING * (abs(loss) + self._mass):
                     gain = promised - curvature / 2
@@ -173,10 +135,10 @@ class Orthantwise:
                     share = promised / curvature if curvature > 0 else 1.0
                     is_quadratic = self.is_quadratic or move * max(share, 1) < _QUADRATIC
                     if is_quadratic and share < 20 and self._keeps_signs(signs, taken, share):
-                        loss = self.loss - share * (self.pull @ taken - share * bend / 2)
+                        loss = self.loss - share * (dot(self.pull, taken) - share * bend / 2)
                         trial, pull, gain = coef + share * taken, self.pull - share * change, 1e300
                     if gain >= 1e-4 * promised:
-                        self._pairs.append((taken, change))
+                        self._pairs.append((taken, whole_change))
                         self.coef, self.loss, self.pull = trial, loss, pull
                         return True
             step, move = step * 0.3, move * 0.3

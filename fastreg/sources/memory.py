@@ -120,6 +120,8 @@ class MemorySource(Source):
         if isinstance(stored, ARROW):
             kind = field = stored_field(stored)
             shape: tuple[int, ...] = (len(stored), field.width or 1)
+            if field.is_sparse:  # Its cost goes with its entries.
+                shape = (len(stored), 1 + stored.nbytes // (8 * len(stored) or 1))
         else:
             shape, kind = stored.shape, (stored.dtype, stored.shape[1:])  # type: ignore[assignment]
         if is_on_device(stored):

@@ -9,7 +9,7 @@ from ...errors import DataError, LimitError
 from ...machine import check_fits
 from ...solvers.objective import Terms
 from ...solvers.partialling import redundant
-from ...solvers.paths import FINAL, InTurn, Solution, Together
+from ...solvers.paths import FINAL, Solution, Solver, Together
 from ...solvers.proximal_newton import ProximalNewton
 from .passes import Passes
 from .request import PATH_LENGTH, Request, across_folds
@@ -156,13 +156,15 @@ class Descent:
             found["coef"] = self._passes.about_origin(path.coef)
         return alphas[np.arange(groups), best], solution, found
 
-    def _solver(self) -> Together | InTurn:
+    def _solver(self) -> Solver:
         given, (classes, count) = (
             (self._passes, self._terms, self._request.penalty),
             self._start.shape[2:],
         )
         if self.is_together:
             return Together(*given, self._start[:, :, 0])
+        from ...solvers.wide_paths import InTurn  # It loads numba and SciPy.
+
         dense = self._passes.origin.shape[1]
         blocks = [np.arange(count if count <= _MOST_IN_FIRST_BLOCK else dense)]
         if len(blocks[0]) < count:

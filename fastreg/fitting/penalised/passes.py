@@ -2,6 +2,7 @@
 
 from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from ...backends.program import Program
 from ...columns import Array
 from ...models.losses import Kind, Loss, program_of
 from ...passes.job import Job
-from ...solvers.objective import Evaluation
+from ...solvers.objective import Categories, Curvature, Evaluation
 from .rows import Sorter, bare, pattern
 from .sums import Gradients, Hessians, Summing
 
@@ -55,13 +56,13 @@ class Passes:
         shape, program = (len(self.origin), sets), self._program("weight")
         coef = np.zeros((*shape, 1, self.shift.shape[1]))
         problems = Problems(coef, self.origin, np.arange(sets) - 1, np.ones(shape, bool))
-        kinds = [Gradients(program, problems, 0), Gradients(program, problems, 0, True)]
-        if not self._is_all_ones:
-            kinds.append(Gradients(program, problems, 0, False, pattern))
-        totals, squares, *counted = (sums[:, :, 0] for _, sums in self._sum(kinds))
-        entries = counted[0] if counted else totals.copy()
-        entries[..., : self.origin.shape[1]] = totals[..., :1]
-        return TermSums(totals, squares, entries)
+        kinds = self._moments(program, problems)
+        counted = [] if self._is_all_ones else [Gradients(program, problems, 0, False, pattern)]
+        found = [sums[:, :, 0] for _, sums in self._sum([*kinds, *counted])]
+        entries = found[-1] if counted else found[0].copy()
+        entries[..., : self.origin.shape[1]] = found[0][..., :1]
+        self._sums = TermSums(found[0], found[len(kinds) - 1], entries)
+        return self._sums
 
     @property
     def _is_all_ones(self) -> bool:
@@ -85,15 +86,48 @@ class Passes:
         hessians = self._centred(others[0][0], fewer.active, terms) if others else None
         return Evaluation(totals[:, :, 0, 0], totals[:, :, 1, 0], pull[..., self._terms], hessians)
 
-    def curvature(self, coef: Array, held: Array, block: Array) -> tuple[Array, Array]:
-        problems = self._problems(coef, held, np.ones(coef.shape[:2], bool))
+    def curvature(self, coef: Array, held: Array, block: Array) -> list[Curvature]:
+        problems, shift = self._problems(coef, held, np.ones(coef.shape[:2], bool)), self.shift[0]
         first = Problems(problems.coef[:, :1], self.origin, held[:1], problems.active[:, :1])
-        program, shift = self._program("curvature"), self.shift[0]
-        kinds = [Gradients(program, problems, 0, squares) for squares in (False, True)]
-        (_, (sums,)), (_, (squares,)), (packed,) = self._sum([*kinds, self._hessians(first, block)])
-        diagonals = squares - shift * (2 * sums - shift * sums[..., :1])
-        hessians = self._centred(packed, first.active, block)[0]
-        return np.maximum(diagonals, 1e-14 * squares), hessians
+        kinds: list[Gradients | Hessians] = [*self._moments(self._program("curvature"), problems)]
+        found = self._sum([*kinds, self._hessians(first, block)] if len(block) > 1 else kinds)
+        sums, squares = found[0][1][0], found[len(kinds) - 1][1][0]
+        mass, categories = sums[..., :1], self._categories
+        hessians = (
+            self._centred(found[-1][0], first.active, block)[0]
+            if len(block) > 1
+            else mass[0, :, None]
+        )
+        diagonals = np.maximum(squares - shift * (2 * sums - shift * mass), 1e-14 * squares)
+        share = categories.sums(shift)
+        along = np.maximum(categories.sums(sums) * (1 - 2 * share) + share**2 * mass, 1e-12 * mass)
+        return [
+            Curvature(diagonal, block, hessians * (own / mass[0])[..., None], categories, flat)
+            for diagonal, own, flat in zip(diagonals, mass, along, strict=True)
+        ]
+
+    def _moments(self, program: Program, problems: Problems) -> list[Gradients]:
+        """The sums, and the squares unless they are the same."""
+        are_same = self._is_all_ones and self.origin.shape[1] == 1
+        return [
+            Gradients(program, problems, 0, is_squared)
+            for is_squared in (False, True)[: 2 - are_same]
+        ]
+
+    @cached_property
+    def _categories(self) -> Categories:
+        """Those of the formula; and runs of 0/1 columns in a matrix that add up to the constant."""
+        totals, squares, entries = (sums[0, 0] for sums in self._sums)
+        dense, pieces = self.origin.shape[1], self._sorter.model.contrasts.sparse
+        edges = len(totals) - np.cumsum([0, *(len(span) for _, span in reversed(pieces))])[::-1]
+        is_level = (totals == squares) & (totals == entries)
+        shares = np.cumsum((totals * is_level)[dense : edges[0]]) / totals[0]
+        ends = dense + 1 + np.flatnonzero(abs(shares - shares.round()) < 1e-9)
+        is_level[:dense] = is_level[ends.max(initial=dense) : edges[0]] = False
+        starts = np.unique(
+            [0, dense, *ends[np.diff(shares.round()[ends - dense - 1], prepend=0) > 0], *edges]
+        )
+        return Categories(starts[starts < len(totals)], is_level)
 
     def summary(self, coef: Array) -> Array:
         """Each by group: the loss, Pearson's sum of squares, and the total curvature."""
