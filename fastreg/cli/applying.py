@@ -13,6 +13,7 @@ import fastreg
 
 from ..columns import text_array
 from ..errors import FileError, OptionError, listing
+from ..fitted.predictor import Predictor
 from ..output import replacing, table_format, write_tables
 from ..results.base import Result
 from ..schema import require_name
@@ -38,7 +39,10 @@ def _typed_rows(models: list[Result], texts: list[str]) -> pa.Table:
     """A name that is given several times makes several rows."""
     values: dict[str, list[str]] = {}
     known = [column for model in models for column in model.columns]
-    fields = {c: field for model in models[::-1] for c, field in model._first.model.fields.items()}
+    predictors = (
+        Predictor(model._first.for_rows, model._first.selection) for model in models[::-1]
+    )
+    fields = {column: field for each in predictors for column, field in each.fields.items()}
     for name, value in assignments("--at", texts):
         require_name(known, name, "The model")
         values.setdefault(name, []).append(value)

@@ -170,6 +170,7 @@ MODELS = {
     ),
     "whole logarithms": _ols("y ~ floor(log10(z)) + ceil(log2(z)) + floor(cbrt(z))"),
     "through infinity": _ols("y ~ exp(-1/z) + atan(m/k) + I(k^-2) + exp(z) + I(z^x > 1)"),
+    "infinity less infinity": _ols("y ~ I(x*(z/k - 2/k > 0)) + sign(log(z) - log(z*k))"),
     "categories": _ols("y ~ g*x + b + C(k, ref=3) + lower(h):b + C(m > 0) + C(k % 2):z"),
     "no intercept": _ols("y ~ 0 + g + i(k, x, ref=1)"),
     "gaps as terms": _ols("y ~ I(x > 0 or b) + I(g == 'north' and z > 2) + I(1*is_null(log(m)))"),
@@ -203,6 +204,9 @@ MODELS = {
     "inverse": _glm("cost ~ b + h", "gamma", link="inverse"),
     "poisson effects": _glm("n ~ x | g + m", "poisson"),
     "ridge": lambda data: fastreg.ridge("y ~ x*b + g", data, alpha=0.1),
+    "levels by group": lambda data: fastreg.ridge(
+        "y ~ x + C(k)", data, alpha=0.1, by="b", where="b or k < 7"
+    ),
     "curve": lambda data: fastreg.nls(
         "y ~ a/(1 + exp(s*log(z))) + c*x", data, start={"a": 1, "s": 1, "c": 0}
     ),

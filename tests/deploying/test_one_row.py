@@ -1,5 +1,6 @@
 """One row gives what the same row gives as columns, and takes no pass."""
 
+import json
 import pickle
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -11,8 +12,10 @@ import pyarrow as pa
 import pytest
 from deployed import MODELS, assert_close, awkward, fitted, random_fits, sample
 from scipy import sparse
+from typer.testing import CliRunner
 
 import fastreg
+from fastreg.cli import app
 from fastreg.results import base
 
 NEW = awkward()
@@ -162,3 +165,10 @@ def test_a_saved_model_that_failed_warns_each_time(tmp_path):
     for _ in range(2):
         with pytest.warns(fastreg.ConvergenceWarning):
             loaded.predict({"x": 1.0})
+
+
+def test_typed_values_reach_a_computed_group(tmp_path):
+    (fits := fastreg.ols("y ~ x", sample(), by="month(d)")).save(model := str(tmp_path / "m.json"))
+    given = ["predict", model, "--at", "x=1", "--at", "d=2024-01-05", "--json"]
+    found = json.loads(CliRunner().invoke(app, given, catch_exceptions=False).stdout)
+    assert_close(found["prediction"], fits[1].predict({"x": 1}))

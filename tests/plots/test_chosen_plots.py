@@ -75,6 +75,8 @@ def test_a_logistic_fits_panels_are_logistic():
     for axes in panels:
         heights = [path.vertices[:, 1] for c in axes.collections[1:] for path in c.get_paths()]
         assert heights and all(((y >= 0) & (y <= 1)).all() for y in heights)
+    two_of_two = panels[2].collections[1].get_segments()[-1][:, 1]
+    np.testing.assert_allclose(two_of_two, [2 / (2 + 1.959964**2), 1])  # Wilson's interval.
     x, y = panels[1].lines[0].get_data()
     np.testing.assert_allclose(y, fastreg.glm("event ~ z", data).predict({"z": x}), rtol=1e-8)
 
@@ -160,6 +162,9 @@ def test_a_penalised_glm_has_its_path(tmp_path):
     slopes = np.array(fit.path["coef"].to_pylist())[:, 2]
     np.testing.assert_allclose(left.lines[-1].get_ydata(), slopes * data["z"].std())
     assert "deviance" in right.get_ylabel() and "least error" in words(figure)
+    del fit._first.paths["coef"]  # As for a very wide model.
+    counts = fit.plot().axes[0].lines[-1].get_ydata()
+    assert (counts[0], counts[-1]) == (0, 2)
 
 
 def test_a_sparse_matrix_and_a_column_with_gaps(tmp_path):
