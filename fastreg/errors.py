@@ -3,10 +3,13 @@
 import difflib
 import sys
 import warnings
+from bisect import bisect
 from collections.abc import Iterable
 from types import FrameType
 
 from .text import printable, printable_lines
+
+_SHORTLIST = 200
 
 
 class FastregError(Exception):
@@ -78,19 +81,34 @@ def warn(message: str, category: type[Warning] = FastregWarning) -> None:
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:
-    texts = [repr(item) if isinstance(item, str) else str(item) for item in items]
-    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
-    return ", ".join(texts[:most]) + more
+    listed = list(items)
+    more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(repr(i) if isinstance(i, str) else str(i) for i in listed[:most]) + more
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known names most like `name`, or else lists them."""
-    by_fold = {candidate.casefold(): candidate for candidate in known}
+    names = list(known)
+    by_fold = {candidate.casefold(): candidate for candidate in _shortlist(name, names)}
     if close := difflib.get_close_matches(name.casefold(), by_fold, n=3):
         return f"Did you mean {' or '.join(repr(by_fold[match]) for match in close)}?"
-    return f"The choices are {listing(by_fold.values())}." if by_fold else "There are none."
+    return f"The choices are {listing(dict.fromkeys(names))}." if names else "There are none."
+
+
+def _shortlist(name: str, names: list[str]) -> list[str]:
+    """Of very many: those at either end, and those that share the longest start or end with it."""
+    if len(names) <= 10 * _SHORTLIST:
+        return names
+    found = names[:_SHORTLIST] + names[-_SHORTLIST:]
+    for step in (1, -1):
+        ordered = sorted(known[::step] for known in names)
+        place = bisect(ordered, name[::step])
+        found += [
+            known[::step] for known in ordered[max(place - _SHORTLIST, 0) :][: 2 * _SHORTLIST]
+        ]
+    return found
 
 
 def check_choice(option: str, value: object, choices: Iterable[str]) -> None:
     if not isinstance(value, str) or value not in choices:
-        raise OptionError(f"{option} must be one of {listing(choices)}, not {value!r}.")
+        raise OptionError(f"{option} must be one of {listing(choices, 20)}, not {value!r}.")

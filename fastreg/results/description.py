@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ..sparse import width_in
 from ..text import (
     Cells,
     aligned,
@@ -124,9 +125,16 @@ def _summary_row(row: dict[str, Any]) -> list[str]:
 def _readable(table: pa.Table) -> pa.Table:
     """With text for each column that Python's objects cannot hold."""
     for position, column in enumerate(table.columns):
+        if width_in(column.type) is not None:
+            texts = pa.array(map(_entries_text, column.to_pylist()), pa.string())
+            table = table.set_column(position, table.column_names[position], texts)
         try:
             column.to_pylist()
         except (OverflowError, ValueError):
             texts = pa.array(python_values(column), pa.string())
             table = table.set_column(position, table.column_names[position], texts)
     return table
+
+
+def _entries_text(row: list[dict[str, Any]]) -> str:
+    return "{" + ", ".join(f"{e['column']}: {number_text(e['value'])}" for e in row) + "}"

@@ -51,7 +51,7 @@ class Fit(Result, ForMaketables):
         """The covariance of `coef`, of the kind that was asked for."""
         fit, size = self._first, len(self.names)
         if not fit.has_errors:
-            return np.full((size, size), np.nan)
+            return np.broadcast_to(np.nan, (size, size))
         is_known = ~np.isnan(self.se)
         return np.where(
             np.outer(is_known, is_known), fit.covariance()[0, 0, fit.shown, fit.shown], np.nan

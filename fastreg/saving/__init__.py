@@ -60,7 +60,7 @@ def save_result(
 
 
 def _pack(fit: Estimates) -> Plain:
-    lower = np.tri(fit.coef.shape[2], dtype=bool)
+    lower = np.tri(fit.coef.shape[2], dtype=bool) if fit.has_errors else None
     return {
         "method": fit.method,
         "form": pack_model(fit.model),

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import D, frame
+from scipy import sparse
 
 import fastreg
 from fastreg.errors import warn
@@ -25,6 +27,10 @@ MODELS = {
     "counts": lambda d: fastreg.glm("firm ~ a", d, family="negative_binomial", by="h"),
     "tweedie": lambda d: fastreg.glm("firm ~ a", d, family="tweedie", power=1.2, link="inverse"),
     "classes": lambda d: fastreg.glm("g ~ a + h", d, family="multinomial", cov="hc1"),
+    "spline": lambda d: fastreg.ols("y ~ ns(a, df=3)*h + bs(b, df=4) + qcut(c, 3) + scale(w)", d),
+    "shrunk": lambda d: fastreg.elastic_net(
+        "firm ~ a + b + g", d, family="poisson", offset="b/10", alpha=[1, 0.1], unpenalised="a"
+    ),
     "curve": lambda d: fastreg.nls("y ~ p*a^q - b", d, start={"p": 1, "q": 1}, where="a > 0"),
     "nested": lambda d: fastreg.ols("y ~ a + I(k > 1) + C(k)", d, by="h"),
 }
@@ -155,6 +161,26 @@ def test_saved_models_are_exact(backend, tmp_path, name):
     assert (type(loaded), str(loaded), loaded.to_dict()) == (type(fit), str(fit), fit.to_dict())
     assert_array_equal(loaded.predict(data, "nan"), fit.predict(data, "nan"))
     assert loaded.score(data) == fit.score(data)
+
+
+def test_a_very_wide_fit_is_saved_and_asked_for_names(tmp_path):
+    """Anything that goes with the square of the terms would take 90 GB."""
+    rng, width = np.random.default_rng(0), 300_000
+    matrix = sparse.random_array((50, width), density=1e-5, rng=rng, format="csr")
+    data = {"X": matrix, "price": rng.normal(size=50), "y": rng.normal(size=50)}
+    fit = fastreg.lasso("y ~ X + price", data, alpha=0.1)
+    fit.save(tmp_path / "m.json")
+    assert_array_equal(fastreg.load(tmp_path / "m.json").predict(data), fit.predict(data))
+    assert fit.vcov.shape == (width + 2, width + 2)
+    assert np.isnan(fit.vcov[5, 7])
+    for typed, meant in ("prize", "price"), ("x[123456]", "X[123456]"), ("X[123456", "X[123456]"):
+        with pytest.raises(fastreg.TermError, match=re.escape(f"Did you mean {meant!r}")):
+            fit[typed]
+
+
+def test_describe_shows_a_sparse_row_by_its_entries():
+    shown = str(fastreg.describe({"X": sparse.csr_array([[0, 2.5, 1], [0, 0, 0]])}))
+    assert "{1: 2.5, 2: 1}" in shown
 
 
 def test_load_takes_a_path():
