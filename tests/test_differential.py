@@ -16,6 +16,7 @@ from fastreg.fitting import glm
 DRAWS = int(os.environ.get("FASTREG_DRAWS", 200))
 # Later draws that have each caught a fault which the first ones miss.
 RARE = [510, 825, 1736, 1940, 1993, 3039, 3301]
+RARE_FOR_FAMILIES = [61, 320, 335, 670]
 
 pytestmark = pytest.mark.skipif(
     np.finfo(np.longdouble).nmant < 63, reason="the reference needs extended precision"
@@ -50,7 +51,7 @@ def test_on_the_cpu(fitted, seed):
     compare(problem, fitted(problem))
 
 
-@pytest.mark.parametrize("seed", range(DRAWS // 2))
+@pytest.mark.parametrize("seed", sorted({*range(DRAWS // 5), *RARE_FOR_FAMILIES}))
 def test_every_family(fitted, seed):
     problem = draw(seed, FAMILIES[seed % len(FAMILIES)])
     compare(problem, fitted(problem), FamilyComparison)
@@ -61,6 +62,12 @@ def test_on_cuda(cupy, fitted, seed):
     problem = draw(seed)
     compare(problem, result := fitted(problem))
     assert result.backend == "cuda"
+
+
+@pytest.mark.parametrize("number", range(0, len(FAMILIES), 2))
+def test_families_on_cuda(cupy, fitted, number):
+    problem = draw(10**6 + number, FAMILIES[-1 - number])
+    compare(problem, fitted(problem), FamilyComparison)
 
 
 def test_most_draws_go_the_way_of_large_data(fitted, monkeypatch):

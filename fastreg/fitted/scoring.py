@@ -163,6 +163,8 @@ class Scorer:
         scores["deviance"] = np.where(
             loss < 1e-50 * _LARGEST_LOSS, np.maximum(2 * (loss - least), 0), np.inf
         )
+        if isinstance(model, ClassLogits):
+            del scores["r2"]
         if model.is_binary or isinstance(model, ClassLogits):
             with np.errstate(all="ignore"):
                 scores.update(accuracy=correct / trials, log_loss=loss / trials)

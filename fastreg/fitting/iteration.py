@@ -179,6 +179,10 @@ class Sums(State):
     def move(self, transfer: Callable[[Array], Array]) -> None:
         self.sums = transfer(self.sums)
 
+    @property
+    def nbytes(self) -> int:
+        return int(getattr(self.sums, "nbytes", 0))
+
     def by_output(self, backend: Backend) -> Array:
         """Of what `add_totals` left: by output and key, on the host."""
         return backend.to_host(self.sums).sum(axis=1).T
