@@ -91,8 +91,23 @@ def matching(pattern: str, names: Sequence[str]) -> Array:
     return np.array([j for j, name in enumerate(names) if search(name)], np.int64)
 
 
+def respaced(model: Model, text: str) -> str:
+    """With calls spaced as in `names`, which may not be how the formula had them."""
+    squeezed = text.replace(" ", "")
+    words = {word for group in term_groups(model) for word in group.words} if "(" in text else ()
+    for word in sorted(word for word in words if "(" in word and word.replace(" ", "") in squeezed):
+        tokens = re.findall(r"'[^']*'|\"[^\"]*\"|`[^`]*`|[\w.]+|\S", word)
+        text = word.join(re.split(" *".join(map(re.escape, tokens)), text))
+    return text
+
+
 def named(model: Model, pattern: str) -> Array:
     """The positions of the term of that name, and of all those that a variable of it is in."""
+    found = _named_exactly(model, pattern)
+    return found if len(found) else _named_exactly(model, respaced(model, pattern))
+
+
+def _named_exactly(model: Model, pattern: str) -> Array:
     groups = [g for g in term_groups(model) if pattern == g.label or pattern in g.words]
     if groups:
         return np.concatenate([np.arange(g.positions.start, g.positions.stop) for g in groups])

@@ -101,7 +101,11 @@ class Attributes:
     def learnt(self) -> dict[str, dict[str, Any]]:
         """For each spline, cut, `center` and `scale`: its knots, breaks or centre."""
         chosen = self._first.selection
-        nodes = [*self._first.model.expressions, *self._targets, *(c.node for c in chosen.computed)]
+        nodes = [
+            *self._first.for_rows.model.expressions,
+            *self._targets,
+            *(c.node for c in chosen.computed),
+        ]
         return constants_in(n for n in (*nodes, chosen.where, chosen.test) if isinstance(n, Node))
 
     @property

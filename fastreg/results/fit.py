@@ -10,7 +10,7 @@ import pyarrow as pa
 from .. import plots
 from ..columns import Array
 from ..design.contrasts import labels_of
-from ..fitted.choosing import Patterns
+from ..fitted.choosing import Patterns, respaced
 from ..text import Summary
 from . import anova, inference, summary
 from .base import Result
@@ -44,7 +44,10 @@ class Fit(Result, ForMaketables):
         return Coefficient(term, *(each if each.ndim else each.item() for each in found))
 
     def __contains__(self, term: object) -> bool:
-        return term in self._first.model.names
+        model = self._first.model
+        return term in model.names or (
+            isinstance(term, str) and respaced(model, term) in model.names
+        )
 
     @property
     def vcov(self) -> Array:

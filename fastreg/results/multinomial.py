@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from ..columns import Array, text_array, to_arrow
 from ..design.contrasts import labels_of
+from ..fitted.choosing import respaced
 from ..fitted.classes import ClassEstimates
 from ..text import Summary, plain, python_values
 from .base import Result
@@ -90,6 +91,8 @@ class MultinomialFit(_ByClass, Fit):
 
     def __getitem__(self, term: str) -> Coefficient:
         """A term's arrays by class, or the numbers for a flat name."""
+        if term not in self.names and isinstance(term, str):
+            term = respaced(self._first.model, term)
         if term not in self.names:
             return self.flat[term]
         values = (self.coef, self.se, self.t, self.p, *map(self._shaped, bounds(self.flat, 0.95)))

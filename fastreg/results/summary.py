@@ -201,13 +201,13 @@ def _method(result: "Fit | Fits") -> Iterator[str]:
     if free := details.get("unpenalised"):
         yield f"Unpenalised: {listing(free)}"
     yield from filter(None, [result.scale_note])
-    yield from fit.model.contrasts.notes if fit.model.contrasts else ()
+    yield from contrasts.notes if (contrasts := fit.for_rows.model.contrasts) else ()
     yield from details.get("notes", ())
 
 
 def _notes(fit: "Fit") -> Iterator[str]:
     estimates = fit._first
-    if fit.aliased and estimates.model.contrasts:
+    if fit.aliased and estimates.for_rows.model.contrasts:
         yield f"Aliased (redundant, so dropped): {listing(fit.aliased)}"
     yield from _lacking_references(estimates)
     yield from islice(dependencies(estimates), _MOST_DEPENDENCIES) if fit.n else ()

@@ -8,7 +8,7 @@ from typing import Any
 from ..design.contrasts import INTERCEPT, labels_of
 from ..design.references import reduced_factors
 from ..errors import FormulaError, OptionError, TermError, listing, nearest
-from ..fitted.choosing import term_groups
+from ..fitted.choosing import named, respaced, term_groups
 from ..formula.nodes import Node, name
 from ..formula.parser import parse
 from ..models.base import Model
@@ -50,7 +50,7 @@ def position_of(model: Model, term: object) -> int:
     if not isinstance(term, str):
         raise TermError(f"Give a term's name, not {term!r:.60}. fit.coef goes by position.")
     try:
-        return model.names.index(term)
+        return model.names.index(term if term in model.names else respaced(model, term))
     except ValueError:
         raise TermError(no_term(model, term)) from None
 
@@ -60,7 +60,7 @@ def no_term(model: Model, term: str) -> str:
     names, message = model.names, f"The model has no term {term!r}."
     # Treatment coding, as statsmodels spells it.
     ours = re.sub(r"C\(([^,()]*)[^()]*\)", r"\1", term).replace("[T.", "[")
-    ours = INTERCEPT if term in _OTHER_INTERCEPTS else ours
+    ours = INTERCEPT if term in _OTHER_INTERCEPTS else respaced(model, ours)
     for label, level in reference_levels(model):
         if ours == f"{label}[{labels_of(level)[0]}]":
             return f"{message} It is the reference level, from which the others are measured."
@@ -70,6 +70,8 @@ def no_term(model: Model, term: str) -> str:
         if ours == group.label and ours not in names and group.positions:
             held = names[group.positions.start : group.positions.stop]
             return f"{message} It stands for {listing(held)}."
+    if ours not in names and len(holders := named(model, ours)):
+        return f"{message} It is part of {listing(names[j] for j in holders)}."
     parts = sorted(ours.split(":"))
     for known in names:
         if len(known) == len(ours) and sorted(known.split(":")) == parts:
@@ -81,6 +83,7 @@ def expression_in_terms(text: str, model: Model) -> tuple[Node, dict[Node, int]]
     """A tree whose names are terms, and where those are in `names`. `a = b` is read as a - b."""
     if not isinstance(text, str):
         raise OptionError(f"Give an expression as text, such as 'a - b', not {text!r:.60}.")
+    text = respaced(model, text)
     present = {term: j for j, term in enumerate(model.names) if term in text}
     try:
         tree = parse(_numbered(text, list(present)))

@@ -164,3 +164,28 @@ def test_what_is_not_determined_is_nan(data):
 def test_a_bad_expression(fit, text, advice):
     with pytest.raises(fastreg.FormulaError, match=advice):
         fit.estimate(text)
+
+
+def test_a_term_answers_to_the_spacing_of_its_formula(data):
+    fit = fastreg.ols("y ~ ns(exp,df=2) + I(educ / 10):female + I(region == 'a=b')", data)
+    assert fit["ns(exp,df=2)[2]"].coef == fit.coef[2] and "ns(exp,df=2)[2]" in fit
+    assert fit.estimate("ns(exp,df = 2)[1] + I(educ / 10):female").value == fit.coef[[1, 3]].sum()
+    assert str(fit.summary(keep="ns(exp,df=2)")) == str(fit.summary(keep="exp"))
+    assert "I(region=='a=b')[True]" in fit and "I(region=='a = b')[True]" not in fit
+    with pytest.raises(KeyError, match=r"part of 'ns\(exp, df=2\)\[1\]'"):
+        fit["exp"]
+
+
+def test_a_multinomial_fit_tells_what_it_learnt_and_dropped(data):
+    terms = "ns(exp, knots=[0, 99]) + scale(educ) + educ"
+    fit = fastreg.glm(f"region ~ {terms}", data, family="multinomial")
+    plain = fastreg.ols(f"y ~ {terms}", data)
+    assert fit.learnt == plain.learnt and len(fit.learnt) == 2
+    (note,) = [
+        line
+        for line in str(plain).splitlines()[1:]
+        if "knot" in line and "[1]" not in line and "[2]" not in line
+    ]
+    assert note in str(fit)
+    assert "Aliased (redundant, so dropped): 'east:educ'" in str(fit)
+    assert_allclose(fit["ns(exp,knots=[0,99])[1]"].coef, fit.coef[:, 1])
