@@ -32,7 +32,7 @@ def test_example(script, capsys):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_page(page, monkeypatch):
-    monkeypatch.setattr(families, "FAMILIES", dict(families.FAMILIES))  # A page adds one.
+    monkeypatch.setitem(families.FAMILIES, "geometric", families.Poisson)  # A page defines it.
     text, names = page.read_text(), {}
     for language, code in re.findall(r"^```(python|sh)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
         if language == "python":

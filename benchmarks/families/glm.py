@@ -84,13 +84,13 @@ def _amounts(family: str, target: str, power: float) -> Case:
         peers.estimator("sklearn", "TweedieRegressor", solver=s, tol=tol, power=power, **shared)
         if power < 2
         else peers.estimator("sklearn", "GammaRegressor", solver=s, tol=tol, **shared)
-        for s, tol in (("lbfgs", 1e-7), ("newton-cholesky", 1e-4))
+        for s, tol in (("lbfgs", 1e-6), ("newton-cholesky", 1e-6))
     ]
     glum = peers.fitting(
         "glum",
         "GeneralizedLinearRegressor",
         family=f"tweedie({power})" if power < 2 else family,
-        gradient_tol=1e-7,
+        gradient_tol=1e-5,
         **shared,
     )
     others = [*stock, Peer("glum", glum, slow=True), _newton(target, power)]
@@ -114,8 +114,8 @@ _CLASSES = [
     peers.estimator(package, "LogisticRegression", target="kind", solver=solver, tol=tol, C=C)
     for package, solver, tol, C in (
         ("sklearn", "lbfgs", 1e-8, np.inf),
-        ("sklearn", "newton-cholesky", 1e-5, np.inf),
-        ("sklearnex", "lbfgs", 1e-8, 1e15),
+        ("sklearn", "newton-cholesky", 1e-6, np.inf),
+        ("sklearnex", "lbfgs", 1e-6, 1e15),
     )
 ]
 

@@ -13,8 +13,7 @@ from ..fitting.penalised.request import Request
 from ..fitting.penalised.routes import unless_wide
 from ..fitting.several import Several
 from ..formula.parser import absorbs
-from ..models import families
-from ..models.families import Family, family_named
+from ..models.families import FAMILIES, Family, family_named
 from ..passes.resources import Resources
 from ..results import result
 from ..results.fit import Fit
@@ -120,7 +119,7 @@ def glm(
 
 def _family(name: str, link: str | None, power: float | None, theta: float | None) -> Family | None:
     """None for a multinomial model."""
-    check_choice("family", name, [*families.FAMILIES, "multinomial"])
+    check_choice("family", name, [*FAMILIES, "multinomial"])
     if name != "multinomial":
         return family_named(name, link, power, theta)
     check_choice("The link of the multinomial family", link or "logit", ["logit"])

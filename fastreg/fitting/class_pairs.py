@@ -22,7 +22,7 @@ from ..models.jacobian import effects
 from ..models.multinomial import ClassLogits, on_rows, softmax, softmax_of_inputs
 from ..passes.job import Job
 from ..passes.reducers import States
-from ..solvers.irls import Reweight, Way
+from ..solvers.sweeps import Reweight, Way
 from ..statistics.arrange import Arrangement
 from ..statistics.cross_products import CrossProducts
 from ..statistics.equations import GramBatch

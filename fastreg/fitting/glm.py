@@ -24,9 +24,10 @@ from ..models.linear import LinearModel
 from ..passes.job import Job
 from ..schema import Schema
 from ..solvers.controls import Controls
-from ..solvers.irls import Irls, Steps, UnweightedGram, dummies_of
+from ..solvers.irls import Irls
 from ..solvers.precision import Precision
 from ..solvers.products import Products
+from ..solvers.sweeps import Steps, UnweightedGram, dummies_of
 from ..sources import Uses
 from .course import Estimated, Estimator
 from .first_pass import FirstPass, evaluated, first_pass, for_sample

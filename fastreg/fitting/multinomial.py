@@ -17,9 +17,10 @@ from ..machine import check_fits
 from ..models.multinomial import ClassLogits, Multinomial
 from ..passes.job import Job
 from ..solvers.directions import Directions
-from ..solvers.irls import Irls, UnweightedGram, dummies_of
+from ..solvers.irls import Irls
 from ..solvers.least_squares import Solution
 from ..solvers.precision import Precision
+from ..solvers.sweeps import UnweightedGram, dummies_of
 from .class_pairs import PairReweighting
 from .first_pass import FirstPass
 from .glm import Iterated, problems_of

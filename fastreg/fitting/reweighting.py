@@ -18,8 +18,8 @@ from ..models.glm import Glm
 from ..models.multinomial import ClassLogits
 from ..passes.job import Job
 from ..passes.reducers import Reducer
-from ..solvers.irls import Reweight, Way
 from ..solvers.products import Products
+from ..solvers.sweeps import Reweight, Way
 from ..statistics.arrange import Arrangement
 from ..statistics.cross_products import CrossProducts
 from .iteration import Alike, Columns, Iterations, Reader, Sums

@@ -6,9 +6,6 @@ more look finds out.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from enum import Enum, auto
-from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +23,7 @@ from .least_squares import Solution, judged, solve_in_batches
 from .precision import Precision, tolerances
 from .products import Products
 from .quasi_newton import polished
+from .sweeps import Reweight, Steps, Sweep, UnweightedGram, Way
 
 _MOST_PASSES = 100
 # Errors come from the last point visited, so that point must itself be this near the solution.
@@ -41,69 +39,9 @@ _FIRST_CURVED_STEP, _LAST_CURVED_STEP, _SLOW_RATE = 1.0, 2e-4, 0.05
 
 Keys = Array | slice
 _ALL = slice(None)
-
-
-class Way(Enum):
-    NEWTON = auto()
-    """With the expected information, from which the errors come."""
-    CURVED = auto()
-    """With the loss's own curvature instead, for the keys whose value is 1."""
-    START = auto()
-    """With no coefficients yet, each row starts from a mean between its target and the value."""
-    UNSATURATED = auto()
-    """Without the rows whose target is at an end of its range, and is fitted within the value."""
-    UNSATURATED_PLAIN = auto()
-    """The same rows, with their own weights."""
-
-
-class Steps(Enum):
-    """What steps can go by."""
-
-    EXACT = auto()
-    """The expected information, which is the loss's curvature."""
-    CURVED = auto()
-    """That, or else the curvature."""
-    SCALED = auto()
-    """That alone. Where it misleads, they are scaled by what the last step showed."""
-    BOUNDED = auto()
-    """The same, but a mean may reach the edge of its range, so no step is taken untried."""
-
-
-class Reweight(NamedTuple):
-    way: Way = Way.NEWTON
-    values: Array = 0.0
-    """By key."""
-
-
-# For coefficients by key, the keys that are active, and whether to be exact: the Gram of the terms
-# and the working response, and the total "loss".
-Sweep = Callable[[Array, Reweight, Array, bool], CrossProducts]
 # The keys that were examined; the directions in which some of them separate; and the solution for
 # the other rows, to whose keys those directions refer.
 Separation = tuple[Array, Directions, Solution]
-
-
-@dataclass
-class UnweightedGram:
-    """What the rows say with no reweighting, by key. Steps are measured against it."""
-
-    counts: Array
-    xx: Array
-    """About the fit's origin."""
-    centres: Array
-    """The mean of the target."""
-    starts: Array
-    """By term, coefficients that are about right with no slopes."""
-    units: Array
-    """What counts as a change of 1 in eta."""
-    dummies: Array
-    """The terms that stand for levels, in every key."""
-    penalty: Array | None
-    """By term, the weight of each squared coefficient in the deviance."""
-    excluded: Array | None
-    """By term, whether it is left out of the model."""
-    pivots: Array | None
-    """With no penalty, the diagonal of the inverse Cholesky factor."""
 
 
 class Irls:
@@ -458,8 +396,3 @@ def _kept(inverse_cholesky: Array) -> Array:
 
 def _step_of(solution: Solution) -> Array:
     return np.concatenate([solution.level, solution.coef[:, 0, 1:]], axis=1)
-
-
-def dummies_of(contrasts: Contrasts) -> Array:
-    spans = [span for piece, span in contrasts.categorical if not piece.feature]
-    return np.concatenate([np.arange(0), *map(np.array, spans)])

@@ -114,6 +114,19 @@ def test_gradients_leave_little_for_newton(
         np.testing.assert_allclose(fit.se, expected.se, 1e-6)
 
 
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_the_first_pass_brings_a_samples_fit_nearer(monkeypatch, family):
+    monkeypatch.setattr("fastreg.tuning.SAMPLE_ROWS", 1200)
+    monkeypatch.setattr("fastreg.tuning.SAMPLE_ROWS_FOR_A_TERM", 1)
+    starts, polish = [], Irls.polished
+    monkeypatch.setattr(Irls, "polished", lambda *given: starts.append(given[1]) or polish(*given))
+    slopes = fastreg.glm("y ~ X", wide(family), family=family).coef[1:]
+    monkeypatch.setattr("fastreg.solvers.controls.Controls.step", lambda *_: 0.0)
+    fastreg.glm("y ~ X", wide(family), family=family)
+    corrected, plain = (np.linalg.norm(start[0, 1:] - slopes) for start in starts)
+    assert corrected < 0.7 * plain
+
+
 @pytest.mark.parametrize("scale", [1e-3, 1e3, -1.0, np.nan])
 def test_a_wrong_hessian_leaves_the_start_no_worse(scale):
     rng = np.random.default_rng(0)
