@@ -230,8 +230,10 @@ class Gamma(PowerVariance, name="gamma"):
         from scipy.special import gammaln
 
         shape = totals["weight"] / (2 * totals["loss"])
-        each = shape * np.log(shape) - gammaln(shape) - shape - 0.5
-        return totals["weight"] * each + totals["constant"]
+        each = shape * np.log(shape) - gammaln(shape) - shape
+        # For a large shape those terms cancel, and Stirling's series has what is left.
+        series = np.log(shape / (2 * np.pi)) / 2 - 1 / (12 * shape) + 1 / (360 * shape**3)
+        return totals["weight"] * (np.where(shape > 1e3, series, each) - 0.5) + totals["constant"]
 
 
 class InverseGaussian(PowerVariance, name="inverse_gaussian"):

@@ -240,6 +240,14 @@ def test_robust_errors_use_the_score_and_the_information(backend, name, cov):
     assert_allclose(fit.vcov, bread @ scores.T @ scores @ bread, rtol=1e-6)
 
 
+def test_a_gamma_with_little_spread_has_a_normal_likelihood():
+    x, noise = np.random.default_rng(0).normal(size=(2, 300))
+    y = np.exp(1 + x) * (1 + 1e-8 * noise)
+    fit = fastreg.glm("y ~ x", {"x": x, "y": y}, family="gamma")
+    mean, spread = fit.predict({"x": x}), (fit.deviance / 300) ** 0.5
+    assert_allclose(fit.loglik, stats.norm.logpdf(y, mean, mean * spread).sum(), rtol=1e-7)
+
+
 def test_the_likelihood_of_gamma_is_that_of_r():
     data = outcomes("gamma")
     fit = fastreg.glm("y ~ a + b", data, family="gamma", weights="w")
