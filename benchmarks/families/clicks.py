@@ -62,8 +62,8 @@ _UNDER = goal(Target("under 2 GB", plus=2e9, measure="peak"))
 
 
 def _by_level(name: str, table: Table) -> dict[str, Any]:
-    """Both penalties are scikit-learn's with C = 1."""
-    alpha = 1.0 if name == "ridge" else 1 / table.rows
+    """Both penalties are scikit-learn's with C = 0.5. With 1, glmnet's lasso does not converge."""
+    alpha = 2.0 if name == "ridge" else 2 / table.rows
     return {"alpha": alpha, "family": "binomial", "standardize": False}
 
 
@@ -85,9 +85,10 @@ def _command_by_level(name: str) -> Prepare:
 
 def _glmnet_by_level(ratio: int, thresh: float) -> Peer:
     def prepare(table: Table) -> Any:
-        options = f"alpha={ratio}, lambda={1 / table.rows}, standardize=FALSE"
+        path = f"{2 / table.rows} * 4^({2 * ratio}:0)"  # Its lasso needs warm starts.
+        options = f"alpha={ratio}, lambda={path}, standardize=FALSE"
         control = f"control=list(thresh={thresh}, maxit=1e7)"
-        call = f'coef(glmnet(x, y, family="binomial", {options}, {control}))'
+        call = f'coef(glmnet(x, y, family="binomial", {options}, {control}))[, {2 * ratio + 1}]'
         x, y = _one_hot(table, table.names, True), table["arrow"]["hit"].to_numpy()
         return glmnet.serving(call, x=x, y=y)
 
@@ -182,6 +183,8 @@ def _glum(family: str) -> Peer:
     return _peer("glum", prepare, slow=True)
 
 
+# It penalises the intercept, so that is given a vast feature.
+_LIBLINEAR = {"drops_first": True, "C": 0.5, "l1_ratio": 1, "intercept_scaling": 1e4, "tol": 1e-6}
 CASES = [
     *(
         Case(
@@ -211,8 +214,12 @@ CASES = [
     ),
     *_levels(
         "ridge",
-        _stock("LogisticRegression", "hit", "newton-cg", True, drops_first=True, tol=1e-11),
+        _stock("LogisticRegression", "hit", "newton-cg", True, drops_first=True, C=0.5, tol=1e-9),
         _glmnet_by_level(0, 1e-16),
     ),
-    *_levels("lasso", _glmnet_by_level(1, 1e-16)),
+    *_levels(
+        "lasso",
+        _stock("LogisticRegression", "hit", "liblinear", True, **_LIBLINEAR),
+        _glmnet_by_level(1, 1e-16),
+    ),
 ]

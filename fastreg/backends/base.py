@@ -122,6 +122,8 @@ class Problems(NamedTuple):
     """By problem, the fold that it is not fitted to, or -1."""
     active: Array
     """By key and problem, whether it is wanted."""
+    takes_held: bool = False
+    """Whether each problem has only the rows of that fold instead, and holds none out."""
 
 
 class Backend(Protocol):

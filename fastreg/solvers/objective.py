@@ -67,6 +67,9 @@ class Objective(Protocol):
     ) -> Evaluation:
         """With the Hessians of the problems that are `curved`."""
 
+    def held_out(self, coef: Array, held: Array, active: Array) -> Evaluation:
+        """As `evaluate`, for just the rows that each problem leaves out."""
+
     def curvature(self, coef: Array, held: Array, block: Array) -> list[Curvature]:
         """By problem, for one group. All take the block of the first, in proportion."""
 

@@ -6,12 +6,12 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ..columns import Array
-from .objective import Objective, Terms
+from .objective import Evaluation, Objective, Terms
 from .penalised import Penalty
 from .proximal_newton import ProximalNewton
 
 # Moves, as `Terms.reach` measures them: for a start, a step of a path, and the fit that is given.
-_ROUGH, _ON_PATH, FINAL = 2e-2, 2e-6, 1e-9
+_ROUGH, _ON_PATH, FINAL = 2e-2, 1e-6, 1e-10
 _STEPS_TO_AN_ANCHOR = 7
 
 
@@ -59,18 +59,29 @@ class Together:
         return Solution(found.coef, (found.converged | found.separated)[:, 0], found.pull)
 
     def along(self, alphas: Array, choose: Chooser) -> tuple[Path, Solution]:
-        (groups, steps), weight = alphas.shape, self._terms.weight
-        folds, rows = weight.shape[1] - 1, np.arange(groups)
+        (groups, steps), rows = alphas.shape, np.arange(len(alphas))
         whole = self._solved(alphas, np.zeros(steps, int), *self._interpolated(alphas), _ON_PATH)
-        sets = np.tile(np.arange(1, folds + 1), steps)
-        hessians = whole.hessians.repeat(folds, axis=1)
-        hessians *= (weight[:, sets] / np.maximum(weight[:, :1], 1e-300))[..., None, None]
-        given = (alphas.repeat(folds, axis=1), sets, whole.coef.repeat(folds, axis=1), hessians)
-        losses = self._solved(*given, _ON_PATH).held_loss.reshape(groups, steps, folds)
+        losses = self._held_losses(alphas, whole).reshape(groups, steps, -1)
         best = choose(losses)[0]
         solution = self.at(alphas[rows, best], whole.coef[rows, best])
         whole.coef[rows, best] = solution.coef[:, 0]
         return Path(whole.coef, np.count_nonzero(whole.coef[..., 1:], axis=2), losses), solution
+
+    def _held_losses(self, alphas: Array, whole: ProximalNewton) -> Array:
+        """Each fold starts from the whole, whose gradient less the fold's own is the others'."""
+        objective, weight = self._given[0], self._terms.weight
+        folds = weight.shape[1] - 1
+        sets = np.tile(np.arange(1, folds + 1), alphas.shape[1])
+        last = whole.coef - whole.step * whole.converged[..., None]
+        known = (alphas, last, whole.loss, whole.pull, whole.hessians)
+        alphas, start, loss, pull, hessians = (values.repeat(folds, axis=1) for values in known)
+        hessians *= (weight[:, sets] / np.maximum(weight[:, :1], 1e-300))[..., None, None]
+        active, first = (weight[:, sets] > 0) & np.isfinite(loss), None
+        if (start == start * self._terms.usable[:, sets]).all():
+            own = objective.held_out(start[:, :, None], sets - 1, active)
+            first = Evaluation(loss - own.loss, own.loss, pull[:, :, None] - own.pull)
+        found = ProximalNewton(*self._given, alphas, sets).run(start, hessians, _ON_PATH, first)
+        return objective.held_out(found.coef[:, :, None], sets - 1, active).loss
 
     def _interpolated(self, alphas: Array) -> tuple[Array, Array]:
         """Starts and Hessians for a path, from rough fits at a few of its steps."""

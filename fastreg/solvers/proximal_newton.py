@@ -7,7 +7,7 @@ Hessian, so a problem keeps the one that it was given, with BFGS's corrections, 
 import numpy as np
 
 from ..columns import Array
-from .objective import Objective, Terms, cost
+from .objective import Evaluation, Objective, Terms, cost
 from .partialling import partialled
 from .penalised import Penalty, descended
 
@@ -15,7 +15,7 @@ _MOST_PASSES, _MOST_RETREATS = 100, 12
 # These are moves, as `Terms.reach` measures them.
 _FAR, _STALLED = 0.05, 1e-7
 # With steps that shrink more slowly than this, a new Hessian is the cheaper way.
-_SLOWEST_RATE = 0.2
+_SLOWEST_RATE, _FASTEST_RATE = 0.2, 0.01
 # Shares of the mass: a change in the loss that is rounding, and a gain that has vanished.
 _ROUNDING, _VANISHED = 1e-12, 1e-11
 
@@ -29,11 +29,20 @@ class ProximalNewton:
         self._objective, self._terms, self._penalty, self._sets = objective, terms, penalty, sets
         self._alphas, (self._l1, self._l2) = alphas, terms.penalties(penalty, alphas, sets)
         self.converged, self.separated = np.zeros((2, *alphas.shape), bool)
-        self.loss, self.held_loss, self._value, self._move = np.full((4, *alphas.shape), np.inf)
+        self.loss, self._value, self._move = np.full((3, *alphas.shape), np.inf)
         self.pull, self.step = np.zeros((2, *self._l1.shape))
 
-    def run(self, start: Array, hessians: Array | None, tolerance: float) -> "ProximalNewton":
-        """It ends with the losses at a point within `tolerance`, and `coef` one step further."""
+    def run(
+        self,
+        start: Array,
+        hessians: Array | None,
+        tolerance: float,
+        known: Evaluation | None = None,
+    ) -> "ProximalNewton":
+        """`coef` ends within about `tolerance`, and one `step` past the last loss and pull.
+
+        If the start's evaluation is `known`, that saves a pass.
+        """
         usable = self._terms.usable[:, self._sets]
         self.coef, active = start * usable, self._terms.weight[:, self._sets] > 0
         active &= np.isfinite(self._alphas) & np.isfinite(self.coef).all(axis=2)
@@ -43,7 +52,7 @@ class ProximalNewton:
             for _ in range(_MOST_PASSES):
                 if not active.any():
                     break
-                good = self._try(active, curved & active)
+                good, known = self._try(active, curved & active, known), None
                 retreats = np.where(good, 0, retreats + 1)
                 self.step[active & ~good] *= np.where(retreats > 1, 0.1, 0.3)[active & ~good, None]
                 if good.any():
@@ -54,10 +63,10 @@ class ProximalNewton:
         self.coef[self.converged] += self.step[self.converged]
         return self
 
-    def _try(self, active: Array, curved: Array) -> Array:
+    def _try(self, active: Array, curved: Array, known: Evaluation | None) -> Array:
         """Move the problems whose step makes them no worse, and say which they are."""
         trial = self.coef + self.step
-        found = self._objective.evaluate(trial[:, :, None], self._sets - 1, active, curved)
+        found = known or self._objective.evaluate(trial[:, :, None], self._sets - 1, active, curved)
         pull, value = found.pull[:, :, 0], found.loss + cost(trial, self._l1, self._l2)
         slack = _ROUNDING * (abs(self._value) + self._terms.mass[:, None])
         good = active & np.isfinite(value + pull.sum(axis=2)) & (value <= self._value + slack)
@@ -67,7 +76,7 @@ class ProximalNewton:
         if found.hessians is not None:
             self.hessians[good & curved] = found.hessians[good[curved], 0]
         self.coef[good], self.pull[good], self._value[good] = trial[good], pull[good], value[good]
-        self.loss[good], self.held_loss[good] = found.loss[good], found.held_loss[good]
+        self.loss[good] = found.loss[good]
         return good
 
     def _advance(self, at: tuple[Array, Array], is_exact: Array, tolerance: float) -> Array:
@@ -83,7 +92,9 @@ class ProximalNewton:
             (1e-3 * _STALLED) ** 2 * terms.mass[at[0]]
         )
         is_stalled = is_exact & is_slow & ((move < _STALLED) | (is_still & (move < _FAR / 10)))
-        self.converged[at] = (move <= tolerance) | is_stalled
+        # The error after a step is about as much smaller as that step was than the last.
+        rate = np.where(np.isfinite(before), np.clip(2 * move / before, _FASTEST_RATE, 1), 1)
+        self.converged[at] = (move * rate <= tolerance) | is_stalled
         is_settled = moves[:, terms.is_penalised].max(axis=1, initial=0) <= max(tolerance, _STALLED)
         self.separated[at] = is_idle & is_settled & (move > _FAR)
         self.step[at], self._move[at] = step, move

@@ -7,11 +7,11 @@ import numpy as np
 from ..columns import Array
 from .objective import Objective, Terms
 from .orthantwise import Orthantwise, Search
-from .paths import FINAL, Chooser, Path, Solution
+from .paths import Chooser, Path, Solution
 from .penalised import Penalty
 from .preconditioner import Preconditioner
 
-_ON_WIDE_PATH = 1e-4
+_ON_PATH, _FINAL = 1e-4, 1e-9
 _MOST_PASSES, _PASSES_TO_FIRST_LOOK, _SLOW_PASSES = 5000, 4, 40
 
 
@@ -40,7 +40,7 @@ class InTurn:
         self._begin(self._terms.weight.shape[1])
         whole, losses, kept, nonzero = self._solvers[0], [], [], []
         for alpha in alphas[0]:
-            losses.append(self._solve(alpha, _ON_WIDE_PATH)[1:])
+            losses.append(self._solve(alpha, _ON_PATH)[1:])
             kept.append(whole.coef.astype(np.float64 if self._keeps_coef else np.float32))
             nonzero.append(np.count_nonzero(whole.coef[1:]))
             (best,), may_improve = choose(np.array(losses)[None])
@@ -70,7 +70,7 @@ class InTurn:
 
     def _final(self, alpha: float) -> Solution:
         self._is_shortest = not alpha and self._penalty.is_smooth
-        self._solve(alpha, FINAL)
+        self._solve(alpha, _FINAL)
         (solver,) = self._solvers
         coef, pull = (values.reshape(self._start.shape) for values in (solver.coef, solver.pull))
         return Solution(coef, np.array([solver.converged]), pull)

@@ -52,6 +52,8 @@ def test_gradients_are_those_of_each_problems_own_rows(
     scores = np.array([second - y, first * second])
     wanted = np.einsum("kbr,cbr,rt->kbct", mine * ~is_held, scores, z ** (1 + squares))
     assert_allclose(on.to_host(sums) - 1, wanted, atol=1e-10)
+    on.add_gradients(program, given, problems._replace(takes_held=True), totals, sums, squares)
+    assert_allclose(on.to_host(totals)[:, :, 0, 0] - 1, sum(losses), atol=1e-11)
 
 
 def test_a_sparse_matrix_is_cut_and_joined_as_a_dense_one_is(on, rng):

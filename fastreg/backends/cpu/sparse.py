@@ -86,7 +86,7 @@ def add_gradients(
         memo.update(
             parts=_parts(matrix), table=table_of(rows.columns), inputs=table_of(rows.inputs)
         )
-    table, back, (coef, origin, held, active) = memo["table"], memo["parts"], problems
+    table, back, (coef, origin, held, active, takes_held) = memo["table"], memo["parts"], problems
     if squares and matrix.values is not None:
         back = _parts(replace(matrix, values=matrix.values**2))
     given = (table, memo["inputs"][: code.inputs + 1], memo["parts"], back, rows.runs, rows.count)
@@ -96,7 +96,7 @@ def add_gradients(
         mine = active & (np.arange(len(held)) % shares == share) if shares > 1 else active
         plan = plan_for(code, rows.count, len(table) + 3)
         gradients.add_gradients(
-            code.words, given, (coef, origin, held, mine, squares), plan, totals, sums
+            code.words, given, (coef, origin, held, mine, takes_held, squares), plan, totals, sums
         )
 
     machine.in_parallel(add, range(shares), shares)

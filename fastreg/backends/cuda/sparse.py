@@ -94,7 +94,7 @@ def add_gradients(
     sums: Array,
     squares: bool = False,
 ) -> None:
-    coef, origin, held, active = map(cupy.asarray, problems)
+    coef, origin, held, active = map(cupy.asarray, problems[:4])
     if "layout" not in rows.memo:
         rows.memo["layout"] = _Layout.of(rows, origin, backend)
     layout, counted = rows.memo["layout"], totals.shape[3]
@@ -104,6 +104,8 @@ def add_gradients(
         values = _outputs(program, rows, layout, coef[:, some], origin, backend)
         is_active = active[:, some].take(layout.keys, axis=0).T
         is_held, size = held[some, None] == layout.folds, len(is_active)
+        if problems.takes_held:
+            is_active, is_held = is_active & is_held, is_held & False
         for side, wanted in enumerate((is_active & ~is_held, is_active & is_held)):
             if counted:
                 kept = cupy.where(wanted, values[:counted], 0.0).reshape(-1, rows.count)

@@ -167,7 +167,8 @@ class Descent:
 
         dense = self._passes.origin.shape[1]
         blocks = [np.arange(count if count <= _MOST_IN_FIRST_BLOCK else dense)]
-        if len(blocks[0]) < count:
+        # With more terms than rows, most redundancies would straddle a block's edge.
+        if len(blocks[0]) < count and self._terms.usable[0, 0].sum() < self._setting.rows:
             # A lasso factors its block at most passes, so that should cost no more than one.
             values = self._setting.rows * self._entries[0].sum() / self._entries[0, 0]
             cubes = values * (1500 if self._request.penalty.is_smooth else 150)

@@ -1,5 +1,6 @@
 """The passes behind a penalised fit's objective."""
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...backends import Problems
+from ...backends import Problems, SortedRows
 from ...backends.packing import packing
 from ...backends.program import Program
 from ...columns import Array
@@ -42,7 +43,8 @@ class Passes:
         self._kept, self.count = job.keep(sorter, sorter.bytes_a_row + copied), _Count()
         self.shift = np.zeros((len(origin), len(sorter.order)))
         self._terms: Array | slice = slice(None)
-        self._view = None
+        self._view: Callable[[SortedRows], SortedRows] | None = None
+        self._has_intercept = sorter.model.intercept
 
     def only(self, terms: Array) -> "Passes":
         part = copy(self)
@@ -73,11 +75,18 @@ class Passes:
     def evaluate(
         self, coef: Array, held: Array, active: Array, curved: Array | None = None
     ) -> Evaluation:
-        problems = self._problems(coef, held, active)
+        return self._evaluated(self._problems(coef, held, active), curved)
+
+    def held_out(self, coef: Array, held: Array, active: Array) -> Evaluation:
+        return self._evaluated(self._problems(coef, held, active)._replace(takes_held=True), None)
+
+    def _evaluated(self, problems: Problems, curved: Array | None) -> Evaluation:
         kinds: list[Gradients | Hessians] = []
         kinds.append(Gradients(self._program("gradient"), problems, 1, view=self._view))
         if curved is not None and len(some := np.flatnonzero(curved.any(axis=0))):
-            fewer = Problems(problems.coef[:, some], self.origin, held[some], curved[:, some])
+            fewer = Problems(
+                problems.coef[:, some], self.origin, problems.held[some], curved[:, some]
+            )
             kinds.append(
                 self._hessians(fewer, terms := np.arange(self.shift.shape[1])[self._terms])
             )
@@ -98,7 +107,10 @@ class Passes:
             if len(block) > 1
             else mass[0, :, None]
         )
-        diagonals = np.maximum(squares - shift * (2 * sums - shift * mass), 1e-14 * squares)
+        # About each problem's own means, a standardised ridge has one value for all its terms. Its
+        # steps then never stray along redundant ones, of which there may be more than rows.
+        diagonals = np.maximum(squares - self._has_intercept * sums**2 / mass, 1e-14 * squares)
+        diagonals[..., :1] = mass
         share = categories.sums(shift)
         along = np.maximum(categories.sums(sums) * (1 - 2 * share) + share**2 * mass, 1e-12 * mass)
         return [

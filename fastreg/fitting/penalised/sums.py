@@ -51,7 +51,7 @@ class Hessians(NamedTuple):
 
     def add(self, arrays: list[Array], rows: SortedRows, backend: Backend) -> None:
         rows, backend, xp = self.view(rows) if self.view else rows, with_sparse(backend), backend.xp
-        (coef, dense, held, active), lengths = self.problems, np.diff(rows.runs[:, :2])[:, 0]
+        (coef, dense, held, active, _), lengths = self.problems, np.diff(rows.runs[:, :2])[:, 0]
         keys = backend.to_device(rows.runs[:, 2].repeat(lengths)) if len(coef) > 1 else None
         origin, columns = xp.zeros((len(coef), self.width)), self._columns(rows, backend)
         origin[:, : dense.shape[1]] = backend.to_device(dense)

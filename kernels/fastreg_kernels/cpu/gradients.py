@@ -48,7 +48,10 @@ def add_gradients(
     code: Array, rows: Any, model: Any, plan: Any, totals: Array, sums: Array
 ) -> None:
     """As `Backend.add_gradients`. `back` is the matrix again, or with `squares` its squares."""
-    (table, inputs, matrix, back, runs, length), (coef, origin, held, active, squares) = rows, model
+    (
+        (table, inputs, matrix, back, runs, length),
+        (coef, origin, held, active, takes_held, squares),
+    ) = rows, model
     room, size, pitch, streams, no_keys = plan
     width, classes, is_sparse = len(table), coef.shape[2], len(matrix[1]) > 0
     tile, registers, scores, zeros = lay_out(code, room, width + 3, size, pitch)[0]
@@ -59,7 +62,7 @@ def add_gradients(
         for start in range(runs[run, 0], runs[run, 1], step):
             count, is_filled = min(step, runs[run, 1] - start), False
             for b in range(len(held)):
-                if not active[key, b]:
+                if not active[key, b] or (takes_held and held[b] != fold):
                     continue
                 if not is_filled or squares:
                     fill(table, length, start, count, origin[key], tile, pitch)
@@ -71,7 +74,7 @@ def add_gradients(
                     if is_sparse:
                         add_dots(matrix, start, count, coef[key, b, c, width:], eta)
                 interpret(code, origin, key, no_keys, registers, pitch, count, (streams, 0), 0)
-                is_held = int(held[b] == fold)
+                is_held = int(held[b] == fold and not takes_held)
                 for k in range(counted):
                     first = output_register(code, k) * pitch
                     totals[key, b, is_held, k] += _taken(registers, first, count, scores)

@@ -4,10 +4,20 @@ from typing import Any
 
 from ..layout import INFINITE, MISSING
 from .jit import helper, inline, kernel
-from .simd import item, set_item
+from .simd import address_of, item, prefetch, set_item
 from .twofold import add_product, multiply, two_sum
 
 Array = Any
+_VALUES_IN_CACHE = 1 << 15
+
+
+@helper
+def fetch(matrix: Any, first: int, count: int, values: Array) -> None:
+    """Prefetch what some rows will need of a long vector. This loop has no branch to wait for."""
+    starts, columns, _ = matrix
+    if len(values) > _VALUES_IN_CACHE:
+        for at in range(item(starts, first), item(starts, first + count)):
+            prefetch(address_of(values, item(columns, at)))
 
 
 @helper
@@ -15,6 +25,7 @@ def add_dots(matrix: Any, first: int, count: int, coef: Array, out: Array) -> No
     """out[r] += coef . row (first + r)."""
     starts, columns, values = matrix
     at = item(starts, first)
+    fetch(matrix, first, count, coef)
     for r in range(count):
         stop, total = item(starts, first + r + 1), 0.0
         if len(values):
@@ -31,6 +42,7 @@ def add_multiples(matrix: Any, first: int, count: int, factors: Array, out: Arra
     """out += factors[r] row (first + r)."""
     starts, columns, values = matrix
     at = item(starts, first)
+    fetch(matrix, first, count, out)
     for r in range(count):
         stop, factor = item(starts, first + r + 1), item(factors, r)
         if len(values):
