@@ -82,7 +82,6 @@ class MultinomialLogit(Iterated[PairReweighting]):
             "level": coef[..., 0],
             "origin": np.zeros((len(coef), coef.shape[2] + 1)),
         }
-        # The last step is too short to change the loss, or the loss and the ridge together.
         loss = np.where(np.isfinite(irls.loss), irls.loss - sweep.ridge(irls.theta), np.nan)[
             :, None
         ]

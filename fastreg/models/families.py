@@ -204,7 +204,7 @@ class Gaussian(PowerVariance, name="gaussian"):
 
 
 def _normal_loglik(totals: Stats, count: Array) -> Array:
-    return totals["constant"] - count * (np.log(4 * np.pi * totals["loss"] / count) + 1) / 2
+    return totals["constant"] - count * (np.log(4 * np.pi * abs(totals["loss"]) / count) + 1) / 2
 
 
 class Poisson(PowerVariance, name="poisson"):
@@ -229,7 +229,7 @@ class Gamma(PowerVariance, name="gamma"):
         """As in R, at the dispersion that the deviance gives."""
         from scipy.special import gammaln
 
-        shape = totals["weight"] / (2 * totals["loss"])
+        shape = totals["weight"] / (2 * abs(totals["loss"]))
         each = shape * np.log(shape) - gammaln(shape) - shape
         # For a large shape those terms cancel, and Stirling's series has what is left.
         series = np.log(shape / (2 * np.pi)) / 2 - 1 / (12 * shape) + 1 / (360 * shape**3)

@@ -133,6 +133,9 @@ class Irls:
             self._examine(np.flatnonzero(self._is_suspect))
         is_done = (self.converged | self.separated) & (self._steps is not Steps.BOUNDED)
         self.theta[is_done] += self.step[is_done]
+        if self.unweighted.penalty is None:  # Where there is little noise, that step still counts.
+            gain = np.where(is_done & self.converged, self._gain, 0.0)
+            self.loss, self.pearson = self.loss - gain / 2, np.maximum(self.pearson - gain, 0)
 
     @property
     def _newton(self) -> Reweight:
