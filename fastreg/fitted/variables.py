@@ -197,7 +197,8 @@ class ScalingCategory(Category):
         mean, gradient = (part[:, None] for part in averages[self._at(self.reference)])
         change, moved = self._changes(fit, np.ones((fit.key_count, len(self.columns))), codes)
         gain = np.expm1(change)
-        by_level = (mean * (gain + 1))[..., None] * moved
+        # Never 0, since a level that separates is known by its gradient.
+        by_level = (mean * np.exp(np.maximum(change, -300)))[..., None] * moved
         return Average(mean * gain, gain[..., None] * gradient + by_level)
 
 

@@ -259,6 +259,16 @@ def test_what_the_data_does_not_determine_is_nan(data, fit):
     assert_allclose(twice["se"], fit("event ~ x", d).margins(d)["se"])
 
 
+@pytest.mark.parametrize("power", [1.5])
+def test_a_level_with_no_claims_has_no_coefficient_and_no_effect(data, power):
+    data = data.assign(cost=data.cost * (data.g != "c") * (data.k > 1))
+    with pytest.warns(fastreg.ConvergenceWarning, match=r"Separation: 'g\[c\]'"):
+        fit = fastreg.glm("cost ~ x + g", data, family="tweedie", power=power)
+    rest = fastreg.glm("cost ~ x + g", data, family="tweedie", power=power, where="g != 'c'")
+    assert_allclose(fit.coef, [*rest.coef, np.nan], rtol=1e-6)
+    assert np.isnan(fit.margins(data)["effect"]).tolist() == [False, False, True]
+
+
 def test_an_infinite_slope_and_a_level_that_separates_are_nan(data):
     d = data.assign(x=data.x.mask(data.index == 3, 0.0), event=data.event.mask(data.g == "c", 1))
     effects = column(fastreg.ols("y ~ sqrt(x) + z", d).margins(d))
