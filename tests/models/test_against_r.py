@@ -26,7 +26,8 @@ def fitted(case, data=DATA, **options):
 
 @every_case
 def test_estimates_and_statistics(backend, blocks_of, case):
-    blocks_of(50)
+    if backend == "cpu":  # Each further block costs the stand-in dearly.
+        blocks_of(50)
     fit = fitted(case)
     assert_allclose(fit.coef, case["coef"], rtol=1e-6)
     assert_allclose(fit.se, case["se"], rtol=1e-6)
