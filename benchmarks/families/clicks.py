@@ -1,5 +1,6 @@
 """Penalised GLMs, and sparse features. Each peer's tolerance is the one that gives it 6 digits."""
 
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -62,7 +63,7 @@ _UNDER = goal(Target("under 2 GB", plus=2e9, measure="peak"))
 
 
 def _by_level(name: str, table: Table) -> dict[str, Any]:
-    """Both penalties are scikit-learn's with C = 0.5. With 1, glmnet's lasso does not converge."""
+    """Both penalties are scikit-learn's with C = 0.5."""
     alpha = 2.0 if name == "ridge" else 2 / table.rows
     return {"alpha": alpha, "family": "binomial", "standardize": False}
 
@@ -83,16 +84,11 @@ def _command_by_level(name: str) -> Prepare:
     return prepare
 
 
-def _glmnet_by_level(ratio: int, thresh: float) -> Peer:
-    def prepare(table: Table) -> Any:
-        path = f"{2 / table.rows} * 4^({2 * ratio}:0)"  # Its lasso needs warm starts.
-        options = f"alpha={ratio}, lambda={path}, standardize=FALSE"
-        control = f"control=list(thresh={thresh}, maxit=1e7)"
-        call = f'coef(glmnet(x, y, family="binomial", {options}, {control}))[, {2 * ratio + 1}]'
-        x, y = _one_hot(table, table.names, True), table["arrow"]["hit"].to_numpy()
-        return glmnet.serving(call, x=x, y=y)
-
-    return _peer("glmnet", prepare, slow=True)
+def _glmnet_ridge(table: Table) -> Any:
+    options = f"alpha=0, lambda={2 / table.rows}, standardize=FALSE"
+    call = f'coef(glmnet(x, y, family="binomial", {options}, control=list(thresh=1e-14)))'
+    x, y = _one_hot(table, table.names, True), table["arrow"]["hit"].to_numpy()
+    return glmnet.serving(call, x=x, y=y)
 
 
 def _levels(name: str, *rivals: Peer) -> list[Case]:
@@ -184,7 +180,8 @@ def _glum(family: str) -> Peer:
 
 
 # It penalises the intercept, so that is given a vast feature.
-_LIBLINEAR = {"drops_first": True, "C": 0.5, "l1_ratio": 1, "intercept_scaling": 1e4, "tol": 1e-6}
+_SCALED = {"drops_first": True, "C": 0.5, "l1_ratio": 1, "intercept_scaling": 1e4, "tol": 1e-6}
+_LIBLINEAR = _stock("LogisticRegression", "hit", "liblinear", True, **_SCALED)
 CASES = [
     *(
         Case(
@@ -214,12 +211,9 @@ CASES = [
     ),
     *_levels(
         "ridge",
-        _stock("LogisticRegression", "hit", "newton-cg", True, drops_first=True, C=0.5, tol=1e-9),
-        _glmnet_by_level(0, 1e-16),
+        _stock("LogisticRegression", "hit", "newton-cg", True, drops_first=True, C=0.5, tol=1e-10),
+        _peer("glmnet", _glmnet_ridge, slow=True),
     ),
-    *_levels(
-        "lasso",
-        _stock("LogisticRegression", "hit", "liblinear", True, **_LIBLINEAR),
-        _glmnet_by_level(1, 1e-16),
-    ),
+    # glmnet's lasso does not finish a twentieth of this in a minute.
+    *_levels("lasso", replace(_LIBLINEAR, tolerance=1e-4, note="cannot reach a tighter tolerance")),
 ]

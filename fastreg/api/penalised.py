@@ -5,8 +5,10 @@ from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, NamedTuple, Unpack, overload
 
+import numpy as np
+
 from ..design.selection import Selection
-from ..errors import OptionError, check_choice
+from ..errors import OptionError, check_choice, nearest
 from ..fitting.penalised.gradients import ByGradients
 from ..fitting.penalised.request import RULES, Request
 from ..fitting.penalised.routes import from_moments, least_squares
@@ -18,7 +20,7 @@ from ..results.moments import Moments
 from ..solvers.penalised import Penalty
 from .glm import glm
 from .ols import fit_once
-from .options import Formulas, Names, Options, checked_alpha, formula_list, select
+from .options import Errors, Formulas, Names, Options, checked_alpha, formula_list, select
 
 Alpha = float | Sequence[float] | None
 Results = Fit | Fits | list[Fit | Fits]
@@ -207,7 +209,14 @@ def _fit(
     request: Request, formula: Any, data: Any, cv: Any, model: _Glm, options: Options
 ) -> Results:
     if unknown := options.keys() - Options.__optional_keys__:
-        raise TypeError(f"{request.method}() got an unexpected keyword argument {min(unknown)!r}")
+        word, known = min(unknown), sorted(Penalised.__optional_keys__)
+        is_for_errors = word in Errors.__optional_keys__
+        hint = (
+            "A penalised fit has no valid standard errors."
+            if is_for_errors
+            else nearest(word, known)
+        )
+        raise TypeError(f"{request.method}() got an unexpected keyword argument {word!r}. {hint}")
     given: dict[str, Any] = dict(options)
     resources = Resources(**{name: given.pop(name) for name in KEYWORDS if name in given})
     formulas, selection = formula_list(formula), _with_folds(select(**given), request, cv)
@@ -217,6 +226,10 @@ def _fit(
         penalty = {"alpha": request.alpha, "standardize": request.penalty.standardize}
         return glm(formula, data, **model._asdict(), **penalty, **options)  # type: ignore[no-any-return]
     if family := model.checked(request.method):
+        if request.alpha is not None and not np.all(request.alpha):
+            raise OptionError(
+                "Here alpha must be above 0, or nothing would guard against separation."
+            )
         estimator: Any = ByGradients(
             formulas, selection, "classical", request, family, model.offset
         )

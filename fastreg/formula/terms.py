@@ -160,7 +160,7 @@ def _each_column(node: Node, schema: Schema) -> list[Node]:
     if width > MOST_TERMS and schema[str(part.value)].is_sparse:
         raise LimitError(
             f"{part.label!r} has {width:,} columns. Past {MOST_TERMS:,}, a sparse matrix can only "
-            "be a term by itself, in a penalised fit with no groups."
+            "be a term by itself, in a penalised fit of one outcome with no groups."
         )
     columns = [Node("index", (part,), j, part.at, part.source) for j in range(width)]
     if node is part:

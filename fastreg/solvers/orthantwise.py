@@ -44,7 +44,7 @@ class Orthantwise:
     def search(self, l1: Array, l2: Array, tolerance: float) -> Search:
         for step, change in self._pairs:
             change += (l2 - self._l2) * step
-        self._l1, self._l2, self.converged, short = l1, l2, False, 0
+        self._l1, self._l2, self.converged, short, idle = l1, l2, False, 0, 0
         self._solved_with: Preconditioner | None = None
         self._has_kink = (l1 > 0) | self._is_positive
         self._is_smooth = not self._has_kink.any()
@@ -56,6 +56,10 @@ class Orthantwise:
             short = short + 1 if move <= tolerance else 0
             if short >= _SHORT_STEPS or move <= 1e-3 * tolerance:
                 self.converged = True
+                return
+            # With no penalty, separation keeps the steps long while their gain vanishes.
+            is_idle = move > _QUADRATIC and dot(slope, step) < _ROUNDING * self._mass
+            if (idle := (idle + 1) * is_idle) > _MOST_RETREATS:
                 return
             if move > _LONGEST and not self.is_quadratic and self.preconditioner.blocks.size:
                 # A level with little curvature asks for a step of any length.

@@ -81,7 +81,8 @@ class Together:
             own = objective.held_out(start[:, :, None], sets - 1, active)
             first = Evaluation(loss - own.loss, own.loss, pull[:, :, None] - own.pull)
         found = ProximalNewton(*self._given, alphas, sets).run(start, hessians, _ON_PATH, first)
-        return objective.held_out(found.coef[:, :, None], sets - 1, active).loss
+        losses = objective.held_out(found.coef[:, :, None], sets - 1, active).loss
+        return np.where(found.converged | found.separated, losses, np.inf)
 
     def _interpolated(self, alphas: Array) -> tuple[Array, Array]:
         """Starts and Hessians for a path, from rough fits at a few of its steps."""

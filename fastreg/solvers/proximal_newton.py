@@ -114,6 +114,11 @@ class ProximalNewton:
             np.einsum("kii->ki", gram)[...] += ridge
             moved = np.linalg.solve(gram, (pull[:, 0] - l2[:, None] * coef)[..., None])[..., 0]
         else:
+            # Rounding leaves the Hessian of redundant terms indefinite, and gives a level whose rows
+            # are fitted perfectly no curvature at all. This only shortens their steps.
+            least = terms.mass[at[0], None] * (terms.reach[at[0]] * factors)[:, shrunk] ** 2
+            squares = np.einsum("kii->ki", gram)
+            squares += np.where(squares > 0, 1e-11 * squares, 1e-14 * least)
             given = (gram, pull + coef[:, None] @ gram, l1[:, None, None], l2[:, None, None])
             moved = descended(*given, self._penalty.positive, coef[:, None])[0][:, 0, 0] - coef
         step[:, shrunk], step[:, ~shrunk] = moved, others(moved[:, None, None])[:, 0, 0]

@@ -266,6 +266,23 @@ def test_a_whole_path_with_its_folds_takes_few_passes(monkeypatch):
     assert 5 < len(passes) <= 20
 
 
+def test_a_path_goes_to_its_end_among_redundant_terms():
+    random = np.random.default_rng(0)
+    data = {"X": np.tile(random.normal(size=(80, 6)), 12), "y": random.poisson(2, 80)}
+    fit = fastreg.lasso("y ~ X", data, family="poisson", cv=3)
+    single = fastreg.lasso("y ~ X", data | {"X": data["X"][:, :6]}, family="poisson", cv=3)
+    assert_allclose(fit.path["deviance"], single.path["deviance"], rtol=1e-5)
+
+
+def test_a_path_goes_to_its_end_where_rows_lose_all_curvature():
+    random = np.random.default_rng(1)
+    data = {"g": random.integers(0, 50, 150), "o": random.normal(0, 3, 150)}
+    data["y"] = random.random(150) < expit(data["o"])
+    fit = fastreg.lasso("y ~ C(g)", data, family="binomial", link="cloglog", offset="o", cv=3)
+    assert np.isfinite(fit.path["deviance"]).all()
+    assert fit.converged
+
+
 def test_a_far_row_and_the_targets_scale_change_nothing(solver):
     far = {"x": [0, 0, 0, 0, 1, 1, 1, 1, 99999], "y": [0, 0, 0, 1, 0, 1, 1, 1, 1]}
     fit = fastreg.lasso("y ~ x", far, family="binomial", alpha=1e-12, standardize=False)
@@ -288,10 +305,25 @@ def test_separation_by_an_unpenalised_term_gives_no_number(monkeypatch):
         fit = fastreg.lasso("count ~ a + g", data, unpenalised="g", **given)
     assert (fit.undetermined, fit.converged) == (["g[south]"], False)
     with pytest.warns(ConvergenceWarning, match="only one value"):
-        assert np.isnan(fastreg.lasso("count ~ a", data.assign(count=0), **given).coef[0])
+        assert np.isnan(fastreg.lasso("count ~ a", data.assign(count=0), **given).coef).all()
     monkeypatch.setattr("fastreg.fitting.penalised.descent._MOST_TOGETHER", 0)
     with pytest.raises(DataError, match="Separation"):
         fastreg.lasso("count ~ a + g", data, unpenalised="g", **given)
+
+
+def test_no_alpha_is_chosen_where_one_fold_holds_every_event(solver):
+    data = book().assign(hit=lambda d: d.hit * ((d.fold == 1) | (d.h == "q")))
+    given = {"family": "binomial", "cv": "fold", "alpha": GRID}
+    with pytest.raises(DataError, match="finite held-out error"):
+        fastreg.lasso("hit ~ a", data, where="h == 'p'", **given)
+    assert np.isnan(fastreg.lasso("hit ~ a", data, by="h", **given).alpha).tolist() == [True, False]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_group_with_too_few_rows_raises_no_alarm():
+    data = pd.concat([book(), book()[:3].assign(h="r", hit=0)])
+    fits = fastreg.lasso("hit ~ a", data, family="binomial", alpha=0.01, by="h", min_rows=5)
+    assert list(fits.status) == ["ok", "ok", "too few rows"]
 
 
 @pytest.mark.parametrize("family", [None, "poisson"])
@@ -314,6 +346,7 @@ def test_redundant_unpenalised_terms_are_refused(family):
         ({"offset": "c"}, "offset= goes with family="),
         ({"family": "multinomial"}, "one outcome"),
         ({"family": "negative_binomial"}, "theta="),
+        ({"family": "poisson", "alpha": [0, 1]}, "above 0"),
         ({"family": "poison"}, "poisson"),
     ],
 )

@@ -33,6 +33,8 @@ class Setting(NamedTuple):
     intercept: bool
     is_grouped: bool
     is_penalised: Array
+    is_wanted: Array
+    """By group, whether it has rows enough."""
     absent: Array
     """By group, the terms that it has no rows for."""
     stored_error: Array
@@ -55,12 +57,15 @@ class Descent:
         self._passes, self._request, self._setting = passes, request, setting
         (groups, count), classes = passes.shift.shape, setting.levels.shape[1]
         self.is_together = classes == 1 and (setting.is_grouped or count <= _MOST_TOGETHER)
+        self.is_penalised = setting.is_penalised
         self._check_room(groups, count, classes)
         self._start = np.zeros((groups, 1, classes, count))
         self._start[:, 0, :, 0] = setting.levels * setting.intercept
         self._terms = self._measured()
         self.unbounded, self.lost = np.zeros((2, groups, count), bool)
         """The unpenalised terms that separation sends to infinity, and those that are redundant."""
+        self.lacks_folds = np.zeros(groups, bool)
+        """Whether the held-out error is infinite at every alpha, as when a training set is separated."""
         if classes == 1:
             self.null_loss = self._fit_alone(_CONSTANT, self._curvature[:, None, None, None].copy())
         if len(free := np.flatnonzero(~setting.is_penalised)) > 1:
@@ -73,6 +78,10 @@ class Descent:
             steps = PATH_LENGTH if alpha is None else np.size(alpha)
             size = groups * sets * steps * count * (6 * count + 16)
         advice = "Use fewer terms, groups, folds or alphas."
+        if self._setting.is_grouped and count > _MOST_TOGETHER:
+            advice = (
+                "Groups take memory by the square of the terms. Fit each by itself, with where=."
+            )
         check_fits(8 * size, self._setting.memory, "The penalised fit", advice)
         if (free := count - 1 - int(self._setting.is_penalised.sum())) > _MOST_IN_A_BLOCK:
             raise LimitError(f"{free:,} terms are unpenalised. The limit is {_MOST_IN_A_BLOCK:,}.")
@@ -97,7 +106,9 @@ class Descent:
         reach[:, 0], unit = 1.0, self._unit()
         scale = (spread if self._request.penalty.standardize else spread**0) * setting.is_penalised
         sized = (np.where(reach > 0, reach, 1.0) / unit[:, None], self._curvature * unit**2)
-        return Terms(totals[..., 0], scale, usable, *sized, setting.is_penalised)
+        return Terms(
+            totals[..., 0] * setting.is_wanted[:, None], scale, usable, *sized, setting.is_penalised
+        )
 
     def _unit(self) -> Array:
         """By group, a move in eta that matters. It also finds the curvature at the start."""
@@ -122,21 +133,31 @@ class Descent:
         return hessians
 
     def _fit_alone(self, free: Array, hessians: Array) -> Array:
-        """Returns the loss. If this fit is finite, so is that at every alpha above 0."""
-        passes, terms, groups = self._passes.only(free), self._terms.only(free), len(hessians)
-        found = ProximalNewton(
-            passes, terms, self._request.penalty, np.zeros((groups, 1)), 0 * _CONSTANT
+        """For each training set. If this fit is finite, so is that at every alpha above 0.
+
+        Returns the loss for all the rows.
+        """
+        passes, terms, sets = (
+            self._passes.only(free),
+            self._terms.only(free),
+            np.arange(self._setting.sets),
         )
-        found.run(self._start[:, :, 0, free], hessians, FINAL)
-        if not (self._setting.is_grouped or np.isfinite(found.loss).all()):
+        shares = terms.weight / np.maximum(terms.weight[:, :1], 1e-300)
+        found = ProximalNewton(passes, terms, self._request.penalty, np.zeros(shares.shape), sets)
+        found.run(self._start[:, :, 0, free], hessians * shares[..., None, None], FINAL)
+        if not (self._setting.is_grouped or np.isfinite(found.loss[:, 0]).all()):
             raise DataError(
                 "With no slopes, the link and offset give some rows an impossible mean."
             )
-        self._start[:, :, 0, free] = found.coef
-        if found.separated.any():
+        self._start[:, :, 0, free], is_separated = found.coef[:, :1], found.separated[:, :1]
+        if is_separated.any():
             drift = passes.about_zero(passes.about_origin(found.step))[:, 0]
             moves = abs(drift) * self._terms.reach[:, : drift.shape[1]]
-            self.unbounded[:, : drift.shape[1]] |= found.separated & (moves > 1e-3)
+            self.unbounded[:, : drift.shape[1]] |= is_separated & (moves > 1e-3)
+        is_saturated = is_separated[:, 0] & (found.hessians[:, 0, 0, 0] < 1e-8 * self._curvature)
+        self.unbounded[is_saturated] |= self._setting.is_penalised
+        if len(sets) > 1:
+            self.lacks_folds |= is_saturated | (found.separated & ~is_separated).any(axis=1)
         return found.loss[:, 0]
 
     def solve(self) -> tuple[Array, Solution, dict[str, Array]]:
@@ -148,6 +169,7 @@ class Descent:
         alphas = self._grid() if request.alpha is None else np.tile(request.alpha, (groups, 1))
         path, solution = self._solver().along(alphas, self._choose)
         errors, se = self._errors(path.held_losses)
+        self.lacks_folds |= np.isinf(errors).all(axis=1)
         alphas, best = alphas[:, : errors.shape[1]], request.chosen(errors, se)
         found = {"alpha": alphas, "mse": errors, "mse_se": se, "nonzero": path.nonzero * 1.0}
         if request.reports_all:
@@ -218,5 +240,6 @@ class Descent:
         last = errors[0, -1 - _STEPS_PAST_THE_BEST :]
         has_turned = len(last) > _STEPS_PAST_THE_BEST and bool((np.diff(last) > 0).all())
         may_stop = self._request.alpha is None and not self._request.reports_all
-        is_done = has_turned and may_stop and bool(last[-1] > 1.001 * last[0])
+        is_lost = len(last) > _STEPS_PAST_THE_BEST and not np.isfinite(last).any()
+        is_done = may_stop and (is_lost or (has_turned and bool(last[-1] > 1.001 * last[0])))
         return self._request.chosen(errors, se), not is_done

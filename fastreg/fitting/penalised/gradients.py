@@ -108,8 +108,12 @@ class _Fitting:
         means = np.nan_to_num(totals / self._by_group(self._weights)[:, None])
         loss = OneOutcome(family) if asked.shares is None else Softmax(len(asked.shares))
         self._passes = Passes(job, self._sorter, loss, self._origin(means))
+        self._counts = {name: self._by_group(values) for name, values in normal.counts().items()}
         setting = self._setting(means[:, batch.packing.terms :], job.memory)
-        self._descent = Descent(self._passes, asked.request, setting)
+        self._is_wanted, self._descent = (
+            setting.is_wanted,
+            Descent(self._passes, asked.request, setting),
+        )
 
     def _by_group(self, values: Array) -> Array:
         return np.add.reduceat(self._normal.backend.to_host(values), self._starts)
@@ -141,6 +145,7 @@ class _Fitting:
             intercept=model.intercept,
             is_grouped=bool(self._selection.by),
             is_penalised=self._asked.request.penalised_terms(model)[order],
+            is_wanted=self._counts["n"][:, 0] >= max(self._selection.min_rows, 1e-300),
             absent=np.zeros((1, len(order)), bool) if absent is None else absent[:, order],
             stored_error=model.contrasts.stored_error[order],
             levels=self._levels(means),
@@ -164,15 +169,17 @@ class _Fitting:
 
     def finished(self) -> Estimates:
         asked, descent, selection = self._asked, self._descent, self._selection
-        stats = {name: self._by_group(values) for name, values in self._normal.counts().items()}
+        stats = dict(self._counts)
         is_void = check_determined(descent.lost, self._name, bool(selection.by))
+        self._check_errors()
         notes = event_notes(self._model) + self._separation()
         alphas, solution, paths = descent.solve()
+        self._check_errors()
         details = asked.request.details | {"notes": notes}
         if paths:
             folds = (self._by_fold(self._weights) > 0).sum(axis=1)
             is_void, details["folds"] = is_void | (folds < 2), int(folds.max())
-        is_void |= stats["n"][:, 0] == 0
+        is_void |= descent.lacks_folds | ~self._is_wanted
         measured = self._sums_of_squares(solution.coef) | {"alpha": alphas}
         stats |= {name: np.where(is_void, np.nan, a)[:, None] for name, a in measured.items()}
         stats |= self._outcome(solution, is_void, notes)
@@ -201,6 +208,14 @@ class _Fitting:
             fit.arrays["spread"] = self._in_order(descent.spread)
         return fit
 
+    def _check_errors(self) -> None:
+        if self._descent.lacks_folds.any() and not self._selection.by:
+            raise DataError(
+                "No alpha has a finite held-out error. Without some fold, the target has only one "
+                "value, unpenalised terms predict some of it perfectly, or the link gives that "
+                "fold an impossible mean. Use other folds, or pass alpha=."
+            )
+
     def _arrays(self, coef: Array) -> dict[str, Array]:
         passes, order = self._passes, self._sorter.order
         coef, origin = passes.about_origin(coef), np.zeros((len(coef), len(order) + coef.shape[1]))
@@ -212,7 +227,7 @@ class _Fitting:
         is_separated = self._descent.unbounded.any(axis=1)
         if (stopped := ~(solution.converged | is_void | is_separated)).any():
             where = f" for {stopped.sum():,} of the groups" if self._selection.by else ""
-            notes.append(f"The fit did not converge{where}. Try a larger alpha.")
+            notes.append(f"The fit did not converge{where}. Try a stronger penalty.")
             warn(notes[-1], ConvergenceWarning)
         flags = {"converged": ~(stopped | is_separated), "separated": is_separated}
         return {name: values[:, None] * 1.0 for name, values in flags.items()}
@@ -221,7 +236,11 @@ class _Fitting:
         if not (groups := (unbounded := self._descent.unbounded).any(axis=1)).any():
             return []
         where = f" in {groups.sum():,} of the groups" if self._selection.by else ""
-        blamed = [self._name(j) for j in np.flatnonzero(unbounded[groups.argmax()]) if j]
+        blamed = [
+            self._name(j)
+            for j in np.flatnonzero(unbounded[groups.argmax()] & ~self._descent.is_penalised)
+            if j
+        ]
         problem = (
             f"Separation{where}: the unpenalised {listing(blamed, 5)} can predict some outcomes "
             "perfectly, so there is no finite estimate. Penalise, drop or merge those terms."

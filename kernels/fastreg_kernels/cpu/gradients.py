@@ -8,7 +8,7 @@ from .jit import helper, inline, kernel
 from .programs import find_eta, lay_out
 from .simd import LANES, fma, item, lane_sum, load, set_item, splat, store
 from .sparse import add_dots, add_multiples
-from .tile import fill, padded
+from .tile import fill, find_streams, padded
 
 Array = Any
 
@@ -55,7 +55,8 @@ def add_gradients(
     room, size, pitch, streams, no_keys = plan
     width, classes, is_sparse = len(table), coef.shape[2], len(matrix[1]) > 0
     tile, registers, scores, zeros = lay_out(code, room, width + 3, size, pitch)[0]
-    streams, step, counted = streams[:0], pitch - LANES, totals.shape[3]
+    found, row_bytes = find_streams(table, streams)
+    step, counted = pitch - LANES, totals.shape[3]
     spread(tile, 0, pitch, 1.0)
     for run in range(len(runs)):
         key, fold = runs[run, 2], runs[run, 3]
@@ -64,6 +65,7 @@ def add_gradients(
             for b in range(len(held)):
                 if not active[key, b] or (takes_held and held[b] != fold):
                     continue
+                ahead = (streams[: 0 if is_filled else found], row_bytes)
                 if not is_filled or squares:
                     fill(table, length, start, count, origin[key], tile, pitch)
                     fill(inputs, length, start, count, zeros, registers, pitch)
@@ -73,7 +75,7 @@ def add_gradients(
                     find_eta(tile, width, pitch, count, coef[key, b, c], eta)
                     if is_sparse:
                         add_dots(matrix, start, count, coef[key, b, c, width:], eta)
-                interpret(code, origin, key, no_keys, registers, pitch, count, (streams, 0), 0)
+                interpret(code, origin, key, no_keys, registers, pitch, count, ahead, start + count)
                 is_held = int(held[b] == fold and not takes_held)
                 for k in range(counted):
                     first = output_register(code, k) * pitch
