@@ -301,7 +301,7 @@ def to_arrow(values: Stored, missing: Array | None = None) -> pa.Array:
         return values
     if type(values) is Sparse:
         entries = np.ones(len(values.columns)) if values.values is None else values.values
-        return as_lists(*map(to_arrow, (values.starts, values.columns, entries)), values.width)
+        return as_lists(list(map(to_arrow, (values.starts, values.columns, entries))), values.width)
     if values.ndim == 2:
         return pa.FixedSizeListArray.from_arrays(to_arrow(values.ravel()), values.shape[1])
     if is_masked(values):

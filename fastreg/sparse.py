@@ -146,8 +146,9 @@ def _joined(left: Sparse, right: Sparse) -> Sparse:
     return Sparse(left.starts + right.starts, columns, values, left.width + right.width)
 
 
-def as_lists(starts: pa.Array, columns: pa.Array, values: pa.Array, width: int) -> pa.Array:
+def as_lists(parts: Sequence[pa.Array], width: int) -> pa.Array:
     """The form in which sources hold a matrix, so that Arrow slices, joins and spools it."""
+    starts, columns, values = parts
     entries = pa.StructArray.from_arrays([columns, values], ["column", "value"])
     kind = pa.large_list(pa.field(f"{_WIDTH}{width}", entries.type))
     buffers = [None, starts.buffers()[1]]

@@ -10,7 +10,7 @@ import numpy as np
 from ..design.selection import Selection
 from ..errors import OptionError, check_choice, nearest
 from ..fitting.penalised.gradients import ByGradients
-from ..fitting.penalised.request import RULES, Request
+from ..fitting.penalised.request import MOST_FOLDS, RULES, Request
 from ..fitting.penalised.routes import from_moments, least_squares
 from ..models.families import Family, family_named
 from ..passes.resources import KEYWORDS, Resources
@@ -24,7 +24,7 @@ from .options import Errors, Formulas, Names, Options, checked_alpha, formula_li
 
 Alpha = float | Sequence[float] | None
 Results = Fit | Fits | list[Fit | Fits]
-_FOLDS, _MOST_FOLDS = 5, 100
+_FOLDS = 5
 
 
 class Penalised(Options, total=False):
@@ -191,9 +191,9 @@ def _with_folds(selection: Selection, request: Request, cv: Any) -> Selection:
                 f"{option}= chooses alpha, so leave alpha out or give a list of them."
             )
         return selection
-    is_count = isinstance(cv, Integral) and 2 <= int(cv) <= _MOST_FOLDS
+    is_count = isinstance(cv, Integral) and 2 <= int(cv) <= MOST_FOLDS
     if not (cv is None or isinstance(cv, str) or is_count):
-        raise OptionError(f"cv must be a column or a count from 2 to {_MOST_FOLDS}, not {cv!r}.")
+        raise OptionError(f"cv must be a column or a count from 2 to {MOST_FOLDS}, not {cv!r}.")
     if cv in selection.by:
         raise OptionError(f"{cv!r} cannot be both the groups and the folds.")
     return replace(selection, folds=cv if isinstance(cv, str) else int(cv or _FOLDS))
@@ -223,8 +223,12 @@ def _fit(
     if isinstance(data, Moments) and model.family is not None:
         raise OptionError("Moments hold no rows, so they take no family=.")
     if model.family is not None and _is_glms(request):
-        penalty = {"alpha": request.alpha, "standardize": request.penalty.standardize}
-        return glm(formula, data, **model._asdict(), **penalty, **options)  # type: ignore[no-any-return]
+        penalty: dict[str, Any] = {
+            "alpha": request.alpha,
+            "standardize": request.penalty.standardize,
+        }
+        found: Results = glm(formula, data, **model._asdict(), **penalty, **options)
+        return found
     if family := model.checked(request.method):
         if request.alpha is not None and not np.all(request.alpha):
             raise OptionError(

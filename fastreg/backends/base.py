@@ -107,7 +107,7 @@ class SortedRows(NamedTuple):
     inputs: Sequence[Numbers]
     runs: Array
     """On the host, for each: its first row, the row after its last, its key and its fold."""
-    count: int
+    length: int
     memo: dict[str, Any]
 
 

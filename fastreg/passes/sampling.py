@@ -32,8 +32,8 @@ def column_at(rows: ModelFrame, label: str, positions: Array) -> pa.Array:
             return column.dictionary
         return column.dictionary.take(to_arrow(to_host(column.codes), missing))
     if isinstance(matrix := column.values, Sparse):
-        parts = (matrix.starts, matrix.columns, matrix.values)
-        return to_arrow(Sparse(*map(to_host, parts), matrix.width))
+        starts, columns, entries = map(to_host, (matrix.starts, matrix.columns, matrix.values))
+        return to_arrow(Sparse(starts, columns, entries, matrix.width))
     values = to_host(column.values)
     if values.ndim == 2:
         return to_arrow(values)  # Only complete rows of an array are ever wanted.

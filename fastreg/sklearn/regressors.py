@@ -89,7 +89,7 @@ class Regressor(Estimator):
 
     def __getstate__(self) -> dict[str, Any]:
         """The sums grow with the square of the features, so only `partial_fit` earns them room."""
-        state: dict[str, Any] = dict(super().__getstate__())  # type: ignore[arg-type]
+        state: dict[str, Any] = dict(super().__getstate__())  # type: ignore[call-overload]
         if "_sums" in state and "_is_streamed" not in state and self.n_features_in_ > _FEW_FEATURES:
             del state["_sums"]
             state["_lacks_sums"] = True

@@ -1,8 +1,8 @@
 """One penalised problem with very many terms, from gradients alone: orthant-wise L-BFGS.
 
 While no sign changes the objective is smooth, so each step is a quasi-Newton one among the terms
-that are free to move, cut off where a coefficient reaches 0. Where the loss is nearly quadratic, the
-best point on a step's line needs no further pass, which makes the method conjugate gradients.
+that are free to move, cut off where a coefficient reaches 0. Where the loss is nearly quadratic,
+the best point on a step's line needs no further pass, which makes the method conjugate gradients.
 """
 
 from collections import deque

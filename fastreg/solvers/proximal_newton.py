@@ -11,7 +11,8 @@ from .objective import Evaluation, Objective, Terms, cost
 from .partialling import partialled
 from .penalised import Penalty, descended
 
-_MOST_PASSES, _MOST_RETREATS = 100, 12
+# A problem whose steps keep failing is pressed against the edge of its link's range.
+_MOST_PASSES, _MOST_RETREATS, _MOST_FAILURES = 100, 12, 20
 # These are moves, as `Terms.reach` measures them.
 _FAR, _STALLED = 0.05, 1e-7
 # With steps that shrink more slowly than this, a new Hessian is the cheaper way.
@@ -48,6 +49,7 @@ class ProximalNewton:
         active &= np.isfinite(self._alphas) & np.isfinite(self.coef).all(axis=2)
         self.hessians = np.zeros(usable.shape + usable.shape[2:]) if hessians is None else hessians
         curved, retreats = active & (hessians is None), np.zeros(active.shape, int)
+        failures = retreats.copy()
         with np.errstate(all="ignore"):
             for _ in range(_MOST_PASSES):
                 if not active.any():
@@ -59,7 +61,12 @@ class ProximalNewton:
                     curved[good] = self._advance(good.nonzero(), curved[good], tolerance)
                 curved |= ~good
                 active &= ~(self.converged | self.separated)
-                active &= (retreats < _MOST_RETREATS) & np.isfinite(self._value)
+                failures += active & ~good
+                active &= (
+                    (retreats < _MOST_RETREATS)
+                    & (failures < _MOST_FAILURES)
+                    & np.isfinite(self._value)
+                )
         self.coef[self.converged] += self.step[self.converged]
         return self
 
@@ -114,8 +121,8 @@ class ProximalNewton:
             np.einsum("kii->ki", gram)[...] += ridge
             moved = np.linalg.solve(gram, (pull[:, 0] - l2[:, None] * coef)[..., None])[..., 0]
         else:
-            # Rounding leaves the Hessian of redundant terms indefinite, and gives a level whose rows
-            # are fitted perfectly no curvature at all. This only shortens their steps.
+            # Rounding leaves the Hessian of redundant terms indefinite, and gives a level whose
+            # rows are fitted perfectly no curvature at all. This only shortens their steps.
             least = terms.mass[at[0], None] * (terms.reach[at[0]] * factors)[:, shrunk] ** 2
             squares = np.einsum("kii->ki", gram)
             squares += np.where(squares > 0, 1e-11 * squares, 1e-14 * least)

@@ -16,7 +16,7 @@ _MOST_PASSES, _PASSES_TO_FIRST_LOOK, _SLOW_PASSES = 5000, 4, 40
 
 
 class InTurn:
-    """With many terms there is one group. Each alpha starts from the last, and folds share passes."""
+    """For one group. Each alpha starts from the last, and the folds share their passes."""
 
     def __init__(
         self,

@@ -126,7 +126,7 @@ def _from_sparse(name: str, matrix: Foreign) -> Stored:
     if len(columns) and columns.view(np.uint32).max() >= rows.shape[1]:
         raise SchemaError(f"The sparse matrix {name!r} has an index beyond its columns.")
     values = rows.data.view(np.uint8) if rows.dtype == bool else rows.data
-    return as_lists(*map(to_arrow, (starts, columns, values)), rows.shape[1])
+    return as_lists(list(map(to_arrow, (starts, columns, values))), rows.shape[1])
 
 
 def _are_integers(values: Iterable[Any]) -> bool:

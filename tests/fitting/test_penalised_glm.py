@@ -125,7 +125,8 @@ def waves():
     return {"X": x, "hit": hit, "count": count, "w": 1 + i % 3, "fold": 1 + i % 4}
 
 
-# glmnet 5.0 on `waves`: cv.glmnet(x, y, family=, weights=w, foldid=fold, lambda=GRID, thresh=1e-20).
+# glmnet 5.0 on `waves`:
+# cv.glmnet(x, y, family=, weights=w, foldid=fold, lambda=GRID, thresh=1e-20).
 GRID = [0.1, 0.03, 0.01, 0.003]
 GLMNET = {
     "binomial": {
@@ -353,6 +354,17 @@ def test_redundant_unpenalised_terms_are_refused(family):
 def test_bad_options_are_named(options, message):
     with pytest.raises(OptionError, match=message):
         fastreg.lasso("count ~ a + b", book(), **options)
+
+
+def test_an_identifier_is_refused_as_folds():
+    with pytest.raises(LimitError, match="240 folds"):
+        fastreg.lasso("hit ~ a", book(), family="binomial", cv="c")
+
+
+def test_unpenalised_terms_are_known_however_they_are_spelt():
+    given, formula = {"family": "poisson", "alpha": 9}, "count ~ ns(a,df=2) + b*c"
+    fit = fastreg.lasso(formula, book(), unpenalised=["ns(a,df=2)", "c:b"], **given)
+    assert (fit.coef != 0).tolist() == [True, True, True, False, False, True]
 
 
 def many_levels(rows=60_000, levels=20_000):

@@ -89,12 +89,12 @@ def add_gradients(
     table, back, (coef, origin, held, active, takes_held) = memo["table"], memo["parts"], problems
     if squares and matrix.values is not None:
         back = _parts(replace(matrix, values=matrix.values**2))
-    given = (table, memo["inputs"][: code.inputs + 1], memo["parts"], back, rows.runs, rows.count)
-    shares = max(1, min(backend.threads, len(held), rows.count * len(held) // _ROWS_FOR_A_THREAD))
+    given = (table, memo["inputs"][: code.inputs + 1], memo["parts"], back, rows.runs, rows.length)
+    shares = max(1, min(backend.threads, len(held), rows.length * len(held) // _ROWS_FOR_A_THREAD))
 
     def add(share: int) -> None:
         mine = active & (np.arange(len(held)) % shares == share) if shares > 1 else active
-        plan = plan_for(code, rows.count, len(table) + 3)
+        plan = plan_for(code, rows.length, len(table) + 3)
         gradients.add_gradients(
             code.words, given, (coef, origin, held, mine, takes_held, squares), plan, totals, sums
         )

@@ -72,13 +72,13 @@ class _Layout(NamedTuple):
     @classmethod
     def of(cls, rows: SortedRows, origin: Array, backend: Backend) -> "_Layout":
         runs, width = cupy.asarray(rows.runs), origin.shape[1]
-        owners = cupy.searchsorted(dense(runs[:, 1], np.int64), cupy.arange(1, rows.count + 1))
+        owners = cupy.searchsorted(dense(runs[:, 1], np.int64), cupy.arange(1, rows.length + 1))
         keys, folds = runs[:, 2].take(owners), runs[:, 3].take(owners)
         groups, numbers = np.unique(rows.runs[:, 2], return_inverse=True)
         local = cupy.asarray(numbers).take(owners)
-        values = dense(backend.widen(rows.columns, rows.count, cupy.zeros(width)).T)
+        values = dense(backend.widen(rows.columns, rows.length, cupy.zeros(width)).T)
         values[:, 1:] -= origin.take(keys, axis=0)[:, 1:]
-        slots = cupy.tile(cupy.arange(width, dtype=np.int32), (rows.count, 1))
+        slots = cupy.tile(cupy.arange(width, dtype=np.int32), (rows.length, 1))
         parts = [Sparse.of_slots(slots, values, width), *filter(None, [rows.matrix])]
         ones = Sparse.of_slots(slots[:, :1], None, 1)
         both = (_ByColumn.of(m, local, len(groups)) for m in (side_by_side(parts), ones))
@@ -99,7 +99,7 @@ def add_gradients(
         rows.memo["layout"] = _Layout.of(rows, origin, backend)
     layout, counted = rows.memo["layout"], totals.shape[3]
     groups, count = cupy.asarray(layout.groups), len(layout.groups)
-    step = max(1, _VALUES_AT_ONCE // (rows.count * coef.shape[2]))
+    step = max(1, _VALUES_AT_ONCE // (rows.length * coef.shape[2]))
     for some in (slice(i, i + step) for i in range(0, len(held), step)):
         values = _outputs(program, rows, layout, coef[:, some], origin, backend)
         is_active = active[:, some].take(layout.keys, axis=0).T
@@ -108,12 +108,12 @@ def add_gradients(
             is_active, is_held = is_active & is_held, is_held & False
         for side, wanted in enumerate((is_active & ~is_held, is_active & is_held)):
             if counted:
-                kept = cupy.where(wanted, values[:counted], 0.0).reshape(-1, rows.count)
+                kept = cupy.where(wanted, values[:counted], 0.0).reshape(-1, rows.length)
                 found = layout.ones.sums(kept, count, backend).reshape(count, counted, size)
                 totals[groups, some, side] += found.swapaxes(1, 2)
         if len(values) > counted:
             scores = cupy.where(is_active & ~is_held, values[counted:], 0.0).swapaxes(0, 1)
-            found = layout.terms.sums(scores.reshape(-1, rows.count), count, backend, squares)
+            found = layout.terms.sums(scores.reshape(-1, rows.length), count, backend, squares)
             sums[groups, some] += found.reshape(count, size, *sums.shape[2:])
 
 
@@ -129,11 +129,11 @@ def _outputs(
     (keys, size, classes, terms), width = coef.shape, origin.shape[1]
     flat, owners = coef.reshape(keys, -1, terms), layout.keys if keys > 1 else None
     eta = backend.linear_predictor(
-        rows.columns, rows.count, origin, dense(flat[..., :width]), owners
+        rows.columns, rows.length, origin, dense(flat[..., :width]), owners
     )
     if rows.matrix:
         eta += sparse_predictor(backend, rows.matrix, flat[..., width:], owners)
     inputs = [Numbers(cupy.tile(n.values, size), None, n.ticks) for n in rows.inputs]
     inputs += [Numbers(eta[c::classes].ravel()) for c in range(classes)]
-    status = cupy.zeros(size * rows.count, np.uint8)
-    return backend.evaluate(program, Operands((), inputs, status)).reshape(-1, size, rows.count)
+    status = cupy.zeros(size * rows.length, np.uint8)
+    return backend.evaluate(program, Operands((), inputs, status)).reshape(-1, size, rows.length)

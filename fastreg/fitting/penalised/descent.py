@@ -65,7 +65,7 @@ class Descent:
         self.unbounded, self.lost = np.zeros((2, groups, count), bool)
         """The unpenalised terms that separation sends to infinity, and those that are redundant."""
         self.lacks_folds = np.zeros(groups, bool)
-        """Whether the held-out error is infinite at every alpha, as when a training set is separated."""
+        """Whether no alpha has a finite held-out error, as when a training set is separated."""
         if classes == 1:
             self.null_loss = self._fit_alone(_CONSTANT, self._curvature[:, None, None, None].copy())
         if len(free := np.flatnonzero(~setting.is_penalised)) > 1:

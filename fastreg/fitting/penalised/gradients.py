@@ -1,4 +1,4 @@
-"""Penalised fits that take many passes: those of a GLM, and those with too many terms for a Gram."""
+"""Penalised fits by many passes: those of a GLM, and those with too many terms for a Gram."""
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from ...columns import Array
 from ...design.index import Index
 from ...design.references import absent_terms
 from ...design.selection import Selection
-from ...errors import ConvergenceWarning, DataError, FormulaError, listing, warn
+from ...errors import ConvergenceWarning, DataError, FormulaError, LimitError, listing, warn
 from ...fitted.estimates import Estimates
 from ...formula.terms import expand
 from ...models.families import Family, family_named
@@ -29,7 +29,7 @@ from ..glm_plan import GlmPlan, event_notes, offset_of, ordered_classes, parse_o
 from .census import Census, without_levels
 from .descent import Descent, Folds, Setting
 from .passes import Passes
-from .request import Request, check_determined, check_folds, groups_of
+from .request import MOST_FOLDS, Request, check_determined, check_folds, groups_of
 from .rows import Sorter
 
 _PASSES, _VALUES_OF_A_SPARSE_ROW = 20, 8
@@ -139,6 +139,12 @@ class _Fitting:
         model, order, folds = self._model, self._sorter.order, None
         if self._selection.folds is not None:
             folds = Folds(*map(self._by_fold, (self._weights, self._normal.total("least_loss"))))
+            if folds.weight.shape[1] > MOST_FOLDS:
+                raise LimitError(
+                    f"{self._selection.folds!r} makes {folds.weight.shape[1]:,} folds. Each is a "
+                    f"fit of its own, so the limit is {MOST_FOLDS}. For an identifier, pass an "
+                    "expression such as cv='user % 10'."
+                )
             check_folds((folds.weight > 0).sum(axis=1), bool(self._selection.by))
         absent, is_single = absent_terms(model.contrasts, self._seen), self._asked.shares is None
         return Setting(
@@ -267,5 +273,5 @@ class _Fitting:
         placed[..., self._sorter.order] = values
         return placed
 
-    def _name(self, term: int) -> str:
+    def _name(self, term: Array) -> str:
         return self._model.contrasts.names_at([int(self._sorter.order[term])])[0]

@@ -34,7 +34,7 @@ class _Count:
 
 
 class Passes:
-    """An `Objective`. Kernels take dense terms about `origin`, and `shift` completes the centring."""
+    """An `Objective`. Kernels take dense terms about `origin`; `shift` completes the centring."""
 
     def __init__(self, job: Job, sorter: Sorter, loss: Loss, origin: Array) -> None:
         self._job, self._sorter, self._loss, self.origin = job, sorter, loss, origin

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,13 @@ from ...columns import Array, to_arrow
 from ...design.encoders import KeyEncoder
 from ...design.terms import term_label
 from ...errors import DataError, OptionError, listing, nearest
+from ...fitted.choosing import respaced
 from ...formula.terms import Term, whole_of
 from ...models.linear import LinearModel
 from ...solvers.penalised import Penalty
 
 RULES = ("min", "1se")
-PATH_LENGTH = 100
+PATH_LENGTH, MOST_FOLDS = 100, 100
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Request:
         """By term, whether it is penalised."""
         shrunk = np.arange(model.contrasts.size) > 0
         for text in self.unpenalised:
-            shrunk[_named(model, text)] = False
+            shrunk[_named(model, respaced(model, text))] = False
         return shrunk
 
     def chosen(self, errors: Array, se: Array) -> Array:
@@ -68,7 +70,8 @@ class Request:
 
 def _spellings(term: Term) -> set[str]:
     variables = {name for node in term for name in node.names()}
-    labels = {term_label(term), term_label(tuple(map(whole_of, term)))}
+    orders = permutations(term) if len(term) <= 4 else [term]
+    labels = {term_label(t) for order in orders for t in (order, tuple(map(whole_of, order)))}
     return labels | variables if len(variables) == 1 else labels
 
 
@@ -83,7 +86,7 @@ def _named(model: LinearModel, text: str) -> Array:
     raise OptionError(f"unpenalised={text!r} is no term of the model. {nearest(text, known)}")
 
 
-def check_determined(lost: Array, name_of: Callable[[int], str], is_grouped: bool) -> Array:
+def check_determined(lost: Array, name_of: Callable[[Any], str], is_grouped: bool) -> Array:
     """`lost` says by group which unpenalised terms are redundant. Returns the groups to void."""
     if lost.any() and not is_grouped:
         raise DataError(

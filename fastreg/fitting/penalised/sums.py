@@ -29,7 +29,8 @@ class Gradients(NamedTuple):
 
     def add(self, arrays: list[Array], rows: SortedRows, backend: Backend) -> None:
         rows = self.view(rows) if self.view else rows
-        backend.add_gradients(self.program, rows, self.problems, *arrays, self.squares)
+        totals, sums = arrays
+        backend.add_gradients(self.program, rows, self.problems, totals, sums, self.squares)
 
 
 class Hessians(NamedTuple):
@@ -78,7 +79,7 @@ class Hessians(NamedTuple):
     ) -> Array:
         origin = backend.to_device(self.problems.origin)
         dense = backend.xp.ascontiguousarray(coef[..., : origin.shape[1]])
-        etas = backend.linear_predictor(rows.columns, rows.count, origin, dense, keys)
+        etas = backend.linear_predictor(rows.columns, rows.length, origin, dense, keys)
         if rows.matrix is not None:
             etas += backend.sparse_predictor(rows.matrix, coef[..., origin.shape[1] :], keys)
         inputs = [*rows.inputs, *map(Numbers, etas)]
@@ -114,5 +115,5 @@ class Summing:
 
     def add(self, state: Sums, rows: SortedRows, backend: Backend) -> None:
         with np.errstate(all="ignore"):
-            for kind, arrays in zip(self.kinds if rows.count else (), state.arrays, strict=False):
+            for kind, arrays in zip(self.kinds if rows.length else (), state.arrays, strict=False):
                 kind.add(arrays, rows, backend)

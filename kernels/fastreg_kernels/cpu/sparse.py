@@ -1,4 +1,4 @@
-"""Products with a sparse matrix: its rows' starts, their columns, and the values unless all are 1."""
+"""Products with a sparse matrix: its rows' starts, their columns, and any values but all 1."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Steps on long contiguous vectors. BLAS would wake threads, which then spin beside the next pass."""
+"""Steps on long contiguous vectors. BLAS would leave its threads spinning beside the next pass."""
 
 from typing import Any
 
