@@ -35,7 +35,8 @@ _LONG_STEP_IN_ETA, _ROUGH_STEP_IN_ETA, _FAR_START = 1e-2, 2e-3, 0.1
 _UNBOUNDED_ERROR = 1e4
 # Steps take the observed curvature while they are short enough to trust it, and until the next one
 # should be the last. They go back to it if the expected information shortens them only slowly.
-_FIRST_CURVED_STEP, _LAST_CURVED_STEP, _SLOW_RATE = 1.0, 2e-4, 0.05
+# The first is just over 1, the step of a level with no claims, which would otherwise only creep.
+_FIRST_CURVED_STEP, _LAST_CURVED_STEP, _SLOW_RATE = 1.01, 2e-4, 0.05
 
 Keys = Array | slice
 _ALL = slice(None)

@@ -259,7 +259,7 @@ def test_what_the_data_does_not_determine_is_nan(data, fit):
     assert_allclose(twice["se"], fit("event ~ x", d).margins(d)["se"])
 
 
-@pytest.mark.parametrize("power", [1.5])
+@pytest.mark.parametrize("power", [1.5, 1.9, 1.99])
 def test_a_level_with_no_claims_has_no_coefficient_and_no_effect(data, power):
     data = data.assign(cost=data.cost * (data.g != "c") * (data.k > 1))
     with pytest.warns(fastreg.ConvergenceWarning, match=r"Separation: 'g\[c\]'"):
