@@ -16,7 +16,7 @@ from ..passes.job import Job
 from ..passes.reducers import Together
 from ..passes.resources import Resources
 from .averaging import Averaging, Sums
-from .choosing import Patterns, chosen
+from .choosing import Patterns, chosen, respaced
 from .combinations import Combined, delta_method, without_errors
 from .estimability import unbounded_terms
 from .estimates import Estimates
@@ -47,6 +47,7 @@ class Margins:
         owners = np.repeat(np.arange(len(variables)), np.diff(starts))
 
         def by_name(text: str) -> Array:
+            text = text if text in every else respaced(fits[0].model, text)
             numbers = [number for number, each in enumerate(variables) if _is_named(each, text)]
             if numbers or text not in every:
                 return np.flatnonzero(np.isin(owners, numbers))

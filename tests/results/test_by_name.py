@@ -172,6 +172,7 @@ def test_a_term_answers_to_the_spacing_of_its_formula(data):
     assert fit.estimate("ns(exp,df = 2)[1] + I(educ / 10):female").value == fit.coef[[1, 3]].sum()
     assert str(fit.summary(keep="ns(exp,df=2)")) == str(fit.summary(keep="exp"))
     assert "I(region=='a=b')[True]" in fit and "I(region=='a = b')[True]" not in fit
+    assert len(fastreg.ols("y ~ cut(exp,3) + educ", data).margins(data, keep="cut(exp,3)")) == 2
     with pytest.raises(KeyError, match=r"part of 'ns\(exp, df=2\)\[1\]'"):
         fit["exp"]
 
