@@ -229,12 +229,13 @@ def _searched(solver: Marquardt, search: Search, found: FirstPass) -> Array:
 
 def _notes(fit: Estimates, solver: Marquardt) -> list[str]:
     names, problems = np.array(fit.model.names), []
-    has_rows, converged = solver.on_host(solver.counts > 0), solver.on_host(solver.converged)
+    has_rows, converged = solver.counts > 0, solver.converged
 
     def among(groups: Array) -> str:
         return f" for {int(groups.sum()):,} of the groups" if fit.selection.by else ""
 
-    if fit.null is not None and (flat := fit.undetermined[:, 1:] & converged[:, None]).any():
+    has_null = fit.null is not None
+    if has_null and (flat := fit.undetermined[:, 1:] & solver.on_host(converged)[:, None]).any():
         fit.stats["converged"][flat.any(axis=1)] = 0.0
         problems.append(
             f"The fit did not converge{among(flat.any(axis=1))}: the data does not determine "
@@ -251,6 +252,7 @@ def _notes(fit: Estimates, solver: Marquardt) -> list[str]:
     if not np.isfinite(solver.bounds).any():
         return problems
     (lower, upper), theta = solver.bounds, fit.coef[:, 0]
+    has_rows = solver.on_host(has_rows)
     pinned, pressed = lower == upper, ((theta <= lower) | (theta >= upper))[has_rows].any(axis=0)
     remarks = {
         "Pinned by their bounds, and so not estimated": pinned[1:],

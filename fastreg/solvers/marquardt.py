@@ -1,17 +1,18 @@
 """Levenberg-Marquardt with scaling and bounds, for all groups at once."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from .. import backends
-from ..backends import Backend, Grams, System, bookkeeping
+from ..backends import Backend, Grams, Operands, System, bookkeeping
 from ..backends.downloads import together
 from ..backends.packing import packing
+from ..backends.program import Program
 from ..backends.solved import IMPRECISE, Solved
-from ..columns import Array
+from ..columns import Array, Numbers
 from ..statistics.cross_products import CrossProducts
+from .damping import ROUNDING, Points, rows_for, rules
 from .directions import Directions
 from .least_squares import Solution, judged
 from .precision import Imprecise, Precision, tolerances
@@ -20,41 +21,8 @@ from .precision import Imprecise, Precision, tolerances
 # of the Jacobian and the residual.
 Sweep = Callable[[Array, Array, bool], CrossProducts]
 
-_RELATIVE_STEP = 1e-8
-FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-3, 1e-40, 1e20
-_ROUNDING = 2.0**-52
-# A step that leaves a parameter this share of its influence has run onto a plateau.
-_VANISHED = 1e-6
-# One that gains less than this share of its promise has left the region where the model holds.
-_LEAST_QUALITY = 0.1
-# A gain within this many roundings of the RSS is measured by the gradients instead.
-_BLURRED = 1e3
+FIRST_DAMPING = 1e-3
 _ALL = slice(None)
-
-
-class _Points(NamedTuple):
-    """Where some keys stand. The key is the last axis, so that array steps run along it."""
-
-    counts: Array
-    length: Array
-    """Of the target, about zero."""
-    theta: Array
-    """By term, as are the next four. Term 0 is not used."""
-    trial: Array
-    gradient: Array
-    influence: Array
-    """The squared length of each column of the Jacobian."""
-    scale: Array
-    """The greatest influence so far."""
-    rss: Array
-    reach: Array
-    """The length of what is rounded in the residuals: the target, or parts that cancel."""
-    promised: Array
-    """The fall in RSS that the linear model promises for the trial."""
-    damping: Array
-    growth: Array
-    active: Array
-    converged: Array
 
 
 class Marquardt:
@@ -78,26 +46,27 @@ class Marquardt:
         self.xp, self.here = bookkeeping(len(counts) * shape.width, backend)
         self._solver = backend if self.xp is backend.xp else backends.host()
         self._is_on_host = self._solver.shares_host_memory
-        """If not, to pick out some keys would be a wait."""
+        self._rules = rules(tuple(zip(*(bound.tolist() for bound in bounds), strict=True)))
+        self._status = self.xp.zeros(len(counts), np.uint8)
         self.on_host, self.has_full_rank = backend.to_host, False
         self.passes, self.counts, self._squares = 0, self.here(counts), self.here(squares)
         self._is_bounded = bool(np.isfinite(bounds).any())
         self._lower, self._upper = (self.here(bound[:, None].copy()) for bound in bounds)
         self._edges = self.here(np.r_[shape.diagonal, shape.starts[-1] : shape.diagonal[-1]])
         self._origin = self.xp.zeros((len(counts), shape.width))
-        self._tolerances = tolerances(np.full(shape.terms, _ROUNDING))
+        self._tolerances = tolerances(np.full(shape.terms, ROUNDING))
 
     @property
     def theta(self) -> Array:
-        return self._all.theta.T
+        return Points.of(self._all).theta.T
 
     @property
     def rss(self) -> Array:
-        return self._all.rss
+        return Points.of(self._all).rss
 
     @property
     def converged(self) -> Array:
-        return self._all.converged
+        return Points.of(self._all).converged > 0
 
     def factors(self) -> tuple[Array, Directions | None]:
         """The inverse Cholesky factors, and the Jacobians' null spaces, at the last points."""
@@ -121,16 +90,17 @@ class Marquardt:
     def start(self, theta: Array, damping: float = FIRST_DAMPING) -> None:
         """`theta` has a row for each key, or one for all."""
         xp, keys, terms = self.xp, len(self.counts), theta.shape[1]
-        by_term = xp.zeros((5, terms, keys))
-        by_term[:2] = self._clipped(self.here(theta).T)
-        by_key = [xp.full(keys, value) for value in (np.inf, 0.0, 0.0, damping, 2.0)]
-        flags = (self.counts > 0, xp.zeros(keys, bool))
-        self._all = _Points._make([self.counts, xp.sqrt(self._squares), *by_term, *by_key, *flags])
+        self._all = xp.zeros((rows_for(terms), keys))
+        points, theta = Points.of(self._all), self._clipped(self.here(theta).T)
+        points.theta[...], points.trial[...] = theta, theta
+        points.counts[...], points.length[...] = self.counts, xp.sqrt(self._squares)
+        points.rss[...], points.damping[...], points.growth[...] = np.inf, damping, 2.0
+        points.active[...] = self.counts > 0
         self._all_grams = xp.zeros((keys, 2, self.packing.length))
         self._coef, self._active = xp.empty((keys, terms)), xp.zeros(keys, bool)
         self._keys: Array | None = None
         """Those in hand, unless that is all of them."""
-        self._points, self._grams, self._remaining = self._all, self._all_grams, keys
+        self._table, self._grams, self._remaining = self._all, self._all_grams, keys
         self._is_rounded = False
 
     def run(self, most_passes: int) -> None:
@@ -146,12 +116,12 @@ class Marquardt:
         """Take the Jacobian at the solution itself. Null spaces and leverages need its digits."""
         converged = self.converged
         self._stay_at(self.theta)
-        self._all = self._all._replace(converged=converged)
+        Points.of(self._all).converged[...] = converged
 
     def project(self, theta: Array, linear: Sequence[int]) -> tuple[Array, Array]:
         """Solve for the terms in which the curve is linear. On the host: theta, and its RSS."""
         self._stay_at(theta)
-        xp, points, rss = self.xp, self._all, self.rss
+        xp, points, rss = self.xp, Points.of(self._all), self.rss
         held = xp.ones(self._coef.shape, bool)
         held[:, linear] = False
         with np.errstate(all="ignore"):
@@ -167,43 +137,37 @@ class Marquardt:
 
     def _store(self) -> None:
         if self._keys is None:
-            self._all, self._all_grams = self._points, self._grams
-            return
-        for whole, part in zip(self._all[2:], self._points[2:], strict=True):
-            whole[..., self._keys] = part
-        self._all_grams[self._keys] = self._grams
+            self._all, self._all_grams = self._table, self._grams
+        else:
+            self._all[:, self._keys], self._all_grams[self._keys] = self._table, self._grams
 
     def _set_down_finished(self) -> None:
         self._store()
         self._active[...] = False
-        kept = self.xp.flatnonzero(self._points.active)
+        kept = self.xp.flatnonzero(Points.of(self._table).active)
         self._keys = kept if self._keys is None else self._keys.take(kept)
-        self._points = _Points(*(values.take(kept, axis=-1) for values in self._points))
-        self._grams = self._grams.take(kept, axis=0)
+        self._table, self._grams = self._table.take(kept, axis=1), self._grams.take(kept, axis=0)
 
     def _take_pass(self, proposes: bool) -> None:
         """Nothing is kept if the sums prove too imprecise for the step."""
         xp, (grams, loss, rounded), remaining = self.xp, self._sums_at_trial(), 0
-        with np.errstate(all="ignore"):
-            points, good = self._accept(self._points, grams, loss)
-            if self._is_on_host:
-                grams[~good] = self._grams[~good]
-            else:
-                grams = xp.where(good[:, None, None], grams, self._grams)
-            if proposes:
-                rounded = None if rounded is None else xp.where(good[:, None], rounded, 0.0)
-                points, is_imprecise = self._propose(points, grams, rounded)
-                # One number tells both, in one download.
-                remaining = int(xp.where(is_imprecise, -1, xp.count_nonzero(points.active)))
-        if remaining < 0:
-            raise Imprecise
-        self._points, self._grams, self._remaining = points, grams, remaining
+        edges = grams.reshape(len(grams), -1).take(self._edges, axis=1)
+        table, found = self._apply(self._rules.accept, self._table, loss, edges)
+        good, ridge = found[0] > 0, found[1:].T
+        if self._is_on_host:
+            grams[~good] = self._grams[~good]
+        else:  # To pick out some keys would be a wait.
+            grams = xp.where(good[:, None, None], grams, self._grams)
+        if proposes:
+            rounded = None if rounded is None else xp.where(good[:, None], rounded, 0.0)
+            table, remaining = self._propose(table, grams, ridge, rounded)
+        self._table, self._grams, self._remaining = table, grams, remaining
         self._is_rounded |= rounded is not None
 
     def _sums_at_trial(self) -> tuple[Array, Array, Array | None]:
         """For the keys in hand: the Grams, the loss, and any float64 squares."""
-        keys, points = _ALL if self._keys is None else self._keys, self._points
-        self._coef[keys], self._active[keys] = points.trial.T, points.active
+        keys, points = _ALL if self._keys is None else self._keys, Points.of(self._table)
+        self._coef[keys], self._active[keys] = points.trial.T, points.active > 0
         self.passes += 1
         sums = self.sweep(self._coef, self._active, self.precision.exact)
         _, packed, _, rounded = sums.gram.grams
@@ -211,79 +175,36 @@ class Marquardt:
         packed, loss, *rest = together(found, self._backend) if self._is_on_host else found
         return packed[keys], loss[keys], rest[0][keys] if rest else None
 
-    def _accept(self, old: _Points, grams: Array, loss: Array) -> tuple[_Points, Array]:
-        """Move the keys whose trial is enough of a gain. Also returns which those are."""
-        xp, terms = self.xp, self.packing.terms
-        edges = grams.reshape(len(grams), -1).take(self._edges, axis=1).T.copy()
-        influence, rss, gradient = edges[:terms], edges[terms], edges[terms + 1 :]
-        noise = 1e-13 * old.rss + 8 * _ROUNDING * xp.sqrt(old.rss) * old.reach
-        is_worse = rss > old.rss + noise - _LEAST_QUALITY * xp.fmax(old.promised, 0.0)
-        is_sound = ((influence >= _VANISHED * old.influence) & (influence < 1e290)).all(axis=0)
-        good = old.active & is_sound & (rss + loss < 1e290) & ~is_worse
-        # Where large residuals bend the surface, undamped steps circle the minimum for ever, too
-        # near for the RSS to tell. The trapezoid rule on the gradients has no such cancellation.
-        by_slopes = ((old.gradient + gradient) * (old.trial - old.theta)).sum(axis=0)
-        gained = xp.where(old.promised <= _BLURRED * noise, by_slopes, old.rss - rss)
-        quality = xp.where(old.promised > 0, gained / old.promised, 1.0)
-        damping = self._adapted(old, good, xp.where(old.rss < np.inf, quality, 0.5))
-        theta, rss = (
-            xp.where(good, old.trial, old.theta),
-            xp.where(good, xp.fmax(rss, 0.0), old.rss),
-        )
-        influence = xp.where(good, influence, old.influence)
-        return old._replace(
-            theta=theta,
-            gradient=xp.where(good, gradient, old.gradient),
-            influence=influence,
-            scale=xp.maximum(old.scale, influence),
-            rss=rss,
-            reach=xp.maximum(old.length, (abs(theta[1:]) * xp.sqrt(influence[1:])).max(axis=0)),
-            damping=damping,
-            growth=xp.where(good, 2.0, 2 * old.growth),
-            active=old.active & (rss < np.inf) & (damping < _MOST_DAMPING),
-        ), good
+    def _apply(self, rule: Program, table: Array, *more: Array) -> tuple[Array, Array]:
+        """The new table, and the rule's other outputs. The inputs after `table` go by key."""
+        inputs = [Numbers(values) for values in (table.T, *more)]
+        out = self._solver.evaluate(rule, Operands((), inputs, self._status[: table.shape[1]]))
+        return out[: len(table)], out[len(table) :]
 
-    def _adapted(self, old: _Points, good: Array, quality: Array) -> Array:
-        """The damping by Nielsen's rule, but quicker to let go where the model proves very good."""
-        xp = self.xp
-        centred = 2 * xp.fmax(quality, 0.0) - 1
-        relief = xp.where(centred > 0.9, 0.03, xp.maximum(1 / 3, 1 - centred * centred**2))
-        damping = xp.maximum(old.damping * xp.where(good, relief, old.growth), _LEAST_DAMPING)
-        return xp.where(old.active, damping, old.damping)
-
-    def _propose(self, points: _Points, grams: Array, rounded: Array) -> tuple[_Points, Array]:
-        """The next trials, or the last steps; and whether the sums are too imprecise for them."""
-        xp, held, ridge = self.xp, self._held(points), points.damping * points.scale
-        damped = self._solve(grams, held, ridge.T, rounded)
-        step = xp.ascontiguousarray(damped.coef[:, 0].T)
-        trial = self._clipped(points.theta + step)
+    def _propose(
+        self, table: Array, grams: Array, ridge: Array, rounded: Array | None
+    ) -> tuple[Array, int]:
+        """The table with the next trials or the last steps, and the count of keys that go on."""
+        held, gains = self._held(table), []
+        damped = self._solve(grams, held, ridge, rounded)
+        step = damped.coef[:, 0]
         if self._is_bounded:
-            promised = self._gain(points, grams, trial - points.theta)
-        else:  # The step solves the damped equations.
-            promised = ((points.gradient + ridge * step) * step).sum(axis=0)
-        points = self._finish(points._replace(trial=trial, promised=promised), grams, held, step)
-        return points, damped.verdicts[IMPRECISE] > 0
-
-    def _finish(self, points: _Points, grams: Array, held: Array | None, step: Array) -> _Points:
-        """Keys end with a step that is tiny beside each parameter or its error, or is useless."""
-        xp, variance = self.xp, points.rss / points.counts
-        tiny = _RELATIVE_STEP * (abs(points.theta[1:]) + xp.sqrt(variance / points.influence[1:]))
-        lost = (4 * _ROUNDING * points.reach) ** 2 + 1e-17 * variance
-
-        def is_short(keys: Array, step: Array, gain: Array) -> Array:
-            return ~(abs(step[1:]) > tiny[:, keys]).any(axis=0) | (gain <= lost[keys])
-
-        # A damped step is shorter than the true one, so only a short one calls for a closer look.
-        done = points.active & is_short(_ALL, step, points.promised)
-        keys = done.nonzero()[0] if self._is_on_host else _ALL
-        if not len(grams := grams[keys]):
-            return points
-        full, theta = self._solve(grams, None if held is None else held[keys]), points.theta.copy()
-        step = xp.ascontiguousarray(full.coef[:, 0].T)
-        done[keys] &= is_short(keys, step, full.explained[:, 0])
-        theta[:, keys] = xp.where(done[keys], self._clipped(theta[:, keys] + step), theta[:, keys])
-        flags = {"active": points.active & ~done, "converged": points.converged | done}
-        return points._replace(theta=theta, **flags)
+            with np.errstate(all="ignore"):
+                theta = (points := Points.of(table)).theta
+                gains.append(self._gain(points, grams, self._clipped(theta + step.T) - theta))
+        table, doubtful = self._apply(self._rules.propose, table, step, damped.lengths, *gains)
+        active = Points.of(table).active
+        found = [damped.verdicts[IMPRECISE], doubtful.sum(), active.sum()]
+        is_imprecise, has_doubts, remaining = together(found, self._solver)
+        if is_imprecise:
+            raise Imprecise
+        if has_doubts:
+            keys = self.xp.flatnonzero(doubtful[0])
+            full = self._solve(grams[keys], None if held is None else held[keys])
+            given = (table[:, keys], full.coef[:, 0], full.explained)
+            table[:, keys] = self._apply(self._rules.finish, *given)[0]
+            remaining = active.sum()
+        return table, int(remaining)
 
     def _clipped(self, theta: Array) -> Array:
         xp = self.xp
@@ -291,15 +212,16 @@ class Marquardt:
             xp.minimum(xp.maximum(theta, self._lower), self._upper) if self._is_bounded else theta
         )
 
-    def _held(self, points: _Points) -> Array | None:
+    def _held(self, table: Array) -> Array | None:
         """The pinned parameters, and those that press against a bound, by key and term."""
         if not self._is_bounded:
             return None
+        points = Points.of(table)
         is_low, is_high = points.theta <= self._lower, points.theta >= self._upper
         presses = (is_low & (points.gradient < 0)) | (is_high & (points.gradient > 0))
         return (presses | (self._lower == self._upper)).T
 
-    def _gain(self, points: _Points, grams: Array, step: Array) -> Array:
+    def _gain(self, points: Points, grams: Array, step: Array) -> Array:
         """The fall in RSS that the linear model promises for any step."""
         xx = grams[:, 0].T[self.here(self.packing.square)]
         return ((2 * points.gradient - (xx * step).sum(axis=1)) * step).sum(axis=0)

@@ -118,7 +118,9 @@ def test_an_iteration_of_curves_is_one_kernel_and_one_wait(stand_in, monkeypatch
         return fastreg.nls(data=data, by=by, **CURVE)
 
     for launched, waits in passes_of(Marquardt, stand_in.card, monkeypatch, fit)[bool(by) :]:
-        assert (reads_of_the_rows(launched), waits) == ({"sum_outputs": 1}, 1)
+        # The rules of the steps read a row for each curve.
+        rules = Counter(evaluate=0 if few else 2)
+        assert (reads_of_the_rows(launched) - rules, waits) == ({"sum_outputs": 1}, 1)
 
 
 @pytest.mark.parametrize("model", ["ols", "nls"])
