@@ -16,6 +16,7 @@ from fastreg_kernels.layout import STORED_TYPES
 from .. import tuning
 from ..columns import Array, Block, Numbers
 from ..sparse import Sparse
+from .graphs import Graphs
 from .packing import Packing
 from .program import Program
 from .solved import Solved
@@ -134,6 +135,9 @@ class Backend(Protocol):
     """How many threads a primitive may use."""
     sizes: tuning.Sizes
     shares_host_memory: bool
+
+    @property
+    def graphs(self) -> Graphs: ...
 
     def with_threads(self, threads: int) -> "Backend": ...
 

@@ -98,13 +98,13 @@ def projected(
 ) -> Within:
     assert fit.model.contrasts is not None
     batch = GramBatch(*sums.gram.grams, fit.model.contrasts.stored_error, True).on_host(backend)
-    by_level, owners = sums.levels.sums(backend), [effect.owners for effect in fit.effects]
-    weights = [own[:, 0].copy() for own in by_level]
-    graph = LevelGraph(weights, sums.levels.matrices(), owners, fit.key_count, backend.threads)
-    found = within(batch, by_level, graph, earlier)
+    owners, keys = [effect.owners for effect in fit.effects], fit.key_count
+    graph = LevelGraph(sums.levels.settled(keys, backend), owners, keys)
+    found = within(batch, graph, earlier)
     if fit.model.contrasts.sparse:  # A category's columns are taken about zero.
         columns = np.setdiff1d(np.arange(fit.terms), fit.model.dense_terms)
-        found.projections[0][:, columns - 1] += found.centres[:, columns][owners[0]]
+        centres = graph.backend.to_device(found.centres[:, columns])
+        found.projections[0][:, columns - 1] += centres if keys == 1 else centres[owners[0]]
         found.centres[:, columns] = 0.0
     return found
 
@@ -116,10 +116,11 @@ def demeaning(fit: Estimates, found: Within) -> Estimates:
 
 
 def combined(found: Within, mixtures: Array) -> list[Array]:
-    """For each effect, by level, the projections of mixtures that go by key, mixture and column."""
+    """On the host, by effect and level, the projections of mixtures by key, mixture and column."""
     graph, mixtures = found.schur.graph, mixtures[..., 1:]
     if graph.keys == 1:
-        return [projection @ mixtures[0].T for projection in found.projections]
+        mixture = graph.backend.to_device(mixtures[0]).T
+        return [graph.backend.to_host(projection @ mixture) for projection in found.projections]
     pairs = zip(found.projections, graph.owners, strict=True)
     return [_mixed(projection, owners, mixtures) for projection, owners in pairs]
 

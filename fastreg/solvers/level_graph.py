@@ -1,14 +1,14 @@
 """The levels of absorbed effects as a graph: its singletons, components and degrees of freedom."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..backends.graphs import Matrix, is_table
 from ..columns import Array
-from ..statistics.pair_weights import Matrix
+from ..statistics.level_sums import Levels
 
 
 class Components(NamedTuple):
@@ -20,45 +20,36 @@ class Components(NamedTuple):
     """The key of each component."""
 
 
-def compressed(matrix: Matrix) -> tuple[Array, Array, Array]:
-    """By rows, as kernels take it. A dense matrix keeps its zeros."""
-    if isinstance(matrix, np.ndarray):
-        rows, columns = matrix.shape
-        places = np.tile(np.arange(columns, dtype=np.int32), rows)
-        return np.arange(rows + 1) * columns, places, matrix.ravel()
-    matrix = matrix.tocsr()
-    return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False), matrix.data
-
-
-@dataclass(eq=False)
 class LevelGraph:
-    weights: list[Array]
-    """For each effect, by level."""
-    links: dict[tuple[int, int], Matrix]
-    owners: list[Array]
-    """The key of each level. No row joins two keys."""
-    keys: int
-    threads: int
+    """Its `sums` and `links` are on its `backend`, and all else is on the host."""
+
+    def __init__(self, levels: Levels, owners: list[Array], keys: int) -> None:
+        """`owners` has the key of each level. No row joins two keys."""
+        (self.sums, self.links, self.backend), self.owners, self.keys = levels, owners, keys
+        self.backend_weights = [sums[:, 0].copy() for sums in self.sums]
+        self.weights = list(map(self.backend.to_host, self.backend_weights))
+        """For each effect, by level."""
 
     def link(self, i: int, j: int) -> Matrix:
         return self.links[i, j] if i < j else self.links[j, i].T
 
-    def by_key(self, effect: int, values: Array) -> Array:
-        return np.bincount(self.owners[effect], values, self.keys)
-
     def singletons(self) -> tuple[list[Array], Array]:
         """Where the weights count rows: the levels that keep any, and by key the rows that go."""
+        if not any((weights == 1).any() for weights in self.backend_weights):
+            return [weights > 0 for weights in self.weights], np.zeros(self.keys)
         from scipy import sparse
 
         from fastreg_kernels.cpu import graphs
 
+        from ..backends.cpu.graphs import compressed
+
         counts, effects = np.concatenate(self.weights), range(len(self.weights))
         is_singleton = counts == 1
-        if self.links and is_singleton.any():
-            grid = [
-                [None if i == j else sparse.coo_array(self.link(i, j)) for j in effects]
-                for i in effects
-            ]
+        if self.links:
+            grid: list[list[Matrix]] = [[None for _ in effects] for _ in effects]
+            for (i, j), link in self.links.items():
+                grid[i][j] = sparse.coo_array(*self._on_host(link))
+                grid[j][i] = grid[i][j].T
             (adjacency := sparse.block_array(grid, format="csr")).sort_indices()
             room, is_singleton = np.empty(len(counts), np.int64), np.zeros(len(counts), bool)
             graphs.peel(
@@ -67,31 +58,37 @@ class LevelGraph:
         is_kept = np.split(counts > 1, np.cumsum([len(w) for w in self.weights[:-1]], dtype=int))
         return is_kept, np.bincount(np.concatenate(self.owners)[is_singleton], minlength=self.keys)
 
+    def _on_host(self, link: Matrix) -> tuple[Any, ...]:
+        """As the arguments of a sparse array."""
+        fetch = self.backend.to_host
+        if is_table(link):
+            return (fetch(link),)
+        found = link.tocoo()
+        return (fetch(found.data), (fetch(found.row), fetch(found.col))), link.shape
+
     @cached_property
     def components(self) -> dict[tuple[int, int], Components]:
         return {pair: self._connect(*pair) for pair in combinations(range(len(self.weights)), 2)}
 
     def _connect(self, i: int, j: int) -> Components:
-        from fastreg_kernels.cpu import graphs
-
+        xp, fetch = self.backend.xp, self.backend.to_host
         long, short = (i, j) if len(self.weights[i]) >= len(self.weights[j]) else (j, i)
-        rows, columns = (
-            np.empty(len(self.weights[long]), np.int64),
-            np.arange(len(self.weights[short])),
-        )
-        graphs.join(compressed(self.link(long, short)), rows, columns)
-        roots = np.flatnonzero((columns == np.arange(len(columns))) & (self.weights[short] > 0))
-        numbers = np.full(len(columns) + 1, -1)
-        numbers[roots] = np.arange(len(roots))
-        found = {long: numbers[rows], short: numbers[columns]}
-        return Components(found[i], found[j], self.owners[short][roots])
+        rows, columns = self.backend.graphs.roots(self.link(long, short))
+        is_root = (columns == xp.arange(len(columns))) & (self.backend_weights[short] > 0)
+        roots, numbers = xp.flatnonzero(is_root), xp.full(len(columns) + 1, -1, np.int32)
+        numbers[roots] = xp.arange(len(roots), dtype=np.int32)
+        found = {long: fetch(numbers[rows]), short: fetch(numbers[columns])}
+        return Components(found[i], found[j], self.owners[short][fetch(roots)])
 
     @cached_property
     def counts(self) -> Array:
         """By key and two effects: their components, or on the diagonal an effect's levels."""
         counts = np.zeros((self.keys, len(self.weights), len(self.weights)))
-        for i, weights in enumerate(self.weights):
-            counts[:, i, i] = self.by_key(i, weights > 0)
+        for i, weights in enumerate(self.backend_weights):
+            if self.keys == 1:
+                counts[0, i, i] = int(self.backend.xp.count_nonzero(weights > 0))
+            else:
+                counts[:, i, i] = np.bincount(self.owners[i], weights > 0, self.keys)
         for (i, j), found in self.components.items():
             counts[:, i, j] = counts[:, j, i] = np.bincount(found.owners, minlength=self.keys)
         return counts
@@ -113,12 +110,13 @@ class LevelGraph:
                     np.bincount(later + 1, self.weights[j] * values[j][:, column], len(totals))
                     / totals
                 )
-                values[j][:, column] -= means[later + 1]
-                values[i][:, column] += means[earlier + 1]
+                means = np.roll(means, -1)  # So that -1 finds its 0.
+                values[j][:, column] -= means[later]
+                values[i][:, column] += means[earlier]
 
     def comparable(self) -> list[Array]:
         """For each effect, numbers that are equal for levels whose difference is determined."""
-        labels = [owners.copy() for owners in self.owners]
+        labels = list(self.owners)
         for i, j in self.tree:
             earlier, later, owners = self.components[i, j]
             if len(owners) > np.count_nonzero(self.counts[:, i, j]):

@@ -4,17 +4,16 @@ The largest effect is eliminated exactly. What is left of each other one is a gr
 conjugate gradients solve them together, for all columns at once.
 """
 
-from collections.abc import Callable
 from itertools import combinations_with_replacement, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from ..backends.graphs import Matrix, Operator, as_table, is_table
 from ..columns import Array
-from ..machine import in_parallel
-from ..statistics.pair_weights import NARROW, Matrix
-from .laplacian import ApproximateCholesky, reciprocal
-from .level_graph import LevelGraph, compressed
+from ..statistics.pair_weights import NARROW
+from .laplacian import approximate_cholesky, reciprocal
+from .level_graph import LevelGraph
 
 # Of a residual's square, for a column of length 1. The error of a Gram goes with that square.
 _TOLERANCE, _NEAR_ROUNDING, _ACCEPTABLE = 1e-24, 1e-21, 1e-17
@@ -22,8 +21,7 @@ _TOLERANCE, _NEAR_ROUNDING, _ACCEPTABLE = 1e-24, 1e-21, 1e-17
 _PACE, _STEPS_TO_JUDGE, _MOST_STEPS = 0.1, 4, 3000
 _COLUMNS_TO_SAMPLE, _MOST_PRODUCTS_FOR_AN_ENTRY = 32, 40
 _MOST_LEVELS_TO_RANK = 3000
-
-Preconditioner = Callable[[Array, Array], object]
+_MOST_COLUMNS_TO_CROSS = 16
 
 
 class Solved(NamedTuple):
@@ -33,40 +31,45 @@ class Solved(NamedTuple):
 
 
 class Schur:
-    """S = E - C' D^-1 C, where D holds the largest effect's weights, and C its pairs."""
+    """S = E - C' D^-1 C, where D holds the largest effect's weights, and C its pairs.
+
+    Its arrays are on the graph's backend.
+    """
 
     def __init__(self, graph: LevelGraph) -> None:
-        from scipy import sparse
-
-        sizes = [len(weights) for weights in graph.weights]
+        self.xp, self._graphs = graph.backend.xp, graph.backend.graphs
+        sparse, sizes = self._graphs.sparse, [len(weights) for weights in graph.weights]
         self.graph, self.first = graph, int(np.argmax(sizes))
         self.rest = sorted(set(range(len(sizes))) - {self.first}, key=lambda j: -sizes[j])
         edges = np.cumsum([0, *(sizes[j] for j in self.rest)]).tolist()
         self.spans = {j: slice(*span) for j, span in zip(self.rest, pairwise(edges), strict=True)}
-        self.size, self.inverse = edges[-1], reciprocal(graph.weights[self.first])
+        self.size, self.inverse = edges[-1], reciprocal(graph.backend_weights[self.first])
         self.pairs: dict[int, Matrix] = {}
         for j in self.rest:
             link = graph.link(self.first, j)
-            is_narrow = isinstance(link, np.ndarray) and sizes[j] <= NARROW
+            is_narrow = is_table(link) and sizes[j] <= NARROW
             self.pairs[j] = link if is_narrow else sparse.csr_array(link)
-        wide = [j for j in self.rest if sparse.issparse(self.pairs[j])]
+        wide = [j for j in self.rest if not is_table(self.pairs[j])]
         self._unformed = [] if _is_thin([self.pairs[j] for j in wide]) else wide
         self._blocks = {
             pair: self._block(*pair) for pair in combinations_with_replacement(self.rest, 2)
         }
-        self._rows = {j: compressed(self._blocks[j, j]) for j in self.rest}
+        self._products = {j: self._graphs.product(self._blocks[j, j]) for j in self.rest}
         if self._unformed:
             spanned = self.rest[: self.rest.index(wide[-1]) + 1]
             parts = [
                 self.pairs[j] if j in wide else sparse.csr_array(self.pairs[j].shape)
                 for j in spanned
             ]
-            self._implicit = compressed(sparse.hstack(parts, "csr") if parts[1:] else parts[0])
+            implicit = sparse.hstack(parts, "csr") if parts[1:] else parts[0]
+            self._round_trip = self._graphs.round_trip(
+                implicit, self.inverse, graph.backend.threads
+            )
 
     def reduced(self, means: Array, sums: dict[int, Array]) -> Array:
         """The right-hand sides, given the `means` in the levels of the largest effect."""
         parts = [sums[j] - self.pairs[j].T @ means for j in self.rest]
-        return np.concatenate([means[:0], *parts])
+        return self.xp.concatenate([means[:0], *parts])
 
     def expanded(self, means: Array, values: Array) -> list[Array]:
         """For every effect, given the others' values. It overwrites `means`."""
@@ -78,35 +81,22 @@ class Schur:
         return [found.get(j, means) for j in range(len(found) + 1)]
 
     def times(self, values: Array) -> Array:
-        from fastreg_kernels.cpu import graphs
-
-        out = np.zeros(values.shape)
+        out = self.xp.zeros(values.shape)
         for (j, k), block in self._blocks.items():
             own, other = self.spans[j], self.spans[k]
             if j == k:
-                graphs.add_product(self._rows[j], values[own], out[own])
+                self._products[j](values[own], out[own])
             else:
                 out[own] += block @ values[other]
                 out[other] += block.T @ values[own]
         if self._unformed:
-            starts, columns, weights = self._implicit
-
-            def share(rows: slice) -> Array:
-                part = np.zeros(values.shape)
-                graphs.subtract_round_trip(
-                    (starts[rows.start :], columns, weights), self.inverse[rows], values, part
-                )
-                return part
-
-            shares = min(self.graph.threads, len(weights) // (16 * self.size + (1 << 18))) or 1
-            edges = np.linspace(0, len(self.inverse), shares + 1).astype(int)
-            out = sum(in_parallel(share, [slice(*span) for span in pairwise(edges)], shares), out)
+            self._round_trip(values, out)
         return out
 
     def solve(self, sides: Array) -> Solved:
         """For columns whose length in the rows is 1."""
         count, residuals = sides.shape[1], in_whole_vectors(sides)
-        values, sizes = np.zeros(residuals.shape), np.zeros(1)
+        values, sizes = self.xp.zeros(residuals.shape), np.zeros(1)
         if self.rest:
             sizes = self._descend(values, residuals, list(map(self._diagonal, self.rest)), _PACE)
         if not (sizes <= _NEAR_ROUNDING).all():
@@ -114,16 +104,16 @@ class Schur:
         return Solved(values[:, :count], residuals[:, :count], bool((sizes <= _ACCEPTABLE).all()))
 
     def _descend(
-        self, values: Array, residuals: Array, parts: list[Preconditioner], pace: float
+        self, values: Array, residuals: Array, parts: list[Operator], pace: float
     ) -> Array:
         """Conjugate gradients, in place, while they keep `pace`. Returns the residuals' squares."""
-        smoothed, direction = np.empty(values.shape), np.zeros(values.shape)
+        smoothed, direction = self.xp.empty(values.shape), self.xp.zeros(values.shape)
         last, is_active = np.full(values.shape[1], np.inf), np.ones(values.shape[1], bool)
-        history = []
+        history, here = [], self.graph.backend.to_device
         for _ in range(_MOST_STEPS):
             for part, span in zip(parts, self.spans.values(), strict=True):
                 part(residuals[span], smoothed[span])
-            sizes = np.einsum("ij,ij->j", residuals, smoothed)
+            sizes = self._dots(residuals, smoothed)
             # The equations are singular, so steps that chase rounding would run away.
             is_active &= sizes > np.where(sizes > last, _NEAR_ROUNDING, _TOLERANCE)
             history.append(sizes.max())
@@ -133,53 +123,59 @@ class Schur:
             )
             if is_slow or not is_active.any():
                 break
-            direction *= is_active * sizes * reciprocal(last)
+            direction *= here(is_active * sizes * reciprocal(last))
             direction += smoothed
             image = self.times(direction)
-            curvature = np.einsum("ij,ij->j", direction, image)
+            curvature = self._dots(direction, image)
             is_active &= curvature > 0
-            length, last = is_active * sizes * reciprocal(curvature), sizes
+            length, last = here(is_active * sizes * reciprocal(curvature)), sizes
             values += length * direction
             residuals -= length * image
         return sizes
 
-    def _block(self, j: int, k: int) -> Matrix:
-        from scipy import sparse
+    def _dots(self, left: Array, right: Array) -> Array:
+        """Of each pair of columns, on the host. For few, a matrix product is quickest."""
+        is_few = left.shape[1] <= _MOST_COLUMNS_TO_CROSS
+        dots = (left.T @ right).diagonal() if is_few else self.xp.einsum("ij,ij->j", left, right)
+        return self.graph.backend.to_host(dots)
 
-        own = sparse.diags_array(self.graph.weights[j]) if j == k else self.graph.link(j, k)
+    def _block(self, j: int, k: int) -> Matrix:
+        sparse, weights = self._graphs.sparse, self.graph.backend_weights[j]
+        own = sparse.diags_array(weights, format="csr") if j == k else self.graph.link(j, k)
         if j in self._unformed and k in self._unformed:
             return own
-        left, right = self.pairs[j], self.pairs[k]
-        if sparse.issparse(left):
-            shared = _scaled(left, self.inverse).T @ right
-        else:
-            shared = (right.T @ _scaled(left, self.inverse)).T
+        shared = self._shared(j, k)
         if j != k:
-            return own - shared
+            is_dense = is_table(own) or is_table(shared)
+            return as_table(own) - as_table(shared) if is_dense else own - shared
         # Taking the diagonal from the rest of its row spares it any cancellation.
-        shared = sparse.triu(sparse.coo_array(shared), 1, "csr")
+        shared = sparse.triu(sparse.csr_array(shared), 1, "csr")
         shared = shared + shared.T
         return sparse.diags_array(shared.sum(axis=1), format="csr") - shared
 
-    def _diagonal(self, j: int) -> Preconditioner:
+    def _shared(self, j: int, k: int) -> Matrix:
+        """Their block of C' D^-1 C."""
+        left, right = self.pairs[j], self.pairs[k]
+        if is_table(left):
+            return (right.T @ (left * self.inverse[:, None])).T
+        scaled = left.data * self.inverse.take(left.tocoo().row)
+        return _with_weights(left, scaled).T @ right
+
+    def _diagonal(self, j: int) -> Operator:
         diagonal = self._blocks[j, j].diagonal()
         if j in self._unformed:
             pairs = self.pairs[j]
-            squares = type(pairs)((pairs.data**2, pairs.indices, pairs.indptr), pairs.shape)
-            left = diagonal - squares.T @ self.inverse
+            left = diagonal - _with_weights(pairs, pairs.data**2).T @ self.inverse
             diagonal = left * (left > 1e-12 * diagonal)
         inverse = reciprocal(diagonal)[:, None]
-        return lambda residuals, out: np.multiply(residuals, inverse, out=out)
+        return lambda residuals, out: self.xp.multiply(residuals, inverse, out=out)
 
-    def _factored(self, j: int) -> Preconditioner:
-        from scipy import sparse
-
-        skipped = len(self.inverse) if j in self._unformed else 0
-        edges = self.pairs[j].tocoo() if skipped else -sparse.triu(self._blocks[j, j], 1, "coo")
+    def _factored(self, j: int) -> Operator:
+        skipped, triu = len(self.inverse) if j in self._unformed else 0, self._graphs.sparse.triu
+        edges = (self.pairs[j] if skipped else -triu(self._blocks[j, j], 1, "coo")).tocoo()
         used, vertices = edges.data > 1e-290, skipped + edges.shape[1]
-        return ApproximateCholesky(
-            edges.row[used], edges.col[used] + skipped, edges.data[used], vertices, skipped
-        )
+        given = (edges.row[used], edges.col[used] + skipped, edges.data[used], vertices, skipped)
+        return self._graphs.substitution(approximate_cholesky(*given, self.graph.backend))
 
     @property
     def is_small(self) -> bool:
@@ -192,11 +188,10 @@ class Schur:
         scales = np.sqrt(reciprocal(np.concatenate([self.graph.weights[j] for j in self.rest])))
         dense = np.zeros((self.size, self.size))
         for (j, k), block in self._blocks.items():
+            block = as_table(block)
             if j in self._unformed and k in self._unformed:
-                block = block - _scaled(self.pairs[j], self.inverse).T @ self.pairs[k]
-            dense[self.spans[j], self.spans[k]] = (
-                block if isinstance(block, np.ndarray) else block.toarray()
-            )
+                block = block - as_table(self._shared(j, k))
+            dense[self.spans[j], self.spans[k]] = self.graph.backend.to_host(block)
         _, order, rank, _ = dpstrf(dense * scales * scales[:, None], tol=1e-10)
         owners = np.concatenate([self.graph.owners[j] for j in self.rest])
         return np.bincount(owners[order[:rank] - 1], minlength=self.graph.keys)
@@ -208,10 +203,7 @@ def in_whole_vectors(columns: Array) -> Array:
     return np.pad(columns, ((0, 0), (0, -columns.shape[1] % COLUMNS)))
 
 
-def _scaled(matrix: Matrix, by_row: Array) -> Matrix:
-    if isinstance(matrix, np.ndarray):
-        return matrix * by_row[:, None]
-    weights = matrix.data * by_row.repeat(np.diff(matrix.indptr))
+def _with_weights(matrix: Matrix, weights: Array) -> Matrix:
     return type(matrix)((weights, matrix.indices, matrix.indptr), matrix.shape)
 
 
@@ -220,7 +212,7 @@ def _is_thin(pairs: list[Matrix]) -> bool:
     if not pairs:
         return True
     lengths = sum(np.diff(matrix.indptr).astype(np.float64) for matrix in pairs)
-    entries, products = np.sum(lengths), np.dot(lengths, lengths)
+    entries, products = float(np.sum(lengths)), float(np.dot(lengths, lengths))
     if products <= 2 * entries or products > _MOST_PRODUCTS_FOR_AN_ENTRY * entries:
         return bool(products <= 2 * entries)
     expected = 0.0

@@ -34,23 +34,21 @@ class Within:
     absorbed: Array
     """The part of the squares that this projection took."""
     projections: list[Array]
-    """For each effect, by level and column, without the constant."""
+    """For each effect, by level and column, without the constant. On the graph's backend."""
     schur: Schur
     is_converged: bool
     lost: Array | None
     """For three effects or more, a random vector in the null space of `schur`."""
 
 
-def within(
-    batch: GramBatch, sums: list[Array], graph: LevelGraph, earlier: Within | None = None
-) -> Within:
-    """The `sums` by level are about zero. They may be of what an `earlier` projection left."""
+def within(batch: GramBatch, graph: LevelGraph, earlier: Within | None = None) -> Within:
+    """The graph's sums are about zero. They may be of what an `earlier` projection left."""
     host = backends.host()
     centres = batch.means(host)
     batch, schur = batch.about(centres, host), Schur(graph)
     squares = np.maximum(batch.gram[:, 0, batch.packing.diagonal], 0.0)
     offsets = centres**2 * batch.gram[:, 0, :1]
-    found = _project(schur, sums, centres[:, 1:], (squares + _OFFSET_SHARE * offsets)[:, 1:])
+    found = _project(schur, centres[:, 1:], (squares + _OFFSET_SHARE * offsets)[:, 1:])
     projections, rounded = schur.expanded(found.means, found.solved.values), None
     if earlier is None:
         rounded = _rounded_squares(batch, squares, offsets + _sizes(schur, found.solved.values))
@@ -79,13 +77,14 @@ class _Projection(NamedTuple):
     lost: Array | None
 
 
-def _project(schur: Schur, sums: list[Array], centres: Array, squares: Array) -> _Projection:
+def _project(schur: Schur, centres: Array, squares: Array) -> _Projection:
     """The solver's tolerance is relative to the `squares`."""
     graph, largest, owners = schur.graph, schur.graph.owners[schur.first], _rest(schur, "owners")
 
     def by_level(values: Array, owners: Array) -> Array:
-        return values if graph.keys == 1 else values[owners]
+        return graph.backend.to_device(values if graph.keys == 1 else values[owners])
 
+    sums, fetch = graph.sums, graph.backend.to_host
     means = sums[schur.first][:, 1:] * schur.inverse[:, None]
     means -= by_level(centres, largest)
     centred = {}
@@ -94,9 +93,10 @@ def _project(schur: Schur, sums: list[Array], centres: Array, squares: Array) ->
     sides, lengths = schur.reduced(means, centred), by_level(np.sqrt(squares), owners)
     unit, lost = _solved_and_probed(schur, sides * reciprocal(lengths))
     solved = Solved(unit.values * lengths, unit.residuals * lengths, unit.is_converged)
-    explained = outer_sums(means, means * graph.weights[schur.first][:, None], largest, graph.keys)
+    weighted = means * graph.backend_weights[schur.first][:, None]
+    explained = fetch(outer_sums(means, weighted, largest, graph.keys))
     # Once it is made symmetric, the error of this form goes with the square of the solver's.
-    rest = outer_sums(solved.values, sides + solved.residuals, owners, graph.keys)
+    rest = fetch(outer_sums(solved.values, sides + solved.residuals, owners, graph.keys))
     explained += (rest + rest.swapaxes(1, 2)) / 2
     return _Projection(means, solved, np.pad(explained, ((0, 0), (1, 0), (1, 0))), lost)
 
@@ -108,8 +108,11 @@ def _rest(schur: Schur, field: str) -> Array:
 
 def _sizes(schur: Schur, values: Array) -> Array:
     """By key and column, the squares of the solver's values, which may cancel in the rows."""
-    weighted = values * _rest(schur, "weights")[:, None]
-    products = outer_sums(values, weighted, _rest(schur, "owners"), schur.graph.keys)
+    backend = schur.graph.backend
+    weighted = values * backend.to_device(_rest(schur, "weights"))[:, None]
+    products = backend.to_host(
+        outer_sums(values, weighted, _rest(schur, "owners"), schur.graph.keys)
+    )
     return np.pad(np.einsum("kii->ki", products), ((0, 0), (1, 0)))
 
 
@@ -140,10 +143,10 @@ def _solved_and_probed(schur: Schur, sides: Array) -> tuple[Solved, Array | None
     """What solving cannot recover of any values lies in the null space."""
     if not schur.rest[1:]:
         return schur.solve(sides), None
-    drawn = np.random.default_rng(0).standard_normal((schur.size, 1))
-    length = np.sqrt(schur.graph.weights[0].sum())
+    drawn = schur.graph.backend.to_device(np.random.default_rng(0).standard_normal((schur.size, 1)))
+    length = float(np.sqrt(schur.graph.weights[0].sum()))
     image = schur.times(in_whole_vectors(drawn))[:, :1] / length
-    values, residuals, is_converged = schur.solve(np.hstack([sides, image]))
+    values, residuals, is_converged = schur.solve(schur.xp.hstack([sides, image]))
     return Solved(values[:, :-1], residuals[:, :-1], is_converged), drawn - values[:, -1:] * length
 
 
@@ -156,7 +159,8 @@ def freedom(found: Within) -> tuple[Array, list[Array], bool]:
     null = graph.shifts(np.random.default_rng(0))
     if found.lost is None or not found.is_converged:
         return df, null, False
-    hidden = schur.expanded(np.zeros((len(schur.inverse), 1)), found.lost.copy())
+    hidden = schur.expanded(schur.xp.zeros((len(schur.inverse), 1)), found.lost.copy())
+    hidden = list(map(graph.backend.to_host, hidden))
     graph.normalise(hidden)
     pairs = zip(hidden, graph.weights, strict=True)
     if not any((abs(part[weights > 0]) > UNDETERMINED / 4).any() for part, weights in pairs):

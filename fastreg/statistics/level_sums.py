@@ -2,19 +2,29 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backends import Backend, CellSums, WeightedColumns
+from .. import tuning
+from ..backends import Backend, CellSums, WeightedColumns, host
+from ..backends.graphs import Matrix
 from ..backends.packing import padded_pairs
 from ..columns import Array
 from ..machine import check_fits
 from ..passes.reducers import State
 from .keyed import KeyedTable
-from .pair_weights import Matrix, PairWeights, Shape
+from .pair_weights import PairWeights, Shape
 
 _ADVICE = "Absorb fewer effects, or raise memory=."
+
+
+class Levels(NamedTuple):
+    sums: list[Array]
+    """Rounded."""
+    links: dict[Shape, Matrix]
+    backend: Backend
+    """Where they are."""
 
 
 class LevelSums(State):
@@ -27,12 +37,8 @@ class LevelSums(State):
         self.tables = [KeyedTable((0,), (2, len(self._pairs)), xp) for _ in range(effects)]
         self.links = {pair: PairWeights() for pair in combinations(range(effects), 2)}
 
-    def parts(self) -> Iterable[KeyedTable]:
-        return self.tables
-
-    @property
-    def nbytes(self) -> int:
-        return super().nbytes + sum(link.nbytes for link in self.links.values())
+    def parts(self) -> Iterable[State]:
+        return *self.tables, *self.links.values()
 
     def reserve(self, sizes: Sequence[int], backend: Backend) -> None:
         needed = 48 * len(self._pairs) * sum(sizes) + 3 * sum(
@@ -63,16 +69,21 @@ class LevelSums(State):
         for mine, theirs, places in zip(self.tables, other.tables, codes, strict=True):
             mine.add(theirs, [places[: theirs.counts[0]]], backend)
         for (i, j), link in self.links.items():
-            link.absorb(
-                other.links[i, j], other._shape(i, j), (codes[i], codes[j]), self._shape(i, j)
-            )
+            ends, own = [codes[i], codes[j]], other._shape(i, j)
+            link.absorb(other.links[i, j], own, ends, self._shape(i, j), backend)
 
-    def sums(self, backend: Backend) -> list[Array]:
-        """On the host, rounded."""
-        return [backend.to_host(table.used[:, 0, : self.width]) for table in self.tables]
-
-    def matrices(self) -> dict[Shape, Matrix]:
-        return {(i, j): link.matrix(self._shape(i, j)) for (i, j), link in self.links.items()}
+    def settled(self, keys: int, backend: Backend) -> Levels:
+        """Few levels are solved for sooner on the host, and only it takes many keys."""
+        sums = [table.used[:, 0, : self.width] for table in self.tables]
+        is_few = sum(map(len, sums)) <= tuning.FEW_VALUES
+        if not backend.shares_host_memory and (is_few or keys > 1):
+            for link in self.links.values():
+                link.move(backend.to_host)
+            sums, backend = list(map(backend.to_host, sums)), host(backend.threads)
+        links = {
+            pair: link.matrix(self._shape(*pair), backend) for pair, link in self.links.items()
+        }
+        return Levels(sums, links, backend)
 
     def _shape(self, i: int, j: int) -> Shape:
         return self.tables[i].counts[0], self.tables[j].counts[0]

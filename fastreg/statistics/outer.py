@@ -1,4 +1,4 @@
-"""Sums of outer products by key, on the host."""
+"""Sums of outer products by key. For many keys they must be on the host."""
 
 import numpy as np
 

@@ -1,16 +1,16 @@
 """The weight of the rows that each level of one effect shares with each of another's."""
 
+from collections.abc import Callable
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from .. import backends
 from ..backends import Backend
+from ..backends.graphs import Matrix
 from ..columns import Array
+from ..passes.reducers import State
 
-Matrix = Any
-"""A NumPy array, or a SciPy one. The entries of a level on its longer side lie together."""
 Shape = tuple[int, int]
 
 NARROW = 64
@@ -18,8 +18,8 @@ NARROW = 64
 _MOST_DENSE_CELLS, _FEWEST_TO_COMPRESS = 1 << 23, 6 << 20
 
 
-class PairWeights:
-    """On the host: a table while most of its cells may be in use, and otherwise a list of pairs."""
+class PairWeights(State):
+    """A table while most of its cells may be in use, and otherwise a list of pairs."""
 
     def __init__(self) -> None:
         self._table, self._compressed = np.zeros((0, 0)), None
@@ -33,46 +33,44 @@ class PairWeights:
     def add(
         self, first: Array, second: Array, weights: Array | None, shape: Shape, backend: Backend
     ) -> None:
-        from fastreg_kernels.cpu import graphs
-
         self._seen += len(first)
-        is_table = self._suits_table(shape)
-        if weights is None and not is_table:
-            first, second, weights = _runs(first, second, backend.xp)
-        first, second = backend.to_host(first), backend.to_host(second)
-        weights = None if weights is None else backend.to_host(weights)
-        if is_table:
-            self._make_room(shape)
-            down, across = (step // 8 for step in self._table.strides)
-            given = np.empty(0) if weights is None else weights
-            return graphs.add_pairs(first, second, given, self._table.ravel("K"), down, across)
-        self._pending.append((first, second, weights))
-        self._waiting += len(first)
+        if self._suits_table(shape):
+            self._make_room(shape, backend)
+            return backend.graphs.add_pairs(self._table, first, second, weights)
+        pairs = _runs(first, second, backend.xp) if weights is None else (first, second, weights)
+        self._pending.append(pairs)
+        self._waiting += len(pairs[0])
         if self._waiting > max(_FEWEST_TO_COMPRESS, self._entries):
-            self._compress(shape)
+            self._compress(shape, backend)
 
     def absorb(
-        self, other: "PairWeights", own: Shape, codes: tuple[Array, Array], shape: Shape
+        self, other: "PairWeights", own: Shape, codes: list[Array], shape: Shape, backend: Backend
     ) -> None:
         """`codes` says where the levels of `other`, whose shape is `own`, go."""
-        from scipy import sparse
+        found = backend.graphs.sparse.csr_array(other.matrix(own, backend)).tocoo()
+        self._seen += other._seen - len(found.data)
+        first, second = (backend.to_device(places.astype(np.int32)) for places in codes)
+        self.add(first.take(found.row), second.take(found.col), found.data, shape, backend)
 
-        found = sparse.coo_array(other.matrix(own))
-        self._seen += other._seen - found.nnz
-        ends = (
-            places[levels].astype(np.int32)
-            for places, levels in zip(codes, found.coords, strict=True)
-        )
-        self.add(next(ends), next(ends), found.data, shape, backends.host())
+    def move(self, transfer: Callable[[Array], Array]) -> None:
+        if self._compressed is not None and transfer(one := self._compressed.data[:1]) is not one:
+            found, self._compressed = self._compressed.tocoo(), None
+            self._pending.append((found.row.astype(np.int32), found.col, found.data))
+            self._waiting += len(found.data)
+        self._table = transfer(self._table)
+        self._pending = [
+            (transfer(first), transfer(second), None if weights is None else transfer(weights))
+            for first, second, weights in self._pending
+        ]
 
-    def matrix(self, shape: Shape) -> Matrix:
+    def matrix(self, shape: Shape, backend: Backend) -> Matrix:
+        """On the host, the entries of a level on its longer side lie together."""
         if not self._suits_table(shape):
-            return self._compress(shape)
-        self._make_room(shape)
+            return self._compress(shape, backend)
+        self._make_room(shape, backend)
         table = self._table[: shape[0], : shape[1]]
         if self._pending or self._entries:
-            table += self._listed(shape).toarray()
-            self._compressed = None
+            table += self._listed(shape, backend).toarray()
         return table
 
     @property
@@ -85,39 +83,50 @@ class PairWeights:
             min(shape) <= NARROW or cells <= _MOST_DENSE_CELLS
         )
 
-    def _make_room(self, shape: Shape) -> None:
+    def _make_room(self, shape: Shape, backend: Backend) -> None:
         old, self._cells = self._table, prod(shape)
         if shape[0] > old.shape[0] or shape[1] > old.shape[1]:
             room, long = list(shape), int(shape[1] > shape[0])
-            room[long] *= 4 if old.size else 1  # Zeros take no memory until they are written.
-            self._table, used = np.zeros(room, order="F" if long else "C"), tuple(map(slice, shape))
-            self._table[tuple(map(slice, old[used].shape))] = old[used]
+            # On the host, zeros take no memory until they are written.
+            room[long] += old.size and room[long] * 3 // (1 if backend.shares_host_memory else 8)
+            self._table = backend.xp.zeros(tuple(room), order="F" if long else "C")
+            if (used := old[: shape[0], : shape[1]]).size:
+                self._table[: used.shape[0], : used.shape[1]] = used
+                backend.finish()  # Once freed, it may be reused by another thread's stream.
 
-    def _compress(self, shape: Shape) -> Matrix:
-        total = self._listed(shape)
+    def _compress(self, shape: Shape, backend: Backend) -> Matrix:
+        total = self._listed(shape, backend)
         if self._cells:
-            table = type(total)(self._table[: shape[0], : shape[1]])
+            table = _kind(shape, backend)(self._table[: shape[0], : shape[1]])
             table.resize(shape)
+            backend.finish()
             total, self._table, self._cells = total + table, np.zeros((0, 0)), 0
         self._compressed = total
         return total
 
-    def _listed(self, shape: Shape) -> Matrix:
-        """All that is not in the table. It takes the pending pairs."""
-        from scipy import sparse
-
-        kind = sparse.csr_array if shape[0] >= shape[1] else sparse.csc_array
-        parts, self._pending, self._waiting, total = self._pending, [], 0, kind(shape)
+    def _listed(self, shape: Shape, backend: Backend) -> Matrix:
+        """It takes all that is not in the table."""
+        xp, kind, parts, old = backend.xp, _kind(shape, backend), self._pending, self._compressed
+        if old is not None and not parts and old.shape == shape:
+            self._compressed = None
+            return old
         if parts:
-            ends = tuple(np.concatenate([part[side] for part in parts]) for side in (0, 1))
-            weights = np.concatenate(
-                [np.broadcast_to(1.0 if w is None else w, a.shape) for a, _, w in parts]
-            )
-            total = kind((weights, ends), shape)
+            ends = tuple(xp.concatenate([part[side] for part in parts]) for side in (0, 1))
+            each = [xp.broadcast_to(xp.ones(1) if w is None else w, a.shape) for a, _, w in parts]
+            total = kind((xp.concatenate(each), ends), shape)
+        else:
+            total = kind(shape)
         if self._entries:
-            (old := kind(self._compressed)).resize(shape)
-            total = total + old
+            (grown := kind(old)).resize(shape)
+            total = total + grown
+        backend.finish()
+        self._pending, self._waiting, self._compressed = [], 0, None
         return total
+
+
+def _kind(shape: Shape, backend: Backend) -> Any:
+    sparse = backend.graphs.sparse
+    return sparse.csr_array if shape[0] >= shape[1] else sparse.csc_array
 
 
 def _runs(first: Array, second: Array, xp: Any) -> tuple[Array, Array, Array | None]:

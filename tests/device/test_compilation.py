@@ -12,7 +12,7 @@ from fastreg_kernels import cuda as kernels
 from . import lacking, needed
 
 MODULES = sorted(path.stem for path in Path(kernels.__file__).parent.glob("*.cu"))
-READ_NO_COLUMNS = ("algebra", "solve", "sorting", "sparse")
+READ_NO_COLUMNS = ("algebra", "graphs", "solve", "sorting", "sparse")
 VARIANTS = [
     *((module,) for module in READ_NO_COLUMNS),
     *(

@@ -12,6 +12,7 @@ from ... import machine, tuning
 from ...columns import Array, Block, Numbers
 from ...runs import on_host
 from .. import wide
+from ..graphs import Graphs
 from . import grams, predictors, programs, solving, sparse, splines, windows
 from .tiles import NO_NUMBERS, pitch_for, table_of
 
@@ -33,6 +34,12 @@ class Cpu:
 
     def __init__(self, threads: int = 1, memory: int | None = None) -> None:
         self.threads, self._bound = threads, memory
+
+    @property
+    def graphs(self) -> Graphs:
+        from . import graphs  # SciPy's sparse arrays are slow to import.
+
+        return graphs
 
     def with_threads(self, threads: int) -> "Cpu":
         return Cpu(threads, self._bound)

@@ -14,7 +14,7 @@ from ...columns import Array, Block, Numbers
 from .. import wide
 from ..base import System, Tolerances
 from ..solved import Solved
-from . import programs, reading, solving, sparse, sums, windows
+from . import graphs, programs, reading, solving, sparse, sums, windows
 from .launching import blocks_for, dense, launch, resident
 from .loading import loaded
 from .transfer import gpu
@@ -66,7 +66,7 @@ def describe() -> str:
 
 class Cuda:
     name = "cuda"
-    xp = cupy
+    xp, graphs = cupy, graphs
     sizes, shares_host_memory = tuning.CUDA, False
     add_grams, cell_sums = staticmethod(sums.add_grams), staticmethod(sums.cell_sums)
     eliminate, inverse_root = staticmethod(solving.eliminate), staticmethod(solving.inverse_root)

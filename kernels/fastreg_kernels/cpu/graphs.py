@@ -6,7 +6,7 @@ A matrix is the three arrays of compressed rows. A dense one's width is a multip
 from typing import Any
 
 from .jit import helper, inline, kernel
-from .simd import LANES, Vector, fma, item, load, set_item, splat, store
+from .simd import LANES, Vector, address_of, fma, item, load, prefetch, set_item, splat, store
 
 Array = Any
 COLUMNS = 2 * LANES
@@ -125,13 +125,6 @@ def subtract_round_trip(matrix: Any, scales: Array, values: Array, out: Array) -
             _spread_row(matrix, row, -item(scales, row), _row_times(matrix, row, values, k), out, k)
 
 
-@kernel
-def chain(owners: Array, heads: Array, following: Array) -> None:
-    """Link each vertex's edges in a list. `heads` starts as -1."""
-    for edge in range(len(owners)):
-        following[edge], heads[owners[edge]] = heads[owners[edge]], edge
-
-
 @helper
 def _sort(masses: Array, neighbours: Array, count: int) -> None:
     gap = count
@@ -183,8 +176,12 @@ def eliminate(lists: Any, first: int, skipped: int, room: Any, factor: Any, pivo
             for i in range(count):
                 rows[start + i], shares[start + i] = neighbours[i] - skipped, masses[i] / total
             starts[vertex - skipped + 1], pivots[vertex - skipped] = start + count, total
-        state = vertex
+        state, ahead = vertex, heads[min(vertex + 1, len(heads) - 1)]
         for i in range(count - 1):
+            if ahead >= 0:  # The next vertex's list is scattered, so it is fetched meanwhile.
+                prefetch(address_of(heads, ends[ahead]))
+                ahead = following[ahead]
+                prefetch(address_of(following, 0) + ahead * following.strides[0])
             state = (state ^ (state >> 29)) * 6364136223846793005 + 1442695040888963407
             drawn = later[i] * ((state >> 20) & 0xFFFFFFFF) * 2.0**-32
             low, high = i + 1, count - 1
@@ -198,6 +195,15 @@ def eliminate(lists: Any, first: int, skipped: int, room: Any, factor: Any, pivo
             )
             following[edge], heads[owner] = heads[owner], edge
     return len(heads)
+
+
+@kernel
+def number_waves(starts: Array, rows: Array, waves: Array) -> None:
+    """Put each vertex of a factor in the wave after the last that it waits on. They start as 0."""
+    for vertex in range(len(waves)):
+        for entry in range(item(starts, vertex), item(starts, vertex + 1)):
+            row = item(rows, entry)
+            set_item(waves, row, max(item(waves, row), item(waves, vertex) + 1))
 
 
 @kernel

@@ -15,8 +15,8 @@ _VIEWS = "ascontiguousarray broadcast_to expand_dims moveaxis ravel reshape swap
 _COMPUTED = """
     all allclose any argmax argmin argsort array_equal bincount clip column_stack concatenate copy
     count_nonzero cumsum diag diagonal diff dot flatnonzero full_like hstack isin max mean min
-    nan_to_num nanmax nanmin nansum nonzero ones_like outer prod repeat round searchsorted sort
-    stack sum take_along_axis tile trace tril triu unique vstack zeros_like
+    nan_to_num nanmax nanmin nansum nonzero ones_like outer pad prod repeat round searchsorted
+    sort stack sum take_along_axis tile trace tril triu unique vstack zeros_like
 """
 _NUMPY_ONLY_UFUNCS = {"bitwise_count", "isnat", "matvec", "spacing", "vecdot", "vecmat"}
 _UFUNCS = {

@@ -223,6 +223,17 @@ inline Whole atomicMax(Whole* at, Whole value) {
     return old;
 }
 
+inline int atomicMin(int* at, int value) {
+    int old = __atomic_load_n(at, __ATOMIC_RELAXED);
+    while (old > value && !__atomic_compare_exchange_n(at, &old, value, 1, 0, 0)) continue;
+    return old;
+}
+
+inline int atomicCAS(int* at, int expected, int value) {
+    __atomic_compare_exchange_n(at, &expected, value, 0, 0, 0);
+    return expected;
+}
+
 inline double erfcx(double x) {
     long double square = (long double)x * x, u = 0.5L / square;
     if (!(x > 100)) return expl(square) * erfcl(x);
