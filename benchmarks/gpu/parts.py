@@ -95,6 +95,20 @@ def families(scale: float) -> Iterator[Row]:
         yield checked(row, fit(first).coef, fit(on_host(first), backend="cpu").coef)
 
 
+def penalised(scale: float, alphas: int = 20) -> Iterator[Row]:
+    """Beside the CPU, which also checks the answers."""
+    design, data = problems.binary(scale * 2e6, 32)
+    path = {"family": "binomial", "alpha": np.geomspace(0.05, 1e-4, alphas).tolist()}
+    ours = _fitted(fastreg.lasso, "y ~ X", data, **path)
+    theirs = _fitted(fastreg.lasso, "y ~ X", on_host(data), backend="cpu", **path)
+    work = f"A logistic lasso, {alphas} alphas in 5 folds, {_shape(design)}"
+    yield against(work, ours, "the CPU", theirs)
+    data = problems.wide_and_sparse(int(scale * 2e6), max(int(scale * 1e6), 300))
+    ridge = partial(_fitted, fastreg.ridge, "y ~ X", data, alpha=10.0)
+    work = f"Ridge, a SciPy matrix of {_shape(data['X'])} with {data['X'].nnz:,} entries"
+    yield against(work, ridge(backend="cuda"), "the CPU", ridge(backend="cpu"))
+
+
 def curves(scale: float) -> Iterator[Row]:
     data = problems.curves(count := int(scale * 1e6))
     ours = _fitted(fastreg.nls, CURVE, data, start=START, by="g")
@@ -234,6 +248,7 @@ _ON_THE_DEVICE = (
     groups,
     logistic,
     families,
+    penalised,
     curves,
     features,
     windows,

@@ -4,6 +4,7 @@ from typing import Any
 
 import cupy
 import numpy as np
+from scipy import sparse
 
 Data = dict[str, Any]
 
@@ -74,6 +75,15 @@ def panel(workers: int, firms: int) -> Data:
         data[f"x{j}"] = effects / 2 + random.standard_normal(rows)
         y += slope * data[f"x{j}"]
     return {**data, "y": y}
+
+
+def wide_and_sparse(rows: int, columns: int, entries: int = 50) -> Data:
+    """On the host, where SciPy keeps it. A row has an entry in each of so many bands of columns."""
+    rng, band = np.random.default_rng(0), columns // entries
+    places = (rng.integers(0, band, (rows, entries)) + band * np.arange(entries)).ravel()
+    parts = (rng.standard_normal(len(places)), places, entries * np.arange(rows + 1))
+    matrix = sparse.csr_array(parts, (rows, columns))
+    return {"X": matrix, "y": matrix @ rng.standard_normal(columns) + rng.standard_normal(rows)}
 
 
 def on_host(data: Data) -> Data:

@@ -45,7 +45,8 @@ __all__ = [
 _PRODUCTS_A_SECOND_A_CORE, _SCALING = 25e9, 0.7
 _PRODUCTS_TO_READ_A_VALUE, _SECONDS_TO_SOLVE_A_PAIR = 24, 1e-7
 _BUS_BYTES_A_SECOND, _STAGED_BYTES_A_SECOND_A_CORE = 15e9, 4e9
-_SECONDS_TO_START_CUDA, _SECONDS_TO_LAUNCH = 2.0, 0.004
+# A fit of data on the card took 0.6 ms at least, and data from the host must be staged too.
+_SECONDS_TO_START_CUDA, _SECONDS_TO_LAUNCH = 2.0, 0.001
 # Of the rate of a matrix product, what our kernels reach.
 _SHARE_OF_A_CARD = 0.7
 _BROKEN = "CuPy is installed but does not work"

@@ -90,7 +90,7 @@ class Absorbing(Estimator[list[Accumulate]]):
         model, backend = LinearModel(census.normal.contrasts), job.backend
         blank = census.blank(model, "ols")
         if is_summed:
-            found = within(census.normal.equations().on_host(backend), census.graph)
+            found = within(census.normal.equations().on_host(backend), census.sums, census.graph)
         else:
             found = projected(summed(job, blank, _observed, precision.exact), blank, backend)
         try:

@@ -202,7 +202,7 @@ class _Newton:
         """By key and term. The first step decides, since the weights do not change the rank."""
 
     def run(self) -> None:
-        start = _Working([s[:, 3] * reciprocal(s[:, 0]) for s in self.census.graph.sums])
+        start = _Working([s[:, 3] * reciprocal(s[:, 0]) for s in self.census.sums])
         self._plan_step(start, self._pass(start))
         self._aliased, self.fit.null = _dropped(self.solution), self.solution.null
         self._first_information = self._information

@@ -40,7 +40,9 @@ class Census(NamedTuple):
     effects: list[Effect]
     """With values of 0."""
     graph: LevelGraph
-    """Its weights count the rows. It sums the columns if the rows are plain, or else any tally."""
+    """Its weights count the rows."""
+    sums: list[Array]
+    """By level, on the graph's backend: of the columns if the rows are plain, or else any tally."""
     stats: dict[str, Array]
 
     def blank(self, model: Model, method: str) -> Estimates:
@@ -170,18 +172,18 @@ def take_census(
 def _census(state: _Counted, normal: NormalEquations, job: Job) -> Census:
     stats = {label: job.backend.to_host(values) for label, values in normal.counts().items()}
     owners, keys = [_owners(levels, normal.keys) for levels in state.levels], len(stats["n"])
-    graph = LevelGraph(state.sums.settled(keys, job.backend), owners, keys)
+    graph = LevelGraph(settled := state.sums.settled(keys, job.backend), owners, keys)
     counts = graph.weights
     parts = zip(normal.contrasts.design.formula.effects, state.levels, owners, counts, strict=True)
     effects = [Effect(*part, np.zeros((len(part[-1]), 1))) for part in parts]
-    return Census(normal, effects, graph, stats)
+    return Census(normal, effects, graph, settled.sums, stats)
 
 
 def _levels_to_keep(census: Census, tally: Tally | None) -> tuple[list[Array], Array]:
     """For each effect, by level; and by key, the count of singletons."""
     kept, singletons = census.graph.singletons()
     if tally:
-        for is_kept, sums in zip(kept, census.graph.sums, strict=True):
+        for is_kept, sums in zip(kept, census.sums, strict=True):
             is_kept &= census.graph.backend.to_host(sums[:, 1:3].all(axis=1))
     if not all(is_kept.any() for is_kept in kept):
         lost = ", or in one whose outcomes separate, as when all are 0" if tally else ""

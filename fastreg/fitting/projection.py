@@ -99,8 +99,8 @@ def projected(
     assert fit.model.contrasts is not None
     batch = GramBatch(*sums.gram.grams, fit.model.contrasts.stored_error, True).on_host(backend)
     owners, keys = [effect.owners for effect in fit.effects], fit.key_count
-    graph = LevelGraph(sums.levels.settled(keys, backend), owners, keys)
-    found = within(batch, graph, earlier)
+    graph = LevelGraph(levels := sums.levels.settled(keys, backend), owners, keys)
+    found = within(batch, levels.sums, graph, earlier)
     if fit.model.contrasts.sparse:  # A category's columns are taken about zero.
         columns = np.setdiff1d(np.arange(fit.terms), fit.model.dense_terms)
         centres = graph.backend.to_device(found.centres[:, columns])

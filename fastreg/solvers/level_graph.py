@@ -21,12 +21,12 @@ class Components(NamedTuple):
 
 
 class LevelGraph:
-    """Its `sums` and `links` are on its `backend`, and all else is on the host."""
+    """Its `links` and `backend_weights` are on its `backend`, and all else is on the host."""
 
     def __init__(self, levels: Levels, owners: list[Array], keys: int) -> None:
         """`owners` has the key of each level. No row joins two keys."""
-        (self.sums, self.links, self.backend), self.owners, self.keys = levels, owners, keys
-        self.backend_weights = [sums[:, 0].copy() for sums in self.sums]
+        (_, self.links, self.backend), self.owners, self.keys = levels, owners, keys
+        self.backend_weights = [sums[:, 0].copy() for sums in levels.sums]
         self.weights = list(map(self.backend.to_host, self.backend_weights))
         """For each effect, by level."""
 
@@ -121,9 +121,7 @@ class LevelGraph:
             earlier, later, owners = self.components[i, j]
             if len(owners) > np.count_nonzero(self.counts[:, i, j]):
                 for effect, found in ((i, earlier), (j, later)):
-                    labels[effect] = np.unique(
-                        labels[effect] * (len(owners) + 1) + found, return_inverse=True
-                    )[1]
+                    labels[effect] = _ranks(labels[effect] * (len(owners) + 1) + found + 1)
         return labels
 
     def shifts(self, random: np.random.Generator) -> list[Array]:
@@ -135,6 +133,13 @@ class LevelGraph:
                 values[i] += drawn[earlier]
                 values[j] -= drawn[later]
         return values
+
+
+def _ranks(values: Array) -> Array:
+    """Among the distinct values, none of which is negative."""
+    if values.max() > len(values):
+        return np.unique(values, return_inverse=True)[1]
+    return (np.bincount(values) > 0).cumsum()[values] - 1
 
 
 def df_of_effects(counts: Array, is_counted: Array) -> Array:

@@ -41,14 +41,16 @@ class Within:
     """For three effects or more, a random vector in the null space of `schur`."""
 
 
-def within(batch: GramBatch, graph: LevelGraph, earlier: Within | None = None) -> Within:
-    """The graph's sums are about zero. They may be of what an `earlier` projection left."""
+def within(
+    batch: GramBatch, sums: list[Array], graph: LevelGraph, earlier: Within | None = None
+) -> Within:
+    """The `sums` by level are about zero. They may be of what an `earlier` projection left."""
     host = backends.host()
     centres = batch.means(host)
     batch, schur = batch.about(centres, host), Schur(graph)
     squares = np.maximum(batch.gram[:, 0, batch.packing.diagonal], 0.0)
     offsets = centres**2 * batch.gram[:, 0, :1]
-    found = _project(schur, centres[:, 1:], (squares + _OFFSET_SHARE * offsets)[:, 1:])
+    found = _project(schur, sums, centres[:, 1:], (squares + _OFFSET_SHARE * offsets)[:, 1:])
     projections, rounded = schur.expanded(found.means, found.solved.values), None
     if earlier is None:
         rounded = _rounded_squares(batch, squares, offsets + _sizes(schur, found.solved.values))
@@ -77,14 +79,13 @@ class _Projection(NamedTuple):
     lost: Array | None
 
 
-def _project(schur: Schur, centres: Array, squares: Array) -> _Projection:
+def _project(schur: Schur, sums: list[Array], centres: Array, squares: Array) -> _Projection:
     """The solver's tolerance is relative to the `squares`."""
     graph, largest, owners = schur.graph, schur.graph.owners[schur.first], _rest(schur, "owners")
 
     def by_level(values: Array, owners: Array) -> Array:
         return graph.backend.to_device(values if graph.keys == 1 else values[owners])
 
-    sums, fetch = graph.sums, graph.backend.to_host
     means = sums[schur.first][:, 1:] * schur.inverse[:, None]
     means -= by_level(centres, largest)
     centred = {}
@@ -94,9 +95,11 @@ def _project(schur: Schur, centres: Array, squares: Array) -> _Projection:
     unit, lost = _solved_and_probed(schur, sides * reciprocal(lengths))
     solved = Solved(unit.values * lengths, unit.residuals * lengths, unit.is_converged)
     weighted = means * graph.backend_weights[schur.first][:, None]
-    explained = fetch(outer_sums(means, weighted, largest, graph.keys))
+    explained = graph.backend.to_host(outer_sums(means, weighted, largest, graph.keys))
     # Once it is made symmetric, the error of this form goes with the square of the solver's.
-    rest = fetch(outer_sums(solved.values, sides + solved.residuals, owners, graph.keys))
+    rest = graph.backend.to_host(
+        outer_sums(solved.values, sides + solved.residuals, owners, graph.keys)
+    )
     explained += (rest + rest.swapaxes(1, 2)) / 2
     return _Projection(means, solved, np.pad(explained, ((0, 0), (1, 0), (1, 0))), lost)
 

@@ -17,6 +17,8 @@ from .keyed import KeyedTable
 from .pair_weights import PairWeights, Shape
 
 _ADVICE = "Absorb fewer effects, or raise memory=."
+# A solve on a GPU is thousands of launches, so it is for about 100,000 levels and more.
+_BYTES_FOR_A_STEP = 2048
 
 
 class Levels(NamedTuple):
@@ -75,7 +77,7 @@ class LevelSums(State):
     def settled(self, keys: int, backend: Backend) -> Levels:
         """Few levels are solved for sooner on the host, and only it takes many keys."""
         sums = [table.used[:, 0, : self.width] for table in self.tables]
-        is_few = sum(map(len, sums)) <= tuning.FEW_VALUES
+        is_few = self.nbytes <= _BYTES_FOR_A_STEP * tuning.FEW_VALUES
         if not backend.shares_host_memory and (is_few or keys > 1):
             for link in self.links.values():
                 link.move(backend.to_host)

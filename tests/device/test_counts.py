@@ -4,6 +4,7 @@ import re
 import sys
 import threading
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -121,6 +122,56 @@ def test_an_iteration_of_curves_is_one_kernel_and_one_wait(stand_in, monkeypatch
         # The rules of the steps read a row for each curve.
         rules = Counter(evaluate=0 if few else 2)
         assert (reads_of_the_rows(launched) - rules, waits) == ({"sum_outputs": 1}, 1)
+
+
+def crossing(card, work):
+    """What `work` gives, and the bytes that it sends to the card and fetches."""
+    before, found = (card.bytes_to_device, card.bytes_to_host), work()
+    return found, card.bytes_to_device - before[0], card.bytes_to_host - before[1]
+
+
+def test_a_pass_over_many_curves_is_a_few_launches_and_nothing_crosses(stand_in, monkeypatch):
+    monkeypatch.setattr("fastreg.tuning.FEW_VALUES", 0)
+    card, traffic = stand_in.card, []
+    for groups in (4, 40):
+        fit = partial(fastreg.nls, data=on_the_card(stand_in, 1, groups), by="g", **CURVE)
+        traffic.append(crossing(card, fit)[2])
+    assert traffic[1] - traffic[0] < 8 * (40 - 4)
+    for launched, _ in passes_of(Marquardt, card, monkeypatch, fit)[1:]:
+        assert launched.total() <= 23 and launched["solve"] == 1
+
+
+def a_ring(workers, years=4, firms=100):
+    """Each worker moves once, to the next firm."""
+    rng, (worker, year) = np.random.default_rng(0), np.divmod(np.arange(workers * years), years)
+    firm = (worker + (2 * year >= years)) % firms
+    x = rng.normal(size=len(firm)) + firm / 50
+    y = 2 * x + np.sin(worker) + np.cos(firm) + rng.normal(size=len(firm))
+    return {"worker": worker, "firm": 1000 * firm, "x": x, "y": y}
+
+
+@pytest.mark.parametrize("cov", ["classical", "hc1"])
+def test_absorbing_sends_no_rows_or_sums_by_level_across(stand_in, monkeypatch, cov):
+    monkeypatch.setattr("fastreg.tuning.FEW_VALUES", 0)
+    monkeypatch.setattr("fastreg.design.encoders._VALUES_TO_PUT_OFF", 2)
+
+    def costs(*shape):
+        data, counts = a_ring(*shape), stand_in.card.counts
+        fit = partial(fastreg.ols, "y ~ x | worker + firm", cov=cov)
+        moved, before = {name: stand_in.asarray(a) for name, a in data.items()}, Counter(counts)
+        found, *traffic = crossing(stand_in.card, partial(fit, moved))
+        expected = fit(data, backend="cpu")
+        np.testing.assert_allclose([found.coef, found.se], [expected.coef, expected.se], 1e-10)
+        return np.array([*traffic, *((counts - before)[kind] for kind in ("launches", "waits"))])
+
+    costs(200)  # It fills the caches.
+    base, longer, wider = costs(200), costs(200, 10), costs(1200)
+    assert abs(longer - base)[:2].max() < 1200  # Not a byte for each new row.
+    sent, fetched = (wider - base)[:2] / 1000
+    # For each worker come its label, count, component and effect. The errors' pass takes the
+    # effect back, and numbers the labels again.
+    assert (sent < 1 and fetched < 30) if cov == "classical" else (sent < 9 and fetched < 38)
+    assert (np.maximum(longer, wider)[2:] <= 1.1 * base[2:]).all() and base[3] < 90
 
 
 @pytest.mark.parametrize("model", ["ols", "nls"])

@@ -21,6 +21,7 @@ TINY = {
     "groups": ((1e-5,), 1),
     "logistic": ((2e-5,), 2),
     "families": ((1e-5,), 4),
+    "penalised": ((1e-4, 2), 2),
     "curves": ((1e-5,), 1),
     "features": ((2e-5,), 12),
     "windows": ((1e-5, 20), 3),

@@ -124,6 +124,7 @@ def test_singletons_go_one_after_another(backend, either_path):
 @pytest.mark.parametrize("is_thin", [True, False])
 def test_a_long_chain(backend, monkeypatch, is_thin):
     monkeypatch.setattr(schur, "_is_thin", lambda pairs: is_thin)
+    monkeypatch.setattr("fastreg.tuning.FEW_VALUES", 0)
     worker = np.arange(200).repeat(4)
     firm = worker + np.tile([0, 0, 1, 1], 200)
     x = np.sin(np.arange(800)) + firm
