@@ -135,6 +135,22 @@ def test_a_long_chain(backend, monkeypatch, is_thin):
     assert abs(fit.residuals(data)).max() < 1e-9
 
 
+@pytest.mark.parametrize("by", [None, "half"])
+def test_pairs_are_compressed_on_a_card_as_threads_take_turns(cupy, blocks_of, monkeypatch, by):
+    rng = np.random.default_rng(0)
+    data = {
+        name: rng.integers(0, count, 900) for name, count in [("a", 400), ("b", 90), ("half", 2)]
+    }
+    data |= {name: rng.normal(size=900) for name in "xy"}
+    expected = fastreg.ols("y ~ x | b + a", data, by=by, backend="cpu")
+    blocks_of(100)
+    monkeypatch.setattr("fastreg.statistics.pair_weights._FEWEST_TO_COMPRESS", 50)
+    monkeypatch.setattr("fastreg.statistics.pair_weights._MOST_DENSE_CELLS", 0)
+    fit = fastreg.ols("y ~ x | b + a", data, by=by, threads=2)
+    assert_allclose([fit.coef, fit.se], [expected.coef, expected.se], 1e-10)
+    assert np.all(fit.n_singletons == expected.n_singletons) and np.all(fit.n_singletons > 0)
+
+
 def test_a_solver_that_stops_short_says_so(monkeypatch):
     monkeypatch.setattr(schur, "_MOST_STEPS", 1)
     with pytest.warns(ConvergenceWarning, match="effects did not converge"):

@@ -171,7 +171,7 @@ def _joined(parts: Sequence[Entries], shape: Shape) -> Rows:
 def csr_array(given: Any, shape: Any = None) -> Rows:
     """From `Rows`, a table, a shape, or data and its two coordinates."""
     if isinstance(given, Rows):
-        return given
+        return given._with(given.data)
     if isinstance(given, cupy.ndarray):
         row, col = cupy.nonzero(given)
         starts = cupy.searchsorted(row, cupy.arange(len(given) + 1))

@@ -17,10 +17,10 @@ extern "C" __global__ void add_row_products(
 
 // A parent is only ever replaced by an ancestor, which has a lower number. So whatever the threads'
 // order, each component's root ends as its first column (Jaiganesh and Burtscher, 2018).
+// A stale read gives an ancestor still, and only the compare-and-swap decides what is a root.
 __device__ inline int root_of(int* parents, int column) {
-    volatile int* shared = parents;
-    for (int parent = shared[column]; parent != column;) {
-        int next = shared[parent];
+    for (int parent = __ldcg(parents + column); parent != column;) {
+        int next = __ldcg(parents + parent);
         if (next != parent) atomicMin(parents + column, next);
         column = parent, parent = next;
     }
@@ -36,12 +36,11 @@ extern "C" __global__ void join_columns(
     int own = -1;
     for (i64 at = starts[row]; at < starts[row + 1]; at++) {
         if (!(weights[at] > 0.0)) continue;
-        int other = columns[at];
-        while (own >= 0) {
-            own = root_of(parents, own), other = root_of(parents, other);
+        int other = root_of(parents, columns[at]);
+        while (own >= 0 && own != other) {
             int low = own < other ? own : other, high = own + (other - low);
-            // This fails if another thread has just given that root a parent.
-            if (low == high || atomicCAS(parents + high, high, low) == high) break;
+            int parent = atomicCAS(parents + high, high, low);
+            own = low, other = parent == high ? low : root_of(parents, parent);
         }
         own = other;
     }

@@ -223,6 +223,9 @@ inline Whole atomicMax(Whole* at, Whole value) {
     return old;
 }
 
+// It reads a whole word from the cache that atomic operations work in.
+inline int __ldcg(const int* at) { return __atomic_load_n(at, __ATOMIC_RELAXED); }
+
 inline int atomicMin(int* at, int value) {
     int old = __atomic_load_n(at, __ATOMIC_RELAXED);
     while (old > value && !__atomic_compare_exchange_n(at, &old, value, 1, 0, 0)) continue;
