@@ -28,8 +28,9 @@ _ALL = slice(None)
 class Marquardt:
     """Its arrays go by key. For many keys they are on the backend, and otherwise on the host.
 
-    A pass works on all the keys in hand with masks, and so needs only one wait. Finished keys are
-    set down once they are a quarter of those in hand. `squares` are the target's, about zero.
+    A pass works on all the keys in hand with masks, and so needs only one wait, unless undamped
+    steps may have ended the last of them. Finished keys are set down once they are a quarter of
+    those in hand. `squares` are the target's, about zero.
     """
 
     def __init__(
@@ -184,7 +185,7 @@ class Marquardt:
     def _propose(
         self, table: Array, grams: Array, ridge: Array, rounded: Array | None
     ) -> tuple[Array, int]:
-        """The table with the next trials or the last steps, and the count of keys that go on."""
+        """The table with the next trials or the last steps, and at most how many keys go on."""
         held, gains = self._held(table), []
         damped = self._solve(grams, held, ridge, rounded)
         step = damped.coef[:, 0]
@@ -195,15 +196,15 @@ class Marquardt:
         table, doubtful = self._apply(self._rules.propose, table, step, damped.lengths, *gains)
         active = Points.of(table).active
         found = [damped.verdicts[IMPRECISE], doubtful.sum(), active.sum()]
-        is_imprecise, has_doubts, remaining = together(found, self._solver)
+        is_imprecise, doubts, remaining = together(found, self._solver)
         if is_imprecise:
             raise Imprecise
-        if has_doubts:
-            keys = self.xp.flatnonzero(doubtful[0])
+        if doubts:  # Their count is known, so finding them needs no wait.
+            keys = self.xp.searchsorted(doubtful[0].cumsum(), self.xp.arange(int(doubts)) + 0.5)
             full = self._solve(grams[keys], None if held is None else held[keys])
             given = (table[:, keys], full.coef[:, 0], full.explained)
             table[:, keys] = self._apply(self._rules.finish, *given)[0]
-            remaining = active.sum()
+            remaining = remaining if remaining > doubts else active.sum()
         return table, int(remaining)
 
     def _clipped(self, theta: Array) -> Array:
