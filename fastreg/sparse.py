@@ -1,7 +1,7 @@
 """Sparse matrices: by compressed rows in a block, and as lists of entries in Arrow."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
@@ -81,9 +81,10 @@ class Sparse:
         infinite = xp.where(self.rows_with(xp.isinf(self.values)), np.inf, 0.0)
         return xp.where(self.rows_with(xp.isnan(self.values)), np.nan, infinite)
 
-    def renumbered(self, places: Array, width: int) -> "Sparse":
-        """With each column at its place, in the same order, or left out if that is negative."""
-        moved = replace(self, columns=places.take(self.columns), width=width)
+    def chosen(self, is_kept: Array, to_device: Callable[[Array], Array]) -> "Sparse":
+        """Some columns, given whether to keep each, on the host."""
+        places = to_device(np.where(is_kept, is_kept.cumsum() - 1, -1).astype(np.int32))
+        moved = replace(self, columns=places.take(self.columns), width=int(is_kept.sum()))
         return moved._only(moved.columns >= 0)
 
     def transposed(self, cells: Array | None = None, count: int = 0) -> "Sparse":

@@ -42,12 +42,14 @@ def _encoded(
 
 def _stock(name: str, target: str, solver: str, slow: bool = False, **given: Any) -> Peer:
     fit = _encoded("sklearn.linear_model", name, target, solver=solver, max_iter=10_000, **given)
-    return _peer(f"scikit-learn {solver}", fit, slow)
+    peer = _peer(f"scikit-learn {solver}", fit, slow)
+    is_short = solver in ("lbfgs", "liblinear")
+    return replace(peer, tolerance=1e-4, note="cannot reach 6 digits") if is_short else peer
 
 
 def _swapped(name: str, target: str, columns: int, tolerances: dict[str, float]) -> Case:
     return Case(
-        f"clicks-{name}-{columns}",
+        f"clicks-one-hot-{name.removesuffix('Regression').lower()}-{columns}",
         f"{name}, {columns:,} one-hot columns",
         Table("one-hot", sized(100_000), 10, sized(columns, 400)),
         _encoded("fastreg.sklearn", name, target),
@@ -96,7 +98,7 @@ def _levels(name: str, *rivals: Peer) -> list[Case]:
     command = _command_by_level(name)
     return [
         Case(
-            f"clicks-{name}",
+            f"clicks-levels-{name}",
             title,
             _CLICKS,
             fit,
@@ -107,7 +109,7 @@ def _levels(name: str, *rivals: Peer) -> list[Case]:
             headline=name == "ridge",
         ),
         Case(
-            f"clicks-{name}-command",
+            f"clicks-levels-{name}-command",
             f"{title}, Parquet",
             _CLICKS,
             command,
@@ -173,7 +175,7 @@ def _glum(family: str) -> Peer:
         x = pd.DataFrame(_pricing_columns(table)).rename(columns=str)
         x = x.assign(**{name: pd.Categorical(data[name]) for name in ("region", "model")})
         given = {"family": TweedieDistribution(options.get("power", 2)), "link": "log"}
-        given |= {"alpha": _RIDGE / table.rows, "drop_first": True, "gradient_tol": 1e-8}
+        given |= {"alpha": _RIDGE / table.rows, "drop_first": True, "gradient_tol": 1e-6}
         return lambda: peers.coefficients(GeneralizedLinearRegressor(**given).fit(x, data[target]))
 
     return _peer("glum", prepare, slow=True)
@@ -215,5 +217,5 @@ CASES = [
         _peer("glmnet", _glmnet_ridge, slow=True),
     ),
     # glmnet's lasso does not finish a twentieth of this in a minute.
-    *_levels("lasso", replace(_LIBLINEAR, tolerance=1e-4, note="cannot reach a tighter tolerance")),
+    *_levels("lasso", _LIBLINEAR),
 ]

@@ -114,7 +114,7 @@ _CLASSES = [
     peers.estimator(package, "LogisticRegression", target="kind", solver=solver, tol=tol, C=C)
     for package, solver, tol, C in (
         ("sklearn", "lbfgs", 1e-8, np.inf),
-        ("sklearn", "newton-cholesky", 1e-6, np.inf),
+        ("sklearn", "newton-cholesky", 1e-7, np.inf),
         ("sklearnex", "lbfgs", 1e-6, 1e15),
     )
 ]

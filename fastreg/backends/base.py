@@ -274,6 +274,9 @@ class Backend(Protocol):
     def sparse_predictor(self, matrix: Sparse, coef: Array, keys: Array | None) -> Array:
         """out[q, r] = coef[key_r, q] . row r."""
 
+    adds_sparse_products: bool
+    """Whether it has that primitive, and works on the host. If not, dense kernels take the rows."""
+
     def add_sparse_products(
         self,
         split: Any,
@@ -281,8 +284,8 @@ class Backend(Protocol):
         weights: Array | None,
         keys: Array | None,
         into: Grams | CellSums,
-    ) -> bool:
-        """As `add_grams` or `cell_sums`, by a `Split`'s entries alone. False if it cannot."""
+    ) -> None:
+        """As `add_grams`, with the origins chosen, or `cell_sums`: by a `Split`'s entries alone."""
 
 
 def bookkeeping(values: int, backend: Backend) -> tuple[Any, Callable[[Array], Array]]:

@@ -11,6 +11,7 @@ from ..columns import Array, Numbers
 from ..sparse import Sparse, side_by_side
 from . import unfused
 from .base import Backend, CellSums, Grams, Operands, WeightedColumns, rows_of
+from .packing import packing
 from .program import ETA, Expr, Program, input_
 
 _VALUES_AT_ONCE = 1 << 21
@@ -25,20 +26,26 @@ class Split(NamedTuple):
     """On the host: where the constant, the dense columns and then the matrix's stood."""
 
     @classmethod
-    def of(cls, columns: Sequence[Numbers]) -> "Split":
+    def of(cls, columns: Sequence[Numbers], spelt_out: Array, backend: Backend) -> "Split":
+        """Sparse columns at the places `spelt_out` join the dense ones."""
         kinds = [is_sparse(column) for column in columns]
-        places = np.repeat([False, *kinds], [1, *(column.width for column in columns)])
+        is_thin = np.repeat([False, *kinds], [1, *(column.width for column in columns)])
         matrix = side_by_side([column.values for column in columns if is_sparse(column)])
         dense = [column for column in columns if not is_sparse(column)]
-        return cls(dense, matrix, np.concatenate([np.flatnonzero(~places), np.flatnonzero(places)]))
+        first, rest = np.flatnonzero(~is_thin), np.flatnonzero(is_thin)
+        if len(spelt_out) and (is_moved := np.isin(rest, spelt_out)).any():
+            dense.append(Numbers(matrix.chosen(is_moved, backend.to_device).dense()))
+            matrix = matrix.chosen(~is_moved, backend.to_device)
+            first, rest = np.append(first, rest[is_moved]), rest[~is_moved]
+        return cls(dense, matrix, np.concatenate([first, rest]))
 
     @property
     def dense_places(self) -> Array:
-        return self.places[: -self.matrix.width]
+        return self.places[: len(self.places) - self.matrix.width]
 
     @property
     def sparse_places(self) -> Array:
-        return self.places[-self.matrix.width :]
+        return self.places[len(self.dense_places) :]
 
     @property
     def is_thin(self) -> bool:
@@ -86,12 +93,13 @@ class _WithSparse:
     ) -> None:
         if not _any_sparse(rows.columns):
             return self._plain.add_grams(rows, keys, grams, tables)
-        plain, split = self._plain, Split.of(rows.columns)
-        is_shifted = bool(grams.origin.take(plain.to_device(split.sparse_places), axis=1).any())
-        if split.is_thin and not is_shifted and self._added(split, rows, keys, grams):
-            grams.origin[:, 0] = 1.0  # Exact sums may be about zero.
-            for table in tables:
-                self._added(split, rows, None, table)
+        plain, paired = self._plain, [place for table in tables for place in _squared(table)]
+        shifted = np.concatenate([self._shifted(grams.origin), _full(rows.columns, plain), paired])
+        split = Split.of(rows.columns, shifted, plain)
+        if split.is_thin and plain.adds_sparse_products:
+            self._choose_origins(split, rows, keys, grams)
+            for into in (grams, *tables):
+                plain.add_sparse_products(split, rows.status, rows.weights, keys, into)
             return None
         for part, dense in _in_dense_parts(rows):
             own = [table._replace(cells=table.cells[part]) for table in tables]
@@ -101,12 +109,30 @@ class _WithSparse:
     def cell_sums(self, rows: WeightedColumns, table: CellSums, /) -> None:
         if not _any_sparse(rows.columns):
             self._plain.cell_sums(rows, table)
-        elif not self._added(Split.of(rows.columns), rows, None, table):
+        elif self._plain.adds_sparse_products:
+            split = Split.of(rows.columns, _squared(table), self._plain)
+            self._plain.add_sparse_products(split, rows.status, rows.weights, None, table)
+        else:
             for part, dense in _in_dense_parts(rows):
                 self._plain.cell_sums(dense, table._replace(cells=table.cells[part]))
 
-    def _added(self, split: Split, rows: WeightedColumns, keys: Any, into: Any) -> bool:
-        return self._plain.add_sparse_products(split, rows.status, rows.weights, keys, into)
+    def _shifted(self, origins: Array) -> Array:
+        return np.flatnonzero(self._plain.to_host(origins.any(axis=0)))
+
+    def _choose_origins(
+        self, split: Split, rows: WeightedColumns, keys: Array | None, grams: Grams
+    ) -> None:
+        """Those of the dense columns, as the plain sums would. Sparse ones stay about 0."""
+        if not (is_new := grams.origin[:, 0] == 0).any():
+            return
+        shape, count = packing(len(split.dense_places), 0), len(is_new)
+        found = Grams(
+            shape, np.zeros((count, 2, shape.length)), np.zeros((count, shape.width)), None
+        )
+        self._plain.add_grams(
+            rows._replace(columns=split.dense, status=rows.status.copy()), keys, found
+        )
+        grams.origin[np.ix_(is_new, split.dense_places)] = found.origin[is_new]
 
     def linear_predictor(
         self, columns: Sequence[Numbers], rows: int, origins: Array, coef: Array, keys: Array | None
@@ -114,10 +140,9 @@ class _WithSparse:
         plain = self._plain
         if not _any_sparse(columns):
             return plain.linear_predictor(columns, rows, origins, coef, keys)
-        split = Split.of(columns)
+        split = Split.of(columns, self._shifted(origins), plain)
         first, rest = map(plain.to_device, (split.dense_places, split.sparse_places))
         slopes, dense = coef.take(rest, axis=2), coef.take(first, axis=2)
-        dense[..., 0] -= (slopes * origins.take(rest, axis=1)[:, None]).sum(axis=2)
         out = plain.sparse_predictor(split.matrix, slopes, keys)
         out += plain.linear_predictor(split.dense, rows, origins.take(first, axis=1), dense, keys)
         return out
@@ -174,6 +199,22 @@ class _WithSparse:
         )
         changed = operands._replace(columns=(), inputs=[*inputs, Numbers(eta[0])], memo=None)
         return _reading_eta(program, sum(column.width for column in inputs)), changed
+
+
+def _squared(table: CellSums) -> Array:
+    """The columns that a table pairs with themselves, and so perhaps with any other."""
+    return np.unique(table.pairs[table.pairs[:, 0] == table.pairs[:, 1], 0])
+
+
+def _full(columns: Sequence[Numbers], backend: Backend) -> Array:
+    """The places of the sparse columns that have no zero. They may be far from it."""
+    found, first = [np.arange(0)], 1
+    for column in columns:
+        if is_sparse(column) and column.values.values is not None and len(column.values.columns):
+            counts = backend.xp.bincount(column.values.columns)
+            found.append(first + np.flatnonzero(backend.to_host(counts == len(column.values))))
+        first += column.width
+    return np.concatenate(found)
 
 
 def _in_dense_parts(rows: WeightedColumns) -> Iterator[tuple[slice, WeightedColumns]]:

@@ -93,6 +93,10 @@ class Terms:
     """By group, the curvature of the loss along such a move."""
     is_penalised: Array
     """By term."""
+    guard: Array
+    """By group and set, a slight ridge on the unpenalised slopes, where those would be infinite."""
+    has_edge: bool
+    """Whether a fit can end at the edge of its link's range."""
 
     def only(self, terms: Array) -> "Terms":
         names = ("scale", "usable", "reach", "is_penalised")
@@ -102,7 +106,12 @@ class Terms:
         """l1 and l2 for each term, given an alpha by group and problem, and each problem's set."""
         l1, l2 = penalty.strengths(alphas, self.weight[:, sets])
         scale = self.scale[:, sets]
-        return l1[..., None] * scale, l2[..., None] * scale * scale
+        l2 = l2[..., None] * scale * scale
+        if self.guard.any():
+            l2[..., 1:] += (
+                self.guard[:, sets, None] * (self.reach**2 * ~self.is_penalised)[:, None]
+            )[..., 1:]
+        return l1[..., None] * scale, l2
 
 
 def cost(coef: Array, l1: Array, l2: Array) -> Array:

@@ -71,6 +71,7 @@ class Orthantwise:
                 if not self._pairs or self.converged:
                     return
                 self._pairs.clear()
+                self.loss, self.pull = yield self.coef  # They may have been inferred.
 
     def _direction(self) -> tuple[Array, Array, Array]:
         """The orthant, minus the objective's gradient in it, and the step."""
@@ -137,7 +138,11 @@ class Orthantwise:
                     gain += cost(coef, l1, l2) - cost(trial, l1, l2)
                 if np.isfinite(gain + curvature):
                     share = promised / curvature if curvature > 0 else 1.0
-                    is_quadratic = self.is_quadratic or move * max(share, 1) < _QUADRATIC
+                    is_quadratic = self.is_quadratic or (
+                        move * max(share, 1) < _QUADRATIC
+                        and abs(gain - promised + curvature / 2) * max(share, 1) ** 3
+                        <= 1e-3 * curvature
+                    )
                     if is_quadratic and share < 20 and self._keeps_signs(signs, taken, share):
                         loss = self.loss - share * (dot(self.pull, taken) - share * bend / 2)
                         trial, pull, gain = coef + share * taken, self.pull - share * change, 1e300

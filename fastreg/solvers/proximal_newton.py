@@ -11,7 +11,7 @@ from .objective import Evaluation, Objective, Terms, cost
 from .partialling import partialled
 from .penalised import Penalty, descended
 
-# A problem whose steps keep failing is pressed against the edge of its link's range.
+# Where its link has an edge, a problem whose steps keep failing is pressed against that.
 _MOST_PASSES, _MOST_RETREATS, _MOST_FAILURES = 100, 12, 20
 # These are moves, as `Terms.reach` measures them.
 _FAR, _STALLED = 0.05, 1e-7
@@ -64,7 +64,7 @@ class ProximalNewton:
                 failures += active & ~good
                 active &= (
                     (retreats < _MOST_RETREATS)
-                    & (failures < _MOST_FAILURES)
+                    & (failures * self._terms.has_edge < _MOST_FAILURES)
                     & np.isfinite(self._value)
                 )
         self.coef[self.converged] += self.step[self.converged]
@@ -113,7 +113,10 @@ class ProximalNewton:
         scale = np.where(shrunk, terms.scale[sets], 1.0)
         factors = usable / np.where(usable, scale, 1.0)
         hessians = self.hessians[at] * factors[:, :, None] * factors[:, None, :]
-        gram, pull, others = partialled(hessians, (self.pull[at] * factors)[:, None], shrunk)
+        guard = self._l2[at] * ~shrunk
+        np.einsum("kii->ki", hessians)[...] += guard * usable
+        pull = (self.pull[at] - guard * self.coef[at]) * factors
+        gram, pull, others = partialled(hessians, pull[:, None], shrunk)
         l1, l2 = self._penalty.strengths(self._alphas[at], terms.weight[sets])
         coef, step = (self.coef[at] * scale)[:, shrunk], np.zeros(usable.shape)
         if self._penalty.is_smooth:

@@ -284,6 +284,28 @@ def test_a_path_goes_to_its_end_where_rows_lose_all_curvature():
     assert fit.converged
 
 
+def test_a_level_whose_events_are_in_one_fold_does_not_sway_the_choice(solver):
+    data = book().assign(rare=lambda d: d.index < 6)
+    data.loc[:5, "hit"] = [1, 0, 0, 0, 0, 0]
+    given = {"family": "binomial", "cv": "fold", "alpha": GRID}
+    fit = fastreg.lasso("hit ~ a + b + c + rare", data, unpenalised="rare", **given)
+    others = fastreg.lasso("hit ~ a + b + c", data[6:], **given)
+    assert fit.alpha == others.alpha
+    assert np.ptp(np.subtract(fit.path["deviance"], others.path["deviance"])) < 0.01
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_wide_lasso_converges_on_dense_dummies(seed):
+    random = np.random.default_rng(seed)
+    level = random.zipf(1.15, 800) % 400
+    data = {"I": pd.get_dummies(level).to_numpy(float)[:, 1:], "level": level}
+    data |= {"w": random.gamma(2, size=800), "y": random.poisson(np.exp(level % 3 * 0.4))}
+    given = {"family": "poisson", "weights": "w", "alpha": 0.05}
+    fit, coded = (fastreg.lasso(formula, data, **given) for formula in ("y ~ I", "y ~ C(level)"))
+    assert fit.converged
+    assert_allclose(fit.coef, coded.coef, atol=1e-6)
+
+
 def test_a_far_row_and_the_targets_scale_change_nothing(solver):
     far = {"x": [0, 0, 0, 0, 1, 1, 1, 1, 99999], "y": [0, 0, 0, 1, 0, 1, 1, 1, 1]}
     fit = fastreg.lasso("y ~ x", far, family="binomial", alpha=1e-12, standardize=False)

@@ -36,6 +36,7 @@ CALLS = {
     "weighted": (fastreg.ols, "y ~ z + X", {"weights": "w"}),
     "leverages": (fastreg.ols, "y ~ X + z - 1", {"cov": "hc3"}),
     "categories": (fastreg.ols, "y ~ X - X[7] + g*z + log1p(X[7])", {"cluster": "firm"}),
+    "crossed": (fastreg.ols, "y ~ X + X[3]:g", {"cov": "hc1"}),
     "held out": (fastreg.ols, "y ~ X", {"test": 0.2, "where": "z > 3"}),
     "groups": (fastreg.ridge, "y ~ X + z", {"by": "g", "alpha": 2.0}),
     "absorbed": (fastreg.ols, "y ~ X + z | g", {"cov": "hc1"}),
@@ -92,6 +93,25 @@ def test_one_hot_columns_of_any_type_lose_their_last_to_the_intercept(either_pat
     ours, theirs = (fastreg.ols("y ~ X", d, weights="w") for d in (data, dense(data)))
     assert ours.aliased == theirs.aliased == [f"X[{j}]" for j in range(39, 93)]
     assert_allclose(ours.coef, theirs.coef, rtol=1e-9)
+
+
+@pytest.mark.parametrize("width", [60, 300])
+@pytest.mark.parametrize(
+    "function, options",
+    [
+        (fastreg.ridge, {"alpha": 1.0}),
+        (fastreg.glm, {"family": "poisson", "alpha": 1.0}),
+        (fastreg.lasso, {"family": "poisson", "alpha": 0.01, "by": "g"}),
+    ],
+)
+def test_a_full_column_may_be_far_from_zero(either_path, width, function, options):
+    data = problem(rows=120 if either_path == "large" else 400, width=width)
+    day = np.round(2 * data["z"])[:, None]
+    near, far = (data | {"X": sparse.hstack([data["X"], day + at], "csr")} for at in (0, 1.7e9))
+    ours, theirs = (function("count ~ X", d, standardize=False, **options) for d in (far, near))
+    assert np.all(ours.converged) and np.all(theirs.coef[..., -1] != 0)
+    assert_allclose(ours.coef[..., 1:], theirs.coef[..., 1:], atol=1e-7)
+    assert_allclose(ours.predict(far), theirs.predict(near), atol=1e-6)
 
 
 @pytest.mark.parametrize("options", [{}, {"alpha": 0.01, "family": "poisson"}])

@@ -47,7 +47,7 @@ def add_sparse_products(
     weights: Array | None,
     keys: Array | None,
     into: Grams | CellSums,
-) -> bool:
+) -> None:
     matrix, count = split.matrix, len(split.dense_places)
     dense = np.ascontiguousarray(backend.widen(split.dense, len(status), np.zeros(count)))
     weights = NO_WEIGHTS if weights is None else np.require(weights, np.float64, ["C", "A", "W"])
@@ -60,7 +60,6 @@ def add_sparse_products(
         layout = (_NO_CODES, 0, _lookup(split, into.pairs))
         given = (_codes(into.cells), NO_NUMBERS, layout, room, into.sums)
     sparse.add_products((dense, _parts(matrix), status, weights), split.places, *given)
-    return True
 
 
 def _lookup(split: Split, pairs: Array) -> Array:

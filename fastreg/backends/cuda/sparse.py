@@ -29,9 +29,8 @@ def sparse_predictor(backend: Backend, matrix: Sparse, coef: Array, keys: Array 
     return out
 
 
-def add_sparse_products(*_: Any) -> bool:
-    """The dense kernels take the rows instead."""
-    return False
+def add_sparse_products(*_: Any) -> None:
+    raise NotImplementedError("The dense kernels take the rows instead.")
 
 
 class _ByColumn(NamedTuple):

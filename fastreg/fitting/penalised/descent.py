@@ -17,6 +17,7 @@ from .request import PATH_LENGTH, Request, across_folds
 # With more terms than the first, each problem's own Hessian would cost more than it saves.
 _MOST_TOGETHER, _MOST_IN_FIRST_BLOCK, _MOST_IN_A_BLOCK = 128, 300, 2000
 _WIDE_PATH_LENGTH, _STEPS_PAST_THE_BEST, _MOST_PATH_VALUES = 40, 5, 1 << 22
+_GUARD = 1e-4  # Of a row's curvature.
 _CONSTANT, _NO_FOLD = np.arange(1), np.array([-1])
 
 
@@ -33,6 +34,7 @@ class Setting(NamedTuple):
     intercept: bool
     is_grouped: bool
     is_penalised: Array
+    counts: Array
     is_wanted: Array
     """By group, whether it has rows enough."""
     absent: Array
@@ -42,6 +44,7 @@ class Setting(NamedTuple):
     """By group and class, an intercept that is about right."""
     has_units: bool
     """Whether eta is measured in the target's units, or in their inverse."""
+    has_edge: bool
     is_quadratic: bool
     folds: Folds | None
     rows: int
@@ -90,8 +93,7 @@ class Descent:
         """It also centres the passes."""
         passes, setting = self._passes, self._setting
         totals, squares, entries = passes.term_sums(setting.sets)
-        weight, origin = np.maximum(totals[..., :1], 1e-300), np.zeros(passes.shift.shape)
-        origin[:, 1 : passes.origin.shape[1]] = passes.origin[:, 1:]
+        weight, origin = np.maximum(totals[..., :1], 1e-300), passes.whole_origin
         means = totals / weight
         scatter, sizes = np.maximum(squares - totals * means, 0), abs(origin[:, None] + means)
         spread = np.sqrt(scatter / weight)
@@ -107,7 +109,13 @@ class Descent:
         scale = (spread if self._request.penalty.standardize else spread**0) * setting.is_penalised
         sized = (np.where(reach > 0, reach, 1.0) / unit[:, None], self._curvature * unit**2)
         return Terms(
-            totals[..., 0] * setting.is_wanted[:, None], scale, usable, *sized, setting.is_penalised
+            totals[..., 0] * setting.is_wanted[:, None],
+            scale,
+            usable,
+            *sized,
+            setting.is_penalised,
+            np.zeros(totals.shape[:2]),
+            setting.has_edge,
         )
 
     def _unit(self) -> Array:
@@ -154,10 +162,15 @@ class Descent:
             drift = passes.about_zero(passes.about_origin(found.step))[:, 0]
             moves = abs(drift) * self._terms.reach[:, : drift.shape[1]]
             self.unbounded[:, : drift.shape[1]] |= is_separated & (moves > 1e-3)
-        is_saturated = is_separated[:, 0] & (found.hessians[:, 0, 0, 0] < 1e-8 * self._curvature)
-        self.unbounded[is_saturated] |= self._setting.is_penalised
+        is_saturated = found.separated & (
+            found.hessians[..., 0, 0] < 1e-8 * self._curvature[:, None]
+        )
+        self.unbounded[is_saturated[:, 0]] |= self._setting.is_penalised
         if len(sets) > 1:
-            self.lacks_folds |= is_saturated | (found.separated & ~is_separated).any(axis=1)
+            self.lacks_folds |= is_saturated.any(axis=1)
+            # The rows of such a level then cost their fold about the same at every alpha.
+            slight = _GUARD * self._terms.mass / self._setting.counts
+            self._terms.guard[:, 1:] = np.where(found.separated[:, 1:], slight[:, None], 0.0)
         return found.loss[:, 0]
 
     def solve(self) -> tuple[Array, Solution, dict[str, Array]]:

@@ -151,11 +151,13 @@ class _Fitting:
             intercept=model.intercept,
             is_grouped=bool(self._selection.by),
             is_penalised=self._asked.request.penalised_terms(model)[order],
+            counts=self._counts["n"][:, 0],
             is_wanted=self._counts["n"][:, 0] >= max(self._selection.min_rows, 1e-300),
             absent=np.zeros((1, len(order)), bool) if absent is None else absent[:, order],
             stored_error=model.contrasts.stored_error[order],
             levels=self._levels(means),
             has_units=is_single and isinstance(model.family.link, Identity | Inverse),
+            has_edge=is_single and model.family.has_edge,
             is_quadratic=is_single and model.family == _GAUSSIAN,
             folds=folds,
             rows=self._normal.states[0].rows_read,
@@ -218,14 +220,14 @@ class _Fitting:
         if self._descent.lacks_folds.any() and not self._selection.by:
             raise DataError(
                 "No alpha has a finite held-out error. Without some fold, the target has only one "
-                "value, unpenalised terms predict some of it perfectly, or the link gives that "
+                "value, unpenalised terms predict all of it perfectly, or the link gives that "
                 "fold an impossible mean. Use other folds, or pass alpha=."
             )
 
     def _arrays(self, coef: Array) -> dict[str, Array]:
         passes, order = self._passes, self._sorter.order
         coef, origin = passes.about_origin(coef), np.zeros((len(coef), len(order) + coef.shape[1]))
-        origin[:, order[: passes.origin.shape[1]]] = passes.origin
+        origin[:, order], origin[:, 0] = passes.whole_origin, 1.0
         reported = self._in_order(passes.about_zero(coef))
         return {"coef": reported, "level": coef[..., 0].copy(), "origin": origin}
 

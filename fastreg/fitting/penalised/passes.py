@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from ...backends.program import Program
 from ...columns import Array
 from ...models.losses import Kind, Loss, program_of
 from ...passes.job import Job
+from ...passes.runner import Prepared
 from ...solvers.objective import Categories, Curvature, Evaluation
 from .rows import Sorter, bare, pattern
 from .sums import Gradients, Hessians, Summing
@@ -38,13 +39,16 @@ class Passes:
 
     def __init__(self, job: Job, sorter: Sorter, loss: Loss, origin: Array) -> None:
         self._job, self._sorter, self._loss, self.origin = job, sorter, loss, origin
-        # A GPU keeps the rows a second time, by column.
-        copied = 0 if job.backend.shares_host_memory else 12 * job.width
-        self._kept, self.count = job.keep(sorter, sorter.bytes_a_row + copied), _Count()
+        self._kept, self.count = self._prepared(), _Count()
         self.shift = np.zeros((len(origin), len(sorter.order)))
         self._terms: Array | slice = slice(None)
         self._view: Callable[[SortedRows], SortedRows] | None = None
         self._has_intercept = sorter.model.intercept
+
+    def _prepared(self) -> list[Prepared] | None:
+        job = self._job  # A GPU keeps the rows a second time, by column.
+        copied = 0 if job.backend.shares_host_memory else 12 * job.width
+        return job.keep(self._sorter, self._sorter.bytes_a_row + copied)
 
     def only(self, terms: Array) -> "Passes":
         part = copy(self)
@@ -55,6 +59,29 @@ class Passes:
         return part
 
     def term_sums(self, sets: int) -> TermSums:
+        """A matrix's column that is full, and far from 0, first gets an origin as a dense one has."""
+        found, dense = self._term_sums(sets), self.origin.shape[1]
+        totals, squares, entries = (sums[:, 0].sum(axis=0) for sums in found)
+        is_far = (entries > totals[0] * (1 - 1e-12)) & (
+            totals**2 > (1 - 1e-4) * totals[0] * squares
+        )
+        if not (self._has_intercept and (is_far & (totals != squares))[dense:].any()):
+            return found
+        offsets = (totals / totals[0] * (is_far & (totals != squares)))[dense:]
+        self._sorter, self._kept = replace(self._sorter, offsets=offsets), None
+        self._kept = self._prepared()
+        return self._term_sums(sets)
+
+    @property
+    def whole_origin(self) -> Array:
+        """By group and term, with 0 for the constant."""
+        origin, dense = np.zeros(self.shift.shape), self.origin.shape[1]
+        origin[:, 1:dense] = self.origin[:, 1:]
+        if self._sorter.offsets is not None and origin.shape[1] > dense:
+            origin[:, dense:] = self._sorter.offsets
+        return origin
+
+    def _term_sums(self, sets: int) -> TermSums:
         shape, program = (len(self.origin), sets), self._program("weight")
         coef = np.zeros((*shape, 1, self.shift.shape[1]))
         problems = Problems(coef, self.origin, np.arange(sets) - 1, np.ones(shape, bool))
@@ -156,8 +183,8 @@ class Passes:
         return whole
 
     def about_zero(self, about_origin: Array) -> Array:
-        coef, origin = about_origin.copy(), self.origin
-        coef[..., 0] -= np.einsum("g...j,gj->g...", coef[..., 1 : origin.shape[1]], origin[:, 1:])
+        coef = about_origin.copy()
+        coef[..., 0] -= np.einsum("g...j,gj->g...", coef, self.whole_origin)
         return coef
 
     def _problems(self, coef: Array, held: Array, active: Array) -> Problems:

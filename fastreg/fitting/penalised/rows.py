@@ -25,6 +25,8 @@ class Sorter:
     screened: Runs | None
     places: Array
     """For each of the index's keys, its group and its fold."""
+    offsets: Array | None = None
+    """By column of the matrix, what to take from each entry."""
 
     @cached_property
     def order(self) -> Array:
@@ -59,6 +61,9 @@ class Sorter:
         if order is not None:
             columns, inputs = rows_of(columns, order), rows_of(inputs, order)
             matrix = None if matrix is None else matrix[order]
+        if matrix is not None and self.offsets is not None and matrix.values is not None:
+            offsets = backend.to_device(self.offsets).take(matrix.columns)
+            matrix = replace(matrix, values=matrix.values - offsets)
         columns = [Numbers(c.values.dense()) if is_sparse(c) else c for c in columns]
         return SortedRows(columns, matrix, inputs, runs, int(runs[:, 1].max(initial=0)), {})
 

@@ -69,10 +69,8 @@ class Hessians(NamedTuple):
             return list(rows.columns)
         if len(self.chosen) == rows.matrix.width:
             return [*rows.columns, Numbers(rows.matrix)]
-        places = np.full(rows.matrix.width, -1, np.int32)
-        places[self.chosen] = np.arange(len(self.chosen))
-        part = rows.matrix.renumbered(backend.to_device(places), len(self.chosen))
-        return [*rows.columns, Numbers(part)]
+        is_kept = np.isin(np.arange(rows.matrix.width), self.chosen)
+        return [*rows.columns, Numbers(rows.matrix.chosen(is_kept, backend.to_device))]
 
     def _weights(
         self, rows: SortedRows, coef: Array, keys: Array | None, status: Array, backend: Backend
