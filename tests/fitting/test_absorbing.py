@@ -151,6 +151,14 @@ def test_pairs_are_compressed_on_a_card_as_threads_take_turns(cupy, blocks_of, m
     assert np.all(fit.n_singletons == expected.n_singletons) and np.all(fit.n_singletons > 0)
 
 
+def test_many_components_are_told_apart(backend, either_path):
+    row = np.arange(40)
+    data = {"a": row // 4, "b": row // 8 * 2 + row % 2, "x": np.sin(row), "y": np.cos(row**2)}
+    fit = fastreg.ols("y ~ x | a + b", data)
+    for name in "ab":
+        assert fit.effects(name)["component"].to_pylist() == [level // 2 for level in range(10)]
+
+
 def test_a_solver_that_stops_short_says_so(monkeypatch):
     monkeypatch.setattr(schur, "_MOST_STEPS", 1)
     with pytest.warns(ConvergenceWarning, match="effects did not converge"):

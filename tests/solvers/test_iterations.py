@@ -140,6 +140,13 @@ def test_a_wrong_hessian_leaves_the_start_no_worse(scale):
     assert np.linalg.norm(gradient(found)) <= np.linalg.norm(gradient(start))
 
 
+def test_a_step_that_only_damping_makes_short_ends_nothing(backend, monkeypatch):
+    expected = fastreg.nls(CURVE, data := curves(3), start=START, by="g", backend="cpu").coef
+    monkeypatch.setattr("fastreg.fitting.curve.FIRST_DAMPING", 1e11)
+    monkeypatch.setattr("fastreg.tuning.FEW_VALUES", 0)
+    np.testing.assert_allclose(fastreg.nls(CURVE, data, start=START, by="g").coef, expected, 1e-7)
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize("few_values", [0, 1 << 13])
 @pytest.mark.parametrize("model", ["glm", "curve", "curves"])
