@@ -25,14 +25,14 @@ class Categories(NamedTuple):
 
     starts: Array
     """From 0. The runs cover all the terms."""
+    lengths: Array
     is_level: Array
 
     def sums(self, values: Array) -> Array:
         return np.add.reduceat(values * self.is_level, self.starts, axis=-1)
 
     def spread(self, values: Array) -> Array:
-        lengths = np.diff(self.starts, append=len(self.is_level))
-        return values.repeat(lengths, axis=-1) * self.is_level
+        return values.repeat(self.lengths, axis=-1) * self.is_level
 
 
 class Curvature(NamedTuple):

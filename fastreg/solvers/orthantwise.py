@@ -19,8 +19,9 @@ from .preconditioner import Preconditioner, Solve
 _PAIRS, _MOST_RETREATS, _ROUNDING = 8, 20, 1e-11
 # These are moves, as `Terms.reach` measures them.
 _LONGEST, _QUADRATIC = 8.0, 0.1
-# Slow directions hide behind a short step, so several in a row must be short.
-_SHORT_STEPS = 3
+# Slow directions hide behind a short step, so several in a row must be short, unless they
+# have been shrinking quickly.
+_SHORT_STEPS, _QUICK, _FASTEST_RATE = 3, 0.3, 0.05
 _ALL = slice(None)
 
 # It yields the coefficients to try, and is sent their loss and their pull.
@@ -41,21 +42,26 @@ class Orthantwise:
         self._pairs = deque[tuple[Array, Array]](maxlen=_PAIRS)
         self.loss, self.converged, self.is_quadratic = np.nan, False, False
 
-    def search(self, l1: Array, l2: Array, tolerance: float) -> Search:
+    def search(self, l1: Array, l2: Array, tolerance: float, is_final: bool) -> Search:
+        """A final one may end with a step past its last `loss` and `pull`."""
         for step, change in self._pairs:
             change += (l2 - self._l2) * step
         self._l1, self._l2, self.converged, short, idle = l1, l2, False, 0, 0
         self._solved_with: Preconditioner | None = None
         self._has_kink = (l1 > 0) | self._is_positive
         self._is_smooth = not self._has_kink.any()
+        moves = (1e-300, 1e-300)
         if np.isnan(self.loss):
             self.loss, self.pull = yield self.coef
         while np.isfinite(self.loss):
             signs, slope, step = self._direction()
             move = float(abs(step * self._reach).max())
             short = short + 1 if move <= tolerance else 0
-            if short >= _SHORT_STEPS or move <= 1e-3 * tolerance:
-                self.converged = True
+            rate, moves = max(move / moves[1], moves[1] / moves[0], _FASTEST_RATE), (moves[1], move)
+            is_near = rate < _QUICK and move * (rate if is_final else 1) <= tolerance
+            if is_near or short >= _SHORT_STEPS or move <= 1e-3 * tolerance:
+                trial, self.converged = self.coef + step * is_final, True
+                self.coef = np.where(trial * signs < 0, 0.0, trial)
                 return
             # With no penalty, separation keeps the steps long while their gain vanishes.
             is_idle = move > _QUADRATIC and dot(slope, step) < _ROUNDING * self._mass

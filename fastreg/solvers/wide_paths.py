@@ -80,7 +80,9 @@ class InTurn:
         count, classes = len(self._solvers), self._start.shape[1]
         both = self._terms.penalties(self._penalty, np.full((1, count), alpha), np.arange(count))
         searches = [
-            solver.search(np.tile(l1, classes), np.tile(l2, classes), tolerance)
+            solver.search(
+                np.tile(l1, classes), np.tile(l2, classes), tolerance, tolerance == _FINAL
+            )
             for solver, l1, l2 in zip(self._solvers, both[0][0], both[1][0], strict=True)
         ]
         trials, due = np.zeros((1, count, *self._start.shape[1:])), _PASSES_TO_FIRST_LOOK

@@ -12,7 +12,8 @@ from ...backends import Problems, SortedRows
 from ...backends.packing import packing
 from ...backends.program import Program
 from ...columns import Array
-from ...models.losses import Kind, Loss, program_of
+from ...models.families import family_named
+from ...models.losses import Kind, Loss, OneOutcome, program_of
 from ...passes.job import Job
 from ...passes.runner import Prepared
 from ...solvers.objective import Categories, Curvature, Evaluation
@@ -43,6 +44,7 @@ class Passes:
         self.shift = np.zeros((len(origin), len(sorter.order)))
         self._terms: Array | slice = slice(None)
         self._view: Callable[[SortedRows], SortedRows] | None = None
+        self._is_quadratic = loss == OneOutcome(family_named("gaussian"))
         self._has_intercept = sorter.model.intercept
 
     def _prepared(self) -> list[Prepared] | None:
@@ -126,8 +128,13 @@ class Passes:
         problems, shift = self._problems(coef, held, np.ones(coef.shape[:2], bool)), self.shift[0]
         first = Problems(problems.coef[:, :1], self.origin, held[:1], problems.active[:, :1])
         kinds: list[Gradients | Hessians] = [*self._moments(self._program("curvature"), problems)]
-        found = self._sum([*kinds, self._hessians(first, block)] if len(block) > 1 else kinds)
-        sums, squares = found[0][1][0], found[len(kinds) - 1][1][0]
+        kinds = [] if self._is_quadratic else kinds
+        asked = [*kinds, self._hessians(first, block)] if len(block) > 1 else kinds
+        found = self._sum(asked) if asked else []
+        if kinds:
+            sums, squares = found[0][1][0], found[len(kinds) - 1][1][0]
+        else:
+            sums, squares = (values[0, : len(held), None] for values in self._sums[:2])
         mass, categories = sums[..., :1], self._categories
         hessians = (
             self._centred(found[-1][0], first.active, block)[0]
@@ -166,7 +173,7 @@ class Passes:
         starts = np.unique(
             [0, dense, *ends[np.diff(shares.round()[ends - dense - 1], prepend=0) > 0], *edges]
         )
-        return Categories(starts[starts < len(totals)], is_level)
+        return Categories(starts[:-1], np.diff(starts), is_level)
 
     def summary(self, coef: Array) -> Array:
         """Each by group: the loss, Pearson's sum of squares, and the total curvature."""
