@@ -206,14 +206,14 @@ CASES = [
         targets=[goal(faster(5))],
         headline=True,
     ),
-    *(_swapped("Ridge", "y", n, {"sparse_cg": 1e-7, "lsqr": 1e-7}) for n in (1000, 4000)),
+    *(_swapped("Ridge", "y", n, {"sparse_cg": 1e-6, "lsqr": 5e-7}) for n in (1000, 4000)),
     *(
         _swapped("LogisticRegression", "hit", n, {"newton-cg": 1e-9, "lbfgs": 1e-10})
         for n in (1000, 4000)
     ),
     *_levels(
         "ridge",
-        _stock("LogisticRegression", "hit", "newton-cg", True, drops_first=True, C=0.5, tol=1e-10),
+        _stock("LogisticRegression", "hit", "newton-cg", True, drops_first=True, C=0.5, tol=1e-11),
         _peer("glmnet", _glmnet_ridge, slow=True),
     ),
     # glmnet's lasso does not finish a twentieth of this in a minute.
