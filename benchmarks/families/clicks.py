@@ -12,7 +12,7 @@ import fastreg
 
 from .. import glmnet, ours, peers
 from ..case import Case, Peer, Prepare, Target, faster, goal
-from ..data import Table, sized
+from ..data import SIZE, Table, sized
 
 
 def _peer(name: str, prepare: Prepare, slow: bool = False) -> Peer:
@@ -41,6 +41,8 @@ def _encoded(
 
 
 def _stock(name: str, target: str, solver: str, slow: bool = False, **given: Any) -> Peer:
+    if SIZE != "full":  # Each `tol` was found for the full table.
+        given["tol"] /= 100
     fit = _encoded("sklearn.linear_model", name, target, solver=solver, max_iter=10_000, **given)
     peer = _peer(f"scikit-learn {solver}", fit, slow)
     is_short = solver in ("lbfgs", "liblinear")

@@ -98,7 +98,8 @@ class _WithSparse:
         split = Split.of(rows.columns, shifted, plain)
         if split.is_thin and plain.adds_sparse_products:
             self._choose_origins(split, rows, keys, grams)
-            for into in (grams, *tables):
+            sums: list[Grams | CellSums] = [grams, *tables]
+            for into in sums:
                 plain.add_sparse_products(split, rows.status, rows.weights, keys, into)
             return None
         for part, dense in _in_dense_parts(rows):

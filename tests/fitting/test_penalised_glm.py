@@ -210,6 +210,16 @@ def test_least_squares_by_moments_and_by_gradients_agree(either_path, function, 
     assert moments.alpha == grid[errors <= limit].max()
 
 
+def test_the_rule_allows_one_standard_error_and_no_more():
+    grid = np.geomspace(1, 0.01, 60)
+    fit = fastreg.lasso("count ~ X", waves(), alpha=grid, cv="fold", rule="1se")
+    errors, se = (np.asarray(fit.path[name]) for name in ("mse", "mse_se"))
+    half, one, two = (
+        grid[errors <= errors.min() + k * se[errors.argmin()]][0] for k in (0.5, 1, 2)
+    )
+    assert half < fit.alpha == one < two
+
+
 @pytest.mark.parametrize("positive", [False, True])
 def test_unpenalised_terms_of_least_squares_stay_exact_when_nearly_redundant(positive):
     data = book().assign(near=lambda d: d.a + 1e-5 * d.c**2)

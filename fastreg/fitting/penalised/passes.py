@@ -61,7 +61,7 @@ class Passes:
         return part
 
     def term_sums(self, sets: int) -> TermSums:
-        """A matrix's column that is full, and far from 0, first gets an origin as a dense one has."""
+        """A matrix's column that is full and far from 0 first gets an origin, as if dense."""
         found, dense = self._term_sums(sets), self.origin.shape[1]
         totals, squares, entries = (sums[:, 0].sum(axis=0) for sums in found)
         is_far = (entries > totals[0] * (1 - 1e-12)) & (
