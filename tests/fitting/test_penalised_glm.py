@@ -231,22 +231,29 @@ def test_unpenalised_terms_of_least_squares_stay_exact_when_nearly_redundant(pos
     assert_allclose(fit.coef[:3], rest.coef, rtol=1e-9)
 
 
+@pytest.mark.parametrize("function", [fastreg.lasso, fastreg.elastic_net])
 @pytest.mark.parametrize("choice", [{"alpha": 0.02}, {"alpha": GRID, "cv": "fold"}])
-def test_each_group_is_fitted_as_it_would_be_alone(backend, blocks_of, choice):
+def test_each_group_is_fitted_as_it_would_be_alone(backend, blocks_of, function, choice):
     data = book(150)
     data = data[~((data.h == "q") & (data.g == "east")) & ~((data.h == "p") & (data.fold == 1))]
     data = pd.concat([data, data[:1].assign(h="r", a=np.nan)])
     blocks_of(64)
     given = {"family": "poisson", "offset": "log(w)", **choice}
-    fits = fastreg.lasso("count ~ a + b + g", data, by="h", **given)
+    fits = function("count ~ a + b + g", data, by="h", **given)
     assert list(fits.status) == ["ok", "no reference level", "no usable rows"]
     assert np.isnan(fits.coef[2]).all()
     for key in "pq":
         rows = data[data.h == key]
-        alone = fastreg.lasso("count ~ a + b + g", rows, **given)
+        alone = function("count ~ a + b + g", rows, **given)
         assert fits[key].alpha == alone.alpha
         assert fits[key].deviance == pytest.approx(alone.deviance, rel=1e-9)
         assert_allclose(fits.predict(rows), alone.predict(rows), rtol=1e-8)
+
+
+def test_an_unpenalised_term_may_be_negative_among_nearly_redundant_positive_ones():
+    data = book().assign(near=lambda d: d.a + 1e-6 * d.c**2, y=lambda d: d.a - 2 * d.b + d.c / 9)
+    fit = fastreg.lasso("y ~ a + near + b", data, alpha=1e-9, unpenalised="b", positive=True)
+    assert fit["b"].coef == pytest.approx(-2, abs=0.1)
 
 
 def test_labels_held_out_rows_lists_and_saving(tmp_path):
