@@ -3,7 +3,7 @@
 from typing import Any, Unpack, overload
 
 from ..errors import FormulaError, OptionError, check_choice
-from ..fitting.absorbing_glm import AbsorbingGlm
+from ..fitting.absorbed.glm import AbsorbingGlm
 from ..fitting.course import Estimator, fit
 from ..fitting.glm import Reweighted
 from ..fitting.glm_plan import parse_offset
@@ -18,7 +18,7 @@ from ..passes.resources import Resources
 from ..results import result
 from ..results.fit import Fit
 from ..results.fits import Fits
-from ..solvers.penalised import Penalty
+from ..solvers.penalised.penalty import Penalty
 from .options import Errors, Formulas, Names, checked_alpha, covariance, formula_list, select
 
 

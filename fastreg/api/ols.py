@@ -3,7 +3,7 @@
 from typing import Any, Unpack, overload
 
 from ..errors import OptionError
-from ..fitting.absorbing import Absorbing
+from ..fitting.absorbed.linear import Absorbing
 from ..fitting.course import fit
 from ..fitting.linear import OnePass, least_squares
 from ..formula.parser import absorbs

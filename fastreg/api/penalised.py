@@ -17,7 +17,7 @@ from ..passes.resources import KEYWORDS, Resources
 from ..results.fit import Fit
 from ..results.fits import Fits
 from ..results.moments import Moments
-from ..solvers.penalised import Penalty
+from ..solvers.penalised.penalty import Penalty
 from .glm import glm
 from .ols import fit_once
 from .options import Errors, Formulas, Names, Options, checked_alpha, formula_list, select

@@ -19,7 +19,7 @@ from ..fitted.predictor import Predictor
 from ..machine import check_fits
 from ..models.jacobian import Jacobian
 from ..passes.reducers import State, States
-from ..solvers.level_graph import df_of_effects
+from ..solvers.absorbed.level_graph import df_of_effects
 from ..statistics.keyed import KeyedTable
 from .nesting import Homes
 from .scores import Meat, row_scores

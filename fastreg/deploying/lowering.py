@@ -21,7 +21,7 @@ from ..models.curve import Curve
 from ..models.glm import Glm
 from ..models.multinomial import Multinomial
 from ..schema import Field, field_of
-from ..solvers.within import UNDETERMINED
+from ..solvers.absorbed.within import UNDETERMINED
 from .expressions import Dot, Key, Lookup, Mean, total
 from .terms import Terms, level_keys
 

@@ -30,7 +30,7 @@ from ..models.base import Parameters
 from ..models.jacobian import Jacobian
 from ..passes.reducers import InSlices, Reducer, S
 from ..schema import Field, Schema, require
-from ..solvers.within import UNDETERMINED
+from ..solvers.absorbed.within import UNDETERMINED
 from ..sources import Uses
 from ..values import convert
 from . import estimability

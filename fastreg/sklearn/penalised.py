@@ -10,7 +10,7 @@ from ..fitting.course import Estimator, fit
 from ..fitting.penalised.gradients import ByGradients
 from ..fitting.penalised.request import Request
 from ..passes.resources import Resources
-from ..solvers.penalised import Penalty
+from ..solvers.penalised.penalty import Penalty
 from .inputs import Training, formula
 
 

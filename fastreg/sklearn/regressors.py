@@ -15,7 +15,7 @@ from ..errors import DataError, OptionError
 from ..fitted.estimates import Estimates
 from ..fitting.penalised.moments import Shrinkage
 from ..fitting.penalised.request import Request
-from ..solvers.penalised import Penalty
+from ..solvers.penalised.penalty import Penalty
 from ..solvers.precision import Imprecise
 from ..statistics.cross_products import CrossProducts, total_of
 from ..statistics.equations import GramBatch

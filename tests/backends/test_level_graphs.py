@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from fastreg.solvers.laplacian import approximate_cholesky
+from fastreg.solvers.absorbed.laplacian import approximate_cholesky
 
 
 def drawn(shape, count, seed=0):

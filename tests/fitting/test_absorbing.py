@@ -20,7 +20,7 @@ from fastreg.errors import (
     LimitError,
     OptionError,
 )
-from fastreg.solvers import schur
+from fastreg.solvers.absorbed import schur
 
 P = {"a": list("ppqqrrss"), "x": [1, 2, 4, 3, 5, 8, 2, 9], "y": [2, 5, 6, 4, 9, 8, 3, 7]}
 

@@ -7,10 +7,10 @@ import numpy as np
 from ...columns import Array
 from ...errors import DataError, LimitError
 from ...machine import check_fits
-from ...solvers.objective import Terms
-from ...solvers.partialling import redundant
-from ...solvers.paths import FINAL, Solution, Solver, Together
-from ...solvers.proximal_newton import ProximalNewton
+from ...solvers.penalised.objective import Terms
+from ...solvers.penalised.partialling import redundant
+from ...solvers.penalised.paths import FINAL, Solution, Solver, Together
+from ...solvers.penalised.proximal_newton import ProximalNewton
 from .passes import Passes
 from .request import PATH_LENGTH, Request, across_folds
 
@@ -198,7 +198,7 @@ class Descent:
         )
         if self.is_together:
             return Together(*given, self._start[:, :, 0])
-        from ...solvers.wide_paths import InTurn  # It loads numba and SciPy.
+        from ...solvers.penalised.wide_paths import InTurn  # It loads numba and SciPy.
 
         dense = self._passes.origin.shape[1]
         blocks = [np.arange(count if count <= _MOST_IN_FIRST_BLOCK else dense)]

@@ -21,7 +21,7 @@ from ...models.losses import OneOutcome, Softmax
 from ...passes.job import Job
 from ...schema import Schema
 from ...solvers.directions import Directions
-from ...solvers.paths import Solution
+from ...solvers.penalised.paths import Solution
 from ...solvers.precision import Precision
 from ...sources import Uses
 from ..course import Estimated, Estimator

@@ -14,7 +14,7 @@ from ...fitted.estimates import Estimates
 from ...machine import check_fits, in_parallel
 from ...models.linear import linear_model
 from ...solvers.least_squares import solve
-from ...solvers.penalised import Problem
+from ...solvers.penalised.squares import Problem
 from ...solvers.precision import MOST_CANCELLATION
 from ...solvers.products import moved, ridge_weights, squared_errors
 from ...statistics.equations import GramBatch

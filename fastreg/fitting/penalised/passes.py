@@ -16,7 +16,7 @@ from ...models.families import family_named
 from ...models.losses import Kind, Loss, OneOutcome, program_of
 from ...passes.job import Job
 from ...passes.runner import Prepared
-from ...solvers.objective import Categories, Curvature, Evaluation
+from ...solvers.penalised.objective import Categories, Curvature, Evaluation
 from .rows import Sorter, bare, pattern
 from .sums import Gradients, Hessians, Summing
 

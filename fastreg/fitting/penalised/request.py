@@ -15,7 +15,7 @@ from ...errors import DataError, OptionError, listing, nearest
 from ...fitted.choosing import respaced
 from ...formula.terms import Term, whole_of
 from ...models.linear import LinearModel
-from ...solvers.penalised import Penalty
+from ...solvers.penalised.penalty import Penalty
 
 RULES = ("min", "1se")
 PATH_LENGTH, MOST_FOLDS = 100, 100

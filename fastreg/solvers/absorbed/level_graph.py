@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backends.graphs import Matrix, is_table
-from ..columns import Array
-from ..statistics.level_sums import Levels
+from ...backends.graphs import Matrix, is_table
+from ...columns import Array
+from ...statistics.level_sums import Levels
 
 
 class Components(NamedTuple):
@@ -41,7 +41,7 @@ class LevelGraph:
 
         from fastreg_kernels.cpu import graphs
 
-        from ..backends.cpu.graphs import compressed
+        from ...backends.cpu.graphs import compressed
 
         counts, effects = np.concatenate(self.weights), range(len(self.weights))
         is_singleton = counts == 1

@@ -9,22 +9,22 @@ import pyarrow as pa
 
 from fastreg_kernels.layout import SKIPPED
 
-from ..backends import Backend, WeightedColumns
-from ..columns import Array, Block, Numbers
-from ..design.encoders import KeyEncoder
-from ..design.frame import ModelFrame
-from ..design.selection import key_schema
-from ..errors import DataError
-from ..fitted.effects import Effect
-from ..fitted.estimates import Estimates
-from ..formula.nodes import name
-from ..models.base import Model
-from ..passes.job import Job
-from ..passes.reducers import State
-from ..solvers.level_graph import LevelGraph
-from ..statistics.accumulate import Accumulate, Framed, Gathered
-from ..statistics.level_sums import LevelSums
-from ..statistics.normal_equations import NormalEquations, Settled
+from ...backends import Backend, WeightedColumns
+from ...columns import Array, Block, Numbers
+from ...design.encoders import KeyEncoder
+from ...design.frame import ModelFrame
+from ...design.selection import key_schema
+from ...errors import DataError
+from ...fitted.effects import Effect
+from ...fitted.estimates import Estimates
+from ...formula.nodes import name
+from ...models.base import Model
+from ...passes.job import Job
+from ...passes.reducers import State
+from ...solvers.absorbed.level_graph import LevelGraph
+from ...statistics.accumulate import Accumulate, Framed, Gathered
+from ...statistics.level_sums import LevelSums
+from ...statistics.normal_equations import NormalEquations, Settled
 
 Tally = Callable[[ModelFrame], list[Numbers]]
 """Three columns: whether a row's outcome is above its least, whether below its most, and itself."""

@@ -4,11 +4,11 @@ from contextlib import suppress
 
 import numpy as np
 
-from ..columns import Array
+from ...columns import Array
 from .objective import Objective, Terms
 from .orthantwise import Orthantwise, Search
 from .paths import Chooser, Path, Solution
-from .penalised import Penalty
+from .penalty import Penalty
 from .preconditioner import Preconditioner
 
 _ON_PATH, _FINAL = 1e-4, 1e-9

@@ -6,24 +6,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backends import Backend, WeightedColumns
-from ..backends.packing import packing
-from ..columns import Array, Block, Numbers
-from ..design.frame import ModelFrame
-from ..design.index import Codes
-from ..errors import ConvergenceWarning, warn
-from ..fitted.estimability import MARGIN, contrast_of
-from ..fitted.estimates import Estimates
-from ..fitted.predictor import Predictor
-from ..passes.job import Job
-from ..passes.reducers import State
-from ..solvers.directions import Directions
-from ..solvers.level_graph import LevelGraph
-from ..solvers.within import UNDETERMINED, Within, freedom, within
-from ..statistics.equations import GramBatch
-from ..statistics.gram import GramTable
-from ..statistics.level_sums import LevelSums
-from ..statistics.totals import Totals
+from ...backends import Backend, WeightedColumns
+from ...backends.packing import packing
+from ...columns import Array, Block, Numbers
+from ...design.frame import ModelFrame
+from ...design.index import Codes
+from ...errors import ConvergenceWarning, warn
+from ...fitted.estimability import MARGIN, contrast_of
+from ...fitted.estimates import Estimates
+from ...fitted.predictor import Predictor
+from ...passes.job import Job
+from ...passes.reducers import State
+from ...solvers.absorbed.level_graph import LevelGraph
+from ...solvers.absorbed.within import UNDETERMINED, Within, freedom, within
+from ...solvers.directions import Directions
+from ...statistics.equations import GramBatch
+from ...statistics.gram import GramTable
+from ...statistics.level_sums import LevelSums
+from ...statistics.totals import Totals
 from .census import Census
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..backends import Backend
-from ..backends.graphs import Factor, Matrix
-from ..columns import Array
+from ...backends import Backend
+from ...backends.graphs import Factor, Matrix
+from ...columns import Array
 
 
 def approximate_cholesky(

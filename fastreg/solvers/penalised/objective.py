@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ..columns import Array
-from .penalised import Penalty
+from ...columns import Array
+from .penalty import Penalty
 
 
 class Evaluation(NamedTuple):

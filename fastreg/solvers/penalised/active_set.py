@@ -6,11 +6,11 @@ known that is one linear solve, so the method corrects a guess at the signs, a t
 
 import numpy as np
 
-from .. import backends
-from ..backends.packing import packing
-from ..columns import Array
-from ..statistics.equations import GramBatch
-from .least_squares import Solution, solve
+from ... import backends
+from ...backends.packing import packing
+from ...columns import Array
+from ...statistics.equations import GramBatch
+from ..least_squares import Solution, solve
 
 # Penalties are rounded to float64, so pulls that differ by less than this are a tie.
 _TIE = 1e-12

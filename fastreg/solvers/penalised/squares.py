@@ -3,40 +3,21 @@
 Paths are solved in float64. The steps that float64 leaves in doubt are then solved exactly.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from .. import backends
-from ..columns import Array
-from ..machine import interruptibly
-from ..statistics.equations import GramBatch
+from ... import backends
+from ...columns import Array
+from ...machine import interruptibly
+from ...statistics.equations import GramBatch
+from ..precision import check_inflation
+from ..products import Products, spreads
 from .active_set import ActiveSet
 from .partialling import Others, partialled, pivots, redundant
-from .precision import check_inflation
-from .products import Products, spreads
+from .penalty import Penalty
 
 _LONG_DESCENT, _VALUES_IN_A_BATCH = 1 << 22, 1 << 20
 # Of a step that is left in float64. A ridge's default grid stays within its limit.
 _MOST_DESCENT_INFLATION, _MOST_RIDGE_INFLATION = 1e6, 1e9
-
-
-@dataclass(frozen=True)
-class Penalty:
-    l1_ratio: float | None
-    """None for ridge, whose alpha is against the sum of squares and not against half its mean."""
-    standardize: bool
-    positive: bool
-
-    @property
-    def is_smooth(self) -> bool:
-        return not (self.l1_ratio or self.positive)
-
-    def strengths(self, alphas: Array, weight: Array) -> tuple[Array, Array]:
-        """l1 and l2, in l1 |b| + l2 b^2 / 2 beside half the deviance."""
-        ratio = self.l1_ratio
-        strength = alphas if ratio is None else alphas * weight
-        return strength * (ratio or 0.0), strength * (1 - (ratio or 0.0))
 
 
 class Problem:

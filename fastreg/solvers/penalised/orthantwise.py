@@ -12,7 +12,7 @@ import numpy as np
 
 from fastreg_kernels.cpu.vectors import add_multiple, dot
 
-from ..columns import Array
+from ...columns import Array
 from .objective import cost
 from .preconditioner import Preconditioner, Solve
 

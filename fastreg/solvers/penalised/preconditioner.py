@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import linalg
 
-from ..columns import Array
+from ...columns import Array
 from .objective import Curvature
 
 Solve = Callable[[Array], Array]

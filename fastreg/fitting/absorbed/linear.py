@@ -5,29 +5,29 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .. import backends
-from ..backends.fetching import Arrays
-from ..columns import Array
-from ..design.frame import ModelFrame
-from ..design.index import Codes
-from ..design.plan import for_targets, plan
-from ..design.selection import Selection, key_schema
-from ..errors import DataError, OptionError
-from ..fitted.estimates import RESIDUAL_NOISE, Estimates
-from ..fitted.predictor import Predictor
-from ..formula.terms import expand
-from ..models.linear import LinearModel
-from ..passes.job import Job
-from ..schema import Schema
-from ..solvers.least_squares import solve
-from ..solvers.precision import Imprecise, Precision
-from ..solvers.within import Within, within
-from ..statistics.accumulate import Accumulate
-from ..statistics.normal_equations import Settled
+from ... import backends
+from ...backends.fetching import Arrays
+from ...columns import Array
+from ...design.frame import ModelFrame
+from ...design.index import Codes
+from ...design.plan import for_targets, plan
+from ...design.selection import Selection, key_schema
+from ...errors import DataError, OptionError
+from ...fitted.estimates import RESIDUAL_NOISE, Estimates
+from ...fitted.predictor import Predictor
+from ...formula.terms import expand
+from ...models.linear import LinearModel
+from ...passes.job import Job
+from ...schema import Schema
+from ...solvers.absorbed.within import Within, within
+from ...solvers.least_squares import solve
+from ...solvers.precision import Imprecise, Precision
+from ...statistics.accumulate import Accumulate
+from ...statistics.normal_equations import Settled
+from ..course import Estimated, Estimator
+from ..instruments import two_stage
+from ..linear import check_terms, least_squares, solved, with_solution
 from .census import Census, GapsMet, is_plain, take_census
-from .course import Estimated, Estimator
-from .instruments import two_stage
-from .linear import check_terms, least_squares, solved, with_solution
 from .projection import (
     Absorbed,
     Response,

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import backends
-from ..columns import Array
-from ..statistics.equations import GramBatch
-from ..statistics.outer import outer_sums
+from ... import backends
+from ...columns import Array
+from ...statistics.equations import GramBatch
+from ...statistics.outer import outer_sums
+from ..precision import SPREAD_NOISE
 from .laplacian import reciprocal
 from .level_graph import LevelGraph, df_of_effects
-from .precision import SPREAD_NOISE
 from .schur import Schur, Solved, in_whole_vectors
 
 _CENTRING_NOISE = 2.0**-47

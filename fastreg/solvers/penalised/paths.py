@@ -5,9 +5,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ..columns import Array
+from ...columns import Array
 from .objective import Evaluation, Objective, Terms
-from .penalised import Penalty
+from .penalty import Penalty
 from .proximal_newton import ProximalNewton
 
 # Moves, as `Terms.reach` measures them: for a start, a step of a path, and the fit that is given.

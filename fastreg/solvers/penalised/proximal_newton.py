@@ -6,10 +6,11 @@ Hessian, so a problem keeps the one that it was given, with BFGS's corrections, 
 
 import numpy as np
 
-from ..columns import Array
+from ...columns import Array
 from .objective import Evaluation, Objective, Terms, cost
 from .partialling import partialled
-from .penalised import Penalty, descended
+from .penalty import Penalty
+from .squares import descended
 
 # Where its link has an edge, a problem whose steps keep failing is pressed against that.
 _MOST_PASSES, _MOST_RETREATS, _MOST_FAILURES = 100, 12, 20

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..columns import Array
+from ...columns import Array
 
 # Of a term's square: less than this is left of one that others make up, and this is added to each.
 _REDUNDANT, _JITTER = 1e-12, 1e-15

@@ -5,38 +5,39 @@ from functools import cached_property, lru_cache, partial, reduce
 
 import numpy as np
 
-from .. import backends
-from ..backends import Operands
-from ..backends.program import ONE, Program, input_, maximum
-from ..columns import Array, Numbers
-from ..design.contrasts import Contrasts
-from ..design.frame import ModelFrame
-from ..design.index import Codes
-from ..design.selection import Selection
-from ..errors import ConvergenceWarning, FormulaError, OptionError, listing, warn
-from ..fitted.estimates import Estimates
-from ..fitted.predictor import Predictor
-from ..fitted.small_groups import counts_to_fit
-from ..models.families import Family
-from ..models.glm import Glm
-from ..passes.job import Job
-from ..solvers.directions import Directions
-from ..solvers.laplacian import reciprocal
-from ..solvers.least_squares import Solution, solve
-from ..solvers.precision import Imprecise, Precision, check_inflation
-from ..solvers.products import Products
-from ..solvers.within import Within
-from .absorbing import check_errors
+from ... import backends
+from ...backends import Operands
+from ...backends.program import ONE, Program, input_, maximum
+from ...columns import Array, Numbers
+from ...design.contrasts import Contrasts
+from ...design.frame import ModelFrame
+from ...design.index import Codes
+from ...design.selection import Selection
+from ...errors import ConvergenceWarning, FormulaError, OptionError, listing, warn
+from ...fitted.estimates import Estimates
+from ...fitted.predictor import Predictor
+from ...fitted.small_groups import counts_to_fit
+from ...models.families import Family
+from ...models.glm import Glm
+from ...passes.job import Job
+from ...solvers.absorbed.laplacian import reciprocal
+from ...solvers.absorbed.within import Within
+from ...solvers.directions import Directions
+from ...solvers.least_squares import Solution, solve
+from ...solvers.precision import Imprecise, Precision, check_inflation
+from ...solvers.products import Products
+from ..course import Estimated
+from ..first_pass import first_pass
+from ..glm import Reweighted
+from ..glm_end import conclude
+from ..glm_plan import GlmPlan, event_notes, ordered_classes
+from ..glm_start import Targets
+from ..linear import check_terms
+from ..measuring import measure_rows
+from ..null import NullFit
+from ..theta import ThetaSearch
 from .census import Census, take_census
-from .course import Estimated
-from .first_pass import first_pass
-from .glm import Reweighted
-from .glm_end import conclude
-from .glm_plan import GlmPlan, event_notes, ordered_classes
-from .glm_start import Targets
-from .linear import check_terms
-from .measuring import measure_rows
-from .null import NullFit
+from .linear import check_errors
 from .projection import (
     Absorbed,
     Response,
@@ -47,7 +48,6 @@ from .projection import (
     residual_mixtures,
     summed,
 )
-from .theta import ThetaSearch
 
 _MOST_PASSES = 200
 # Of Newton's decrement, as a share of the information. Where it falls fast, one more step is exact.

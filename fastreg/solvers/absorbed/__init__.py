@@ -1,0 +1,1 @@
+"""Absorbed effects, solved from sums by level and by pair of levels."""
