@@ -25,9 +25,9 @@ from .errors import (
 from .metrics import Metrics
 from .results import hints as _hints
 from .results.comparing import Comparison, compare
-from .results.estimating import Estimate
 from .results.fit import Fit
 from .results.fits import Fits
+from .results.inference.estimating import Estimate
 from .results.loading import load
 from .results.moments import Moments
 from .results.rolling import Rolling

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from .columns import is_text, text_array
 from .errors import FileError, OptionError, listing, warn
-from .sources.files import Pattern
+from .sources.files.finding import Pattern
 from .sources.formats import FORMATS, codec_of, suffix_of
 
 _ROW_GROUP_ROWS, _ROW_GROUP_BYTES = 1 << 20, 32 << 20

@@ -17,7 +17,7 @@ from ..output import check_destination
 from ..results.comparing import is_page
 from ..saving.container import is_saved
 from ..sources.cache import needing_room
-from ..sources.files import find_files
+from ..sources.files.finding import find_files
 from .batches import fit_json
 from .frame import NOT_CONVERGED, command, show, temporary_folder
 from .options import (

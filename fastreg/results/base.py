@@ -24,8 +24,8 @@ from ..output import check_destination, table_format, write_tables
 from ..passes.job import Job
 from .applying import for_one_row, output_tables, scores, sql_of
 from .attributes import Attributes
-from .estimating import Estimate, estimate, margins_table
 from .hints import check_coverage, refuse_keywords, resources_for
+from .inference.estimating import Estimate, estimate, margins_table
 from .tables import coefficient_table, table_of, wide_table
 
 _BOUNDED = ("prediction", "lower", "upper")

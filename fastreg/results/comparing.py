@@ -15,12 +15,12 @@ from ..errors import OptionError, check_choice
 from ..fitted.choosing import Patterns, chosen, named
 from ..output import replacing, table_format, write_tables
 from ..text import p_text, plain
-from . import typesetting
-from .facts import facts_of
 from .fit import Fit
 from .fits import Fits
-from .folding import groups_among, names_at
 from .hints import check_coverage
+from .printing import typesetting
+from .printing.facts import facts_of
+from .printing.folding import groups_among, names_at
 from .tables import bounds
 
 _STARS, _MOST_MODELS = (0.05, 0.01, 0.001), 100

@@ -12,11 +12,13 @@ from ..columns import Array
 from ..design.contrasts import labels_of
 from ..fitted.choosing import Patterns, respaced
 from ..text import Summary
-from . import anova, inference, summary
 from .base import Result
-from .folding import names_at
 from .hints import check_coverage, refuse_keywords
+from .inference import anova
+from .inference.wald import Test, overidentification, wald
 from .maketables import ForMaketables
+from .printing import summary
+from .printing.folding import names_at
 from .tables import attributes, bounds, table_of
 from .terms import Coefficient, position_of
 
@@ -83,14 +85,14 @@ class Fit(Result, ForMaketables):
         return table_of(columns)
 
     @property
-    def overidentification(self) -> inference.Test:
+    def overidentification(self) -> Test:
         """Whether the instruments agree: Sargan's test, or Hansen's J with robust errors."""
         self._first_stages()
-        return inference.overidentification(self._first)
+        return overidentification(self._first)
 
-    def wald(self, *hypotheses: str) -> inference.Test:
+    def wald(self, *hypotheses: str) -> Test:
         """A joint test of linear restrictions, as in `wald("a = b", "c = 0")`."""
-        return inference.wald(self._first, hypotheses)
+        return wald(self._first, hypotheses)
 
     def anova(self) -> pa.Table:
         """For each term, with a category as a whole, the F test of dropping it (type II)."""

@@ -15,10 +15,10 @@ from ..fitted.choosing import Patterns
 from ..fitted.estimates import STATUSES, Estimates
 from ..metrics import Metrics
 from ..text import Summary, python_values
-from . import summary
 from .base import Result
 from .fit import Fit
 from .hints import refuse_keywords
+from .printing import summary
 from .tables import attributes, overview, table_of
 
 _MOST_OFFERED = 10_000

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from .facts import covariance_of, statistic_of
+from .printing.facts import covariance_of, statistic_of
 
 if TYPE_CHECKING:
     from .fit import Fit

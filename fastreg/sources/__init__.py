@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import SchemaError
 from .base import Partition, Request, Source, Uses
-from .dataset import read_files
+from .files.dataset import read_files
 from .frames import in_memory
 from .guesses import Guesses, Result
 from .partitioned import from_dask

@@ -24,7 +24,7 @@ from typer.testing import CliRunner
 
 import fastreg
 from fastreg.cli import app
-from fastreg.deploying.sql_words import number
+from fastreg.deploying.sql.words import number
 
 NEW = awkward()
 

@@ -151,7 +151,7 @@ class DiesOnce:
 def test_a_worker_that_dies_in_mid_pass_changes_nothing(
     client, folder, tmp_path, monkeypatch, blocks_of
 ):
-    from fastreg.sources.dataset import Dataset
+    from fastreg.sources.files.dataset import Dataset
 
     blocks_of(900)
     data, partitions = str(folder / "*.parquet"), Dataset.partitions

@@ -1,0 +1,1 @@
+"""What is inferred from the coefficients: tests, and functions of them with their errors."""
