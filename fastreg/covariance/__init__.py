@@ -7,7 +7,8 @@ import numpy as np
 
 from ..design.selection import Selection, key_schema
 from ..errors import listing, warn
-from ..fitted.estimates import Estimates, quadratic_form
+from ..fitted.derived import quadratic_form
+from ..fitted.estimates import Estimates
 from ..fitted.predictor import Predictor
 from ..schema import Schema
 from .cluster import ByCluster, ClusterRobust

@@ -8,13 +8,14 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..columns import Array
-from ..design.contrasts import INTERCEPT, Contrasts, labels_of
+from ..design.contrasts import INTERCEPT, Contrasts
 from ..design.plan import Piece, column_names
 from ..design.terms import term_label
 from ..errors import OptionError, nearest
 from ..formula.terms import Term, whole_of
 from ..models.base import Model
 from ..models.multinomial import Multinomial
+from ..values import labels_of
 
 Patterns = str | Sequence[str] | None
 

@@ -1,6 +1,6 @@
-"""A batch of fitted models as arrays, and the statistics that follow from them."""
+"""A batch of fitted models as arrays."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,9 +12,11 @@ from ..backends.fetching import Arrays, copy_of
 from ..columns import Array
 from ..design.references import absent_terms, without_reference
 from ..design.selection import Selection
-from ..models.base import Model, positive
+from ..models.base import Model
 from ..solvers.directions import Directions
-from . import estimability
+from ..values import labels_of
+from . import estimability, student
+from .derived import DERIVED, column_lengths
 from .effects import Effect
 from .estimability import contrast_of
 
@@ -28,9 +30,6 @@ STATUSES = (
     "no reference level",
 )
 OK, ALIASED, TOO_FEW_ROWS, EMPTY, NOT_CONVERGED, SEPARATION, NO_REFERENCE = range(len(STATUSES))
-
-# The relative errors of a residual, and of an entry of the meat.
-RESIDUAL_NOISE, _MEAT_NOISE = 16 * 2.0**-52, 1e-14
 
 
 class Proxy(NamedTuple):
@@ -124,6 +123,14 @@ class Estimates:
         """The count of columns that its scores take, if that may be far more than a block has."""
         contrasts = self.model.contrasts
         return self.terms if self.effects and contrasts and contrasts.sparse else 0
+
+    @property
+    def group_label(self) -> str:
+        """For one model of a batch, which group it is, as in "region = north"."""
+        if self.keys is None:
+            return ""
+        pairs = zip(self.keys.column_names, self.keys.columns, strict=True)
+        return ", ".join(f"{name} = {labels_of(key.combine_chunks())[0]}" for name, key in pairs)
 
     def finished(self) -> "Estimates":
         """Without what only its robust errors need."""
@@ -220,32 +227,27 @@ class Estimates:
             values = self.stats[name]
         else:
             with np.errstate(all="ignore"):
-                values = _DERIVED[name](self)
+                values = DERIVED[name](self)
         return np.broadcast_to(values, self.shape)
-
-    @cached_property
-    def contrast(self) -> Array:
-        """By key, the combination of the terms about the origin that is the reported intercept."""
-        return contrast_of(self.origin, self.terms)
 
     def reported_inverse_cholesky(self) -> Array:
         """For the coefficients as they are reported, and not about the origin."""
         factor = self.inverse_cholesky.copy()
-        factor[:, :, 0] = np.einsum("kij,kj->ki", self.inverse_cholesky, self.contrast)
+        intercept = contrast_of(self.origin, self.terms)
+        factor[:, :, 0] = np.einsum("kij,kj->ki", self.inverse_cholesky, intercept)
         return factor
 
     @property
     def lengths(self) -> Array:
         """By key and term, |Rc| for each reported coefficient: its error if sigma were 1."""
         if "lengths" not in self.arrays:
-            self.arrays["lengths"] = _column_lengths(self.reported_inverse_cholesky())
+            self.arrays["lengths"] = column_lengths(self.reported_inverse_cholesky())
         return self.arrays["lengths"]
 
     def _unit_factor(self) -> Array:
         """By key and target. Variances can be out of range where errors are not."""
-        return (self.reported_inverse_cholesky() / np.where(self.kept, self.lengths, 1.0)[:, None])[
-            :, None
-        ]
+        lengths = np.where(self.kept, self.lengths, 1.0)
+        return (self.reported_inverse_cholesky() / lengths[:, None])[:, None]
 
     def covariance(self) -> Array:
         """By key and target. NaN for the terms that have no standard error."""
@@ -267,9 +269,8 @@ class Estimates:
         variance, share = ((self.meat @ inverse_cholesky) * inverse_cholesky).sum(axis=2), 0.0
         floor, blur = (self.statistic(name)[..., None] for name in ("floor", "blur"))
         if self.lone is not None:
-            share = (self.lone.mixture(len(inverse_cholesky))[:, None, None] @ inverse_cholesky)[
-                :, :, 0
-            ]
+            lone = self.lone.mixture(len(inverse_cholesky))[:, None, None]
+            share = (lone @ inverse_cholesky)[:, :, 0]
         is_known = estimability.has_variance(variance, floor, share, blur)
         return np.sqrt(np.where(is_known, variance, np.nan)) * self.lengths[:, None]
 
@@ -292,14 +293,10 @@ class Estimates:
 
     @cached_property
     def p(self) -> Array:
-        from scipy.special import stdtr
-
-        return 2 * stdtr(self.statistic("df_tests")[..., None], -abs(self.t))
+        return student.p_value(self.statistic("df_tests")[..., None], self.t)
 
     def critical_value(self, level: float) -> Array:
-        from scipy.special import stdtrit
-
-        return -stdtrit(self.statistic("df_tests"), (1 - level) / 2)
+        return student.critical_value(self.statistic("df_tests"), level)
 
     def status(self) -> Array:
         """By key and target, a position in STATUSES."""
@@ -319,127 +316,6 @@ class Estimates:
         return np.select(masks, list(conditions), OK)
 
 
-def _column_lengths(matrices: Array) -> Array:
-    return np.sqrt(np.einsum("kij,kij->kj", matrices, matrices))
-
-
-def _r2(fit: Estimates) -> Array:
-    rss, explained = fit.statistic("rss"), fit.statistic("explained")
-    return explained / positive(explained + rss)
-
-
-def _adj_r2(fit: Estimates) -> Array:
-    rss, df = fit.statistic("rss"), positive(fit.statistic("df_resid"))
-    centred = fit.model.is_centred
-    return (
-        1 - rss / positive(rss + fit.statistic("explained")) * (fit.statistic("n") - centred) / df
-    )
-
-
-def _df_model(fit: Estimates) -> Array:
-    return fit.kept[:, 1:].sum(axis=1, keepdims=True)
-
-
-def _f(fit: Estimates) -> Array:
-    if not (fit.has_errors and fit.model.contrasts and fit.model.is_least_squares):
-        return np.array(np.nan)
-    if fit.meat is None:
-        return fit.statistic("tested") / positive(_df_model(fit)) / fit.statistic("dispersion")
-    return _trailing_f(fit, 1)
-
-
-def _trailing_f(fit: Estimates, first: int) -> Array:
-    """Wald's F for the terms from `first` on. They are zero where the later projections are."""
-    count, later = fit.kept[:, first:].sum(axis=1, keepdims=True), slice(first, None)
-    if fit.terms <= first:
-        return np.array(np.nan)
-    factor = fit.inverse_cholesky[:, None] + ~fit.kept[:, None, :, None] * np.eye(fit.terms)
-    projections = np.linalg.solve(
-        factor.swapaxes(2, 3)[..., later, later], fit.coef[..., later, None]
-    )
-    if fit.meat is None:
-        return (projections**2).sum(axis=(2, 3)) / positive(count) / fit.statistic("dispersion")
-    wald, rank = quadratic_form(fit.meat[..., later, later], projections, fit.statistic("floor"))
-    is_whole = rank == count
-    if fit.lone is not None:
-        shares = np.linalg.norm(fit.lone.mixture(fit.key_count)[:, None, later], axis=2)
-        is_whole &= shares <= fit.statistic("blur")
-    return np.where(is_whole, wald / positive(count), np.nan)
-
-
-def quadratic_form(meat: Array, gaps: Array, floor: Array) -> tuple[Array, Array]:
-    """gaps' meat^-1 gaps, by key and target, and how many directions had a variance to count."""
-    variances, axes = np.linalg.eigh(np.nan_to_num(meat))
-    is_known = variances > floor[..., None]
-    parts = (axes * gaps).sum(axis=2) ** 2 / np.where(is_known, variances, np.inf)
-    return parts.sum(axis=2), is_known.sum(axis=2)
-
-
-def _rounding(fit: Estimates) -> Array:
-    """The sum of squares that rounding alone leaves in the residuals."""
-    if fit.model.is_least_squares:
-        return RESIDUAL_NOISE**2 * (fit.statistic("rss") + fit.statistic("explained"))
-    return np.nan_to_num(1e3 * (RESIDUAL_NOISE / positive(fit.inverse_cholesky[:, :1, 0])) ** 2)
-
-
-def _blur(fit: Estimates) -> Array:
-    """A bound on the rounding of a leverage, which grows with the design's condition number."""
-    pivots = np.where(fit.kept, np.einsum("kii->ki", fit.inverse_cholesky), 1.0)
-    condition = (_column_lengths(fit.inverse_cholesky) / pivots).max(axis=1, keepdims=True)
-    return np.clip(4 * RESIDUAL_NOISE * condition, 1e-10, 1e-4)
-
-
-def _floor(fit: Estimates) -> Array:
-    """The least robust variance, of a combination of length 1, that is not rounding."""
-    assert fit.meat is not None
-    typical = fit.statistic("deviance") / fit.statistic("n") * fit.coef.shape[2]
-    size = np.einsum("ktii->kt", abs(fit.meat))
-    return _MEAT_NOISE * (size + typical) + fit.statistic("rounding")
-
-
-def _f_p(fit: Estimates) -> Array:
-    from scipy.special import fdtrc
-
-    return fdtrc(_df_model(fit), fit.statistic("df_tests"), fit.statistic("f"))
-
-
-def _parameters(fit: Estimates) -> Array:
-    """As in R, sigma or theta counts as one wherever it is estimated."""
-    spreads = fit.model.estimates_dispersion + ("theta_se" in fit.stats)
-    return fit.statistic("n") - fit.statistic("df_resid") + spreads
-
-
-def _rank(fit: Estimates) -> Array:
-    return fit.kept.sum(axis=1, keepdims=True)
-
-
-_DERIVED: dict[str, Callable[[Estimates], Array]] = {
-    "rss": lambda _: np.nan,
-    "explained": lambda _: np.nan,
-    "null_deviance": lambda _: np.nan,
-    "converged": lambda _: 1.0,
-    "deviance": lambda fit: fit.statistic("rss"),
-    "df_model": _df_model,
-    "df_resid": lambda fit: fit.model.df_resid(fit.stats, _rank(fit)),
-    "df_tests": lambda fit: (
-        positive(fit.statistic("df_resid")) if fit.model.estimates_dispersion else np.inf
-    ),
-    "dispersion": lambda fit: fit.model.dispersion(fit.stats, fit.statistic("df_resid")),
-    "rounding": _rounding,
-    "floor": _floor,
-    "blur": _blur,
-    "sigma": lambda fit: np.sqrt(fit.statistic("dispersion")),
-    "r2": _r2,
-    "adj_r2": _adj_r2,
-    "tested": lambda fit: fit.statistic("explained"),
-    "r2_within": lambda fit: 1 - fit.statistic("rss") / positive(fit.statistic("within")),
-    "within": lambda _: np.nan,
-    "n_singletons": lambda _: 0.0,
-    "n_separated": lambda _: 0.0,
-    "f": _f,
-    "partial_f": lambda fit: _trailing_f(fit, fit.details["controls"]),
-    "f_p": _f_p,
-    "loglik": lambda fit: fit.model.loglik(fit.stats) if fit.has_errors else np.nan,
-    "aic": lambda fit: 2 * _parameters(fit) - 2 * fit.statistic("loglik"),
-    "bic": lambda fit: np.log(fit.statistic("n")) * _parameters(fit) - 2 * fit.statistic("loglik"),
-}
+def by_target(parts: Iterable[Estimates]) -> list[Estimates]:
+    """One for each target of each part."""
+    return [single for part in parts for single in part.each_target()]

@@ -3,45 +3,36 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ..backends import Backend
-from ..columns import TICKS_PER_DAY, Array, Block
+from ..columns import Array, Block
 from ..design.frame import ModelFrame
 from ..design.index import Codes
 from ..design.selection import Selection
 from ..errors import OptionError, check_choice
-from ..formula.checking import days
-from ..formula.nodes import Node
 from ..models.multinomial import ClassLogits
-from ..passes.job import Job, Needs, run
+from ..passes.job import Job
 from ..passes.resources import Resources
-from ..schema import Field
-from ..sources import Uses
 from .estimability import has_variance, is_unbounded, unbounded_rows
 from .estimates import Estimates
+from .new_data import apply
 from .predictor import Predictor
 from .reasons import FALLBACK, row_statuses
+from .student import check_level
 
-Result = TypeVar("Result")
 INTERVALS = ("prediction", "confidence")
-
-
-def check_level(level: float) -> None:
-    if not (isinstance(level, float | np.floating) and 0 < level < 1):
-        raise OptionError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
 
 
 def _covariance_root(fit: Estimates) -> Array:
     """By key, F with F'F the robust covariance about the origin."""
     assert fit.meat is not None
     values, vectors = np.linalg.eigh(np.nan_to_num(fit.meat[:, 0]))
-    scaled = (vectors * np.sqrt(np.maximum(values, 0))[:, None, :]).swapaxes(
-        1, 2
-    ) @ fit.inverse_cholesky
+    root = vectors * np.sqrt(np.maximum(values, 0))[:, None, :]
+    scaled = root.swapaxes(1, 2) @ fit.inverse_cholesky
     return np.where(np.isnan(fit.meat[:, 0]).any(axis=(1, 2), keepdims=True), np.nan, scaled)
 
 
@@ -161,58 +152,8 @@ def interval_values(predictors: Sequence[Predictor], kind: str, level: float) ->
     return Values(singles, kind, level)
 
 
-def _with_times(values: dict[str, Any], fields: dict[str, Field]) -> dict[str, Any]:
-    """Typed-in dates are read as they are in a condition."""
-
-    def parsed(column: str, value: Any) -> Any:
-        texts = [value] if isinstance(value, str) else value
-        is_time = column in fields and fields[column].kind == "time"
-        if not (is_time and isinstance(texts, list) and all(isinstance(t, str) for t in texts)):
-            return value
-        tz = getattr(fields[column].type, "tz", None)
-        zone = (Node("text", value=tz),) if tz else ()
-        microseconds = [int(days(Node("text", zone, t)) * TICKS_PER_DAY["us"]) for t in texts]
-        times = np.array(microseconds, "datetime64[us]")
-        return times[0] if isinstance(value, str) else times
-
-    return {column: parsed(column, value) for column, value in values.items()}
-
-
-def apply(
-    predictors: Sequence[Predictor],
-    data: Any,
-    resources: Resources,
-    work: Callable[[Job], Result],
-    with_targets: bool = False,
-    kept: tuple[str, ...] = (),
-    conditions: Sequence[Node | float | None] = (),
-    where: Node | None = None,
-) -> Result:
-    """Open data for these predictors, check that it suits them, and do `work`.
-
-    A text file must be told of the `conditions` that `work` will apply. Rows that fail
-    `where`, which is one of them, may be left unread.
-    """
-    names = [column for predictor in predictors for column in predictor.columns(with_targets)]
-    splines = [node for node in predictors[0].model.expressions if node.op == "basis"]
-
-    def checked(job: Job) -> Result:
-        for predictor in predictors:
-            predictor.check(job.schema, with_targets)
-        job.reads(Needs.of(job.schema, names, kept).with_splines(splines))
-        return work(job)
-
-    # The targets of one fit read the same columns in the same way, and a fallback may not.
-    unlike = {(each.model.text, each.selection.by): each for each in predictors[::-1]}.values()
-    fields = {column: field for each in unlike for column, field in each.fields.items()}
-    data = _with_times(data, fields) if isinstance(data, dict) else data
-    trees = [condition for condition in conditions if isinstance(condition, Node)]
-    uses = reduce(Uses.joined, (each.hints(with_targets, kept, trees) for each in unlike))
-    return run(data, uses._replace(where=where), resources, checked)
-
-
 @dataclass(frozen=True)
-class OnHost:
+class _OnHost:
     """Brings a block's values to the host, beside the columns that are to be copied."""
 
     values: Values
@@ -223,7 +164,7 @@ class OnHost:
 
 
 def stream(job: Job, values: Values) -> Iterator[tuple[Array, dict[str, Any]]]:
-    return job.map(OnHost(values), "Predicting")
+    return job.map(_OnHost(values), "Predicting")
 
 
 def collect(values: Values, data: Any, resources: Resources, on_host: bool = False) -> Array:

@@ -22,7 +22,8 @@ from ..errors import (
     nearest,
     warn,
 )
-from ..fitted.estimates import RESIDUAL_NOISE, Estimates
+from ..fitted.derived import RESIDUAL_NOISE
+from ..fitted.estimates import Estimates
 from ..fitted.small_groups import counts_to_fit
 from ..formula.checking import check_numeric
 from ..formula.constants import with_constants

@@ -10,8 +10,9 @@ from ..design.selection import Selection
 from ..design.terms import Runs
 from ..errors import DataError, FormulaError, LimitError
 from ..fitted.classes import ClassEstimates
+from ..fitted.derived import RESIDUAL_NOISE
 from ..fitted.estimability import contrast_of, is_undetermined
-from ..fitted.estimates import RESIDUAL_NOISE, Estimates
+from ..fitted.estimates import Estimates
 from ..formula.terms import MOST_TERMS
 from ..machine import check_fits
 from ..models.multinomial import ClassLogits, Multinomial

@@ -10,7 +10,6 @@ from matplotlib import dates, figure, ticker
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from ..columns import Array
-from ..design.contrasts import labels_of
 from ..fitted.estimates import Estimates
 from ..text import printable
 from .gather import Evidence, Part
@@ -42,7 +41,8 @@ def new_figure(
 ) -> Figure:
     made = Figure((width, height), dpi=_DOTS_PER_INCH, facecolor="white", layout="constrained")
     made.get_layout_engine().set(w_pad=0.08, h_pad=0.07)
-    text = shortened(title + _group(fit) if fit else title, int(8.5 * width))
+    group = f", for {fit.group_label}" if fit and fit.group_label else ""
+    text = shortened(title + group, int(8.5 * width))
     made.suptitle(text, x=0.015, ha="left", fontsize=11, color=INK, fontweight="bold", **_PLAIN)
     return made
 
@@ -95,15 +95,6 @@ def shortened(text: str, most: int) -> str:
     """Cut in the middle, because long names often differ only at the end."""
     text = printable(text)
     return text if len(text) <= most else f"{text[: most - most // 3 - 1]}…{text[-(most // 3) :]}"
-
-
-def _group(fit: Estimates) -> str:
-    """The end of a title, for one of several groups' models."""
-    if fit.keys is None:
-        return ""
-    values = (labels_of(column.combine_chunks())[0] for column in fit.keys.columns)
-    pairs = zip(fit.keys.column_names, values, strict=True)
-    return ", for " + ", ".join(f"{column} = {value}" for column, value in pairs)
 
 
 def label(axes: Axes, x: str, y: str, most: int = 40) -> None:

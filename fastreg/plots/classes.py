@@ -8,10 +8,10 @@ from scipy.special import expit
 
 from .. import backends
 from ..columns import Array
-from ..design.contrasts import labels_of
 from ..fitted.estimates import Estimates
 from ..models.glm import Glm
 from ..models.multinomial import Multinomial
+from ..values import labels_of
 from . import canvas
 from .canvas import COLOURS, GREY, Axes, Figure
 from .gather import Evidence, Part

@@ -15,7 +15,7 @@ from ..design.index import Codes
 from ..design.selection import Selection, bind
 from ..errors import DataError
 from ..fitted.estimates import Estimates
-from ..fitted.predictions import apply
+from ..fitted.new_data import apply
 from ..fitted.predictor import Predictor, for_new_rows, scored_weights
 from ..passes.job import Job, Needs
 from ..passes.resources import Resources

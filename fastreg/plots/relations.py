@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from ..columns import Array
-from ..design.contrasts import labels_of
 from ..errors import OptionError
 from ..fitted.estimates import Estimates
 from ..models.curve import Curve
 from ..models.multinomial import Multinomial
+from ..values import labels_of
 from . import canvas
 from .canvas import BLUE, COLOURS, GREY, INK, RED, Axes, Figure
 from .classes import few_classes

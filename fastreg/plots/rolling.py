@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import Array, ticks_of, to_arrow
-from ..design.contrasts import labels_of
 from ..errors import DataError, OptionError
+from ..fitted.student import critical_value
 from ..fitting.windows import Plan
 from ..schema import family
+from ..values import labels_of
 from . import canvas
 from .canvas import COLOURS, GREY, Figure
 
@@ -79,12 +80,10 @@ def _points(plan: Plan, arrays: Mapping[str, Array], rows: Array) -> tuple[Array
 def _trace(
     axes: Any, x: Array, arrays: Mapping[str, Array], rows: Array, j: int, level: float, colour: str
 ) -> Any:
-    from scipy.special import stdtrit
-
     coef = arrays["coef"][rows, j]
     if "se" in arrays:
         df = arrays["n"][rows] - (~np.isnan(arrays["coef"][rows])).sum(axis=1)
-        reach = -stdtrit(df, (1 - level) / 2) * arrays["se"][rows, j]
+        reach = critical_value(df, level) * arrays["se"][rows, j]
         axes.fill_between(x, coef - reach, coef + reach, color=colour, alpha=0.2, linewidth=0)
     known = np.pad(~np.isnan(coef), 1)
     alone = known[1:-1] & ~known[:-2] & ~known[2:]  # A line would not show these.

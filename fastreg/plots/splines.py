@@ -8,12 +8,13 @@ import numpy as np
 
 from .. import backends
 from ..columns import Array
-from ..design.contrasts import Contrasts, labels_of
+from ..design.contrasts import Contrasts
 from ..design.plan import Piece
 from ..fitted.estimates import Estimates
 from ..formula.nodes import Node
 from ..formula.splines import whole_basis
 from ..models.base import Model
+from ..values import labels_of
 from . import canvas
 from .canvas import BLUE, COLOURS, GREY, Axes, Figure
 from .curves import grid_over

@@ -7,6 +7,7 @@ import numpy as np
 from ..backends import Backend, WeightedColumns, host
 from ..backends.packing import packing
 from ..columns import Array
+from ..fitted.student import critical_value
 from ..statistics.gram import GramTable
 
 Band = tuple[Array, Array, Array]
@@ -78,7 +79,5 @@ class Levels:
 
 
 def _band(mean: Array, leverage: Array, rss: float, df: float) -> Band:
-    from scipy.special import stdtrit
-
-    reach = stdtrit(df, 0.975) * np.sqrt(leverage * np.maximum(rss, 0) / df)
+    reach = critical_value(df, 0.95) * np.sqrt(leverage * np.maximum(rss, 0) / df)
     return mean, mean - reach, mean + reach

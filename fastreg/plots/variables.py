@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ..columns import TICKS_PER_DAY, Array
 from ..design.computed import inputs_for
-from ..design.contrasts import labels_of, take
+from ..design.contrasts import take
 from ..design.plan import column_names
 from ..design.terms import inputs_of
 from ..fitted.estimates import Estimates
@@ -19,6 +19,7 @@ from ..formula.terms import CATEGORY_CALLS
 from ..models.curve import Curve
 from ..models.multinomial import ClassLogits
 from ..schema import Field, Schema
+from ..values import labels_of
 
 MOST_PANELS = 12
 _NUMERIC = ("number", "time")

@@ -10,11 +10,11 @@ from ..columns import Array, text_array, to_arrow
 from ..deploying.one_row import predict_row
 from ..deploying.sql import to_sql
 from ..errors import DataError, OptionError, listing
-from ..fitted.predictions import apply
+from ..fitted.estimates import by_target
+from ..fitted.new_data import apply, no_rows_to, select_rows
 from ..fitted.predictor import Predictor, scored_weights
 from ..fitted.reasons import ROW_STATUSES
 from ..fitted.scoring import Scorer
-from ..fitted.weighing import select_rows
 from ..formula.nodes import Node
 from ..models.glm import Glm
 from ..models.multinomial import Multinomial
@@ -48,7 +48,7 @@ def for_one_row(
 
 
 def sql_of(fit: "Result", target: object, table: str | None) -> str:
-    singles = [single for part in fit._parts for single in part.each_target()]
+    singles = by_target(fit._parts)
     outputs = {single.model.targets[0].label: (single, 0) for single in singles}
     if isinstance(model := singles[0].model, Multinomial):
         outputs = {label: (singles[0], k) for k, label in enumerate(labels_of(model.classes))}
@@ -118,8 +118,7 @@ def scores(
 
     found = apply(predictors, data, resources, measure, True, conditions=[where], where=where)
     if not any(part["n"].any() for part in found):
-        causes = "has a gap or an unseen level" + (", or fails where=" if where else "")
-        raise DataError(f"There are no rows to score: each {causes}.")
+        raise no_rows_to("score", where)
     return found
 
 

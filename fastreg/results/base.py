@@ -14,9 +14,10 @@ from ..columns import Array, to_arrow
 from ..deploying.one_row import OneRow
 from ..errors import ConvergenceWarning, OptionError, check_choice, listing, warn
 from ..fitted.choosing import Patterns
-from ..fitted.estimates import NOT_CONVERGED, SEPARATION, Estimates
+from ..fitted.estimates import NOT_CONVERGED, SEPARATION, by_target
 from ..fitted.margins import Margins
-from ..fitted.predictions import Values, apply, collect, interval_values, stream
+from ..fitted.new_data import apply
+from ..fitted.predictions import Values, collect, interval_values, stream
 from ..fitted.predictor import Predictor, for_new_rows
 from ..formula.parser import parse
 from ..metrics import Metrics
@@ -55,7 +56,7 @@ class Result(Attributes):
     def estimate(self, expression: str, level: float = 0.95, **others: Any) -> Estimate:
         """Any expression in the terms, such as "a / b", with its error by the delta method."""
         refuse_keywords(others)
-        return estimate(self._singles(), expression, level, self._model_keys())
+        return estimate(by_target(self._parts), expression, level, self._model_keys())
 
     def margins(
         self,
@@ -77,7 +78,7 @@ class Result(Attributes):
         means, condition = resources_for(data, resources), None if where is None else parse(where)
         check_coverage(level)
         self._warn_if_failed()
-        margins = Margins(self._singles(), keep, drop)
+        margins = Margins(by_target(self._parts), keep, drop)
         found = margins.over(data, condition, self._is_batch, bool(weighted), means)
         return margins_table(margins, found, level, self._model_keys())
 
@@ -191,11 +192,12 @@ class Result(Attributes):
 
         If `pooled`, the rows of all the groups are scored together.
         """
-        singles = [each._single_predictors() for each in self._chain(fallback)]
-        chains, condition = (
-            list(zip(*singles, strict=True)),
-            None if where is None else parse(where),
-        )
+        predictors = [
+            [for_new_rows(single, "nan", each._is_batch) for single in by_target(each._parts)]
+            for each in self._chain(fallback)
+        ]
+        chains = list(zip(*predictors, strict=True))
+        condition = None if where is None else parse(where)
         parts = scores(chains, data, condition, bool(pooled), resources_for(data, resources))
         found = {name: self._flat([part[name][:, None] for part in parts]) for name in parts[0]}
         if not pooled:
@@ -244,12 +246,6 @@ class Result(Attributes):
             values = replace(kind(predictors), fallback=values)
         assert values is not None
         return values
-
-    def _singles(self) -> list[Estimates]:
-        return [fit for part in self._parts for fit in part.each_target()]
-
-    def _single_predictors(self) -> list[Predictor]:
-        return [for_new_rows(fit, "nan", self._is_batch) for fit in self._singles()]
 
     def _failures(self) -> Array:
         statuses = self._flat([part.status() for part in self._batches])

@@ -192,13 +192,14 @@ def _columns(models: Any, names: Sequence[str] | None) -> list[_Column]:
             f"compare takes up to {_MOST_MODELS} models, not {count:,}. Use table(wide=True)."
         )
     fits = [(name, fit) for name, model in pairs for fit in _each_fit(model)]
-    titles = [
-        ", ".join(filter(None, ["" if name is None else str(name), fit._group])) or f"({number})"
-        for number, (name, fit) in enumerate(fits, 1)
-    ]
+    titles = [_title(name, fit) or f"({number})" for number, (name, fit) in enumerate(fits, 1)]
     if names is not None and (not isinstance(names, list | tuple) or len(names) != len(fits)):
         raise OptionError(f"names must be a list with one for each of the {len(fits)} models.")
     return [_Column(str(title), fit) for title, (_, fit) in zip(names or titles, fits, strict=True)]
+
+
+def _title(name: object, fit: Fit) -> str:
+    return ", ".join(filter(None, ["" if name is None else str(name), fit._first.group_label]))
 
 
 def _each_fit(model: Fit | Fits) -> list[Fit]:

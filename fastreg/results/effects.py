@@ -8,7 +8,7 @@ import pyarrow as pa
 from ..columns import Array, text_array, to_arrow
 from ..errors import OptionError, listing, nearest
 from ..fitted.effects import Effect
-from ..fitted.estimates import Estimates
+from ..fitted.estimates import Estimates, by_target
 from .tables import table_of
 
 
@@ -21,7 +21,7 @@ def effects_table(parts: Sequence[Estimates], name: str | None) -> pa.Table:
     wanted = labels[0] if name is None else str(name).replace("^", ":")
     if wanted not in labels:
         raise OptionError(f"The fit has no effect {name!r}. {nearest(wanted, labels)}")
-    fits = [fit for part in parts for fit in part.each_target()]
+    fits = by_target(parts)
     tables = [_of_target(fit, labels.index(wanted), bool(fits[1:])) for fit in fits]
     return pa.concat_tables(tables)
 

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from .. import plots
 from ..columns import Array
-from ..design.contrasts import labels_of
 from ..fitted.choosing import Patterns, respaced
 from ..text import Summary
 from .base import Result
@@ -174,14 +173,6 @@ class Fit(Result, ForMaketables):
 
     def _marked(self, reason: str) -> list[str]:
         return names_at(self._first.model, np.flatnonzero(self._lost_terms()[reason]).tolist())
-
-    @property
-    def _group(self) -> str:
-        """Which of a batch's groups it is, if any."""
-        if (keys := self._first.keys) is None:
-            return ""
-        pairs = zip(keys.column_names, keys.columns, strict=True)
-        return ", ".join(f"{name} = {labels_of(key.combine_chunks())[0]}" for name, key in pairs)
 
     def __repr__(self) -> str:
         return str(summary.of_fit(self))

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import Array, text_array, to_arrow
-from ..design.contrasts import labels_of
 from ..design.encoders import ABSENT, KeyEncoder
 from ..errors import TermError, listing, nearest
 from ..fitted.choosing import Patterns
 from ..fitted.estimates import STATUSES, Estimates
 from ..metrics import Metrics
 from ..text import Summary, python_values
+from ..values import labels_of
 from .base import Result
 from .fit import Fit
 from .hints import refuse_keywords

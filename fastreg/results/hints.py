@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import NoAttributeError, OptionError, nearest
-from ..fitted.predictions import check_level
+from ..fitted.student import check_level
 from ..passes.resources import KEYWORDS, Resources
 
 # Tests are made at levels up to this, and nobody wants an interval that covers so little.

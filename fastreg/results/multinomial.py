@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import Array, text_array, to_arrow
-from ..design.contrasts import labels_of
 from ..fitted.choosing import respaced
 from ..fitted.classes import ClassEstimates
 from ..text import Summary, plain, python_values
+from ..values import labels_of
 from .base import Result
 from .fit import Fit
 from .fits import Fits

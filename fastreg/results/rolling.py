@@ -16,7 +16,7 @@ from ..backends.fetching import on_demand
 from ..backends.windows import WindowFits
 from ..columns import Array
 from ..errors import OptionError, listing, nearest
-from ..fitted.predictions import check_level
+from ..fitted.student import check_level
 from ..fitting.windows import Batch, Kept, LateTie, Options, Plan, Stream, run_windows
 from ..formula.learnt import constants_in
 from ..output import check_destination, write_tables

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from ..design.contrasts import INTERCEPT, labels_of
+from ..design.contrasts import INTERCEPT
 from ..design.references import reduced_factors
 from ..errors import FormulaError, OptionError, TermError, listing, nearest
 from ..fitted.choosing import named, respaced, term_groups
@@ -14,6 +14,7 @@ from ..formula.parser import parse
 from ..models.base import Model
 from ..models.multinomial import Multinomial
 from ..text import plain
+from ..values import labels_of
 
 _OTHER_INTERCEPTS = ("const", "(Intercept)", "_cons")
 

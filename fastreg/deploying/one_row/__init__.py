@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...columns import Array
-from ...design.computed import inputs_for
-from ...fitted.estimates import Estimates
+from ...fitted.estimates import Estimates, by_target
 from ..expressions import Key, Unsupported
 from ..lowering import group_columns, keys_of, of_key, predictions
 from .python_text import RowFunction, function_of
@@ -24,7 +23,7 @@ class OneRow:
     """It answers only where it is sure of the general path's answer, and otherwise gives None."""
 
     def __init__(self, parts: Sequence[Estimates], columns: Sequence[str], by_key: bool) -> None:
-        self._parts, self._columns = parts, inputs_for(columns, parts[0].selection.computed)
+        self._parts, self._columns = parts, columns
         self._keys = parts[0].keys if by_key else None
         self._functions: dict[int, RowFunction] = {}
         self._is_able = bool(columns)
@@ -68,7 +67,7 @@ class OneRow:
 
     @cached_property
     def _singles(self) -> list[Estimates]:
-        return [fit for part in self._parts for fit in part.each_target()]
+        return by_target(self._parts)
 
     @cached_property
     def _read_key(self) -> RowFunction:

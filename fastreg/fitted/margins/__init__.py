@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...columns import Array
-from ...errors import DataError, LimitError, OptionError
+from ...errors import LimitError, OptionError
 from ...formula.nodes import Node
 from ...machine import check_fits
 from ...models.multinomial import Multinomial
@@ -19,9 +19,8 @@ from ..choosing import Patterns, chosen, respaced
 from ..combinations import Combined, delta_method, without_errors
 from ..estimability import unbounded_terms
 from ..estimates import Estimates
-from ..predictions import apply
+from ..new_data import apply, no_rows_to, select_rows
 from ..predictor import for_new_rows
-from ..weighing import select_rows
 from .averaging import Averaging, Sums
 from .scenarios import TermsAtLevel
 from .variables import Average, Variable, variables_of
@@ -88,8 +87,7 @@ class Margins:
             for state in states:
                 state.move(job.backend.to_host)
             if not any(state.weight.any() for state in states):
-                causes = "has a gap or an unseen level" + (", or fails where=" if where else "")
-                raise DataError(f"There are no rows to average over: each {causes}.")
+                raise no_rows_to("average over", where)
             return list(map(self._finish, fits, states))
 
         return apply(predictors, data, resources, measure, conditions=[where], where=where)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...columns import Array
-from ...design.contrasts import Contrasts, labels_of
+from ...design.contrasts import Contrasts
 from ...design.plan import Piece, column_names
 from ...design.references import cells_of
 from ...design.terms import inputs_of
@@ -19,6 +19,7 @@ from ...formula.nodes import Node
 from ...models.curve import Curve
 from ...models.glm import Glm
 from ...models.linear import LinearModel
+from ...values import labels_of
 from ..estimates import Estimates
 from .scenarios import (
     MeanAtLevel,

@@ -13,7 +13,8 @@ from ...design.index import Codes
 from ...design.plan import for_targets, plan
 from ...design.selection import Selection, key_schema
 from ...errors import DataError, OptionError
-from ...fitted.estimates import RESIDUAL_NOISE, Estimates
+from ...fitted.derived import RESIDUAL_NOISE
+from ...fitted.estimates import Estimates
 from ...fitted.predictor import Predictor
 from ...formula.terms import expand
 from ...models.linear import LinearModel

@@ -12,6 +12,7 @@ from ...errors import FormulaError, warn
 from ...fitted.combinations import Combined, of_expression
 from ...fitted.estimates import Estimates
 from ...fitted.margins import Margins, has_margin_errors
+from ...fitted.student import p_value
 from ...formula.checking import FUNCTIONS, check_numeric
 from ...models.multinomial import Multinomial
 from ...schema import field_of
@@ -61,11 +62,9 @@ class Estimate:
 
 def inferred(fit: Estimates, found: Combined, level: float) -> list[Array]:
     """By key and function: the value, se, t, p, lower and upper."""
-    from scipy.special import stdtr
-
     if not fit.has_errors:
         return [found.value, *[found.se] * 5]
-    p = 2 * stdtr(fit.statistic("df_tests"), -abs(found.t))
+    p = p_value(fit.statistic("df_tests"), found.t)
     reach = fit.critical_value(level) * found.se
     return [*found, p, found.value - reach, found.value + reach]
 

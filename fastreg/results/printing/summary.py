@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from ...design.contrasts import labels_of
 from ...design.references import without_reference
 from ...errors import listing
 from ...fitted.choosing import Patterns, chosen_terms, term_groups
@@ -24,6 +23,7 @@ from ...text import (
     p_text,
     table_cells,
 )
+from ...values import labels_of
 from ..inference.anova import inflation
 from ..tables import readable_cells, table_of
 from ..terms import reference_levels
@@ -52,7 +52,7 @@ def of_fit(
     fit: "Fit", keep: Patterns = None, drop: Patterns = None, level: float = 0.95
 ) -> Summary:
     estimates = fit._first
-    title = _title(estimates) + (f", for {fit._group}" if fit._group else "")
+    title = _title(estimates) + (f", for {group}" if (group := estimates.group_label) else "")
     cells, omissions = coefficient_cells(fit, keep, drop, level)
     lines = [*omissions, *_references(estimates), *_statistics(fit), *_instruments(fit)]
     lines += [*_method(fit), *_overdispersion(estimates), *_notes(fit)]
