@@ -120,7 +120,10 @@ class Runner:
                 yield from (block.value for block in self._blocks(partition, 1))
         elif _is_small(first):
             for partition in first:
-                yield from step(self._blocks(partition, spare))[0]
+                rest: Iterator[Block] | None = self._blocks(partition, spare)
+                while rest is not None:
+                    results, rest = step(rest)
+                    yield from results
         else:
             yield from self._in_steps(step, (self._blocks(part, spare) for part in partitions))
 

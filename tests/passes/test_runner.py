@@ -50,3 +50,10 @@ def test_errors_come_in_the_order_of_the_rows(blocks_of, monkeypatch):
     monkeypatch.setattr("fastreg.tuning.KEYED_COPY_BYTES", 0)
     with pytest.raises(fastreg.DataError, match="row 131"):
         fastreg.ols("y ~ a", data, by="firm", threads=3)
+
+
+def test_a_small_file_is_mapped_whole_in_little_memory(backend, tmp_path):
+    x = np.arange(3000.0)
+    pq.write_table(pa.table({"x": x, "y": 1 + 2 * x}), path := tmp_path / "d.parquet")
+    assert_allclose(fastreg.ols("y ~ x", path).predict(path, memory="100kB"), 1 + 2 * x)
+    assert fastreg.describe(path, memory="100kB").shape == (3000, 2)
