@@ -44,12 +44,8 @@ class PairwiseMoments:
             values if is_whole else xp.where(xp.isnan(values), end, values)
             for end in (np.inf, -np.inf)
         )
-        by_column = [
-            xp.isinf(values).sum(axis=1) * 1.0,
-            lows.min(axis=1),
-            highs.max(axis=1),
-            centre,
-        ]
+        infinite = xp.isinf(values).sum(axis=1) * 1.0
+        by_column = xp.stack([infinite, lows.min(axis=1), highs.max(axis=1), centre])
         values = backend.widen(columns, rows, xp.concatenate([xp.zeros(1), centre]))[1:]
         n, sums, squares, products = (
             _whole_sums(values, backend) if is_whole else _sums_by_pair(values, present, backend)
