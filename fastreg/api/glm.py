@@ -4,7 +4,7 @@ from typing import Any, Unpack, overload
 
 from ..errors import FormulaError, OptionError, check_choice
 from ..fitting.absorbed.glm import AbsorbingGlm
-from ..fitting.course import Estimator, fit
+from ..fitting.course import Estimator
 from ..fitting.glm import Reweighted
 from ..fitting.glm_plan import parse_offset
 from ..fitting.multinomial import MultinomialLogit
@@ -15,14 +15,14 @@ from ..fitting.several import Several
 from ..formula.parser import absorbs
 from ..models.families import FAMILIES, Family, family_named
 from ..passes.resources import Resources
-from ..results import result
 from ..results.fit import Fit
 from ..results.fits import Fits
 from ..solvers.penalised.penalty import Penalty
-from .options import Errors, Formulas, Names, checked_alpha, covariance, formula_list, select
+from .options import Formulas, Names, WithErrors, checked_alpha, covariance, formula_list, select
+from .results import results_of
 
 
-class _Keywords(Errors, total=False):
+class _Keywords(WithErrors, total=False):
     family: str
     link: str | None
     power: float | None
@@ -87,11 +87,8 @@ def glm(
     selection = select(
         weights, freq, where, missing, by, cluster, test, seed, time, unit, lags, min_rows
     )
-    formulas, kind, strength = (
-        formula_list(formula),
-        covariance(cov, selection),
-        checked_alpha(alpha),
-    )
+    formulas, kind = formula_list(formula), covariance(cov, selection)
+    strength = checked_alpha(alpha)
     if not isinstance(strength, float):
         raise OptionError("glm takes one value of alpha. To choose among several, use ridge.")
     if strength and kind != "classical":
@@ -112,8 +109,7 @@ def glm(
     if strength and chosen and not (chosen.lacks_theta or selection.by or absorbs(formulas)):
         request = Request("glm", Penalty(None, bool(standardize), False), strength)
         whole = unless_wide(whole, ByGradients(formulas, selection, kind, request, chosen, offset))
-    fitted = fit(whole, data, Resources(backend, threads, progress, client, memory))
-    results = [result(parts, fitted.inputs) for parts in fitted.fits]
+    results = results_of(whole, data, Resources(backend, threads, progress, client, memory))
     return results[0] if isinstance(formula, str) else results
 
 

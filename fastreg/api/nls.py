@@ -8,13 +8,12 @@ import numpy as np
 
 from ..columns import Array
 from ..errors import OptionError, nearest
-from ..fitting.course import fit
 from ..fitting.curve import Nonlinear
 from ..passes.resources import Resources
-from ..results import result
 from ..results.fit import Fit
 from ..results.fits import Fits
 from .options import Names, covariance, one_formula, select
+from .results import results_of
 
 Start = Mapping[str, float | None] | Sequence[str]
 Bounds = Mapping[str, tuple[float | None, float | None]]
@@ -61,16 +60,12 @@ def nls(
     limits = _limits(bounds or {}, names, given)
     given = np.where(limits[0] == limits[1], limits[0], given)
     estimator = Nonlinear(one_formula(formula), selection, kind, tuple(names), given, limits)
-    fitted = fit(estimator, data, Resources(backend, threads, progress, client, memory))
-    return result(fitted.fits[0], fitted.inputs)
+    return results_of(estimator, data, Resources(backend, threads, progress, client, memory))[0]
 
 
 def _start_values(start: Start) -> tuple[list[str], Array]:
-    values = (
-        start
-        if isinstance(start, Mapping)
-        else dict.fromkeys([start] if isinstance(start, str) else start or ())
-    )
+    given = [start] if isinstance(start, str) else start or ()
+    values = given if isinstance(given, Mapping) else dict.fromkeys(given)
     if not values or not all(isinstance(name, str) for name in values):
         raise OptionError(
             "start must name the parameters, as in start={'a': 1} or start=['a', 'b']."

@@ -4,24 +4,24 @@ from typing import Any, Unpack, overload
 
 from ..errors import OptionError
 from ..fitting.absorbed.linear import Absorbing
-from ..fitting.course import fit
+from ..fitting.course import Estimator, fit
 from ..fitting.linear import OnePass, least_squares
 from ..formula.parser import absorbs
 from ..passes.resources import Resources
-from ..results import result
 from ..results.fit import Fit
 from ..results.fits import Fits
 from ..results.moments import Moments
-from .options import Errors, Formulas, Names, covariance, formula_list, one_formula, select
+from .options import Formulas, Names, WithErrors, covariance, formula_list, one_formula, select
+from .results import results_of
 
 
 @overload
-def ols(formula: str, data: Any, **options: Unpack[Errors]) -> Fit | Fits: ...
+def ols(formula: str, data: Any, **options: Unpack[WithErrors]) -> Fit | Fits: ...
 @overload
 def ols(
     formula: Formulas,
     data: Any,
-    **options: Unpack[Errors],
+    **options: Unpack[WithErrors],
 ) -> list[Fit | Fits]: ...
 def ols(
     formula: str | Formulas,
@@ -81,20 +81,13 @@ def ols(
     )
     resources = Resources(backend, threads, progress, client, memory)
     formulas, kind = formula_list(formula), covariance(cov, selection)
+    estimator: Estimator[Any]
     if absorbs(formulas) and not isinstance(data, Moments):
-        fitted = fit(Absorbing(formulas, selection, kind), data, resources)
-        results = [result(parts, fitted.inputs) for parts in fitted.fits]
+        estimator = Absorbing(formulas, selection, kind)
     else:
-        results = fit_once(OnePass(formulas, selection, kind, least_squares), data, resources, by)
+        estimator = OnePass(formulas, selection, kind, least_squares)
+    results = results_of(estimator, data, resources, by)
     return results[0] if isinstance(formula, str) else results
-
-
-def fit_once(estimator: OnePass, data: Any, resources: Resources, by: Names) -> list[Fit | Fits]:
-    """`by` is as it was given, since for moments an empty list is not the default."""
-    if isinstance(data, Moments):
-        return data._fit(estimator, resources, by)
-    fitted = fit(estimator, data, resources)
-    return [result(parts, fitted.inputs) for parts in fitted.fits]
 
 
 def moments(

@@ -36,7 +36,7 @@ class Options(TypedDict, total=False):
     client: Any
 
 
-class Errors(Options, total=False):
+class WithErrors(Options, total=False):
     """With those that choose the standard errors."""
 
     cov: str
@@ -123,7 +123,7 @@ def covariance(cov: str | None, selection: Selection) -> str:
     check_choice("cov", kind, KINDS)
     if selection.clusters and kind not in ("classical", "hc1"):
         raise OptionError(f"Clustered errors are always CR1, so they cannot also be {cov!r}.")
-    if kind == "hac" and (selection.time is None or selection.time == selection.unit):
+    if kind == "hac" and selection.time is None:
         raise OptionError("cov='hac' needs time=, the column that puts the rows in order.")
     if kind != "hac" and (selection.time or selection.unit or selection.lags is not None):
         raise OptionError("time=, unit= and lags= go with cov='hac'.")

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..design.selection import Selection
 from ..errors import OptionError, check_choice, nearest
+from ..fitted.choosing import pattern_list
 from ..fitting.penalised.gradients import ByGradients
 from ..fitting.penalised.request import MOST_FOLDS, RULES, Request
 from ..fitting.penalised.routes import from_moments, least_squares
@@ -19,8 +20,8 @@ from ..results.fits import Fits
 from ..results.moments import Moments
 from ..solvers.penalised.penalty import Penalty
 from .glm import glm
-from .ols import fit_once
-from .options import Errors, Formulas, Names, Options, checked_alpha, formula_list, select
+from .options import Formulas, Names, Options, WithErrors, checked_alpha, formula_list, select
+from .results import results_of
 
 Alpha = float | Sequence[float] | None
 Results = Fit | Fits | list[Fit | Fits]
@@ -168,19 +169,10 @@ class _Glm(NamedTuple):
         return family_named(self.family, self.link, self.power, self.theta)
 
 
-def _request(method: str, penalty: Penalty, alpha: Alpha, rule: str, unpenalised: Any) -> Request:
+def _request(method: str, penalty: Penalty, alpha: Alpha, rule: str, unpenalised: Names) -> Request:
     check_choice("rule", rule, RULES)
-    terms = (
-        (unpenalised,)
-        if isinstance(unpenalised, str)
-        else ()
-        if unpenalised is None
-        else unpenalised
-    )
-    if not (isinstance(terms, list | tuple) and all(isinstance(term, str) for term in terms)):
-        raise OptionError(f"unpenalised takes the names of terms, not {unpenalised!r:.60}.")
-    strength = None if alpha is None else checked_alpha(alpha)
-    return Request(method, penalty, strength, rule, tuple(terms))
+    terms = tuple(pattern_list("unpenalised", unpenalised))
+    return Request(method, penalty, None if alpha is None else checked_alpha(alpha), rule, terms)
 
 
 def _with_folds(selection: Selection, request: Request, cv: Any) -> Selection:
@@ -199,30 +191,29 @@ def _with_folds(selection: Selection, request: Request, cv: Any) -> Selection:
     return replace(selection, folds=cv if isinstance(cv, str) else int(cv or _FOLDS))
 
 
-def _is_glms(request: Request) -> bool:
-    """Whether `glm` fits this very model."""
+def _is_fitted_by_glm(request: Request) -> bool:
     is_ridge = request.penalty.l1_ratio is None and not request.penalty.positive
     return not request.is_penalised or (request.is_given and is_ridge and not request.unpenalised)
+
+
+def _check_keywords(method: str, options: Options) -> None:
+    if unknown := options.keys() - Options.__optional_keys__:
+        hint = nearest(word := min(unknown), sorted(Penalised.__optional_keys__))
+        if word in WithErrors.__optional_keys__:
+            hint = "A penalised fit has no valid standard errors."
+        raise TypeError(f"{method}() got an unexpected keyword argument {word!r}. {hint}")
 
 
 def _fit(
     request: Request, formula: Any, data: Any, cv: Any, model: _Glm, options: Options
 ) -> Results:
-    if unknown := options.keys() - Options.__optional_keys__:
-        word, known = min(unknown), sorted(Penalised.__optional_keys__)
-        is_for_errors = word in Errors.__optional_keys__
-        hint = (
-            "A penalised fit has no valid standard errors."
-            if is_for_errors
-            else nearest(word, known)
-        )
-        raise TypeError(f"{request.method}() got an unexpected keyword argument {word!r}. {hint}")
+    _check_keywords(request.method, options)
     given: dict[str, Any] = dict(options)
     resources = Resources(**{name: given.pop(name) for name in KEYWORDS if name in given})
     formulas, selection = formula_list(formula), _with_folds(select(**given), request, cv)
     if isinstance(data, Moments) and model.family is not None:
         raise OptionError("Moments hold no rows, so they take no family=.")
-    if model.family is not None and _is_glms(request):
+    if model.family is not None and _is_fitted_by_glm(request):
         penalty: dict[str, Any] = {
             "alpha": request.alpha,
             "standardize": request.penalty.standardize,
@@ -241,5 +232,5 @@ def _fit(
         estimator = from_moments(formulas, selection, request)
     else:
         estimator = least_squares(formulas, selection, request)
-    results = fit_once(estimator, data, resources, given.get("by"))
+    results = results_of(estimator, data, resources, given.get("by"))
     return results[0] if isinstance(formula, str) else results

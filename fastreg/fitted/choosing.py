@@ -18,6 +18,8 @@ from ..models.multinomial import Multinomial
 from ..values import labels_of
 
 Patterns = str | Sequence[str] | None
+Pieces = list[tuple[Piece, range]]
+"""Some pieces of a design, each with its columns."""
 
 
 class TermGroup(NamedTuple):
@@ -79,11 +81,13 @@ def _written_terms(contrasts: Contrasts, first: int) -> Iterator[TermGroup]:
 def pattern_list(option: str, patterns: Patterns) -> list[str]:
     listed = [patterns] if isinstance(patterns, str) else [] if patterns is None else patterns
     if not (isinstance(listed, list | tuple) and all(isinstance(text, str) for text in listed)):
-        raise OptionError(f"{option} takes a term's name or a list of them, not {patterns!r:.60}.")
+        raise OptionError(
+            f"{option} takes the names of terms, one or a list, not {patterns!r:.60}."
+        )
     return list(listed)
 
 
-def matching(pattern: str, names: Sequence[str]) -> Array:
+def _matching(pattern: str, names: Sequence[str]) -> Array:
     """The positions of the names in which a regular expression is found."""
     try:
         search = re.compile(pattern).search
@@ -132,7 +136,7 @@ def chosen(
             positions = by_name(pattern)
             # As an expression, "g[x]" would be found in "gx".
             if not len(positions) and not re.fullmatch(r"[^\\]*\w\[[^\]]*\]", pattern):
-                positions = matching(pattern, names())
+                positions = _matching(pattern, names())
             if not len(positions):
                 raise OptionError(f"{option}={pattern!r} is no term. {nearest(pattern, names())}")
             parts.append(positions)
@@ -143,7 +147,18 @@ def chosen(
     return positions if drop is None else positions[~np.isin(positions, found("drop", drop))]
 
 
-def chosen_terms(model: Model, keep: Patterns, drop: Patterns = None) -> Array:
+def chosen_terms(model: Model, keep: Patterns, drop: Patterns) -> Array:
     """Positions in `names`."""
     count = model.contrasts.size - (not model.intercept) if model.contrasts else len(model.names)
     return chosen(lambda: model.names, count, lambda text: named(model, text), keep, drop)
+
+
+def names_at(model: Model, positions: Sequence[int]) -> list[str]:
+    """Those at some positions in `names`. There may be a million, of which few are wanted."""
+    if model.contrasts is None or len(positions) > model.contrasts.size // 20:
+        return [model.names[position] for position in positions]
+    return model.contrasts.names_at(position + (not model.intercept) for position in positions)
+
+
+def columns_of(pieces: Pieces) -> Array:
+    return np.concatenate([np.arange(span.start, span.stop) for _, span in pieces])

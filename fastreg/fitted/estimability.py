@@ -68,12 +68,9 @@ def misnaming(fit: "Estimates") -> Directions | None:
     null, contrasts = fit.null, fit.model.contrasts
     if null is None or contrasts is None:
         return null
-    is_misnaming, terms = (
-        np.zeros(len(null.keys), bool),
-        whole_terms(contrasts) if contrasts.categorical else [],
-    )
+    terms = whole_terms(contrasts) if contrasts.categorical else []
     # Without its instruments an endogenous term is not redundant, but unknown.
-    is_misnaming |= null.terms >= contrasts.size - contrasts.design.formula.endogenous
+    is_misnaming = null.terms >= contrasts.size - contrasts.design.formula.endogenous
     for term in (term for term in terms if term.factors):
         if part := null.chosen(rows := np.isin(null.terms, term.columns)):
             others = [other.columns for other in terms if not other.parts <= term.parts]
@@ -94,9 +91,8 @@ def unbounded_rows(fit: "Estimates", inverse_cholesky: Array) -> Array:
     """By key, one row that stands for those of R that are directions of separation."""
     assert fit.unbounded is not None
     keys, terms = fit.unbounded.keys, fit.unbounded.terms
-    return Directions(keys, inverse_cholesky[keys, terms], terms).mixture(len(inverse_cholesky))[
-        :, None
-    ]
+    rows = Directions(keys, inverse_cholesky[keys, terms], terms)
+    return rows.mixture(len(inverse_cholesky))[:, None]
 
 
 def is_unbounded(along_separation: Array, length: Array) -> Array:
@@ -198,7 +194,9 @@ def dependencies(fit: "Estimates") -> Iterator[str]:
         if others:
             # The narrowest comes first: a person's schooling cannot be told from the person.
             first, *rest = sorted([dropped, *others], key=lambda term: len(term.columns))
-            causes = listing(term.label for term in rest) + " and the effects" * bool(fit.effects)
+            causes = listing(term.label for term in rest) + (
+                " and the effects" if fit.effects else ""
+            )
             yield f"{first.label!r} cannot be told from {causes}."
         elif fit.effects:
             yield f"{dropped.label!r} is absorbed by the effects."

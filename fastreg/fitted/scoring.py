@@ -51,10 +51,8 @@ def _glm_totals(family: Family, is_weighted: bool) -> Program:
 @lru_cache(maxsize=16)
 def _class_totals(classes: int, is_weighted: bool) -> tuple[Program, Program]:
     """Also the error: what the row's own class lacks of a probability of 1."""
-    (_, loss, is_correct), weight = (
-        softmax_of_inputs(classes),
-        input_(classes) if is_weighted else ONE,
-    )
+    _, loss, is_correct = softmax_of_inputs(classes)
+    weight = input_(classes) if is_weighted else ONE
     return Program([weight * loss, 0, weight, weight * is_correct]), Program([-expm1(-loss)])
 
 

@@ -74,7 +74,7 @@ _MODULE = re.compile(r"(np|numpy|pd|pandas|pl|math|patsy|scipy|stats|special)\."
 
 
 def unknown_function(node: Node, known: Collection[str]) -> FormulaError:
-    function, args = str(node.value), [a.args[0] if a.op == "keyword" else a for a in node.args]
+    function, args = str(node.value), _unnamed(node.args)
     while module := _MODULE.match(function):
         function = function[module.end() :]
     owner, _, method = function.rpartition(".")
@@ -93,6 +93,10 @@ def unknown_function(node: Node, known: Collection[str]) -> FormulaError:
     else:
         advice = f"The functions are {', '.join(sorted(known, key=str.lower))}."
     return node.error(f"There is no function {node.value!r} here. {advice}")
+
+
+def _unnamed(args: tuple[Node, ...]) -> list[Node]:
+    return [arg.args[0] if arg.op == "keyword" else arg for arg in args]
 
 
 def _filled(advice: str, args: list[Node]) -> str:
@@ -126,9 +130,9 @@ def check_coding(category: Node) -> None:
     """Of `C(g, ...)`, whose second argument in patsy and R is a scheme of contrasts."""
     for option in category.args[1:2]:
         if option.op in ("name", "call"):
-            levels = [a.args[0] if a.op == "keyword" else a for a in option.args]
             is_treatment = str(option.value).lower().endswith("treatment")
-            advice = _filled("Write C($x, ref=$y).", [category.args[0], *levels * is_treatment])
+            levels = _unnamed(option.args) if is_treatment else []
+            advice = _filled("Write C($x, ref=$y).", [category.args[0], *levels])
             raise option.error(f"Each level is compared with a reference level. {advice}")
 
 

@@ -1,12 +1,11 @@
 """The keywords that say where a call runs, and with how much."""
 
-from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
 from .. import backends, machine
 from ..backends import Backend, Workload
-from ..errors import OptionError, nearest
+from ..errors import OptionError
 
 KEYWORDS = ("backend", "threads", "progress", "client", "memory")
 
@@ -27,14 +26,6 @@ class Resources:
             raise OptionError(f"threads must be a whole number above 0, not {threads!r}.")
         self.memory = machine.memory_bound(memory)
         self.threads = int(threads or machine.cores())
-
-    @classmethod
-    def of(cls, keywords: Mapping[str, Any]) -> "Resources":
-        if unknown := sorted(keywords.keys() - KEYWORDS):
-            raise OptionError(
-                f"There is no keyword {unknown[0]!r} here. {nearest(unknown[0], KEYWORDS)}"
-            )
-        return cls(**keywords)
 
     def backend_for(self, rows: int | None, width: int, passes: int, device: int | None) -> Backend:
         work = Workload(rows, width, passes, device, self.memory)

@@ -1,7 +1,7 @@
 """Plots and reports. matplotlib is imported only when something is drawn."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,11 +16,26 @@ from .choices import Choices
 from .gather import gather
 from .kinds import KINDS, WITHOUT_DATA, main_kind, objection, report_kinds
 
-__all__ = ["KINDS", "Choices", "check_request", "plot", "save_figure", "write_report"]
+__all__ = [
+    "KINDS",
+    "Choices",
+    "check_request",
+    "plot",
+    "require_matplotlib",
+    "save_figure",
+    "write_report",
+]
 
 _FORMATS = ("png", "svg", "pdf")
 
 Location = str | os.PathLike[str]
+
+
+def require_matplotlib() -> None:
+    if find_spec("matplotlib") is None:
+        raise FastregError(
+            "Plots need matplotlib, which is in the extra 'plot'. Run: pip install matplotlib"
+        )
 
 
 def check_request(path: Location | None, kind: str) -> None:
@@ -30,10 +45,7 @@ def check_request(path: Location | None, kind: str) -> None:
     check_choice("The kind of plot", kind, KINDS)
     if path is not None:
         _format_of(path)
-    if find_spec("matplotlib") is None:
-        raise FastregError(
-            "Plots need matplotlib, which is in the extra 'plot'. Run: pip install matplotlib"
-        )
+    require_matplotlib()
 
 
 def plot(
@@ -42,18 +54,18 @@ def plot(
     kind: str,
     data: Any,
     choices: Choices,
-    resources: Mapping[str, Any],
+    resources: Resources,
 ) -> Any:
     """A matplotlib figure of one of the `KINDS`, from one pass over `data` if it needs any."""
     check_request(None, kind)
     from .drawing import draw
 
     _check_rows(estimates)
-    evidence, means = None, Resources.of(resources)
+    evidence = None
     _check_suits(kind, objection(estimates, kind))
     if kind not in WITHOUT_DATA and data is not None:
         choices.check(kind, estimates.model)
-        evidence = gather(estimates, data, means, lambda _: None, choices)
+        evidence = gather(estimates, data, resources, lambda _: None, choices)
         _check_suits(kind, objection(estimates, kind, evidence.variables))
     elif kind not in (*WITHOUT_DATA, "fit"):
         raise OptionError(
@@ -82,22 +94,20 @@ def write_report(
     path: Location,
     data: Any,
     choices: Choices,
-    resources: Mapping[str, Any],
+    resources: Resources,
 ) -> None:
     """Write one page with the summary and every plot that suits, from one pass over `data`."""
-    check_request(None, "fit")
+    require_matplotlib()
     from .drawing import draw
     from .page import page
 
     _check_rows(estimates)
-    evidence, means = None, Resources.of(resources)
+    evidence = None
     check_destination(path, inputs)
     if data is not None:
-        evidence = gather(estimates, data, means, partial(check_destination, path), choices)
-    variables, has_test = (
-        (evidence.variables, bool(evidence.held_out)) if evidence else (None, False)
-    )
-    kinds = report_kinds(estimates, variables, has_test)
+        evidence = gather(estimates, data, resources, partial(check_destination, path), choices)
+    variables = evidence.variables if evidence else None
+    kinds = report_kinds(estimates, variables, bool(evidence and evidence.held_out))
     figures = ((kind, draw(kind, estimates, evidence, choices)) for kind in kinds)
     text = page(summary, figures)
     with replacing(path, [*inputs, *(evidence.inputs if evidence else ())]) as temporary:

@@ -56,7 +56,7 @@ def new_axes(on: Figure, place: tuple[int, int, int] = (1, 1, 1), same_y: Axes =
     return axes
 
 
-def panels(count: int) -> tuple[int, int, float, float]:
+def panel_grid(count: int) -> tuple[int, int, float, float]:
     """How many go down and across, and the figure's width and height."""
     across = count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4
     down = -(-count // across)
@@ -157,10 +157,8 @@ def footnote(on: Figure, sentences: Sequence[str]) -> None:
 def dots(axes: Axes, x: Array, y: Array, points: Points, colour: str, among: Points) -> Any:
     """Smaller and fainter the more they are `among`. A dot's area grows with its weight."""
     crowd = np.log10(max(len(among), 1))
-    size, alpha = (
-        np.interp(crowd, [1, 2.3, 3.6], [38, 20, 7]),
-        np.interp(crowd, [1, 3.6], [0.9, 0.35]),
-    )
+    size = np.interp(crowd, [1, 2.3, 3.6], [38, 20, 7])
+    alpha = np.interp(crowd, [1, 3.6], [0.9, 0.35])
     if np.ptp(among.weight) > 0:
         size = size * np.clip(points.weight / np.mean(among.weight), 0.2, 6)
     return axes.scatter(x, y, size, colour, alpha=alpha, linewidths=0)
@@ -173,7 +171,7 @@ def sampling(*shown: tuple[Points, Part, str]) -> str:
         for points, part, noun in shown
         if len(points) < part.rows
     ]
-    return f"Showing a random sample of {' and '.join(shares)}." * bool(shares)
+    return f"Showing a random sample of {' and '.join(shares)}." if shares else ""
 
 
 def sides(evidence: Evidence) -> Iterator[tuple[Part, str, str]]:
@@ -188,7 +186,7 @@ def sampling_of_sides(evidence: Evidence) -> str:
 
 
 def weighting(shown: Points) -> str:
-    return "Larger dots have more weight." * bool(np.ptp(shown.weight) > 0)
+    return "Larger dots have more weight." if np.ptp(shown.weight) > 0 else ""
 
 
 def running_means(x: Array, y: Array, weights: Array) -> tuple[Array, Array]:

@@ -1,6 +1,5 @@
 """What a user chooses to see in a figure."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,10 +42,3 @@ class Choices:
         if not len(positions := chosen_terms(model, self.keep, self.drop)) and self.has_terms:
             raise OptionError("keep= and drop= leave no term to draw.")
         return positions + (not model.intercept)
-
-
-def names_at(model: Model, columns: Sequence[int]) -> list[str]:
-    """A model may have a million."""
-    if model.contrasts:
-        return model.contrasts.names_at(map(int, columns))
-    return [model.names[column - 1] for column in columns]

@@ -27,15 +27,15 @@ class _Line(NamedTuple):
 
     def ranked(self) -> tuple[Array, Array, Array]:
         """Rising values of the linear predictor, and the weight of events and of others at each."""
-        ranking = self.part.ranking
-        if ranking.bins is None:
-            rows = np.concatenate(ranking.rows, axis=1)
+        histogram = self.part.histogram
+        if histogram.bins is None:
+            rows = np.concatenate(histogram.rows, axis=1)
             _, linear, events, others = rows[:, rows[0] == self.key]
             distinct, tie = np.unique(linear, return_inverse=True)
             return distinct, np.bincount(tie, events), np.bincount(tie, others)
-        bins = ranking.bins.reshape(2, ranking.keys, -1)[:, self.key]
+        bins = histogram.bins.reshape(2, histogram.keys, -1)[:, self.key]
         used = np.flatnonzero(bins.any(axis=0))
-        # The inverse of the map by which a ranking finds a row's bin, at the middle of each.
+        # The inverse of the map by which a histogram finds a row's bin, at the middle of each.
         squashed = (used + 0.5) * (2 / bins.shape[1]) - 1
         return 4 * squashed / (1 - abs(squashed)), bins[0, used], bins[1, used]
 
@@ -54,12 +54,12 @@ def _lines(fit: Estimates, evidence: Evidence) -> tuple[list[_Line], str, list[s
 
 def few_classes(classes: list[str]) -> str:
     note = f"The first {len(COLOURS)} of {len(classes):,} classes are drawn."
-    return note * (len(classes) > len(COLOURS))
+    return note if len(classes) > len(COLOURS) else ""
 
 
 def _counting(evidence: Evidence) -> Iterator[str]:
     sides = canvas.sides(evidence)
-    if binned := [f"{p.rows:,} {name}" for p, _, name in sides if p.ranking.bins is not None]:
+    if binned := [f"{p.rows:,} {name}" for p, _, name in sides if p.histogram.bins is not None]:
         yield f"All {' and '.join(binned)} are counted, in fine bins."
     if (evidence.fitted.sample.precision != 1).any():
         yield "Rows count by their weights."
@@ -73,7 +73,7 @@ def _diagonal(axes: Axes, high: float) -> object:
 def draw_roc(fit: Estimates, evidence: Evidence) -> Figure:
     figure = canvas.new_figure(fit, "ROC curve")
     axes, entries, (lines, title, notes) = canvas.new_axes(figure), [], _lines(fit, evidence)
-    areas = {id(part): part.ranking.auc()[0] for part, _, _ in canvas.sides(evidence)}
+    areas = {id(part): part.histogram.auc()[0] for part, _, _ in canvas.sides(evidence)}
     for line in lines:
         _, events, others = line.ranked()
         if not (events.any() and others.any()):

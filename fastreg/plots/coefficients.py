@@ -6,13 +6,13 @@ import numpy as np
 
 from ..columns import Array
 from ..errors import listing
-from ..fitted.choosing import term_groups
+from ..fitted.choosing import columns_of, names_at, term_groups
 from ..fitted.estimates import Estimates
 from ..models.multinomial import Multinomial
 from ..text import number_text
 from . import canvas, splines
 from .canvas import BLUE, GREY, INK, Axes, Figure
-from .choices import Choices, names_at
+from .choices import Choices
 
 _USUAL_TERMS, _MOST_TERMS = 30, 100
 _NUMBER, _CROSSED, _LEVEL = range(3)
@@ -23,22 +23,21 @@ _EDGES = re.compile(r"\b(q?cut\([^,()]+), [^()]*\)(?=\[)")
 def draw_coefficients(fit: Estimates, choices: Choices) -> Figure:
     """A spline's coefficients say little, so it gets a curve below the others."""
     curves = splines.splines_among(fit.model, columns := choices.columns(fit.model))
-    columns = columns[~np.isin(columns, [c for own in curves for c in splines.columns_of(own)])]
+    columns = columns[~np.isin(columns, [c for own in curves for c in columns_of(own)])]
     if curves and choices.keep is None and not columns.any():
         columns = columns[:0]
     columns, notes = _terms_to_show(fit, columns, choices.keep is not None)
     heights = [0.7 + 0.26 * max(len(columns), 3)] if len(columns) else []
     heights += [splines.height_of(curves)] if curves else []
-    title = "Coefficients" + ", with 95% intervals" * (
-        fit.has_errors and np.isfinite(fit.se).any().item()
-    )
+    has_intervals = fit.has_errors and np.isfinite(fit.se).any()
+    title = "Coefficients, with 95% intervals" if has_intervals else "Coefficients"
     figure = canvas.new_figure(fit, title, height=0.8 + sum(heights))
     parts = figure.subfigures(2, height_ratios=heights) if heights[1:] else [figure]
     if len(columns):
         _forest(canvas.new_axes(parts[0]), fit, columns)
     if curves:
         notes += splines.draw_splines(parts[-1], fit, curves, choices.logx)
-    penalised = "A penalised fit has no valid intervals." * (not fit.has_errors)
+    penalised = "" if fit.has_errors else "A penalised fit has no valid intervals."
     canvas.footnote(figure, [*notes, penalised])
     return figure
 
@@ -50,7 +49,7 @@ def _forest(axes: Axes, fit: Estimates, columns: Array) -> None:
     axes.axvline(0, color=GREY, linewidth=1)
     axes.hlines(places, coef - reach, coef + reach, BLUE, linewidth=2)
     axes.plot(coef, places, "o", color=BLUE, markersize=5)
-    names = names_at(fit.model, columns.tolist())
+    names = names_at(fit.model, named.tolist())
     canvas.name_ticks(axes.yaxis, [_EDGES.sub(r"\1)", name) for name in names], 26)
     # Terms have different units, so some are too small to read off the axis.
     values = axes.twinx()
@@ -67,7 +66,8 @@ def _forest(axes: Axes, fit: Estimates, columns: Array) -> None:
 def _estimate_text(coef: float, reach: float) -> str:
     if np.isnan(coef):
         return "no estimate"
-    return number_text(coef, 4) + f" ± {number_text(reach, 3)}" * bool(np.isfinite(reach))
+    text = number_text(coef, 4)
+    return f"{text} ± {number_text(reach, 3)}" if np.isfinite(reach) else text
 
 
 def _terms_to_show(fit: Estimates, columns: Array, is_asked: bool) -> tuple[Array, list[str]]:
@@ -84,7 +84,7 @@ def _terms_to_show(fit: Estimates, columns: Array, is_asked: bool) -> tuple[Arra
     if len(columns) <= most:
         return columns, notes
     best = np.sort(np.lexsort((places[columns], tiers[columns]))[:most])
-    first = ", numbers before levels" * bool(np.ptp(tiers[columns]))
+    first = ", numbers before levels" if np.ptp(tiers[columns]) else ""
     note = f"Of {len(columns):,} terms, the {most} {measure} are drawn{first}."
     return columns[best], [*notes, note]
 

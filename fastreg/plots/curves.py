@@ -15,7 +15,7 @@ _EVEN_STEPS, _QUANTILES = 160, 40
 Places = list[tuple[Number | Category, Array]]
 
 
-def grid_over(values: Array, is_log: bool = False) -> Array:
+def grid_over(values: Array, is_log: bool) -> Array:
     """Even steps along the axis, and more where the values crowd."""
     even = np.linspace(values.min(), values.max(), _EVEN_STEPS)
     if is_log:

@@ -40,7 +40,7 @@ class Part:
     """With each row counted as often as `freq` says."""
     sample: Points
     outliers: Points
-    ranking: RocHistogram
+    histogram: RocHistogram
 
 
 @dataclass
@@ -128,18 +128,20 @@ class _View:
             for values in (self.rows.precision, self.rows.counts)
         )
 
-    def part(self, most: int, ranks: bool) -> Part:
+    def part(self, most: int, needs_histogram: bool) -> Part:
         start, size = self.rows.block.start, len(self.places)
-        ranking = RocHistogram(len(self.outcomes))
+        histogram = RocHistogram(len(self.outcomes))
         # A stream's rows learn their positions, and so their tickets, only once they are in order.
         drawn = np.arange(size) if start is None else lowest(lottery(self.places + start), most)
         worst = lowest(-misfit(self.observed, self.fitted, self.precision), MOST_OUTLIERS)
-        if ranks or ranking.keys > 1:
+        if needs_histogram or histogram.keys > 1:
             events = (weights := self._weights()) * self.outcomes
-            classes = np.broadcast_to(np.arange(ranking.keys)[:, None], events.shape)
-            ranking.add([np.stack([classes, self.scores, events, weights - events]).reshape(4, -1)])
+            classes = np.broadcast_to(np.arange(histogram.keys)[:, None], events.shape)
+            histogram.add(
+                [np.stack([classes, self.scores, events, weights - events]).reshape(4, -1)]
+            )
         n = size if self.counts is None else float(self.counts.sum())
-        return Part(size, n, self._points(drawn), self._points(worst), ranking)
+        return Part(size, n, self._points(drawn), self._points(worst), histogram)
 
     def lines(self, observed: Array) -> Lines:
         rows = self.rows
@@ -191,18 +193,18 @@ class _Total:
     """The parts of many blocks, which come in order."""
 
     def __init__(self, most: int) -> None:
-        self.rows, self.n, self.ranking = 0, 0.0, RocHistogram(1)
+        self.rows, self.n, self.histogram = 0, 0.0, RocHistogram(1)
         self.sample, self.outliers = Pile(Points.at_random, most), Pile(Points.worst, MOST_OUTLIERS)
 
     def add(self, part: Part, start: int) -> None:
         self.rows, self.n = self.rows + part.rows, self.n + part.n
         self.sample.add(part.sample.moved(start))
         self.outliers.add(part.outliers.moved(start))
-        self.ranking.keys = part.ranking.keys
-        self.ranking.add(part.ranking.rows, part.ranking.bins)
+        self.histogram.keys = part.histogram.keys
+        self.histogram.add(part.histogram.rows, part.histogram.bins)
 
     def part(self) -> Part:
-        return Part(self.rows, self.n, self.sample.points(), self.outliers.points(), self.ranking)
+        return Part(self.rows, self.n, self.sample.points(), self.outliers.points(), self.histogram)
 
 
 def _evidence(

@@ -58,11 +58,11 @@ def _line(line: str) -> str:
 
 def _section(title: str, cells: Cells) -> str:
     table, more = html_table(cells[: 1 + _MOST_TERMS]), len(cells) - 1 - _MOST_TERMS
-    note = f'<p class="note">Another {more:,} are not shown.</p>' * (more > 0)
+    note = f'<p class="note">Another {more:,} are not shown.</p>' if more > 0 else ""
     return f'<h2>{_text(title)}</h2>\n<div class="table">{table}</div>{note}'
 
 
 def _image(kind: str, figure: Figure) -> str:
     encoded = base64.b64encode(figure._repr_png_()).decode()
-    wide = ' class="wide"' * bool(figure.get_figwidth() > _WIDE_INCHES)
+    wide = ' class="wide"' if figure.get_figwidth() > _WIDE_INCHES else ""
     return f'<img id="{kind}"{wide} alt="{KINDS[kind]}" src="data:image/png;base64,{encoded}">'

@@ -28,7 +28,7 @@ _MOST_LEVELS, _MOST_DOTS = 10, 1500
 
 def draw_predictors(fit: Estimates, evidence: Evidence) -> Figure:
     variables, target = evidence.variables, canvas.shortened(fit.model.target_label, 24)
-    down, across, width, height = canvas.panels(len(variables.predictors))
+    down, across, width, height = canvas.panel_grid(len(variables.predictors))
     figure = canvas.new_figure(fit, f"{target} against each predictor alone", width, height)
     points, first = evidence.fitted.sample.at_random(_MOST_DOTS), None
     for place, variable in enumerate(variables.predictors):
@@ -67,11 +67,11 @@ def _notes(fit: Estimates, evidence: Evidence, points: Points) -> list[str]:
     is_sampled = has_curves and len(part.sample) < part.rows
     return [
         f"Each panel has its own {kind}, with a 95% band.",
-        f"Curves are fitted to {len(part.sample):,} rows." * is_sampled,
+        f"Curves are fitted to {len(part.sample):,} rows." if is_sampled else "",
         canvas.sampling((points, part, "rows")),
-        "Diamonds are local shares." * (has_shares(fit, points) and bool(variables.numbers)),
+        "Diamonds are local shares." if has_shares(fit, points) and bool(variables.numbers) else "",
         canvas.weighting(points),
-        f"Another {variables.left_out:,} predictors are not shown." * bool(variables.left_out),
+        f"Another {variables.left_out:,} predictors are not shown." if variables.left_out else "",
     ]
 
 
@@ -126,4 +126,4 @@ def _category(
         band[1:] = wilson(band[0], levels.sums[0, chosen])
     band = np.clip(band, *model.family.limits) if isinstance(model, Glm) else band
     strips(axes, points, category, chosen, band, evidence.variables.target, 28)
-    return f"  ({len(chosen)} of {len(levels):,})" * (len(chosen) < len(levels))
+    return f"  ({len(chosen)} of {len(levels):,})" if len(chosen) < len(levels) else ""

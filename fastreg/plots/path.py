@@ -3,11 +3,12 @@
 import numpy as np
 
 from ..columns import Array
+from ..fitted.choosing import names_at
 from ..fitted.estimates import Estimates
 from ..text import number_text
 from . import canvas
 from .canvas import BLUE, COLOURS, GREY, RED, Axes, Figure
-from .choices import Choices, names_at
+from .choices import Choices
 from .coefficients import by_merit
 
 _MOST_GREY = 300
@@ -57,7 +58,7 @@ def _coefficient_paths(axes: Axes, fit: Estimates, choices: Choices) -> list[str
     columns = columns[columns > 0]
     order = columns[np.argsort(places[columns])]
     named, others = np.sort(order[: len(COLOURS)]), order[len(COLOURS) :][:_MOST_GREY]
-    has_spread = "spread" in fit.arrays  # Older files lack it.
+    has_spread = "spread" in fit.arrays  # A file of format 1 has none.
     spread = fit.arrays["spread"][0] if has_spread else np.ones(fit.terms)
     # One broken line draws hundreds of terms as quickly as one.
     slopes = (coef[:, others] * spread[others]).T
@@ -67,11 +68,12 @@ def _coefficient_paths(axes: Axes, fit: Estimates, choices: Choices) -> list[str
         axes.plot(alphas, coef[:, j] * spread[j], color=colour, linewidth=1.6)[0]
         for j, colour in zip(named, COLOURS, strict=False)
     ]
-    canvas.legend(axes, list(zip(lines, names_at(fit.model, named.tolist()), strict=True)), "term")
+    names = names_at(fit.model, (named - fit.shown.start).tolist())
+    canvas.legend(axes, list(zip(lines, names, strict=True)), "term")
     canvas.label(axes, "alpha", "standardised coefficient" if has_spread else "coefficient")
     rest = "others" if len(named) + len(others) == len(order) else f"next {len(others)}"
     few = f"Of {len(order):,} terms, the {len(named)} {measure} are named. The {rest} are grey."
     return [
-        "Each coefficient is per standard deviation of its term." * has_spread,
-        few * bool(len(others)),
+        "Each coefficient is per standard deviation of its term." if has_spread else "",
+        few if len(others) else "",
     ]

@@ -33,7 +33,7 @@ def draw_fit(fit: Estimates, evidence: Evidence) -> Figure:
     if number:
         x = _everything(evidence).columns[number.node]
         if canvas.scale_x(axes, x, wants_log(fit, number, x, evidence.choices.logx)):
-            notes.append("The axis is linear next to 0." * bool(x.min() == 0))
+            notes.append("The axis is linear next to 0." if x.min() == 0 else "")
     elif evidence.choices.logx:
         raise OptionError("logx= needs a number along the axis, and this model has none.")
     if number and isinstance(fit.model, Multinomial):
@@ -48,7 +48,7 @@ def draw_fit(fit: Estimates, evidence: Evidence) -> Figure:
     assert driver is not None
     canvas.label(axes, driver.label, fit.model.target_label)
     canvas.tidy_dates(axes)
-    penalised = "A penalised fit has no valid band." * (not fit.has_errors)
+    penalised = "" if fit.has_errors else "A penalised fit has no valid band."
     canvas.footnote(figure, [*notes, canvas.weighting(fitted.sample), penalised])
     return figure
 
@@ -139,8 +139,8 @@ def _line_for_each_level(
         entries.append((canvas.band(axes, number.shown(grid), target.shown(band), colour), level))
     canvas.legend(axes, [*entries, *rest], category.label or " ")
     return [
-        "Bands are 95% intervals for the mean." * (fit.has_errors),
-        "Hollow dots were held out." * bool(is_held.any()),
+        "Bands are 95% intervals for the mean." if fit.has_errors else "",
+        "Hollow dots were held out." if is_held.any() else "",
         _few_levels(len(chosen), len(levels)),
     ]
 
@@ -181,4 +181,4 @@ def strips(
 
 
 def _few_levels(shown: int, total: int) -> str:
-    return f"The {shown} commonest of {total:,} levels are drawn." * (shown < total)
+    return f"The {shown} commonest of {total:,} levels are drawn." if shown < total else ""

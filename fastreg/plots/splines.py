@@ -10,6 +10,7 @@ from .. import backends
 from ..columns import Array
 from ..design.contrasts import Contrasts
 from ..design.plan import Piece
+from ..fitted.choosing import Pieces, columns_of
 from ..fitted.estimates import Estimates
 from ..formula.nodes import Node
 from ..formula.splines import whole_basis
@@ -21,8 +22,6 @@ from .curves import grid_over
 from .variables import Number
 
 _MOST_SPLINES = 8
-
-Pieces = list[tuple[Piece, range]]
 
 
 class _Curve(NamedTuple):
@@ -40,10 +39,6 @@ def splines_among(model: Model, columns: Array) -> list[Pieces]:
             if len(feature) == 1 and feature[0].op == "basis":
                 found[feature[0].args[0]].append((piece, span))
     return [pieces for pieces in found.values() if np.isin(columns_of(pieces), columns).all()]
-
-
-def columns_of(pieces: Pieces) -> Array:
-    return np.concatenate([np.arange(span.start, span.stop) for _, span in pieces])
 
 
 def height_of(splines: list[Pieces]) -> float:
@@ -65,7 +60,9 @@ def draw_splines(on: Figure, fit: Estimates, splines: list[Pieces], logx: bool |
     ]
     compared = "a ratio to" if fit.model.ratio else "a difference from"
     about = f"A spline is drawn as {compared} its own mean over the axis. Ticks are its knots."
-    more = f"Another {len(splines) - _MOST_SPLINES} are not." * (len(splines) > _MOST_SPLINES)
+    more = (
+        f"Another {len(splines) - _MOST_SPLINES} are not." if len(splines) > _MOST_SPLINES else ""
+    )
     return [about, *dict.fromkeys(notes), more]
 
 
@@ -95,9 +92,9 @@ def _panel(axes: Axes, fit: Estimates, pieces: Pieces, logx: bool | None) -> str
     if factor is None:
         return ""
     canvas.legend(axes, entries, contrasts.design.factors[factor].label)
-    few = f"Only the first {len(COLOURS)} levels are drawn. "
-    others = "Further categories are at their reference levels."
-    return few * (len(contrasts.levels[factor]) > len(COLOURS)) + others * (used != pieces)
+    is_long = len(contrasts.levels[factor]) > len(COLOURS)
+    few = f"Only the first {len(COLOURS)} levels are drawn. " if is_long else ""
+    return few if used == pieces else f"{few}Further categories are at their reference levels."
 
 
 def _column_of(contrasts: Contrasts, piece: Piece) -> Node:

@@ -50,7 +50,9 @@ class Number:
             return self.node.label
         if not self.is_date:
             return f"{self.node.label} (days)"
-        return self.node.label + " (UTC)" * bool(getattr(self.field.type, "tz", None))
+        return (
+            f"{self.node.label} (UTC)" if getattr(self.field.type, "tz", None) else self.node.label
+        )
 
     def shown(self, values: Array) -> Array:
         return (values * TICKS_PER_DAY["us"]).round().astype("M8[us]") if self.is_date else values

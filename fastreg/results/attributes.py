@@ -228,7 +228,8 @@ class Attributes:
 
     def _statistic(self, name: str) -> Any:
         values = np.array(self._flat([part.statistic(name) for part in self._batches]))
-        values = (
-            as_counts(values) if name in _COUNTS else values > 0 if name == "converged" else values
-        )
+        if name in _COUNTS:
+            values = as_counts(values)
+        elif name == "converged":
+            values = values > 0
         return values if self._is_batch else values.item()

@@ -21,7 +21,7 @@ from ..fitted.predictions import Values, collect, interval_values, stream
 from ..fitted.predictor import Predictor, for_new_rows
 from ..formula.parser import parse
 from ..metrics import Metrics
-from ..output import check_destination, table_format, write_tables
+from ..output import table_format, write_tables
 from ..passes.job import Job
 from .applying import for_one_row, output_tables, scores, sql_of
 from .attributes import Attributes
@@ -75,11 +75,12 @@ class Result(Attributes):
         change from the reference. The average is over the rows that the fit can predict, with its
         `freq` and, if `weighted`, its `weights`, where the data has those columns.
         """
-        means, condition = resources_for(data, resources), None if where is None else parse(where)
+        checked = resources_for(data, resources)
+        condition = None if where is None else parse(where)
         check_coverage(level)
         self._warn_if_failed()
         margins = Margins(by_target(self._parts), keep, drop)
-        found = margins.over(data, condition, self._is_batch, bool(weighted), means)
+        found = margins.over(data, condition, self._is_batch, bool(weighted), checked)
         return margins_table(margins, found, level, self._model_keys())
 
     def predict(
@@ -165,10 +166,8 @@ class Result(Attributes):
 
         def write(job: Job) -> int:
             inputs, fields = [*self._inputs, *job.inputs], {c: job.schema[c] for c in kept}
-            check_destination(path, inputs)
-            return write_tables(
-                output_tables(stream(job, values), fields, names, statuses), path, inputs
-            )
+            tables = output_tables(stream(job, values), fields, names, statuses)
+            return write_tables(tables, path, inputs)
 
         return apply(values.every_predictor, data, resources_for(data, resources), write, kept=kept)
 
@@ -247,9 +246,11 @@ class Result(Attributes):
         assert values is not None
         return values
 
+    def _status_codes(self) -> Array:
+        return self._flat([part.status() for part in self._batches])
+
     def _failures(self) -> Array:
-        statuses = self._flat([part.status() for part in self._batches])
-        return np.isin(statuses, (NOT_CONVERGED, SEPARATION))
+        return np.isin(self._status_codes(), (NOT_CONVERGED, SEPARATION))
 
     def _warn_if_failed(self) -> None:
         """Whoever uses a saved model may never have seen the warning of its fit."""

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from ..columns import Array, text_array
 from ..errors import OptionError, check_choice
-from ..fitted.choosing import Patterns, chosen, named
+from ..fitted.choosing import Patterns, chosen, named, names_at
 from ..output import replacing, table_format, write_tables
 from ..text import p_text, plain
 from .fit import Fit
@@ -20,7 +20,7 @@ from .fits import Fits
 from .hints import check_coverage
 from .printing import typesetting
 from .printing.facts import facts_of
-from .printing.folding import groups_among, names_at
+from .printing.folding import groups_among
 from .tables import bounds
 
 _STARS, _MOST_MODELS = (0.05, 0.01, 0.001), 100

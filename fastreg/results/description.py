@@ -24,7 +24,7 @@ from ..text import (
 )
 
 END_ROWS, MOST_DISTINCT = 5, 10_000
-_MOST_SHOWN, _MOST_DAYS, _NARROWEST = 12, 1e12, 40
+_MOST_SHOWN, _MOST_LISTED, _MOST_DAYS, _NARROWEST = 12, 200, 1e12, 40
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,10 +69,10 @@ class Description:
             rows.append(["..."] * len(some))
         rows += table_cells(tail, END_ROWS)[1:][END_ROWS - later :]
         summary = [["column", "type", "missing", "distinct", "mean", "std", "min", "max"]]
-        summary += [_summary_row(row) for row in self.columns[:200].to_pylist()]
+        summary += [_summary_row(row) for row in self.columns[:_MOST_LISTED].to_pylist()]
         sections: list[tuple[str, Cells]] = [
             (f"{self.shape[0]:,} rows, {self.shape[1]:,} columns", rows),
-            ("Columns", summary),
+            ("Columns" + _first_of(self.columns.num_rows, _MOST_LISTED), summary),
         ]
         shown = self.correlations.select(
             range(min(self.correlations.num_columns, _MOST_SHOWN + 1))
@@ -81,9 +81,7 @@ class Description:
             [v if isinstance(v, str) else f"{v:.3f}" for v in row]
             for row in zip(*(c.to_pylist() for c in shown.columns), strict=True)
         ]
-        title = "Correlations" + f" (the first {_MOST_SHOWN})" * (
-            self.correlations.num_rows > _MOST_SHOWN
-        )
+        title = "Correlations" + _first_of(self.correlations.num_rows, _MOST_SHOWN)
         if len(matrix) > 1:
             sections.append((title, [["", *shown.column_names[1:]], *matrix]))
         return sections
@@ -92,8 +90,7 @@ class Description:
         width = max(shutil.get_terminal_size().columns, _NARROWEST)
         (title, rows), *others = self._sections()
         first, *_ = panels(rows, width, labels=0) or [rows]
-        if (shown := len(first[0])) < self.head.num_columns:
-            title += f" (the first {shown})"
+        title += _first_of(self.head.num_columns, len(first[0]))
         parts = [f"{title}\n{aligned(first)}"]
         for title, cells in others:
             parts.append(f"{title}\n" + "\n\n".join(map(aligned, panels(cells, width))))
@@ -104,6 +101,10 @@ class Description:
     def _repr_html_(self) -> str:
         parts = [f"<p><b>{title}</b></p>{html_table(cells)}" for title, cells in self._sections()]
         return "".join([*parts, *(f"<p>{escape(note)}</p>" for note in self.notes)])
+
+
+def _first_of(count: int, shown: int) -> str:
+    return f" (the first {shown})" if count > shown else ""
 
 
 def _summary_row(row: dict[str, Any]) -> list[str]:

@@ -9,15 +9,14 @@ import pyarrow as pa
 
 from .. import plots
 from ..columns import Array
-from ..fitted.choosing import Patterns, respaced
+from ..fitted.choosing import Patterns, names_at, respaced
 from ..text import Summary
 from .base import Result
-from .hints import check_coverage, refuse_keywords
+from .hints import check_coverage, refuse_keywords, resources_of
 from .inference import anova
 from .inference.wald import Test, overidentification, wald
 from .maketables import ForMaketables
 from .printing import summary
-from .printing.folding import names_at
 from .tables import attributes, bounds, table_of
 from .terms import Coefficient, position_of
 
@@ -41,8 +40,7 @@ class Fit(Result, ForMaketables):
     def __getitem__(self, term: str) -> Coefficient:
         position = position_of(self._first.model, term)
         values = (self.coef, self.se, self.t, self.p, *bounds(self, 0.95))
-        found = (array[..., position] for array in values)
-        return Coefficient(term, *(each if each.ndim else each.item() for each in found))
+        return Coefficient(term, *(array[position].item() for array in values))
 
     def __contains__(self, term: object) -> bool:
         model = self._first.model
@@ -118,13 +116,12 @@ class Fit(Result, ForMaketables):
         """
         refuse_keywords(others, ("keep", "drop", "anova", "importance", "level"))
         check_coverage(level)
-        wanted = {"Tests of dropping each term": anova and self.anova()}
-        wanted["Importance"] = importance and self.importance()
-        sections = [
-            summary.tests_section(title, table, self._first)
-            for title, table in wanted.items()
-            if isinstance(table, pa.Table)
-        ]
+        tables = {}
+        if anova:
+            tables["Tests of dropping each term"] = self.anova()
+        if importance:
+            tables["Importance"] = self.importance()
+        sections = [summary.tests_section(*titled, self._first) for titled in tables.items()]
         return replace(summary.of_fit(self, keep, drop, level), sections=sections)
 
     def plot(
@@ -142,7 +139,7 @@ class Fit(Result, ForMaketables):
         `keep` and `drop` choose terms, as for `summary`. `logx` makes a dose's axis logarithmic.
         """
         choices = plots.Choices(keep, drop, logx)
-        return plots.plot(self._first, self._inputs, kind, data, choices, resources)
+        return plots.plot(self._first, self._inputs, kind, data, choices, resources_of(resources))
 
     def report(
         self,
@@ -158,7 +155,7 @@ class Fit(Result, ForMaketables):
         fit, choices = self._first, plots.Choices(keep, drop, logx)
         has_importance = fit.has_errors and fit.model.contrasts and self.df_model
         text = self.summary(keep=keep, drop=drop, importance=bool(has_importance))
-        plots.write_report(fit, self._inputs, text, path, data, choices, resources)
+        plots.write_report(fit, self._inputs, text, path, data, choices, resources_of(resources))
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes, as values that strict JSON can hold."""

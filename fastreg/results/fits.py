@@ -43,8 +43,10 @@ class Fits(Result):
 
     @property
     def status(self) -> Array:
-        """ "ok", "aliased", "too few rows", "no usable rows", "not converged" or "separation"."""
-        return np.array(STATUSES, object)[self._flat([part.status() for part in self._batches])]
+        """Each is "ok", "aliased", "no reference level", "too few rows", "no usable rows",
+        "not converged" or "separation".
+        """
+        return np.array(STATUSES, object)[self._status_codes()]
 
     def models(self) -> pa.Table:
         """A row for each model: its key, status and statistics, and its held-out metrics."""
@@ -113,8 +115,7 @@ class Fits(Result):
         return Fit([part.part(slice(key, key + 1), number)], self._inputs, self._is_loaded)
 
     def _status_column(self, repeats: int) -> pa.Array:
-        codes = self._flat([part.status() for part in self._batches]).repeat(repeats)
-        return text_array(STATUSES).take(to_arrow(codes))
+        return text_array(STATUSES).take(to_arrow(self._status_codes().repeat(repeats)))
 
     def _model_keys(self) -> pa.Table:
         return self.keys

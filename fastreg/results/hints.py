@@ -104,12 +104,17 @@ def refuse_keywords(given: Iterable[str], allowed: Iterable[str] = ("level",)) -
         raise OptionError(f"There is no keyword {name!r} here. {advice}")
 
 
-def resources_for(data: Any, keywords: Mapping[str, Any]) -> Resources:
-    """Of a method that reads data."""
+def resources_of(keywords: Mapping[str, Any]) -> Resources:
     refuse_keywords(keywords, KEYWORDS)
+    return Resources(**keywords)
+
+
+def resources_for(data: Any, keywords: Mapping[str, Any]) -> Resources:
+    """Of a method that must read data."""
+    resources = resources_of(keywords)
     if data is None:
         raise OptionError("A fit keeps no rows, so give the data, as in fit.predict(data).")
-    return Resources(**keywords)
+    return resources
 
 
 def check_coverage(level: float) -> None:

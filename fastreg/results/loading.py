@@ -4,7 +4,7 @@ import os
 
 from .. import saving
 from ..saving.moments import SavedMoments
-from . import kind_of
+from . import result_class
 from .fit import Fit
 from .fits import Fits
 from .moments import Moments
@@ -15,4 +15,4 @@ def load(path: str | os.PathLike[str]) -> Fit | Fits | Moments:
     saved = saving.read(path)
     if isinstance(saved, SavedMoments):
         return Moments(saved.sums, saved.selection, parts=saved.parts)
-    return kind_of(saved.parts[0], saved.is_batch)(saved.parts, is_loaded=True)
+    return result_class(saved.parts[0], saved.is_batch)(saved.parts, is_loaded=True)

@@ -176,8 +176,8 @@ class Moments:
         return self if isinstance(other, int) and other == 0 else NotImplemented  # For sum().
 
     def __repr__(self) -> str:
-        dropped = f", {self.n_dropped:,} dropped" * bool(self.n_dropped)
-        groups = f", {self._sums.index.key_count:,} groups" * bool(self._selection.by)
+        dropped = f", {self.n_dropped:,} dropped" if self.n_dropped else ""
+        groups = f", {self._sums.index.key_count:,} groups" if self._selection.by else ""
         parts = f", {len(self._parts):,} parts" if (self._given_parts or ())[1:] else ""
         size = f"n {count_text(self.n)}{dropped}{groups}{parts}"
         return printable(f"Moments of {self.formula}: {size}")
@@ -205,43 +205,37 @@ class Moments:
         same_rows = self._selection.where == other._selection.where
         return self._selection if same_rows else replace(self._selection, where=None)
 
-    def _common_design(self, other: "Moments") -> Design:
-        def outline(moments: Moments) -> dict[str, Any]:
-            formula, chosen = moments._design.formula, moments._selection
-            targets, terms = (
-                listing((t.label for t in formula.targets), 99),
-                ["1"] * formula.intercept + moments.terms,
-            )
-            return {
-                "targets": targets,
-                "terms": " + ".join(terms),
-                "weights": chosen.weights,
-                "freq": chosen.freq,
-                "by": chosen.by,
-            }
+    def _outline(self) -> dict[str, Any]:
+        """What two of them must share, in the words of a refusal."""
+        formula, chosen = self._design.formula, self._selection
+        return {
+            "targets": listing((target.label for target in formula.targets), 99),
+            "terms": " + ".join(["1", *self.terms] if formula.intercept else self.terms),
+            "weights": chosen.weights,
+            "freq": chosen.freq,
+            "by": chosen.by,
+        }
 
-        mine, theirs = outline(self), outline(other)
-        for part in mine:
-            if mine[part] != theirs[part]:
+    def _common_design(self, other: "Moments") -> Design:
+        outline = other._outline()
+        for part, mine in self._outline().items():
+            if mine != (theirs := outline[part]):
                 raise SchemaError(
-                    f"These moments do not match. "
-                    f"Their {part}: {mine[part]} against {theirs[part]}."
+                    f"These moments do not match. Their {part}: {mine} against {theirs}."
                 )
-        _check_constants(*(each._expressions for each in (self, other)))
+        _check_constants(self._expressions, other._expressions)
+        first, second = self._design, other._design
         if not (self._has_rows and other._has_rows):  # With no values, a column's type is a guess.
-            return self._design
-        if (
-            self._design.formula.targets != other._design.formula.targets
-            or self._design.pieces != other._design.pieces
-        ):
+            return first
+        if (first.formula.targets, first.pieces) != (second.formula.targets, second.pieces):
             raise SchemaError(
                 "These moments do not match: a column is a category in only one of them."
             )
-        places, known = ("one of the moments", "the other"), other._design.fields
+        places = ("one of the moments", "the other")
         fields = {
-            c: widened(c, field, known[c], places) for c, field in self._design.fields.items()
+            c: widened(c, field, second.fields[c], places) for c, field in first.fields.items()
         }
-        return plan(self._design.formula, fields, any_coding=True)
+        return plan(first.formula, fields, any_coding=True)
 
     def _fit(self, estimator: OnePass, resources: Resources, by: Any) -> list[Fit | Fits]:
         sums, held = self._grouped(by, estimator.selection.folds)

@@ -16,6 +16,7 @@ from ..backends.fetching import on_demand
 from ..backends.windows import WindowFits
 from ..columns import Array
 from ..errors import OptionError, listing, nearest
+from ..fitted.choosing import pattern_list
 from ..fitted.student import check_level
 from ..fitting.windows import Batch, Kept, LateTie, Options, Plan, Stream, run_windows
 from ..formula.learnt import constants_in
@@ -85,17 +86,15 @@ class Rolling:
         It has bands if `stats` had "se". A group of several columns is a tuple.
         """
         check_level(level)
-        wanted = terms if isinstance(terms, list | tuple) else [] if terms is None else [terms]
+        wanted = pattern_list("terms", terms)
         if unknown := [term for term in wanted if term not in self.names]:
-            raise OptionError(
-                f"There is no term {unknown[0]!r}. {nearest(str(unknown[0]), self.names)}"
-            )
-        plots.check_request(None, "fit")
+            raise OptionError(f"There is no term {unknown[0]!r}. {nearest(unknown[0], self.names)}")
+        plots.require_matplotlib()
         from ..plots.rolling import draw
 
         keys = self._keys.values() if self._keys else None
         codes = [self._code_of(group) for group in groups]
-        figure = draw(self._plan, self._arrays, keys, codes, list(wanted or self.names), level)
+        figure = draw(self._plan, self._arrays, keys, codes, wanted or self.names, level)
         figure.inputs = self._inputs
         return figure
 

@@ -116,43 +116,16 @@ def total_metrics(metrics: Metrics) -> dict[str, Any]:
 
 
 def attributes(result: "Result", *extra: str) -> dict[str, Any]:
-    shared = [
-        "formula",
-        "names",
-        "coef",
-        "se",
-        "t",
-        "p",
-        "n",
-        "n_dropped",
-        "df_resid",
-        "rss",
-        "sigma",
-    ]
-    shared += ["r2", "adj_r2", "f", "f_p", "loglik", "aic", "bic", "deviance", "converged"]
-    shared += [] if result._first.model.is_least_squares else ["null_deviance", "dispersion"]
-    shared += ["r2_within", "n_singletons", "n_separated"] if result._first.effects else []
-    names = [
-        *shared,
-        "references",
-        "theta",
-        "first_stage_f",
-        "cragg_donald",
-        *extra,
-        "iterations",
-        "alpha",
-        "path",
-        "test",
-        "backend",
-    ]
+    """Of these names and the `extra` ones, those that the result has."""
+    fit = result._first
+    names = ["formula", "names", "coef", "se", "t", "p", "n", "n_dropped", "df_resid", "rss"]
+    names += ["sigma", "r2", "adj_r2", "f", "f_p", "loglik", "aic", "bic", "deviance", "converged"]
+    if not fit.model.is_least_squares:
+        names += ["null_deviance", "dispersion"]
+    if fit.effects:
+        names += ["r2_within", "n_singletons", "n_separated"]
+    names += ["references", "theta", "first_stage_f", "cragg_donald", *extra]
+    names += ["iterations", "alpha", "path", "test", "backend"]
     values = {name: getattr(result, name) for name in names if hasattr(result, name)}
-    details = result._first.details
-    return dict(
-        plain(
-            {
-                "method": result._first.method,
-                **values,
-                **{k: details[k] for k in ("cov", "rows_read", "seconds") if k in details},
-            }
-        )
-    )
+    details = {k: fit.details[k] for k in ("cov", "rows_read", "seconds") if k in fit.details}
+    return dict(plain({"method": fit.method, **values, **details}))

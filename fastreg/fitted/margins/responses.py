@@ -67,11 +67,6 @@ class _OfClass(Response):
 
 
 def response_of(model: Model, eta: Array, outcome: int, backend: Backend) -> Response:
-    kind = (
-        _OfClass
-        if isinstance(model, ClassLogits)
-        else _Linked
-        if isinstance(model, Glm)
-        else Response
-    )
-    return kind(model, eta, outcome, backend)
+    if isinstance(model, ClassLogits):
+        return _OfClass(model, eta, outcome, backend)
+    return (_Linked if isinstance(model, Glm) else Response)(model, eta, outcome, backend)

@@ -27,7 +27,8 @@ from ...models.jacobian import Jacobian
 from ..predictor import Predictor
 from .responses import Response, response_of
 
-Pieces = Sequence[tuple[Piece, range, Node]]
+Substitutes = Sequence[tuple[Piece, range, Node]]
+"""Pieces of a design and their columns, each with what to take in place of its feature."""
 
 
 @dataclass
@@ -83,7 +84,7 @@ class SlopeByEta:
 
 @dataclass(frozen=True, eq=False)
 class SlopeThroughTerms:
-    pieces: Pieces
+    pieces: Substitutes
     """Those that hold the variable, each with its feature's derivative."""
     offset: Node | None
 
@@ -100,7 +101,7 @@ class SlopeThroughTerms:
         return (slopes * along).sum(axis=0), [Multiple(slopes, change, False), *rows.bent(along)]
 
 
-def _of_pieces(rows: Rows, pieces: Pieces, levels: Sequence[Array]) -> Jacobian:
+def _of_pieces(rows: Rows, pieces: Substitutes, levels: Sequence[Array]) -> Jacobian:
     """Only these pieces' columns, with the values of the given nodes in place of their features."""
     frame, contrasts = rows.frame, rows.predictor.model.contrasts
     assert contrasts is not None
@@ -123,7 +124,7 @@ def _of_pieces(rows: Rows, pieces: Pieces, levels: Sequence[Array]) -> Jacobian:
 class TermsAtLevel:
     """Its gradient is the mean of a category's own columns, with every row at one level."""
 
-    pieces: Pieces
+    pieces: Substitutes
     factor: int
     level: int
 

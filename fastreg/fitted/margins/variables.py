@@ -11,7 +11,7 @@ import numpy as np
 
 from ...columns import Array
 from ...design.contrasts import Contrasts
-from ...design.plan import Piece, column_names
+from ...design.plan import column_names
 from ...design.references import cells_of
 from ...design.terms import inputs_of
 from ...formula.derivative import ONE, ZERO, derivative
@@ -20,6 +20,7 @@ from ...models.curve import Curve
 from ...models.glm import Glm
 from ...models.linear import LinearModel
 from ...values import labels_of
+from ..choosing import Pieces, columns_of
 from ..estimates import Estimates
 from .scenarios import (
     MeanAtLevel,
@@ -40,8 +41,6 @@ class Average(NamedTuple):
 
 
 Averages = Mapping[Scenario, Average]
-Held = Sequence[tuple[Piece, range]]
-"""The pieces that hold a variable, and their columns."""
 
 
 @dataclass
@@ -226,7 +225,7 @@ def _of_curve(curve: Curve) -> Iterator[Variable]:
 def _of_design(model: LinearModel, classes: int) -> list[Variable]:
     contrasts, design = model.contrasts, model.contrasts.design
     labelled = {factor.values for factor in design.factors if factor.values.op == "name"}
-    holders: dict[Node | int, list[tuple[Piece, range]]] = defaultdict(list)
+    holders: dict[Node | int, Pieces] = defaultdict(list)
     for piece, span in zip(design.pieces, contrasts.spans, strict=True):
         feature = design.features[piece.feature]
         numbers = dict.fromkeys(part for node in feature for part in _varying(node, labelled))
@@ -237,7 +236,7 @@ def _of_design(model: LinearModel, classes: int) -> list[Variable]:
     for part, pieces in holders.items():
         if isinstance(part, Node) and (width := pieces[0][0].width):
             labels = [f"{part.label}[{column}]" for column in range(width)]
-            found.append(Plain(part.label, _columns(pieces), labels, classes))
+            found.append(Plain(part.label, columns_of(pieces), labels, classes))
         elif isinstance(part, Node):
             found.append(_number(model, part, pieces, classes))
         elif _is_free(design.factors[part].values, labelled) and len(contrasts.levels[part]) > 1:
@@ -259,28 +258,22 @@ def _varying(node: Node, labelled: set[Node]) -> list[Node]:
     return [node] if columns and not sloped else sloped
 
 
-def _columns(pieces: Held) -> Array:
-    return np.concatenate([np.arange(span.start, span.stop) for _, span in pieces])
-
-
-def _number(model: LinearModel, part: Node, pieces: Held, classes: int) -> Variable:
-    features, offset = (
-        model.contrasts.design.features,
-        model.offset if isinstance(model, Glm) else None,
-    )
+def _number(model: LinearModel, part: Node, pieces: Pieces, classes: int) -> Variable:
+    features = model.contrasts.design.features
+    offset = model.offset if isinstance(model, Glm) else None
     slopes = [(p, span, derivative(_product(features[p.feature]), part)) for p, span in pieces]
     moved = ZERO if offset is None else derivative(offset, part)
     if not (slopes[1:] or slopes[0][0].factors) and (slopes[0][2], moved) == (ONE, ZERO):
-        return Plain(part.label, _columns(pieces), [part.label], classes)
+        return Plain(part.label, columns_of(pieces), [part.label], classes)
     scenario = SlopeThroughTerms(slopes, None if moved == ZERO else moved)
-    return Curved(part.label, _columns(pieces), scenario)
+    return Curved(part.label, columns_of(pieces), scenario)
 
 
 def _product(feature: Sequence[Node]) -> Node:
     return reduce(lambda left, right: Node("*", (left, right)), feature or [ONE])
 
 
-def _category(model: LinearModel, factor: int, pieces: Held) -> Category:
+def _category(model: LinearModel, factor: int, pieces: Pieces) -> Category:
     contrasts, design = model.contrasts, model.contrasts.design
     glm = model if isinstance(model, Glm) else None
     link = glm.family.link.name if glm else "identity" if model.is_least_squares else None
@@ -296,4 +289,4 @@ def _category(model: LinearModel, factor: int, pieces: Held) -> Category:
         kind = AddedCategory
     elif link == "log" and not any(piece.feature or piece.factors[1:] for piece, _ in pieces):
         kind = ScalingCategory
-    return kind(node.label, _columns(pieces), contrasts, factor, sets_column)
+    return kind(node.label, columns_of(pieces), contrasts, factor, sets_column)

@@ -15,7 +15,7 @@ from ...fitted.estimability import determined_combinations, reported_vectors, un
 from ...fitted.estimates import Estimates
 from ...models.multinomial import Multinomial
 from ..tables import table_of
-from .wald import Restrictions, Test, joint_test, require_errors, whitened
+from .wald import Restrictions, Test, factor_for_tests, joint_test, whitened
 
 # What a margin that stays in the model counts for, as a null vector.
 _CERTAIN = 1e10
@@ -40,7 +40,7 @@ def _terms(fit: Estimates) -> list[WholeTerm]:
 
 def _droppings(fit: Estimates) -> Iterator[_Dropping]:
     """Each term leaves a model that already lacks the interactions that contain it."""
-    inverse_cholesky, terms = require_errors(fit), _terms(fit)
+    inverse_cholesky, terms = factor_for_tests(fit), _terms(fit)
     unbounded = unbounded_terms(fit)[0]
     interactions = [term for term in terms if len(term.parts) > 1]
     for term in terms:
@@ -79,11 +79,8 @@ def _restrictions(
             # In terms of the kept columns alone.
             margins -= (margins[:, pivots[is_own]] / null[is_own, pivots[is_own]]) @ null[is_own]
             lines.append(margins * _CERTAIN * fit.lengths[0, kept].max(initial=0))
-    mapped, gaps, along = (
-        inverse_cholesky[:, kept],
-        fit.coef[0, 0, kept],
-        np.concatenate(lines)[:, kept],
-    )
+    mapped, gaps = inverse_cholesky[:, kept], fit.coef[0, 0, kept]
+    along = np.concatenate(lines)[:, kept]
     if along.size:
         mixtures = determined_combinations(mapped, along)
         mapped, gaps = mapped @ mixtures, gaps @ mixtures
@@ -133,7 +130,7 @@ def inflation(fit: Estimates) -> tuple[Array, Array]:
 def importance(fit: Estimates) -> pa.Table:
     if isinstance(fit.model, Multinomial):
         raise OptionError("A multinomial fit has no importance(). anova() tests each term.")
-    inverse_cholesky, coef, droppings = require_errors(fit), fit.coef[0, 0], list(_droppings(fit))
+    inverse_cholesky, coef, droppings = factor_for_tests(fit), fit.coef[0, 0], list(_droppings(fit))
     factor, values = inflation(fit)[1], np.full((3, len(droppings)), np.nan)
     unexplained = fit.statistic("deviance")[0, 0]
     total = (

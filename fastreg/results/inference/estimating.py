@@ -60,7 +60,7 @@ class Estimate:
         return self._summary().html()
 
 
-def inferred(fit: Estimates, found: Combined, level: float) -> list[Array]:
+def _inferred(fit: Estimates, found: Combined, level: float) -> list[Array]:
     """By key and function: the value, se, t, p, lower and upper."""
     if not fit.has_errors:
         return [found.value, *[found.se] * 5]
@@ -81,7 +81,7 @@ def estimate(fits: Sequence[Estimates], text: str, level: float, keys: pa.Table 
             raise FormulaError(no_term(model, str(node)))
     check_numeric(tree, {str(node.value): field_of(pa.float64()) for node in positions})
     terms = {node: position + fits[0].shown.start for node, position in positions.items()}
-    each = [inferred(fit, of_expression(fit, tree, terms), level) for fit in fits]
+    each = [_inferred(fit, of_expression(fit, tree, terms), level) for fit in fits]
     columns = [np.hstack(by_target).ravel() for by_target in zip(*each, strict=True)]
     value, se, t, p, lower, upper = (c.item() if keys is None else c for c in columns)
     return Estimate(text, value, se, t, p, lower, upper, level, keys)
@@ -96,7 +96,7 @@ def margins_table(
             "A GLM's margins depend on its absorbed effects, which have no standard errors, "
             "so the margins' errors are NaN."
         )
-    each = [inferred(*pair, level) for pair in zip(fits, found, strict=True)]
+    each = [_inferred(*pair, level) for pair in zip(fits, found, strict=True)]
     effect, se, _, p, lower, upper = (
         np.stack(by_target, axis=1).ravel() for by_target in zip(*each, strict=True)
     )

@@ -39,7 +39,8 @@ class Test:
         )
 
 
-def require_errors(fit: Estimates) -> Array:
+def factor_for_tests(fit: Estimates) -> Array:
+    """The inverse Cholesky factor of one model, for its coefficients as they are reported."""
     if not fit.has_errors:
         raise OptionError("A penalised fit has no valid standard errors, so it has no tests.")
     return fit.reported_inverse_cholesky()[0]
@@ -100,7 +101,7 @@ def overidentification(fit: Estimates) -> Test:
 
 
 def wald(fit: Estimates, hypotheses: Sequence[str]) -> Test:
-    inverse_cholesky, first = require_errors(fit), fit.shown.start
+    inverse_cholesky, first = factor_for_tests(fit), fit.shown.start
     if not hypotheses:
         raise OptionError("Give at least one hypothesis, as in wald('a = b', 'c = 0').")
     rows = np.array([_restriction(text, fit.model) for text in hypotheses])
@@ -134,12 +135,10 @@ def _linear(node: Node, terms: dict[Node, int], model: Model) -> Array:
     if node.op == "call":
         raise FormulaError(no_term(model, node.label))
     parts = [_linear(arg, terms, model) for arg in node.args]
-    if node.op in ("+", "-", "negate"):
-        return (
-            -parts[0]
-            if node.op == "negate"
-            else parts[0] + (1 if node.op == "+" else -1) * sum(parts[1:])
-        )
+    if node.op == "negate":
+        return -parts[0]
+    if node.op in ("+", "-"):
+        return parts[0] + (1 if node.op == "+" else -1) * sum(parts[1:])
     if node.op in ("*", "/") and not parts[1][:-1].any():
         with np.errstate(all="ignore"):
             return parts[0] * (parts[1][-1] if node.op == "*" else 1 / parts[1][-1])

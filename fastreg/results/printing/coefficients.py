@@ -6,10 +6,10 @@ import numpy as np
 
 from ...columns import Array
 from ...errors import listing
-from ...fitted.choosing import Patterns, chosen_terms
+from ...fitted.choosing import Patterns, chosen_terms, names_at
 from ...text import Cells, number_text, on_points
 from ..tables import bounds, inference_cells, table_of
-from .folding import Folded, folded, names_at
+from .folding import Folded, folded
 
 if TYPE_CHECKING:
     from ..fit import Fit

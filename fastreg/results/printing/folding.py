@@ -1,6 +1,6 @@
 """Which terms a table has room for. Numbers always show, and long runs of levels fold."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -23,13 +23,6 @@ class Folded(NamedTuple):
     def __str__(self) -> str:
         noun = "columns" if self.group.kind == "array" else "levels"
         return f"({self.size:,} more {noun} of {self.group.label})"
-
-
-def names_at(model: Model, positions: Sequence[int]) -> list[str]:
-    """There may be a million, of which few are wanted."""
-    if model.contrasts is None or len(positions) > model.contrasts.size // 20:
-        return [model.names[position] for position in positions]
-    return model.contrasts.names_at(position + (not model.intercept) for position in positions)
 
 
 def groups_among(model: Model, is_wanted: Array) -> Iterator[tuple[TermGroup, Array, bool]]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ...design.references import without_reference
 from ...errors import listing
-from ...fitted.choosing import Patterns, chosen_terms, term_groups
+from ...fitted.choosing import Patterns, chosen_terms, names_at, term_groups
 from ...fitted.estimability import dependencies
 from ...fitted.estimates import EMPTY, Estimates
 from ...models.glm import Glm
@@ -25,11 +25,10 @@ from ...text import (
 )
 from ...values import labels_of
 from ..inference.anova import inflation
-from ..tables import readable_cells, table_of
+from ..tables import readable_cells, table_of, total_metrics
 from ..terms import reference_levels
 from .coefficients import coefficient_cells
 from .facts import covariance_of, method_of
-from .folding import names_at
 
 if TYPE_CHECKING:
     from ..fit import Fit
@@ -122,7 +121,8 @@ def _known(fit: "Fit", **labels: str) -> dict[str, float]:
 
 def _statistics(fit: "Fit") -> Iterator[str]:
     estimates, model = fit._first, fit._first.model
-    used = f"n {count_text(fit.n)}" + f" ({fit.n_dropped:,} dropped for gaps)" * bool(fit.n_dropped)
+    dropped = f" ({fit.n_dropped:,} dropped for gaps)" if fit.n_dropped else ""
+    used = f"n {count_text(fit.n)}{dropped}"
     r2 = "R²" + ("" if model.is_centred else " (uncentred)") + f" {number_text(fit.r2)}"
     criteria = _labelled(
         {"log-likelihood": fit.loglik, "AIC": fit.aic, "BIC": fit.bic}, _digits(fit.aic)
@@ -144,7 +144,7 @@ def _statistics(fit: "Fit") -> Iterator[str]:
     else:
         yield f"{freedom}   sigma {number_text(fit.sigma)}"
         line = f"{r2}   adjusted R² {number_text(fit.adj_r2)}"
-        line += f"   within R² {number_text(fit.r2_within)}" * bool(estimates.effects)
+        line += f"   within R² {number_text(fit.r2_within)}" if estimates.effects else ""
         if not np.isnan(fit.f):
             df = count_text(estimates.statistic("df_tests").item())
             line += f"   F({fit.df_model}, {df}) {number_text(fit.f)}, p {p_text(fit.f_p)}"
@@ -156,7 +156,7 @@ def _statistics(fit: "Fit") -> Iterator[str]:
 def _instruments(fit: "Fit") -> Iterator[str]:
     if stages := fit._first.first_stages:
         strengths = dict(zip(fit.names[-len(stages) :], fit.first_stage_f, strict=True))
-        weakest = f"   Cragg-Donald {number_text(fit.cragg_donald)}" * bool(stages[1:])
+        weakest = f"   Cragg-Donald {number_text(fit.cragg_donald)}" if stages[1:] else ""
         yield f"First-stage F: {_labelled(strengths)}{weakest}"
         if (test := fit.overidentification).df:
             kind = "Sargan" if fit._first.meat is None else "Hansen J"
@@ -195,7 +195,7 @@ def _method(result: "Fit | Fits") -> Iterator[str]:
     if "alpha" in fit.stats and fit.shape == (1, 1):
         how = f", chosen by {details['folds']}-fold cross-validation" if "folds" in details else ""
         is_last = "alpha" in fit.paths and fit.paths["alpha"].min() == fit.stats["alpha"].item()
-        how += " (the smallest tried)" * bool(is_last)
+        how += " (the smallest tried)" if is_last else ""
         how += ", with the one-standard-error rule" if details.get("rule") == "1se" and how else ""
         yield f"Penalty: alpha {number_text(fit.stats['alpha'].item())}{how}"
     if free := details.get("unpenalised"):
@@ -230,16 +230,13 @@ def _notes(fit: "Fit") -> Iterator[str]:
 
 def _lacking_references(fit: Estimates) -> Iterator[str]:
     contrasts = fit.model.contrasts
-    if (
-        contrasts
-        and fit.status().item() != EMPTY
-        and without_reference(contrasts, fit.seen) is not None
-    ):
-        for number, (factor, seen) in enumerate(
-            zip(contrasts.design.factors, fit.seen, strict=True)
-        ):
-            if not seen[0, reference := contrasts.references[number]]:
-                level = labels_of(contrasts.levels[number])[reference]
+    if not contrasts or fit.status().item() == EMPTY:
+        return
+    if without_reference(contrasts, fit.seen) is not None:
+        each = (contrasts.design.factors, contrasts.levels, contrasts.references, fit.seen)
+        for factor, levels, reference, seen in zip(*each, strict=True):
+            if not seen[0, reference]:
+                level = labels_of(levels)[reference]
                 yield f"No rows have {level!r}, the reference level of {factor.label!r}."
 
 
@@ -261,38 +258,38 @@ def _columns_of(fit: Estimates, keep: Patterns, drop: Patterns) -> list[int]:
     return sorted(positions[order[:_MOST_COLUMNS]].tolist())
 
 
-def of_fits(fits: "Fits", keep: Patterns = None, drop: Patterns = None) -> Summary:
-    shown, first = slice(_MOST_MODELS + 1), fits._first
-    positions, count = _columns_of(first, keep, drop), fits.coef.shape[-1]
-    names = names_at(first.model, positions)
-    measure = "r2" if first.model.is_least_squares else "deviance"
-    columns = {
-        "n": fits.n[shown],
-        measure: getattr(fits, measure)[shown],
-        "status": list(fits.status[shown]),
-    }
-    table = table_of(columns, fits.keys[shown])
-    cells = table_cells(table, _MOST_MODELS + 1)[: _MOST_MODELS + 1]
-    for name, values in zip(names, fits.coef[:_MOST_MODELS, positions].T, strict=True):
+def _cells_of_fits(fits: "Fits", positions: list[int]) -> Cells:
+    """A row for each of the first models: its key, these coefficients, and how it went."""
+    shown, model = slice(_MOST_MODELS), fits._first.model
+    measure = "r2" if model.is_least_squares else "deviance"
+    columns = {name: getattr(fits, name)[shown] for name in ("n", measure)}
+    columns["status"] = list(fits.status[shown])
+    cells = table_cells(table_of(columns, fits.keys[shown]), _MOST_MODELS)
+    for name, values in zip(names_at(model, positions), fits.coef[shown, positions].T, strict=True):
         for row, text in zip(cells, on_points([*map(number_text, values)], name), strict=True):
-            row.insert(-3, text)
-    counts = Counter(fits.status.tolist())
-    lines = [
-        f"{len(fits):,} models: "
-        + ", ".join(f"{n:,} {status}" for status, n in counts.most_common())
-    ]
-    if len(fits) > _MOST_MODELS or count > len(names):
-        lines.append(
-            f"Showing {len(cells) - 1} models and {len(names)} of {count:,} terms. "
+            row.insert(-len(columns), text)
+    return cells
+
+
+def _totals(fits: "Fits", terms_shown: int) -> Iterator[str]:
+    counts, terms = Counter(fits.status.tolist()).most_common(), fits.coef.shape[-1]
+    yield f"{len(fits):,} models: " + ", ".join(f"{n:,} {status}" for status, n in counts)
+    if len(fits) > _MOST_MODELS or terms > terms_shown:
+        yield (
+            f"Showing {min(len(fits), _MOST_MODELS)} models and {terms_shown} of {terms:,} terms. "
             "The table has them all."
         )
-    if (dropped := fits.n_dropped.reshape(first.key_count, -1).sum(axis=0)).any():
-        most = "For a target, up to " * bool(dropped.min() < dropped.max())
-        lines.append(f"{most}{int(dropped.max()):,} rows dropped for gaps")
-    if (test := fits.test) is not None and (n := test.n.sum()):
-        mae, mse = (np.nansum(test.n * values) / n for values in (test.mae, test.mse))
-        errors = _labelled({"MAE": mae, "MSE": mse, "RMSE": mse**0.5})
-        lines.append(f"Held out, pooled: n {count_text(n)}   {errors}")
+    if (dropped := fits.n_dropped.reshape(fits._first.key_count, -1).sum(axis=0)).any():
+        most = "For a target, up to " if dropped.min() < dropped.max() else ""
+        yield f"{most}{int(dropped.max()):,} rows dropped for gaps"
+    if (test := fits.test) is not None and (total := total_metrics(test))["n"]:
+        errors = _labelled({name.upper(): total[name] for name in ("mae", "mse", "rmse")})
+        yield f"Held out, pooled: n {count_text(total['n'])}   {errors}"
+
+
+def of_fits(fits: "Fits", keep: Patterns = None, drop: Patterns = None) -> Summary:
+    first = fits._first
+    positions = _columns_of(first, keep, drop)
     by = f", by {', '.join(first.selection.by)}" if first.selection.by else ""
-    lines += [*_references(first), *_method(fits), _speed(first)]
-    return Summary(_title(first) + by, cells, lines)
+    lines = [*_totals(fits, len(positions)), *_references(first), *_method(fits), _speed(first)]
+    return Summary(_title(first) + by, _cells_of_fits(fits, positions), lines)
