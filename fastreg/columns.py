@@ -317,6 +317,10 @@ def to_arrow(values: Stored, missing: Array | None = None) -> pa.Array:
     return pa.Array.from_buffers(kind, len(values), [valid, pa.py_buffer(data)])
 
 
+def take(values: pa.Array, positions: Array) -> pa.Array:
+    return values.take(to_arrow(positions))
+
+
 def arrow_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The nearest type that Arrow has."""
     if dtype.kind not in "mM":

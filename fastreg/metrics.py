@@ -17,7 +17,7 @@ from .formula.nodes import name
 from .passes.job import Job, Needs, run
 from .passes.resources import Resources
 from .sources import Uses
-from .statistics.errors import Errors
+from .statistics.prediction_errors import PredictionErrors
 from .text import count_text, number_text, table_text
 
 _LABELS = {
@@ -84,13 +84,13 @@ class _Compare:
     def __init__(self, selection: Selection) -> None:
         self.selection = selection
 
-    def start(self, backend: Backend) -> Errors:
-        return Errors(Index.settled(None, None), backend.xp)
+    def start(self, backend: Backend) -> PredictionErrors:
+        return PredictionErrors(Index.settled(None, None), backend.xp)
 
     def prepare(self, block: Block, backend: Backend) -> ModelFrame:
         return ModelFrame(block, self.selection, backend)
 
-    def add(self, state: Errors, frame: ModelFrame, backend: Backend) -> None:
+    def add(self, state: PredictionErrors, frame: ModelFrame, backend: Backend) -> None:
         (truth,), (guess,) = map(frame.read, _PAIR)
         state.compare(frame, truth, guess, backend)
         if (dropped := frame.dropped()) is not None:

@@ -40,7 +40,7 @@ class Columns(Mapping[str, Column]):
         return Columns(self.apart | others, self.layout, self.arrays)
 
 
-def side_by_side(columns: Mapping[str, Column], names: tuple[str, ...]) -> Sequence[Numbers | str]:
+def in_runs(columns: Mapping[str, Column], names: tuple[str, ...]) -> Sequence[Numbers | str]:
     """These columns in order, in as few arrays as may be. One that is in no run is left as a name.
 
     The arrays have no nulls and are not times.

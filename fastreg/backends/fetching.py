@@ -1,6 +1,7 @@
-"""Arrays that stay where they were computed until someone asks for them."""
+"""Bringing results to the host: only when someone asks for them, or several at once."""
 
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, MutableMapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -50,3 +51,14 @@ def copy_of(arrays: Arrays, name: str, last_axis: slice) -> Array:
 def on_demand(arrays: dict[str, Array], backend: Backend) -> Arrays:
     """A mapping that brings each of the arrays to the host when it is first read."""
     return arrays if backend.shares_host_memory else _Fetched(arrays, backend)
+
+
+def together(arrays: Sequence[Array], backend: Backend) -> Sequence[Array]:
+    """Arrays of floats, brought to the host with one wait."""
+    if backend.shares_host_memory:
+        return arrays
+    joined = backend.to_host(backend.xp.concatenate([array.ravel() for array in arrays]))
+    ends = accumulate(array.size for array in arrays)
+    return [
+        joined[end - a.size : end].reshape(a.shape) for a, end in zip(arrays, ends, strict=True)
+    ]

@@ -11,7 +11,7 @@ Operator = Callable[[Array, Array], object]
 """From values by level and column, into an array like them. The columns are in whole vectors."""
 
 
-class Factor(NamedTuple):
+class LaplacianFactor(NamedTuple):
     """L D L' of a Laplacian, on the host. Column v of L is that of the level `order[v]`."""
 
     starts: Array
@@ -42,7 +42,7 @@ class Graphs(Protocol):
     def round_trip(self, matrix: Matrix, scales: Array, threads: int) -> Operator:
         """out -= matrix' diag(scales) matrix @ values, over as many levels as it has columns."""
 
-    def substitution(self, factor: Factor) -> Operator:
+    def substitution(self, factor: LaplacianFactor) -> Operator:
         """out solves L D L' out = values."""
 
 

@@ -8,7 +8,7 @@ from .base import Backend, CellSums, Grams, Operands, WeightedColumns
 from .program import Program
 
 # Adds the first outputs to the totals, and returns so many of the last.
-Run = Callable[[Program, Operands, Array, int], Array]
+Evaluate = Callable[[Program, Operands, Array, int], Array]
 
 
 @lru_cache(maxsize=32)
@@ -22,7 +22,7 @@ def _guarded(program: Program, totals: int) -> Program:
 
 def linearise(
     backend: Backend,
-    run: Run,
+    run: Evaluate,
     program: Program,
     operands: Operands,
     totals: Array,

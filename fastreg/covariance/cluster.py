@@ -67,7 +67,7 @@ class ClusterSums(State):
         for mine, theirs in zip(self.parts(), other.parts(), strict=True):
             mine.add(theirs, [codes, *map(np.arange, mine.counts[1:])], backend)
         for number, homes in other.homes.items():
-            self.homes[number].absorb(homes, codes)
+            self.homes[number].add_at(homes, codes)
 
 
 @dataclass(frozen=True)

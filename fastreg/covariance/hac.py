@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from ..backends import Backend
 from ..columns import Array, is_text, numbers_of
-from ..design.contrasts import labels_of, sorted_levels
-from ..design.encoders import KeyEncoder
+from ..design.contrasts import sorted_levels
+from ..design.encoders import numbered
 from ..design.plan import Factor
 from ..design.spans import Span
 from ..errors import DataError, SchemaError
@@ -18,6 +18,7 @@ from ..models.base import positive
 from ..passes.reducers import States
 from ..schema import Field
 from ..statistics.outer import outer_sums
+from ..values import labels_of
 from .cluster import ByCluster, Clustering, ClusterSums
 from .scores import Meat
 
@@ -46,9 +47,7 @@ class SeriallyRobust(ByCluster):
         scores = np.concatenate([backend.to_host(s) for _, s in way.whitened(state, backend)])
         places, lags = self._places(cells.columns[-1].combine_chunks(), owners)
         series = cells.drop_columns(cells.column_names[-1:])
-        codes = np.zeros(len(scores), np.int64)
-        if series.num_columns:
-            codes = KeyEncoder(series.column_names, series.schema.types).codes_of(series, grow=True)
+        codes = numbered(series) if series.num_columns else np.zeros(len(scores), np.int64)
         order = np.lexsort((places, codes))
         scores, owners = scores[order], owners[order]
         earlier = _weighted_past(scores, codes[order], places[order], lags[owners] + 1)

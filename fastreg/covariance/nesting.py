@@ -18,7 +18,7 @@ class Homes:
         if not self.is_split.all():
             self._note(backend.to_host(levels[usable]), backend.to_host(clusters[usable]))
 
-    def absorb(self, other: "Homes", codes: Array) -> None:
+    def add_at(self, other: "Homes", codes: Array) -> None:
         """`codes` says what the clusters of `other` are called here."""
         self.is_split |= other.is_split
         levels = np.flatnonzero(other._clusters >= 0)

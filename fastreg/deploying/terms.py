@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from ..backends.program import Expr, apply, constant, where
-from ..codes import is_spelled
 from ..columns import Array, is_text
 from ..formula.bins import bins_of
 from ..formula.calendar import zone_of
@@ -19,6 +18,7 @@ from ..formula.helpers import CALENDAR, CUTS, definition, operands
 from ..formula.nodes import COMPARISONS, Node
 from ..formula.splines import piecewise
 from ..schema import Schema, family
+from ..spelled import is_spelled
 from ..values import label_of, meanings, number_in
 from .expressions import (
     SECONDS_IN_A_DAY,

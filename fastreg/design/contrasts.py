@@ -13,8 +13,7 @@ import pyarrow as pa
 from ..columns import Array, numbers_of, to_arrow
 from ..errors import FormulaError, listing, nearest
 from ..formula.terms import whole_of
-from ..values import as_given, meanings
-from ..values import labels_of as labels_of
+from ..values import as_given, labels_of, meanings
 from .encoders import Encoder
 from .plan import Design, Factor, Piece
 from .terms import term_label
@@ -199,7 +198,3 @@ class Contrasts:
 @lru_cache(maxsize=32)
 def _fixed(design: Design) -> Contrasts:
     return Contrasts(design, (BOOLEANS,) * len(design.factors))
-
-
-def take(values: pa.Array, positions: Array) -> pa.Array:
-    return values.take(to_arrow(positions))

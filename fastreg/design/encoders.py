@@ -311,6 +311,11 @@ def _as_dictionary(column: Numbers, stored: pa.DataType, backend: Backend) -> La
     return Labels(codes, dictionary, missing)
 
 
+def numbered(table: pa.Table) -> Array:
+    """A code for each row, from 0 as its combination of values first appears."""
+    return KeyEncoder(table.column_names, table.schema.types).codes_of(table, grow=True)
+
+
 class KeyEncoder:
     """Numbers the distinct combinations of values in some columns. Null is a value."""
 

@@ -17,7 +17,7 @@ from ..formula.evaluate import Evaluator, is_discrete
 from ..formula.helpers import operands
 from ..formula.nodes import Node, name
 from ..formula.terms import Term
-from ..runs import side_by_side
+from ..runs import in_runs
 from .selection import DEALT_FOLD, Selection
 from .split import folds_of, held_out
 from .terms import Runs, inputs_of, only_in_choices, term_label
@@ -70,7 +70,7 @@ class ModelFrame:
             if not names:
                 columns.append(self._numbers(first, width))
                 continue
-            for span in side_by_side(self.block.columns, names):
+            for span in in_runs(self.block.columns, names):
                 columns += [self._numbers((name(span),), 1) if isinstance(span, str) else span]
         for column in columns:
             if column.missing is not None:

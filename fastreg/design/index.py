@@ -63,7 +63,7 @@ class Index:
         keys = self.keys.encode(frame.keys(self.keys.names), frame.selected, backend, self.grows)
         return Codes(keys, levels)
 
-    def absorb(self, other: "Index") -> Codes:
+    def extend(self, other: "Index") -> Codes:
         """Add the values of `other`, and return, on the host, the codes that they have here."""
         if other is self:
             return Codes(np.arange(self.key_count), [np.arange(len(n)) for n in self.levels])

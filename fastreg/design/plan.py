@@ -55,7 +55,7 @@ class Piece(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class TablePlan:
     """Sums by cell of the products of pairs of dense columns."""
 
     factors: tuple[int, ...]
@@ -125,7 +125,7 @@ class Design:
         return np.array([0.0, *stored_error])
 
     @cached_property
-    def tables(self) -> tuple[Table, ...]:
+    def tables(self) -> tuple[TablePlan, ...]:
         sparse = [p for p in self.pieces if p.factors and p.factors[0] not in self.indicators]
         pairs: dict[tuple[int, ...], dict[tuple[int, int], None]] = {}
         for piece in sparse:
@@ -136,7 +136,7 @@ class Design:
         for factor in range(len(self.factors)):  # To tell which levels have any usable row.
             if factor not in self.indicators:
                 pairs.setdefault((factor,), {})[0, 0] = None
-        return tuple(Table(factors, tuple(wanted)) for factors, wanted in pairs.items())
+        return tuple(TablePlan(factors, tuple(wanted)) for factors, wanted in pairs.items())
 
 
 def ordered(a: int, b: int) -> tuple[int, int]:
@@ -313,11 +313,11 @@ def _scopes(formula: Formula, index: dict[Node, int]) -> list[list[dict[int, boo
         subsets = sorted((sum(choice, ()) for choice in choices), key=len)
         new = [subset for subset in subsets if frozenset([*numeric, *subset]) not in spanned]
         spanned.update(frozenset([*numeric, *subset]) for subset in new)
-        scopes[term] = _absorb([dict.fromkeys(subset, True) for subset in new])
+        scopes[term] = _joined_scopes([dict.fromkeys(subset, True) for subset in new])
     return [scopes[term] for term in formula.terms]
 
 
-def _absorb(scopes: list[dict[int, bool]]) -> list[dict[int, bool]]:
+def _joined_scopes(scopes: list[dict[int, bool]]) -> list[dict[int, bool]]:
     for position, larger in enumerate(scopes):
         for smaller in scopes[:position]:
             extra = larger.items() - smaller.items()
@@ -325,7 +325,7 @@ def _absorb(scopes: list[dict[int, bool]]) -> list[dict[int, bool]]:
                 ((factor, reduced),) = extra
                 if reduced:
                     joined = {**larger, factor: False}
-                    return _absorb(
+                    return _joined_scopes(
                         [joined if s is larger else s for s in scopes if s is not smaller]
                     )
     return scopes

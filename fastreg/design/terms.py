@@ -9,7 +9,7 @@ from ..formula.nodes import Node, number
 from ..formula.terms import Term
 
 
-class Run(NamedTuple):
+class _Neighbours(NamedTuple):
     """Neighbouring terms that go together."""
 
     names: tuple[str, ...]
@@ -22,12 +22,12 @@ class Runs:
     """Terms in the form in which blocks are read, so that no block costs Python for each one."""
 
     def __init__(self, terms: Sequence[Term]) -> None:
-        self.terms, self.runs = terms, list[Run]()
+        self.terms, self.runs = terms, list[_Neighbours]()
         for is_bare, alike in groupby(terms, lambda term: not term[1:] and term[0].op == "name"):
             if is_bare:
-                self.runs.append(Run(tuple(str(term[0].value) for term in alike)))
+                self.runs.append(_Neighbours(tuple(str(term[0].value) for term in alike)))
             else:
-                self.runs += [Run((), first, width) for first, width in _runs(alike)]
+                self.runs += [_Neighbours((), first, width) for first, width in _runs(alike)]
 
 
 def _runs(terms: Iterable[Term]) -> Iterator[tuple[Term, int]]:

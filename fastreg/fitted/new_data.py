@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from ..codes import is_spelled
 from ..columns import TICKS_PER_DAY
 from ..design.encoders import Encoder, KeyEncoder
 from ..design.plan import column_names
@@ -21,6 +20,7 @@ from ..passes.job import Job, Needs, run
 from ..passes.resources import Resources
 from ..schema import Field, Schema, require
 from ..sources import Uses
+from ..spelled import is_spelled
 from ..values import convert
 from .predictor import Predictor
 

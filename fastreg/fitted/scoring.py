@@ -15,7 +15,7 @@ from ..models.families import Family
 from ..models.glm import Glm
 from ..models.multinomial import ClassLogits, softmax_of_inputs
 from ..passes.reducers import State
-from ..statistics.errors import Errors, Scores
+from ..statistics.prediction_errors import PredictionErrors, Scores
 from ..statistics.roc import RocHistogram
 from .predictor import Predictor
 
@@ -27,7 +27,7 @@ _LARGEST_LOSS = 1e250
 
 @dataclass
 class Scored(State):
-    errors: Errors
+    errors: PredictionErrors
     roc: RocHistogram
 
     def parts(self) -> Iterable[State]:
@@ -57,7 +57,7 @@ def _class_totals(classes: int, is_weighted: bool) -> tuple[Program, Program]:
 
 
 def _add_classes(
-    errors: Errors, model: ClassLogits, frame: ModelFrame, keys: Array | None, eta: Array
+    errors: PredictionErrors, model: ClassLogits, frame: ModelFrame, keys: Array | None, eta: Array
 ) -> None:
     backend, inputs = frame.backend, [*map(Numbers, eta), *model.row_inputs(frame)]
     totals, error = _class_totals(model.outputs, frame.weights is not None)
@@ -84,7 +84,7 @@ class Scorer:
 
     def start(self, backend: Backend) -> Scored:
         index = Index.settled(None, None) if self.is_pooled else self.predictor.index
-        return Scored(Errors(index, backend.xp), RocHistogram(index.key_count))
+        return Scored(PredictionErrors(index, backend.xp), RocHistogram(index.key_count))
 
     def prepare(self, block: Block, backend: Backend) -> _Prepared:
         return _predicted(self.predictor, block, backend)

@@ -10,7 +10,7 @@ import numpy as np
 from ..backends import Backend
 from ..backends.fetching import on_demand
 from ..columns import Array, to_arrow
-from ..design.encoders import KeyEncoder
+from ..design.encoders import numbered
 from ..design.plan import plan
 from ..design.selection import Selection, key_schema
 from ..errors import (
@@ -210,7 +210,7 @@ def _searched(solver: Marquardt, search: Search, found: FirstPass) -> Array:
     tables, by = [found.sample], list(found.normal.settled.selection.by)
     if by:
         groups = found.sample.select(by)
-        codes = KeyEncoder(by, groups.schema.types).codes_of(groups, grow=True)
+        codes = numbered(groups)
         some = np.unique(np.linspace(0, codes.max(), _GROUPS_SEARCHED).astype(int))
         tables = [found.sample.take(to_arrow(np.flatnonzero(codes == code))) for code in some]
     candidates = [theta for theta in map(search.best, tables) if theta is not None]

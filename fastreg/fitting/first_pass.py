@@ -11,7 +11,6 @@ from .. import backends, tuning
 from ..backends import Backend, CellSums, Operands, WeightedColumns
 from ..backends.program import ONE, Program, input_
 from ..columns import Array, Block, Numbers
-from ..design.contrasts import labels_of
 from ..design.encoders import Encoder
 from ..design.frame import ModelFrame
 from ..design.selection import Selection
@@ -25,6 +24,7 @@ from ..passes.sampling import joined, taken
 from ..statistics.accumulate import Accumulate, Framed, Gathered
 from ..statistics.keyed import KeyedTable
 from ..statistics.normal_equations import NormalEquations, Settled
+from ..values import labels_of
 
 _CONSTANTS = ("least_loss", "constant")
 # A sample that is more than one row in this many would save nothing.
@@ -53,7 +53,7 @@ class _Found(State):
         classes = self.classes.codes_of(other.classes.values(), grow=True)
         if self.weights and other.weights:
             index = self.gathered.common.index
-            keys: Array = index.absorb(other.gathered.common.index).keys
+            keys: Array = index.extend(other.gathered.common.index).keys
             self.weights.reserve((index.key_count, len(self.classes)), backend)
             self.weights.add(other.weights, [keys[: other.weights.counts[0]], classes], backend)
 
@@ -165,7 +165,7 @@ class FirstPass:
 
     @property
     def has_gaps(self) -> bool:
-        return self.normal.states[0].totals.get("dropped") is not None
+        return self.normal.states[0].has_gaps
 
 
 def first_pass(job: Job, inspect: Inspect, exact: bool, search_rows: int = 0) -> FirstPass:

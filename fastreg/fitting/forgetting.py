@@ -95,7 +95,7 @@ def difference(
     if (is_empty & (sums.total("count", host()) > _NO_COUNT * wear.count)).any():
         raise _too_few_digits("the weights")
     is_gone = np.zeros(len(is_empty), bool)
-    is_gone[sums.index.absorb(part.index).keys] = True
+    is_gone[sums.index.extend(part.index).keys] = True
     is_gone &= is_empty & (sums.total("dropped", host()) <= 0)
     _clear_cells(sums, wear.about_zero[:, 0], wear.about_zero)
     _clear_keys(sums, is_empty)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..columns import is_text
-from ..design.contrasts import Contrasts, labels_of, sorted_levels, take
+from ..columns import is_text, take
+from ..design.contrasts import Contrasts, sorted_levels
 from ..design.encoders import Encoder
 from ..design.plan import Design, plan
 from ..design.selection import Selection, key_schema
@@ -21,6 +21,7 @@ from ..models.families import Family
 from ..models.glm import Glm
 from ..schema import Field, Schema, require
 from ..statistics.accumulate import Accumulate
+from ..values import labels_of
 from .first_pass import Inspect, check_classes
 
 

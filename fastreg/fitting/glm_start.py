@@ -85,7 +85,7 @@ class Start:
             excluded = pivots == 0 if null else None
         batch = batch if model.intercept else batch.about_zero(backend)
         products, origin = Products.of(batch, backend), backend.to_host(batch.origin)
-        stats = {label: backend.to_host(values) for label, values in normal.counts().items()}
+        stats = normal.counts_on_host()
         selection = normal.settled.selection
         targets = Targets.of(products, origin, counts_to_fit(stats["n"][:, 0], selection))
         arrays = {"origin": np.concatenate([origin[:, :terms], np.zeros((len(origin), 1))], axis=1)}

@@ -40,7 +40,7 @@ def least_squares(normal: NormalEquations) -> list[Estimates]:
 
 def blank(normal: NormalEquations) -> Estimates:
     """With the counts, and no coefficients yet."""
-    stats = {name: normal.backend.to_host(values) for name, values in normal.counts().items()}
+    stats = normal.counts_on_host()
     model, selection = linear_model(normal.contrasts), normal.settled.selection
     return Estimates(model, "ols", selection, normal.keys, {}, stats, normal.seen())
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..columns import Array
-from ..design.contrasts import Contrasts, labels_of, sorted_levels, take
+from ..columns import Array, take
+from ..design.contrasts import Contrasts, sorted_levels
 from ..design.selection import Selection
 from ..design.terms import Runs
 from ..errors import DataError, FormulaError, LimitError
@@ -22,6 +22,7 @@ from ..solvers.irls import Irls
 from ..solvers.least_squares import Solution
 from ..solvers.precision import Precision
 from ..solvers.sweeps import UnweightedGram, dummies_of
+from ..values import labels_of
 from .class_pairs import PairReweighting
 from .first_pass import FirstPass
 from .glm import Iterated, problems_of

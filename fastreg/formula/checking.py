@@ -6,9 +6,9 @@ from fractions import Fraction
 
 import pyarrow as pa
 
-from ..codes import is_spelled
 from ..columns import is_text, lowered
 from ..schema import Field, Kind, LazySchema, Schema, family, field_of, require
+from ..spelled import is_spelled
 from ..values import Number, days_in, label_of, number_in
 from .bins import bins_of
 from .helpers import CALENDAR, CHOICES, CUTS, HELPERS, SPLINES, operands, yields

@@ -18,7 +18,6 @@ import numpy as np
 import pyarrow as pa
 
 from ..backends import Backend
-from ..codes import values_name
 from ..columns import (
     Array,
     Column,
@@ -33,6 +32,7 @@ from ..columns import (
 )
 from ..errors import DataError
 from ..sparse import Sparse
+from ..spelled import values_name
 from ..values import exact_array, label_of, spelled_numbers
 from .calendar import calendar_part
 from .checking import FUNCTIONS, days, is_column, literal, makes_labels

@@ -11,13 +11,13 @@ from .. import backends
 from ..backends import Backend, Operands
 from ..backends.program import Expr, Operand, Program, input_
 from ..columns import Array, Numbers
-from ..design.contrasts import labels_of
 from ..design.encoders import Encoder
 from ..design.frame import ModelFrame
 from ..design.index import Codes
 from ..errors import DataError
 from ..formula.nodes import Node
 from ..schema import Field
+from ..values import labels_of
 from .base import Parameters, Stats, positive
 from .families import Family, NegativeBinomial
 from .linear import LinearModel

@@ -13,10 +13,10 @@ from fastreg_kernels.layout import MISSING
 from ..backends import Backend, Operands
 from ..backends.program import Expr, Program, constant, equal, exp, input_, log, maximum, where
 from ..columns import Array, Numbers
-from ..design.contrasts import labels_of
 from ..design.encoders import Encoder
 from ..design.frame import ModelFrame
 from ..design.index import Codes, Index
+from ..values import labels_of
 from .base import Model, Parameters, Stats
 from .jacobian import Jacobian
 from .linear import LinearModel

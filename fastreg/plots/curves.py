@@ -3,8 +3,7 @@
 import numpy as np
 
 from .. import backends
-from ..columns import Array, Block
-from ..design.contrasts import take
+from ..columns import Array, Block, take
 from ..fitted.estimates import Estimates
 from ..fitted.predictions import Values
 from ..fitted.predictor import for_new_rows

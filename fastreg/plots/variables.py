@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ..columns import TICKS_PER_DAY, Array
+from ..columns import TICKS_PER_DAY, Array, take
 from ..design.computed import inputs_for
-from ..design.contrasts import take
 from ..design.plan import column_names
 from ..design.terms import inputs_of
 from ..fitted.estimates import Estimates

@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import backends, tuning
 from ..backends import Backend
-from ..backends.downloads import together
+from ..backends.fetching import together
 from ..backends.solved import Solved
 from ..columns import Array
 from ..design.contrasts import Contrasts

@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import backends
 from ..backends import Backend, Grams, Operands, System, bookkeeping
-from ..backends.downloads import together
+from ..backends.fetching import together
 from ..backends.packing import packing
 from ..backends.program import Program
 from ..backends.solved import IMPRECISE, Solved

@@ -43,6 +43,11 @@ class CrossProducts(State):
     def is_keyed(self) -> bool:
         return self.index.keys is not None or bool(self.levels and self.levels.tables)
 
+    @property
+    def has_gaps(self) -> bool:
+        """Whether any row was dropped."""
+        return self.totals.get("dropped") is not None
+
     def reserve(self, backend: Backend) -> None:
         """Make room for every key and level in the index."""
         if self.index.keys is not None:
@@ -84,7 +89,7 @@ class CrossProducts(State):
 
     def merge(self, other: "CrossProducts", backend: Backend) -> None:
         other.reserve(backend)
-        codes = self.index.absorb(other.index)
+        codes = self.index.extend(other.index)
         self.reserve(backend)
         self.add_at(other, codes, backend)
         self.rows_read += other.rows_read

@@ -21,7 +21,7 @@ _ADVICE = "Absorb fewer effects, or raise memory=."
 _BYTES_FOR_A_STEP = 2048
 
 
-class Levels(NamedTuple):
+class SettledLevels(NamedTuple):
     sums: list[Array]
     """Rounded."""
     links: dict[Shape, Matrix]
@@ -66,15 +66,15 @@ class LevelSums(State):
         for (i, j), link in self.links.items():
             link.add(narrowed[i], narrowed[j], weights, self._shape(i, j), backend)
 
-    def absorb(self, other: "LevelSums", codes: Sequence[Array], backend: Backend) -> None:
+    def add_at(self, other: "LevelSums", codes: Sequence[Array], backend: Backend) -> None:
         """`codes` says where the levels of `other` go, on the host. There is room for them."""
         for mine, theirs, places in zip(self.tables, other.tables, codes, strict=True):
             mine.add(theirs, [places[: theirs.counts[0]]], backend)
         for (i, j), link in self.links.items():
             ends, own = [codes[i], codes[j]], other._shape(i, j)
-            link.absorb(other.links[i, j], own, ends, self._shape(i, j), backend)
+            link.add_at(other.links[i, j], own, ends, self._shape(i, j), backend)
 
-    def settled(self, keys: int, backend: Backend) -> Levels:
+    def settled(self, keys: int, backend: Backend) -> SettledLevels:
         """Few levels are solved for sooner on the host, and only it takes many keys."""
         sums = [table.used[:, 0, : self.width] for table in self.tables]
         is_few = self.nbytes <= _BYTES_FOR_A_STEP * tuning.FEW_VALUES
@@ -85,7 +85,7 @@ class LevelSums(State):
         links = {
             pair: link.matrix(self._shape(*pair), backend) for pair, link in self.links.items()
         }
-        return Levels(sums, links, backend)
+        return SettledLevels(sums, links, backend)
 
     def _shape(self, i: int, j: int) -> Shape:
         return self.tables[i].counts[0], self.tables[j].counts[0]

@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from ..backends import Backend
 from ..backends.solved import OUT_OF_RANGE, Solved
-from ..columns import Array, numbers_of, to_arrow
-from ..design.contrasts import BOOLEANS, Contrasts, sorted_levels, take
-from ..design.encoders import KeyEncoder
+from ..columns import Array, numbers_of, take, to_arrow
+from ..design.contrasts import BOOLEANS, Contrasts, sorted_levels
+from ..design.encoders import numbered
 from ..design.index import Index
 from ..design.plan import Design
 from ..design.selection import Selection
@@ -69,6 +69,9 @@ class NormalEquations:
         if self.settled.gathered.own:
             self.backend.finish()  # Once freed, the sums go back to another thread's stream.
         return stats
+
+    def counts_on_host(self) -> dict[str, Array]:
+        return {name: self.backend.to_host(values) for name, values in self.counts().items()}
 
     def seen(self) -> list[Array]:
         """Which levels each key had rows for, unless all had all."""
@@ -171,10 +174,7 @@ class Settled:
         keys, by, stacked = self.keys, self.selection.by, copy(self)
         row, target = np.divmod(np.arange(targets * (keys.num_rows if keys else 1)), targets)
         if keys is not None and self.selection.folds is not None:
-            group = np.zeros(keys.num_rows, int)
-            if by:
-                groups = keys.select(by)
-                group = KeyEncoder(by, groups.schema.types).codes_of(groups, grow=True)
+            group = numbered(keys.select(by)) if by else np.zeros(keys.num_rows, int)
             order = np.lexsort((row, target, group[row]))
             row, target = row[order], target[order]
         if keys is None:

@@ -43,7 +43,7 @@ class PairWeights(State):
         if self._waiting > max(_FEWEST_TO_COMPRESS, self._entries):
             self._compress(shape, backend)
 
-    def absorb(
+    def add_at(
         self, other: "PairWeights", own: Shape, codes: list[Array], shape: Shape, backend: Backend
     ) -> None:
         """`codes` says where the levels of `other`, whose shape is `own`, go."""

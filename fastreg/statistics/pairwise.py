@@ -51,8 +51,9 @@ class PairwiseMoments:
             _whole_sums(values, backend) if is_whole else _sums_by_pair(values, present, backend)
         )
         mean = sums / np.maximum(n, 1)
-        moments = (n, mean, squares - mean * sums, products - mean * sums.T)
-        return cls(*backend.to_host(by_column), *moments)
+        scatter, cross = squares - mean * sums, products - mean * sums.T
+        infinite, lowest, highest, centre = backend.to_host(by_column)
+        return cls(infinite, lowest, highest, centre, n, mean, scatter, cross)
 
     def __add__(self, other: "PairwiseMoments") -> "PairwiseMoments":
         centre = np.where(np.diag(self.n) > 0, self.centre, other.centre)

@@ -6,8 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..backends import host
-from ..columns import Array, to_arrow
-from ..design.contrasts import take
+from ..columns import Array, take, to_arrow
 from ..design.encoders import Encoder, KeyEncoder
 from ..design.index import Codes, Index
 from .arrange import level_use

@@ -40,9 +40,9 @@ class StackedIndex(Index):
     def key_count(self) -> int:
         return self.base.key_count * len(self.targets)
 
-    def absorb(self, other: Index) -> Codes:
+    def extend(self, other: Index) -> Codes:
         assert isinstance(other, StackedIndex)
-        codes, size = self.base.absorb(other.base), len(self.targets)
+        codes, size = self.base.extend(other.base), len(self.targets)
         return codes._replace(keys=(codes.keys[:, None] * size + np.arange(size)).ravel())  # type: ignore[index]
 
 

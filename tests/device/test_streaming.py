@@ -13,7 +13,7 @@ import pytest
 import fastreg
 from fastreg import backends
 from fastreg.columns import Run
-from fastreg.runs import side_by_side
+from fastreg.runs import in_runs
 from fastreg.sources import Request, Uses, reading
 
 from . import counted
@@ -93,7 +93,7 @@ def test_a_wide_row_group_is_staged_in_as_few_calls_as_a_narrow_one(stand_in, tm
         def stage():
             for block in part.blocks(1):
                 with backend.loaded(block) as loaded:
-                    (whole,) = side_by_side(loaded.columns, names)
+                    (whole,) = in_runs(loaded.columns, names)
             return whole.values
 
         np.testing.assert_array_equal(stage().get(), matrix)

@@ -9,7 +9,7 @@ import pytest
 from pyarrow import feather
 
 import fastreg
-from fastreg.runs import on_host, side_by_side
+from fastreg.runs import in_runs, on_host
 from fastreg.sources import Request, in_memory
 
 ROWS = 600
@@ -68,7 +68,7 @@ def test_mixed_types_and_gaps_in_some_blocks(backend, blocks_of, tmp_path, form,
 def test_neighbours_in_a_run_are_one_array():
     data = {name: np.arange(5.0) + at for at, name in enumerate("abcd")} | {"g": list("vwxyz")}
     (part,) = in_memory(data).partitions(Request(tuple(data)))
-    spans = side_by_side(on_host(part.block), tuple("bcdgab"))
+    spans = in_runs(on_host(part.block), tuple("bcdgab"))
     assert spans[1] == "g"
     for span, names in zip(spans[::2], ("bcd", "ab"), strict=True):
         np.testing.assert_array_equal(span.values.T, [data[name] for name in names])

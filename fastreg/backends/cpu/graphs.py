@@ -9,7 +9,7 @@ from fastreg_kernels.cpu import graphs
 
 from ...columns import Array
 from ...machine import in_parallel
-from ..graphs import Factor, Matrix, Operator, is_table
+from ..graphs import LaplacianFactor, Matrix, Operator, is_table
 
 
 def compressed(matrix: Matrix) -> tuple[Array, Array, Array]:
@@ -56,7 +56,7 @@ def round_trip(matrix: Matrix, scales: Array, threads: int) -> Operator:
     return subtract
 
 
-def substitution(factor: Factor) -> Operator:
+def substitution(factor: LaplacianFactor) -> Operator:
     starts, rows, shares, inverse_pivots, order = factor
     columns = (starts, order.astype(np.int32).take(rows), shares)
 

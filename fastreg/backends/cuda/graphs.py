@@ -6,10 +6,10 @@ import cupy
 import numpy as np
 
 from ...columns import Array
-from ..graphs import Factor, Matrix, Operator
+from ..graphs import LaplacianFactor, Matrix, Operator
 from . import matrices
 from .launching import blocks_for, launch
-from .matrices import Entries, Rows, csr_array
+from .matrices import CsrMatrix, Entries, csr_array
 
 sparse = matrices
 
@@ -29,11 +29,11 @@ def roots(matrix: Matrix) -> tuple[Array, Array]:
     return found[:rows], found[rows:]
 
 
-def product(matrix: Rows) -> Operator:
+def product(matrix: CsrMatrix) -> Operator:
     return matrix.add_product
 
 
-def round_trip(matrix: Rows, scales: Array, threads: int) -> Operator:
+def round_trip(matrix: CsrMatrix, scales: Array, threads: int) -> Operator:
     negated = -scales[:, None]
 
     def subtract(values: Array, out: Array) -> None:
@@ -44,7 +44,7 @@ def round_trip(matrix: Rows, scales: Array, threads: int) -> Operator:
     return subtract
 
 
-def substitution(factor: Factor) -> Operator:
+def substitution(factor: LaplacianFactor) -> Operator:
     """The levels go in waves, none of which waits on one of its own.
 
     They were eliminated in a random order, so there are few waves: 86 for a ring of 400,000.
@@ -56,7 +56,7 @@ def substitution(factor: Factor) -> Operator:
     spans = list(pairwise([0, *np.bincount(waves).cumsum().tolist()]))
     by_wave = cupy.argsort(cupy.asarray(waves))
     starts, rows, shares, inverse_pivots, order = map(cupy.asarray, factor)
-    data, row, col, shape = Rows((shares, rows, starts), (size, size)).tocoo()
+    data, row, col, shape = CsrMatrix((shares, rows, starts), (size, size)).tocoo()
     places, order = cupy.argsort(by_wave), order.take(by_wave)
     upper = Entries(data, places.take(row), places.take(col), shape).summed()
     inverse_pivots, back = inverse_pivots.take(by_wave)[:, None], cupy.argsort(order)

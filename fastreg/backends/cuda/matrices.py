@@ -32,23 +32,23 @@ class Entries(NamedTuple):
         places = cupy.flatnonzero(chosen)
         return Entries(*(part.take(places) for part in self[:3]), self.shape)  # type: ignore[call-arg]
 
-    def summed(self) -> "Rows":
+    def summed(self) -> "CsrMatrix":
         """Entries in one place are added in their order."""
         rows, width = self.shape
         if not len(self.data):
-            return Rows((self.data, self.col, cupy.zeros(rows + 1, np.int64)), self.shape)
+            return CsrMatrix((self.data, self.col, cupy.zeros(rows + 1, np.int64)), self.shape)
         cells = self.row.astype(np.int64) * width + self.col
         order = cupy.argsort(cells)  # CuPy's sort is stable.
         cells, is_first = cells.take(order), cupy.ones(len(cells) + 1, bool)
         is_first[1:-1] = cells[1:] != cells[:-1]
         starts = cupy.flatnonzero(is_first)
-        runs = Rows((None, order, starts), (len(starts) - 1, len(order)))
+        runs = CsrMatrix((None, order, starts), (len(starts) - 1, len(order)))
         cells = cells.take(starts[:-1])
         indptr = cupy.searchsorted(cells, cupy.arange(rows + 1) * width)
-        return Rows((runs @ self.data, cells % width, indptr), self.shape)
+        return CsrMatrix((runs @ self.data, cells % width, indptr), self.shape)
 
 
-class Rows:
+class CsrMatrix:
     """A matrix by compressed rows. With no `data`, every entry is 1."""
 
     def __init__(self, parts: tuple[Array, Array, Array], shape: Shape) -> None:
@@ -60,11 +60,11 @@ class Rows:
         return len(self.indices)
 
     @cached_property
-    def T(self) -> "Rows":
+    def T(self) -> "CsrMatrix":
         data, row, col, shape = self.tocoo()
         return Entries(data, col, row, (shape[1], shape[0])).summed()
 
-    def tocsr(self) -> "Rows":
+    def tocsr(self) -> "CsrMatrix":
         return self
 
     def tocoo(self) -> Entries:
@@ -86,27 +86,27 @@ class Rows:
         """It may only grow."""
         more = cupy.full(shape[0] - self.shape[0], self.nnz, np.int64)
         parts = (self.data, self.indices, cupy.concatenate([self.indptr, more]))
-        self.__dict__ = vars(Rows(parts, shape))
+        self.__dict__ = vars(CsrMatrix(parts, shape))
 
-    def __getitem__(self, index: tuple[slice, slice]) -> "Rows":
+    def __getitem__(self, index: tuple[slice, slice]) -> "CsrMatrix":
         """Only `[:, ::step]`."""
         step = index[1].step
         data, row, col, (rows, width) = self.tocoo().only(self.indices % step == 0)
         return Entries(data, row, col // step, (rows, blocks_for(width, step))).summed()
 
-    def __neg__(self) -> "Rows":
+    def __neg__(self) -> "CsrMatrix":
         return self._with(-self.data)
 
-    def __add__(self, other: "Rows") -> "Rows":
+    def __add__(self, other: "CsrMatrix") -> "CsrMatrix":
         if not (self.nnz and other.nnz):
             return self if self.nnz else other
         return _joined([self.tocoo(), other.tocoo()], self.shape)
 
-    def __sub__(self, other: "Rows") -> "Rows":
+    def __sub__(self, other: "CsrMatrix") -> "CsrMatrix":
         return self + -other
 
     def __matmul__(self, other: Any) -> Any:
-        if isinstance(other, Rows):
+        if isinstance(other, CsrMatrix):
             return self._times_sparse(other)
         out = cupy.zeros((self.shape[0], *other.shape[1:]))
         self.add_product(dense(other), out)
@@ -126,7 +126,7 @@ class Rows:
         launch(("add_row_products", "graphs"), blocks_for((stop - first) * width), *args)
 
     @cached_property
-    def _cut(self) -> tuple["Rows", "Rows"] | None:
+    def _cut(self) -> tuple["CsrMatrix", "CsrMatrix"] | None:
         """Pieces of the rows, and the matrix that adds them up."""
         if self.nnz <= _LONGEST_ROW or int(cupy.diff(self.indptr).max()) <= _LONGEST_ROW:
             return None
@@ -134,20 +134,20 @@ class Rows:
         starts = cupy.unique(cupy.concatenate([self.indptr, cuts]))
         count = len(starts) - 1
         joins = (None, cupy.arange(count), cupy.searchsorted(starts, self.indptr))
-        pieces = Rows((self.data, self.indices, starts), (count, self.shape[1]))
-        return pieces, Rows(joins, (self.shape[0], count))
+        pieces = CsrMatrix((self.data, self.indices, starts), (count, self.shape[1]))
+        return pieces, CsrMatrix(joins, (self.shape[0], count))
 
-    def _with(self, data: Array) -> "Rows":
-        return Rows((data, self.indices, self.indptr), self.shape)
+    def _with(self, data: Array) -> "CsrMatrix":
+        return CsrMatrix((data, self.indices, self.indptr), self.shape)
 
-    def _times_sparse(self, other: "Rows") -> "Rows":
+    def _times_sparse(self, other: "CsrMatrix") -> "CsrMatrix":
         """Each entry here meets a row of `other`, and their products are sorted and summed."""
         data, row, col, _ = self.tocoo()
         starts, shape = cupy.zeros(self.nnz + 1, np.int64), (self.shape[0], other.shape[1])
         starts[1:] = cupy.diff(other.indptr).take(col).cumsum()
         marks = cupy.arange(0, int(starts[-1]), _PRODUCTS_AT_ONCE)
 
-        def part(first: int, stop: int) -> Rows:
+        def part(first: int, stop: int) -> CsrMatrix:
             own = starts[first : stop + 1] - starts[first]
             owners = _owners(own, count := int(own[-1]))
             offsets = other.indptr.take(col[first:stop]) - own[:-1]
@@ -163,19 +163,19 @@ def _owners(starts: Array, count: int) -> Array:
     return cupy.searchsorted(starts[1:], cupy.arange(count), "right")
 
 
-def _joined(parts: Sequence[Entries], shape: Shape) -> Rows:
+def _joined(parts: Sequence[Entries], shape: Shape) -> CsrMatrix:
     data, row, col = (cupy.concatenate([part[field] for part in parts]) for field in range(3))
     return Entries(data, row, col, shape).summed()
 
 
-def csr_array(given: Any, shape: Any = None) -> Rows:
-    """From `Rows`, a table, a shape, or data and its two coordinates."""
-    if isinstance(given, Rows):
+def csr_array(given: Any, shape: Any = None) -> CsrMatrix:
+    """From `CsrMatrix`, a table, a shape, or data and its two coordinates."""
+    if isinstance(given, CsrMatrix):
         return given._with(given.data)
     if isinstance(given, cupy.ndarray):
         row, col = cupy.nonzero(given)
         starts = cupy.searchsorted(row, cupy.arange(len(given) + 1))
-        return Rows((given[row, col], col, starts), given.shape)
+        return CsrMatrix((given[row, col], col, starts), given.shape)
     if shape is None:
         return Entries(cupy.zeros(0), *cupy.zeros((2, 0), np.int64), given).summed()  # type: ignore[call-arg]
     return Entries(given[0], *given[1], shape).summed()  # type: ignore[call-arg]
@@ -185,19 +185,19 @@ def csr_array(given: Any, shape: Any = None) -> Rows:
 csc_array = csr_array
 
 
-def diags_array(values: Array, format: str = "csr") -> Rows:
+def diags_array(values: Array, format: str = "csr") -> CsrMatrix:
     places = cupy.arange(len(values) + 1)
-    return Rows((values, places[:-1], places), (len(values), len(values)))
+    return CsrMatrix((values, places[:-1], places), (len(values), len(values)))
 
 
-def triu(matrix: Rows, k: int, format: str) -> Rows:
+def triu(matrix: CsrMatrix, k: int, format: str) -> CsrMatrix:
     entries = matrix.tocoo()
     data, row, col, shape = entries.only(entries.col >= entries.row + k)
-    return Rows((data, col, cupy.searchsorted(row, cupy.arange(shape[0] + 1))), shape)
+    return CsrMatrix((data, col, cupy.searchsorted(row, cupy.arange(shape[0] + 1))), shape)
 
 
-def hstack(matrices: Sequence[Rows], format: str) -> Rows:
+def hstack(matrices: Sequence[CsrMatrix], format: str) -> CsrMatrix:
     *lefts, width = accumulate((matrix.shape[1] for matrix in matrices), initial=0)
-    pairs = zip(map(Rows.tocoo, matrices), lefts, strict=True)
+    pairs = zip(map(CsrMatrix.tocoo, matrices), lefts, strict=True)
     parts = [entries._replace(col=entries.col + left) for entries, left in pairs]
     return _joined(parts, (matrices[0].shape[0], width))

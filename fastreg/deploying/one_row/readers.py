@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...codes import is_spelled
 from ...columns import is_text
 from ...sources.arrays import origin
+from ...spelled import is_spelled
 from ...values import clock_of
 from ..expressions import SECONDS_IN_A_DAY, Column, Dot, Unsupported
 

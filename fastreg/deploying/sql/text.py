@@ -11,7 +11,7 @@ from operator import not_
 from typing import Any
 
 from ...backends.program import Expr
-from ...codes import is_spelled
+from ...spelled import is_spelled
 from ..expressions import (
     Among,
     Bin,

@@ -14,7 +14,6 @@ import numpy as np
 from fastreg_kernels.layout import MISSING
 
 from ...backends import Backend
-from ...codes import values_name
 from ...columns import Array, Block, Labels, Numbers, is_text
 from ...design.frame import ModelFrame
 from ...design.index import Codes
@@ -24,6 +23,7 @@ from ...formula.evaluate import Evaluator
 from ...formula.nodes import Node
 from ...models.base import Model
 from ...models.jacobian import Jacobian
+from ...spelled import values_name
 from ..predictor import Predictor
 from .responses import Response, response_of
 

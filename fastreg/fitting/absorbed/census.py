@@ -77,7 +77,7 @@ class _Counted(State):
             for mine, theirs in zip(self.levels, other.levels, strict=True)
         ]
         self.sums.reserve(list(map(len, self.levels)), backend)
-        self.sums.absorb(other.sums, codes, backend)
+        self.sums.add_at(other.sums, codes, backend)
 
 
 @dataclass
@@ -149,7 +149,7 @@ def take_census(
     singletons = np.zeros(1)
     while True:
         state = job.reduce(count, "Counting levels")
-        if refuses_gaps and state.gathered.common.totals.get("dropped") is not None:
+        if refuses_gaps and state.gathered.common.has_gaps:
             raise GapsMet
         settled = Settled(state.gathered, selection, backend, is_checked=bool(first))
         census = _census(state, settled.equations(design)[0], job)
@@ -170,7 +170,7 @@ def take_census(
 
 
 def _census(state: _Counted, normal: NormalEquations, job: Job) -> Census:
-    stats = {label: job.backend.to_host(values) for label, values in normal.counts().items()}
+    stats = normal.counts_on_host()
     owners, keys = [_owners(levels, normal.keys) for levels in state.levels], len(stats["n"])
     graph = LevelGraph(settled := state.sums.settled(keys, job.backend), owners, keys)
     counts = graph.weights

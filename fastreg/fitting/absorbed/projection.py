@@ -53,7 +53,7 @@ class Summed(State):
         self.gram.add(other.gram, keys, backend)
         self.totals.add(other.totals, keys, backend)
         levels = [np.arange(table.counts[0]) for table in self.levels.tables]
-        self.levels.absorb(other.levels, levels, backend)
+        self.levels.add_at(other.levels, levels, backend)
 
 
 @dataclass

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from ...backends import Backend
-from ...columns import Array, Block
-from ...design.contrasts import Contrasts, sorted_levels, take
+from ...columns import Array, Block, take
+from ...design.contrasts import Contrasts, sorted_levels
 from ...design.encoders import Encoder, KeyEncoder
 from ...design.index import Index
 from ...design.plan import Design, plan
@@ -51,7 +51,7 @@ class _Found(State):
 
     def merge(self, other: "_Found", backend: Backend) -> None:
         super().merge(other, backend)
-        self.index.absorb(other.index)
+        self.index.extend(other.index)
         for mine, theirs in zip(self.cells, other.cells, strict=True):
             mine.codes_of(theirs.values(), grow=True)
 

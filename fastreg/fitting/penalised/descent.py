@@ -9,7 +9,7 @@ from ...errors import DataError, LimitError
 from ...machine import check_fits
 from ...solvers.penalised.objective import Terms
 from ...solvers.penalised.partialling import redundant
-from ...solvers.penalised.paths import FINAL, Solution, Solver, Together
+from ...solvers.penalised.paths import FINAL, AllAtOnce, Optimum, PathSolver
 from ...solvers.penalised.proximal_newton import ProximalNewton
 from .passes import Passes
 from .request import PATH_LENGTH, Request, across_folds
@@ -59,7 +59,7 @@ class Descent:
     def __init__(self, passes: Passes, request: Request, setting: Setting) -> None:
         self._passes, self._request, self._setting = passes, request, setting
         (groups, count), classes = passes.shift.shape, setting.levels.shape[1]
-        self.is_together = classes == 1 and (setting.is_grouped or count <= _MOST_TOGETHER)
+        self.is_all_at_once = classes == 1 and (setting.is_grouped or count <= _MOST_TOGETHER)
         self.is_penalised = setting.is_penalised
         self._check_room(groups, count, classes)
         self._start = np.zeros((groups, 1, classes, count))
@@ -77,7 +77,7 @@ class Descent:
     def _check_room(self, groups: int, count: int, classes: int) -> None:
         sets, alpha = self._setting.sets, self._request.alpha
         size = classes * count * (32 * sets + 20 * (sets > 1))
-        if self.is_together:
+        if self.is_all_at_once:
             steps = PATH_LENGTH if alpha is None else np.size(alpha)
             size = groups * sets * steps * count * (6 * count + 16)
         advice = "Use fewer terms, groups, folds or alphas."
@@ -173,7 +173,7 @@ class Descent:
             self._terms.guard[:, 1:] = np.where(found.separated[:, 1:], slight[:, None], 0.0)
         return found.loss[:, 0]
 
-    def solve(self) -> tuple[Array, Solution, dict[str, Array]]:
+    def solve(self) -> tuple[Array, Optimum, dict[str, Array]]:
         """By group: alpha, the fit there, and the path if alpha was chosen."""
         request, groups = self._request, len(self._start)
         if request.is_given:
@@ -191,13 +191,13 @@ class Descent:
             found["coef"] = self._passes.about_origin(path.coef)
         return alphas[np.arange(groups), best], solution, found
 
-    def _solver(self) -> Solver:
+    def _solver(self) -> PathSolver:
         given, (classes, count) = (
             (self._passes, self._terms, self._request.penalty),
             self._start.shape[2:],
         )
-        if self.is_together:
-            return Together(*given, self._start[:, :, 0])
+        if self.is_all_at_once:
+            return AllAtOnce(*given, self._start[:, :, 0])
         from ...solvers.penalised.wide_paths import InTurn  # It loads numba and SciPy.
 
         dense = self._passes.origin.shape[1]
@@ -230,7 +230,7 @@ class Descent:
             least = np.where(used, sizes, np.inf).min(axis=1, keepdims=True)
             span = np.clip(np.nan_to_num(1e-2 * least / first), 1e-12, 1e-8)
             first = first if penalty.l1_ratio is None else first / weight
-        length = self._request.steps or (PATH_LENGTH if self.is_together else _WIDE_PATH_LENGTH)
+        length = self._request.steps or (PATH_LENGTH if self.is_all_at_once else _WIDE_PATH_LENGTH)
         steps = np.linspace(0, 1, length)
         return np.where(first > 0, first, 1.0) * span**steps
 

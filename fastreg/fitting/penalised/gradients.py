@@ -21,7 +21,7 @@ from ...models.losses import OneOutcome, Softmax
 from ...passes.job import Job
 from ...schema import Schema
 from ...solvers.directions import Directions
-from ...solvers.penalised.paths import Solution
+from ...solvers.penalised.paths import Optimum
 from ...solvers.precision import Precision
 from ...sources import Uses
 from ..course import Estimated, Estimator
@@ -98,8 +98,7 @@ class _Fitting:
         self._seen, self._starts = census.seen(self._keys), edges[:-1]
         owners = np.arange(len(self._starts)).repeat(np.diff(edges))
         self._places = np.column_stack([owners, np.arange(len(owners)) - edges[owners]])
-        has_gaps = normal.states[0].totals.get("dropped") is not None
-        screened = plan.inspect.accumulate.design.runs if has_gaps else None
+        screened = plan.inspect.accumulate.design.runs if normal.states[0].has_gaps else None
         index = Index.settled(contrasts, normal.keys)
         self._sorter = Sorter(self._model, selection, index, screened, self._places)
         batch = normal.equations().on_host(job.backend)
@@ -231,7 +230,7 @@ class _Fitting:
         reported = self._in_order(passes.about_zero(coef))
         return {"coef": reported, "level": coef[..., 0].copy(), "origin": origin}
 
-    def _outcome(self, solution: Solution, is_void: Array, notes: list[str]) -> dict[str, Array]:
+    def _outcome(self, solution: Optimum, is_void: Array, notes: list[str]) -> dict[str, Array]:
         is_separated = self._descent.unbounded.any(axis=1)
         if (stopped := ~(solution.converged | is_void | is_separated)).any():
             where = f" for {stopped.sum():,} of the groups" if self._selection.by else ""
@@ -255,7 +254,7 @@ class _Fitting:
             if blamed
             else f"Separation{where}: the target has only one value, so the intercept is infinite."
         )
-        if not self._descent.is_together:
+        if not self._descent.is_all_at_once:
             raise DataError(problem)
         warn(problem, ConvergenceWarning)
         return [problem]

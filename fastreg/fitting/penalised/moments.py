@@ -37,7 +37,7 @@ class Shrinkage:
         return [self.fit(normal)]
 
     def fit(self, normal: NormalEquations) -> Estimates:
-        selection, backend = normal.settled.selection, normal.backend
+        selection = normal.settled.selection
         request, model = self.request, linear_model(normal.contrasts)
         details, is_given, shrunk = (
             request.details,
@@ -49,7 +49,7 @@ class Shrinkage:
             fit.stats["alpha"] = np.zeros(fit.shape)
             return replace(fit, method=request.method, details=details)
         keys, seen = normal.keys, normal.seen()
-        counts = {name: backend.to_host(values) for name, values in normal.counts().items()}
+        counts = normal.counts_on_host()
         edges = np.arange(len(normal.codes) + 1)
         if not is_given:
             keys, edges = groups_of(normal.keys, selection.by)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...columns import Array, to_arrow
-from ...design.encoders import KeyEncoder
+from ...design.encoders import numbered
 from ...design.terms import term_label
 from ...errors import DataError, OptionError, listing, nearest
 from ...fitted.choosing import respaced
@@ -120,6 +120,6 @@ def groups_of(keys: pa.Table | None, by: tuple[str, ...]) -> tuple[pa.Table | No
     if keys is None or not by:
         return None, np.array([0, 1 if keys is None else keys.num_rows])
     groups = keys.select(list(by))
-    codes = KeyEncoder(by, groups.schema.types).codes_of(groups, grow=True)
+    codes = numbered(groups)
     starts = np.flatnonzero(np.diff(codes, prepend=-1))
     return groups.take(to_arrow(starts)), np.append(starts, len(codes))

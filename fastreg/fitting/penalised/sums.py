@@ -85,10 +85,10 @@ class Hessians(NamedTuple):
 
 
 @dataclass
-class Sums(State):
+class _Arrays(State):
     arrays: list[list[Array]]
 
-    def merge(self, other: "Sums", backend: Backend) -> None:
+    def merge(self, other: "_Arrays", backend: Backend) -> None:
         for mine, theirs in zip(self.arrays, other.arrays, strict=True):
             for total, part in zip(mine, theirs, strict=True):
                 total += part
@@ -108,10 +108,10 @@ class Summing:
     prepare: Sorter
     kinds: Sequence[Gradients | Hessians]
 
-    def start(self, backend: Backend) -> Sums:
-        return Sums([kind.start(backend) for kind in self.kinds])
+    def start(self, backend: Backend) -> _Arrays:
+        return _Arrays([kind.start(backend) for kind in self.kinds])
 
-    def add(self, state: Sums, rows: SortedRows, backend: Backend) -> None:
+    def add(self, state: _Arrays, rows: SortedRows, backend: Backend) -> None:
         with np.errstate(all="ignore"):
             for kind, arrays in zip(self.kinds if rows.length else (), state.arrays, strict=False):
                 kind.add(arrays, rows, backend)

@@ -3,13 +3,13 @@
 import numpy as np
 
 from ...backends import Backend
-from ...backends.graphs import Factor, Matrix
+from ...backends.graphs import LaplacianFactor, Matrix
 from ...columns import Array
 
 
 def approximate_cholesky(
     first: Array, second: Array, weights: Array, vertices: int, skipped: int, backend: Backend
-) -> Factor:
+) -> LaplacianFactor:
     """Of the Laplacian that is left once the first `skipped` vertices are eliminated.
 
     The backend orders the vertices and edges. Eliminating them is a sequence, for the host.
@@ -22,7 +22,7 @@ def approximate_cholesky(
     first, second = ranks.take(first), ranks.take(second)
     ends = (xp.minimum(first, second), xp.maximum(first, second))
     edges = backend.graphs.sparse.csr_array((weights, ends), (vertices, vertices))
-    return Factor(*_eliminated(_lists(edges, backend), skipped), backend.to_host(order))
+    return LaplacianFactor(*_eliminated(_lists(edges, backend), skipped), backend.to_host(order))
 
 
 def _lists(edges: Matrix, backend: Backend) -> tuple[Array, ...]:

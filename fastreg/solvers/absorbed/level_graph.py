@@ -8,7 +8,7 @@ import numpy as np
 
 from ...backends.graphs import Matrix, is_table
 from ...columns import Array
-from ...statistics.level_sums import Levels
+from ...statistics.level_sums import SettledLevels
 
 
 class Components(NamedTuple):
@@ -23,7 +23,7 @@ class Components(NamedTuple):
 class LevelGraph:
     """Its `links` and `backend_weights` are on its `backend`, and all else is on the host."""
 
-    def __init__(self, levels: Levels, owners: list[Array], keys: int) -> None:
+    def __init__(self, levels: SettledLevels, owners: list[Array], keys: int) -> None:
         """`owners` has the key of each level. No row joins two keys."""
         (_, self.links, self.backend), self.owners, self.keys = levels, owners, keys
         self.backend_weights = [sums[:, 0].copy() for sums in levels.sums]

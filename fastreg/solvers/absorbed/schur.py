@@ -24,7 +24,7 @@ _MOST_LEVELS_TO_RANK = 3000
 _MOST_COLUMNS_TO_CROSS = 16
 
 
-class Solved(NamedTuple):
+class SchurSolution(NamedTuple):
     values: Array
     residuals: Array
     is_converged: bool
@@ -93,7 +93,7 @@ class Schur:
             self._round_trip(values, out)
         return out
 
-    def solve(self, sides: Array) -> Solved:
+    def solve(self, sides: Array) -> SchurSolution:
         """For columns whose length in the rows is 1."""
         count, residuals = sides.shape[1], in_whole_vectors(sides)
         values, sizes = self.xp.zeros(residuals.shape), np.zeros(1)
@@ -101,7 +101,8 @@ class Schur:
             sizes = self._descend(values, residuals, list(map(self._diagonal, self.rest)), _PACE)
         if not (sizes <= _NEAR_ROUNDING).all():
             sizes = self._descend(values, residuals, list(map(self._factored, self.rest)), np.inf)
-        return Solved(values[:, :count], residuals[:, :count], bool((sizes <= _ACCEPTABLE).all()))
+        is_converged = bool((sizes <= _ACCEPTABLE).all())
+        return SchurSolution(values[:, :count], residuals[:, :count], is_converged)
 
     def _descend(
         self, values: Array, residuals: Array, parts: list[Operator], pace: float

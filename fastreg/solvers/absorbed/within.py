@@ -12,7 +12,7 @@ from ...statistics.outer import outer_sums
 from ..precision import SPREAD_NOISE
 from .laplacian import reciprocal
 from .level_graph import LevelGraph, df_of_effects
-from .schur import Schur, Solved, in_whole_vectors
+from .schur import Schur, SchurSolution, in_whole_vectors
 
 _CENTRING_NOISE = 2.0**-47
 # Sums about zero disagree by the rounding of a column's mean. With this share of its square in the
@@ -72,7 +72,7 @@ def within(
 class _Projection(NamedTuple):
     means: Array
     """In the levels of the largest effect."""
-    solved: Solved
+    solved: SchurSolution
     """The values of the other effects."""
     explained: Array
     """By key, the Gram of the projected columns, after a row and column of 0 for the constant."""
@@ -93,7 +93,7 @@ def _project(schur: Schur, sums: list[Array], centres: Array, squares: Array) ->
         centred[j] = sums[j][:, 1:] - sums[j][:, :1] * by_level(centres, graph.owners[j])
     sides, lengths = schur.reduced(means, centred), by_level(np.sqrt(squares), owners)
     unit, lost = _solved_and_probed(schur, sides * reciprocal(lengths))
-    solved = Solved(unit.values * lengths, unit.residuals * lengths, unit.is_converged)
+    solved = SchurSolution(unit.values * lengths, unit.residuals * lengths, unit.is_converged)
     weighted = means * graph.backend_weights[schur.first][:, None]
     explained = graph.backend.to_host(outer_sums(means, weighted, largest, graph.keys))
     # Once it is made symmetric, the error of this form goes with the square of the solver's.
@@ -142,7 +142,7 @@ def _scales(batch: GramBatch, centres: Array, squares: Array) -> Array:
     return scales
 
 
-def _solved_and_probed(schur: Schur, sides: Array) -> tuple[Solved, Array | None]:
+def _solved_and_probed(schur: Schur, sides: Array) -> tuple[SchurSolution, Array | None]:
     """What solving cannot recover of any values lies in the null space."""
     if not schur.rest[1:]:
         return schur.solve(sides), None
@@ -150,7 +150,8 @@ def _solved_and_probed(schur: Schur, sides: Array) -> tuple[Solved, Array | None
     length = float(np.sqrt(schur.graph.weights[0].sum()))
     image = schur.times(in_whole_vectors(drawn))[:, :1] / length
     values, residuals, is_converged = schur.solve(schur.xp.hstack([sides, image]))
-    return Solved(values[:, :-1], residuals[:, :-1], is_converged), drawn - values[:, -1:] * length
+    solved = SchurSolution(values[:, :-1], residuals[:, :-1], is_converged)
+    return solved, drawn - values[:, -1:] * length
 
 
 def freedom(found: Within) -> tuple[Array, list[Array], bool]:

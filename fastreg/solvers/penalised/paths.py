@@ -24,7 +24,7 @@ class Path(NamedTuple):
     """By fold, on the last axis."""
 
 
-class Solution(NamedTuple):
+class Optimum(NamedTuple):
     """By group."""
 
     coef: Array
@@ -36,13 +36,13 @@ class Solution(NamedTuple):
 Chooser = Callable[[Array], tuple[Array, bool]]
 
 
-class Solver(Protocol):
-    def at(self, alphas: Array) -> Solution: ...
+class PathSolver(Protocol):
+    def at(self, alphas: Array) -> Optimum: ...
 
-    def along(self, alphas: Array, choose: Chooser) -> tuple[Path, Solution]: ...
+    def along(self, alphas: Array, choose: Chooser) -> tuple[Path, Optimum]: ...
 
 
-class Together:
+class AllAtOnce:
     """With few terms, every alpha and fold of every group is solved in the same passes."""
 
     def __init__(self, objective: Objective, terms: Terms, penalty: Penalty, start: Array) -> None:
@@ -53,12 +53,12 @@ class Together:
     ) -> ProximalNewton:
         return ProximalNewton(*self._given, alphas, sets).run(start, hessians, tolerance)
 
-    def at(self, alphas: Array, start: Array | None = None) -> Solution:
+    def at(self, alphas: Array, start: Array | None = None) -> Optimum:
         start = self._start[:, 0] if start is None else start
         found = self._solved(alphas[:, None], np.zeros(1, int), start[:, None], None, FINAL)
-        return Solution(found.coef, (found.converged | found.separated)[:, 0], found.pull)
+        return Optimum(found.coef, (found.converged | found.separated)[:, 0], found.pull)
 
-    def along(self, alphas: Array, choose: Chooser) -> tuple[Path, Solution]:
+    def along(self, alphas: Array, choose: Chooser) -> tuple[Path, Optimum]:
         (groups, steps), rows = alphas.shape, np.arange(len(alphas))
         whole = self._solved(alphas, np.zeros(steps, int), *self._interpolated(alphas), _ON_PATH)
         losses = self._held_losses(alphas, whole).reshape(groups, steps, -1)

@@ -7,7 +7,7 @@ import numpy as np
 from ...columns import Array
 from .objective import Objective, Terms
 from .orthantwise import Orthantwise, Search
-from .paths import Chooser, Path, Solution
+from .paths import Chooser, Optimum, Path
 from .penalty import Penalty
 from .preconditioner import Preconditioner
 
@@ -32,11 +32,11 @@ class InTurn:
         self._objective, self._terms, self._penalty, self._start = objective, terms, penalty, start
         self._blocks, self._is_quadratic, self._keeps_coef = blocks, is_quadratic, keeps_coef
 
-    def at(self, alphas: Array) -> Solution:
+    def at(self, alphas: Array) -> Optimum:
         self._begin(1)
         return self._final(alphas[0])
 
-    def along(self, alphas: Array, choose: Chooser) -> tuple[Path, Solution]:
+    def along(self, alphas: Array, choose: Chooser) -> tuple[Path, Optimum]:
         self._begin(self._terms.weight.shape[1])
         whole, losses, kept, nonzero = self._solvers[0], [], [], []
         for alpha in alphas[0]:
@@ -68,12 +68,12 @@ class InTurn:
         for solver in self._solvers:
             solver.is_quadratic = self._is_quadratic
 
-    def _final(self, alpha: float) -> Solution:
+    def _final(self, alpha: float) -> Optimum:
         self._is_shortest = not alpha and self._penalty.is_smooth
         self._solve(alpha, _FINAL)
         (solver,) = self._solvers
         coef, pull = (values.reshape(self._start.shape) for values in (solver.coef, solver.pull))
-        return Solution(coef, np.array([solver.converged]), pull)
+        return Optimum(coef, np.array([solver.converged]), pull)
 
     def _solve(self, alpha: float, tolerance: float) -> Array:
         """Returns each problem's held-out loss."""

@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from ...codes import values_name
 from ...columns import Array, Block, either, nulls_in, numbers_of, to_arrow
 from ...errors import DataError
+from ...spelled import values_name
 from ..guesses import Reread
 from ..scan import CsvOptions
 from .chunks import Chunk, CutInQuotes, check_quotes

@@ -5,9 +5,9 @@ from itertools import groupby
 
 import pyarrow as pa
 
-from ...codes import spelled
 from ...errors import warn
 from ...schema import Field, LazySchema, Schema, field_of, labelled
+from ...spelled import spelled
 from ..base import Request
 from ..guesses import Guesses, Reread
 from ..scan import CsvOptions

@@ -9,10 +9,10 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from ...codes import spelled, values_name
 from ...columns import Block, text_array, to_arrow
 from ...errors import DataError
 from ...schema import Field, field_of
+from ...spelled import spelled, values_name
 from ..base import Partition, Uses
 from ..scan import CsvOptions
 from ..skipping import Extent

@@ -20,7 +20,7 @@ _ROWS_FOR_A_CENTRE = 64
 _PLACES = [0, 3, 4, 1, 2]
 
 
-class Errors(CrossProducts):
+class PredictionErrors(CrossProducts):
     def __init__(self, index: Index, xp: Any) -> None:
         super().__init__(packing(1, 2), index, None, True, xp)
 
