@@ -83,8 +83,8 @@ def field_of(kind: pa.DataType) -> Field:
     return Field(kind, "number" if any(test(kind) for test in numeric) else "other")
 
 
-def family(kind: pa.DataType) -> Literal["text", "number", "moment", "span", "time of day"]:
-    """Only values of one family can be equal."""
+def domain_of(kind: pa.DataType) -> Literal["text", "number", "moment", "span", "time of day"]:
+    """Only values of one domain can be equal."""
     if is_text(kind):
         return "text"
     if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
@@ -119,7 +119,7 @@ def widened(name: str, first: Field, second: Field, places: tuple[str, str]) -> 
         return first
     if pa.types.is_null(first.type):
         return second
-    is_other_time = first.kind == "time" and family(first.type) != family(second.type)
+    is_other_time = first.kind == "time" and domain_of(first.type) != domain_of(second.type)
     if (first.kind, first.width) != (second.kind, second.width) or is_other_time:
         raise SchemaError(
             f"Column {name!r} holds {first.type} in {places[0]} but {second.type} in {places[1]}."

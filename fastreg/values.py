@@ -18,9 +18,9 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 
-from .columns import TICKS_PER_DAY, is_text, ticks_of, to_arrow, without_views
+from .columns import TICKS_PER_DAY, is_text, text_array, ticks_of, to_arrow, without_views
 from .errors import DataError, listing
-from .schema import common_type, family, field_of
+from .schema import common_type, domain_of, field_of
 
 # A float only for infinity.
 Number = int | Fraction | float
@@ -152,9 +152,9 @@ def _casts_exactly(values: pa.Array, kind: pa.DataType) -> bool:
     if is_text(source):
         return is_text(kind) or (types.is_integer(kind) and _are_digits(values))
     if types.is_temporal(source):
-        return family(source) == family(kind) and not types.is_date(kind)
+        return domain_of(source) == domain_of(kind) and not types.is_date(kind)
     if types.is_integer(source):
-        return family(kind) in ("number", "text") and not types.is_boolean(kind)
+        return domain_of(kind) in ("number", "text") and not types.is_boolean(kind)
     return bool(types.is_integer(kind) or (types.is_decimal(source) and types.is_decimal(kind)))
 
 
@@ -194,7 +194,7 @@ def _stored(value: Number | str | bytes, kind: pa.DataType) -> object:
     if not isinstance(value, str | bytes):
         return _as_number(value, kind)
     text = label_of(value)
-    is_moment = family(kind) == "moment"
+    is_moment = domain_of(kind) == "moment"
     number = days_in(text, getattr(kind, "tz", None)) if is_moment else number_in(text)
     return None if number is None else _as_number(number, kind)
 
@@ -282,12 +282,12 @@ def in_one_type(arrays: Sequence[pa.Array]) -> list[pa.Array]:
 
 def _types_to_try(arrays: Sequence[pa.Array]) -> Iterator[pa.DataType]:
     kinds = [key_type(array.type) for array in arrays]
-    families = set(map(family, kinds))
-    if "text" in families:
+    domains = set(map(domain_of, kinds))
+    if "text" in domains:
         yield pa.large_binary() if pa.large_binary() in kinds else pa.large_string()
-    elif len(families) == 1:
+    elif len(domains) == 1:
         yield from dict.fromkeys([key_type(reduce(common_type, kinds)), *kinds])
-        if families == {"number"}:
+        if domains == {"number"}:
             yield _decimal_for([number for array in arrays for number in meanings(array)])
 
 
@@ -303,3 +303,11 @@ def as_given(value: object) -> pa.Array:
     if field_of(given.type).kind == "other":
         raise TypeError(f"No column holds a {type(value).__name__}.")
     return given
+
+
+def first_cast(texts: Sequence[str], kinds: Sequence[pa.DataType]) -> pa.Array | None:
+    """As the first of these types that Arrow can read them all as."""
+    for kind in kinds:
+        with suppress(pa.ArrowInvalid):
+            return text_array(texts).cast(kind)
+    return None

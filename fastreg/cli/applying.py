@@ -9,30 +9,37 @@ from typing import Annotated, Any
 import pyarrow as pa
 from typer import Argument, Option
 
-import fastreg
-
 from ..columns import text_array
 from ..errors import FileError, OptionError, listing
 from ..fitted.predictor import Predictor
-from ..output import replacing, table_format, write_tables
+from ..output import replacing, write_tables
 from ..results.base import Result
-from ..schema import require_name
+from ..schema import Field, require_name
 from ..text import printable_lines, table_text
+from ..values import first_cast
+from .application import command, exit_if_failed, printing, show, tell
 from .batches import metrics_json
-from .fitting import check_outputs, exit_if_failed
-from .frame import command, printing, show, tell, temporary_folder
+from .files import (
+    Model,
+    check_outputs,
+    check_table,
+    load_model,
+    show_written,
+    temporary_folder,
+)
 from .options import Data, Json, Machines, Reading, assignments
 
-Model = Annotated[str, Argument(help="A file written by --save.", show_default=False)]
 Fallback = Annotated[
     list[str] | None,
     Option(help="A saved model for rows that have no prediction; may be repeated."),
 ]
 
 
-def _load(path: str) -> Result:
-    saved = fastreg.load(path)
-    return saved.fit() if isinstance(saved, fastreg.Moments) else saved
+_TYPED = {
+    "number": ("a number", [pa.int64(), pa.float64()]),
+    "boolean": ("true or false", [pa.bool_()]),
+    "time": ("an ISO date", [pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC")]),
+}
 
 
 def _typed_rows(models: list[Result], texts: list[str]) -> pa.Table:
@@ -52,30 +59,17 @@ def _typed_rows(models: list[Result], texts: list[str]) -> pa.Table:
             raise OptionError(
                 f"--at gives {len(given)} values of {name!r}, and {rows} of another column."
             )
-        column, field = text_array(given * (rows // len(given))), fields.get(name)
-        kinds = {
-            "number": [pa.int64(), pa.float64()],
-            "boolean": [pa.bool_()],
-            "time": [pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC")],
-        }
-        columns[name] = _first_cast(
-            name, column, kinds.get(field.kind if field else "", [pa.string()])
-        )
+        columns[name] = _typed_column(name, given * (rows // len(given)), fields.get(name))
     return pa.table(columns)
 
 
-def _first_cast(name: str, column: pa.Array, kinds: list[pa.DataType]) -> pa.Array:
-    try:
-        return column.cast(kinds[0])
-    except pa.ArrowInvalid:
-        if len(kinds) == 1:
-            wanted = {"double": "a number", "bool": "true or false"}.get(
-                str(kinds[0]), "an ISO date"
-            )
-            raise OptionError(
-                f"--at {name} needs {wanted}, not {listing(column.to_pylist())}."
-            ) from None
-        return _first_cast(name, column, kinds[1:])
+def _typed_column(name: str, texts: list[str], field: Field | None) -> pa.Array:
+    if field is None or field.kind not in _TYPED:
+        return text_array(texts).cast(pa.string())
+    wanted, kinds = _TYPED[field.kind]
+    if (column := first_cast(texts, kinds)) is None:
+        raise OptionError(f"--at {name} needs {wanted}, not {listing(texts)}.")
+    return column
 
 
 @command
@@ -95,7 +89,7 @@ def predict(
     """Predict for each row of some data, or at typed values."""
     if bool(data) == bool(at):
         raise OptionError("Give either data or --at NAME=VALUE.")
-    fit, *others = fits = [_load(path) for path in (model, *(fallback or ()))]
+    fit, *others = fits = [load_model(path) for path in (model, *(fallback or ()))]
     check_outputs([out], [model, *(fallback or ()), *(data or ())])
     rows: Any = reading.of(data) if data else _typed_rows(fits, at or [])
     if fit.scale_note:
@@ -108,8 +102,7 @@ def predict(
             return fit.predict_to(rows, path, kept, interval, level, unseen, **options)
 
     if out:
-        count = write(out)
-        show({"n": count, "out": out} if json else f"Wrote {count:,} rows to {out}", json)
+        show_written(out, write(out), json)
     else:
         _print_through_file(write, "parquet" if at or json else "csv", json)
     exit_if_failed(fits)
@@ -151,10 +144,8 @@ def score(
     fallback: Fallback = None,
 ) -> None:  # fmt: skip
     """Measure a saved model's errors on some data."""
-    fit, *others = fits = [_load(path) for path in (model, *(fallback or ()))]
-    check_outputs([out], [model, *(fallback or ()), *data])
-    if out:
-        table_format(out)
+    fit, *others = fits = [load_model(path) for path in (model, *(fallback or ()))]
+    check_table(out, [model, *(fallback or ()), *data])
     with machines.keywords() as resources:
         metrics = fit.score(reading.of(data), where, pooled=pooled, fallback=others, **resources)
     if fit.scale_note:
@@ -174,7 +165,7 @@ def sql(
     json: Json = False,
 ) -> None:
     """Write a saved model's prediction as one SQL expression."""
-    fit = _load(model)
+    fit = load_model(model)
     check_outputs([out], [model])
     text = fit.to_sql(target, table=table)
     if fit.scale_note:
@@ -199,12 +190,11 @@ def effects(
     json: Json = False,
 ) -> None:
     """List the levels of an effect that a saved model absorbed, with their values."""
-    fit = _load(model)
+    fit = load_model(model)
     check_outputs([out], [model])
     table = fit.effects(name)
     if out:
-        count = write_tables([table], out)
-        show({"n": count, "out": out} if json else f"Wrote {count:,} rows to {out}", json)
+        show_written(out, write_tables([table], out), json)
     else:
         suffix = "parquet" if json else "csv"
         _print_through_file(lambda path: write_tables([table], path), suffix, json)

@@ -6,7 +6,7 @@ from ..metrics import Metrics
 from ..results.fit import Fit
 from ..results.fits import Fits
 from ..results.tables import overview, total_metrics
-from .frame import tell
+from .application import tell
 
 MOST_MODELS_IN_JSON = 100
 

@@ -8,18 +8,21 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Exit, Option
+from typer import Option
 
 import fastreg
 
 from ..errors import OptionError
-from ..output import check_destination
 from ..results.comparing import is_page
 from ..saving.container import is_saved
 from ..sources.cache import needing_room
-from ..sources.files.finding import find_files
+from .application import command, exit_if_failed, show
 from .batches import fit_json
-from .frame import NOT_CONVERGED, command, show, temporary_folder
+from .files import (
+    check_outputs,
+    load_moments,
+    temporary_folder,
+)
 from .options import (
     Data,
     Errors,
@@ -61,7 +64,6 @@ class Outputs:
     report: Annotated[str | None, Option(help="Write an HTML report to this file.")] = None
 
     def check(self, paths: list[str], is_batch: bool) -> None:
-        """Before the work, not after it."""
         check_outputs([self.save, self.out, self.plot, self.report], paths)
         if self.wide and (not self.out or is_page(self.out)):
             raise OptionError("--wide shapes a Parquet or CSV table, so it needs --out with one.")
@@ -134,23 +136,6 @@ class Penalty:
             "alpha": alpha,
             "cv": int(self.cv) if self.cv and self.cv.isdecimal() else self.cv,
         }
-
-
-def check_outputs(outputs: list[str | None], paths: list[str]) -> None:
-    if wanted := [output for output in outputs if output]:
-        inputs = find_files(
-            path for path in paths if "://" not in path or path.startswith("file:")
-        )[1]
-        if len({check_destination(output, inputs) for output in wanted}) < len(wanted):
-            raise OptionError("Two outputs have the same name.")
-
-
-def load_moments(paths: list[str]) -> Any:
-    loaded = [fastreg.load(path) for path in paths]
-    for path, saved in zip(paths, loaded, strict=True):
-        if not isinstance(saved, fastreg.Moments):
-            raise OptionError(f"{path} is a fitted model, not data or moments.")
-    return sum(loaded)
 
 
 @contextmanager
@@ -247,11 +232,6 @@ def _side_by_side(fits: list[Any], common: Common) -> Any:
     if any(isinstance(fit, fastreg.Fits) for fit in fits):
         return "\n\n".join(str(fit.summary(**terms.chosen)) for fit in fits)
     return common.layout.compared(fits, terms)
-
-
-def exit_if_failed(fits: list[Any]) -> None:
-    if any(fit._failures().any() for fit in fits):
-        raise Exit(NOT_CONVERGED)
 
 
 @command

@@ -4,12 +4,16 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from ..output import table_format, write_tables
+from ..output import write_tables
 from ..results.comparing import is_page
 from ..text import Summary
-from .applying import Model, _load
-from .fitting import check_outputs, exit_if_failed
-from .frame import command, show
+from .application import command, exit_if_failed, show
+from .files import (
+    Model,
+    check_outputs,
+    check_table,
+    load_model,
+)
 from .options import Data, Json, Machines, Reading, assignments
 from .showing import Layout, Level, Sections, Terms, margins_section
 
@@ -17,7 +21,7 @@ from .showing import Layout, Level, Sections, Terms, margins_section
 @command
 def summary(model: Model, sections: Sections, json: Json = False) -> None:
     """Print a saved model, with any choice of its terms and tests."""
-    fit = _load(model)
+    fit = load_model(model)
     show(sections.shown(fit, json, False), json)
     exit_if_failed([fit])
 
@@ -30,7 +34,7 @@ def estimate(
     json: Json = False,
 ) -> None:
     """Give expressions in a saved model's terms, with their errors by the delta method."""
-    fit = _load(model)
+    fit = load_model(model)
     found = [fit.estimate(text, level) for text in expressions]
     show({"estimates": found} if json else "\n\n".join(map(str, found)), json)
     exit_if_failed([fit])
@@ -45,10 +49,8 @@ def margins(
     json: Json = False,
 ) -> None:  # fmt: skip
     """Average a saved model's marginal effects over some data."""
-    fit = _load(model)
-    check_outputs([out], [model, *data])
-    if out:
-        table_format(out)
+    fit = load_model(model)
+    check_table(out, [model, *data])
     with machines.keywords() as resources:
         options: dict[str, Any] = {**terms.chosen, "level": terms.level, **resources}
         table = fit.margins(reading.of(data), where, weighted=weighted, **options)
@@ -68,7 +70,7 @@ def compare(
     json: Json = False,
 ) -> None:  # fmt: skip
     """Set saved models side by side."""
-    fits = list(map(_load, models))
+    fits = list(map(load_model, models))
     check_outputs([out], models)
     if out:
         is_page(out)

@@ -11,8 +11,11 @@ import fastreg
 from ..errors import FileError, OptionError
 from ..saving.container import is_saved
 from ..sources.storage import File
-from .fitting import check_outputs, load_moments
-from .frame import command, show
+from .application import command, show
+from .files import (
+    check_outputs,
+    load_moments,
+)
 from .options import Json, Machines, Reading, Rows
 
 

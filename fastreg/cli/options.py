@@ -36,6 +36,14 @@ def number(option: str, text: str) -> float:
         raise OptionError(f"{option} needs a number, not {text!r}.") from None
 
 
+def number_or_text(text: str | None, kind: type) -> Any:
+    """For an option that takes either."""
+    try:
+        return kind(text or "")
+    except ValueError:
+        return text
+
+
 @dataclass
 class Reading:
     delimiter: Annotated[str | None, Option(help="CSV: the character between fields.")] = None
@@ -77,10 +85,7 @@ class Holdout:
     seed: Annotated[int, Option(help="Decides whatever is random.")] = 0
 
     def keywords(self) -> dict[str, Any]:
-        try:
-            return {"test": float(self.test or ""), "seed": self.seed}
-        except ValueError:
-            return asdict(self)
+        return {"test": number_or_text(self.test, float), "seed": self.seed}
 
 
 @dataclass

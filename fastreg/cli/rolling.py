@@ -9,16 +9,12 @@ import fastreg
 
 from ..errors import OptionError
 from ..output import table_format
-from .fitting import check_outputs
-from .frame import command, show
-from .options import Data, Formula, Json, Machines, Reading, Rows
-
-
-def _count_or_span(text: str | None, kind: type) -> Any:
-    try:
-        return kind(text or "")
-    except ValueError:
-        return text
+from .application import command, show
+from .files import (
+    check_outputs,
+    show_written,
+)
+from .options import Data, Formula, Json, Machines, Reading, Rows, number_or_text
 
 
 @command
@@ -46,8 +42,8 @@ def rolling(
     if machines.scheduler:
         raise OptionError("rolling takes no --scheduler: a group's rows are taken in order.")
     options: dict[str, Any] = {
-        "window": None if window == "all" else _count_or_span(window, int),
-        "half_life": _count_or_span(half_life, float),
+        "window": None if window == "all" else number_or_text(window, int),
+        "half_life": number_or_text(half_life, float),
         "stats": [stat for given in stats or () for stat in given.split(",")],
         "order": order,
         "keep": keep or None,
@@ -62,6 +58,6 @@ def rolling(
         if out:
             result.table_to(out)
     if out:
-        count = result if isinstance(result, int) else len(result)
-        result = {"n": count, "out": out} if json else f"Wrote {count:,} rows to {out}"
-    show(result, json)
+        show_written(out, result if isinstance(result, int) else len(result), json)
+    else:
+        show(result, json)

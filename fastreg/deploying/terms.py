@@ -17,7 +17,7 @@ from ..formula.comparing import MIRRORED
 from ..formula.helpers import CALENDAR, CUTS, definition, operands
 from ..formula.nodes import COMPARISONS, Node
 from ..formula.splines import piecewise
-from ..schema import Schema, family
+from ..schema import Schema, domain_of
 from ..spelled import is_spelled
 from ..values import label_of, meanings, number_in
 from .expressions import (
@@ -55,7 +55,7 @@ class Terms:
         if node.op != "name":
             return self._label(node) or self.number(node)
         kind = self._fields[str(node.value)].type
-        if family(kind) == "moment":
+        if domain_of(kind) == "moment":
             return self._column("seconds", node)
         is_exact = is_text(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)
         return self._column("level", node) if is_exact else self.number(node)
@@ -70,7 +70,7 @@ class Terms:
     def _column(self, reading: str, node: Node) -> Expr:
         name, place = node.names()[0], int(node.value or 0) if node.op == "index" else None
         field = self._fields[name]
-        if family(field.type) in ("span", "time of day") or "binary" in str(field.type):
+        if domain_of(field.type) in ("span", "time of day") or "binary" in str(field.type):
             raise Unsupported(f"SQL has no common form for {name!r}, which holds {field.type}.")
         return Column(reading, name=name, field=field, place=place)
 
@@ -110,7 +110,7 @@ class Terms:
         if node.op != "name":
             return node.op == "text"
         field = self._fields[str(node.value)]
-        return field.kind == "time" or family(field.type) == "moment"
+        return field.kind == "time" or domain_of(field.type) == "moment"
 
     def _seconds(self, node: Node) -> Expr:
         if node.op == "text":

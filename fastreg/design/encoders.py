@@ -20,7 +20,7 @@ from ..columns import (
     numbers_of,
     to_arrow,
 )
-from ..schema import family
+from ..schema import domain_of
 from ..values import as_given, convert, count_lost, in_one_type, key_type
 
 ABSENT = -1
@@ -109,7 +109,9 @@ class Encoder:
     def _converted(self, values: pa.Array, grow: bool) -> pa.Array:
         """In this numbering's type. One that grows takes a wider type sooner than lose a value."""
         converted = convert(values, self.type)
-        if grow and (count_lost(values, converted) or family(values.type) != family(self.type)):
+        if grow and (
+            count_lost(values, converted) or domain_of(values.type) != domain_of(self.type)
+        ):
             known, converted = in_one_type([self.values(), values])
             if known.type != self.type:
                 vars(self).update(vars(Encoder.of(known)), keep_null=self.keep_null)

@@ -7,7 +7,7 @@ from fractions import Fraction
 import pyarrow as pa
 
 from ..columns import is_text, lowered
-from ..schema import Field, Kind, LazySchema, Schema, family, field_of, require
+from ..schema import Field, Kind, LazySchema, Schema, domain_of, field_of, require
 from ..spelled import is_spelled
 from ..values import Number, days_in, label_of, number_in
 from .bins import bins_of
@@ -191,7 +191,7 @@ def _call_kind(node: Node, schema: Schema) -> Kind:
     if len(node.args) not in ((1, 2) if node.calls("log") else (1,)):
         raise node.error(f"{node.value}() takes one argument.")
     if node.calls("lower"):
-        if family(kind := label_field(node, schema).type) != "text" and kind != pa.null():
+        if domain_of(kind := label_field(node, schema).type) != "text" and kind != pa.null():
             raise node.error(f"lower() takes text, and {node.args[0].label!r} holds none.")
         return "category"
     if node.calls("I", "is_null"):

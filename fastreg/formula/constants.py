@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from ..errors import nearest
-from ..schema import Field, Kind, Schema, family, merged_order, require
+from ..schema import Field, Kind, Schema, domain_of, merged_order, require
 from ..values import days_in, label_of
 from .calendar import check_zone
 from .checking import check_function, is_column, kind_of, label_field, literal
@@ -105,8 +105,8 @@ def _zones(part: Node, schema: Schema) -> set[str]:
     """The one on whose clock a part of a time is read, unless that is UTC."""
     given = arguments(part)
     times = _times(given["x"], schema)
-    families = {family(field.type) for field in times.values()}
-    if not ("moment" in families or (part.calls("hour") and "time of day" in families)):
+    domains = {domain_of(field.type) for field in times.values()}
+    if not ("moment" in domains or (part.calls("hour") and "time of day" in domains)):
         raise part.error(f"{part.value}() takes a date or time, and {given['x']} is neither.")
     if all(pa.types.is_date(field.type) for field in times.values()):
         if part.calls("hour"):
@@ -156,7 +156,7 @@ def _ranked(sides: tuple[Node, ...], schema: Schema) -> tuple[Node, ...]:
         return sides
     fields = [label_field(side, schema) for side in columns]
     orders = [field.order for field in fields if field.order]
-    if not orders or any(family(field.type) != "text" for field in fields):
+    if not orders or any(domain_of(field.type) != "text" for field in fields):
         return sides
     order = merged_order(orders)
     if order not in orders or order != merged_order(orders[::-1]):

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import backends
 from ..errors import DataError, FormulaError
-from ..schema import Field, Schema, family
+from ..schema import Field, Schema, domain_of
 from ..values import label_of
 from .bins import Bins, bins_of, interval_labels
 from .checking import check_numeric, choices, is_column, label_field, literal
@@ -250,7 +250,7 @@ def _spelt(edges: list[float], is_time: bool) -> list[str]:
 
 
 def _is_moment(node: Node, schema: Schema) -> bool:
-    return is_column(node) and family(label_field(node, schema).type) == "moment"
+    return is_column(node) and domain_of(label_field(node, schema).type) == "moment"
 
 
 def _labels(given: dict[str, Node], count: int) -> list[str] | None:

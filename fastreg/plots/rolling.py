@@ -10,7 +10,7 @@ from ..columns import Array, ticks_of, to_arrow
 from ..errors import DataError, OptionError
 from ..fitted.student import critical_value
 from ..fitting.windows import Plan
-from ..schema import family
+from ..schema import domain_of
 from ..values import labels_of
 from . import canvas
 from .canvas import COLOURS, GREY, Figure
@@ -93,8 +93,8 @@ def _trace(
 
 def _finish(plan: Plan, panels: list[Any], terms: list[str]) -> None:
     kind, name = plan.order.type if plan.order else pa.int64(), plan.options.order or "row"
-    is_date = family(kind) == "moment"
-    if not (is_date or family(kind) == "number"):
+    is_date = domain_of(kind) == "moment"
+    if not (is_date or domain_of(kind) == "number"):
         name += " (days)"
     limits = [axes.dataLim.intervalx for axes in panels if np.isfinite(axes.dataLim.x0)]
     for axes, term in zip(panels, terms, strict=True):

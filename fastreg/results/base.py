@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from .. import saving
 from ..columns import Array, to_arrow
 from ..deploying.one_row import OneRow
 from ..errors import ConvergenceWarning, OptionError, check_choice, listing, warn
@@ -23,6 +22,7 @@ from ..formula.parser import parse
 from ..metrics import Metrics
 from ..output import table_format, write_tables
 from ..passes.job import Job
+from ..saving.estimates import save_fits
 from .applying import for_one_row, output_tables, scores, sql_of
 from .attributes import Attributes
 from .hints import check_coverage, refuse_keywords, resources_for
@@ -206,7 +206,7 @@ class Result(Attributes):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a JSON file from which `fastreg.load` restores this exactly."""
-        saving.save_result(self._parts, self._is_batch, path, self._inputs)
+        save_fits(self._parts, self._is_batch, path, self._inputs)
 
     def _chain(self, fallback: Fallback) -> list["Result"]:
         """This, and then the fits that it falls back on."""

@@ -13,6 +13,7 @@ import pyarrow as pa
 from ..columns import Array
 from ..errors import FileError, OptionError
 from ..output import replacing
+from ..sources.formats import HEAD_BYTES, SAVED
 
 FORMAT, VERSION = "fastreg", 2
 
@@ -26,9 +27,8 @@ def pack_array(array: Array) -> dict[str, Any]:
 def unpack_array(packed: dict[str, Any], *shape: int | None) -> Array:
     """Kernels trust sizes, so each axis is checked against `shape`, where that is not None."""
     dtype = bool if packed["dtype"] == "|b1" else "<f8"
-    array = np.frombuffer(bytearray(base64.b64decode(packed["data"])), dtype).reshape(
-        packed["shape"]
-    )
+    data = bytearray(base64.b64decode(packed["data"]))
+    array = np.frombuffer(data, dtype).reshape(packed["shape"])
     if any(wanted not in (None, size) for wanted, size in zip(shape, array.shape, strict=True)):
         raise ValueError("an array has the wrong shape")
     return array
@@ -81,7 +81,7 @@ def is_saved(path: Any) -> bool:
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return False
     with open(path, "rb") as file:
-        return b"".join(file.read(64).split()).startswith(b'{"format":"fastreg"')
+        return bool(SAVED.match(file.read(HEAD_BYTES)))
 
 
 def read(path: Any) -> dict[str, Any]:
@@ -103,8 +103,7 @@ def read(path: Any) -> dict[str, Any]:
             f"{path} has format version {version}, and this fastreg reads up to {VERSION}. "
             "Upgrade it."
         )
-    if version not in range(1, VERSION + 1) or document.pop("checksum", None) != _checksum(
-        document
-    ):
+    checksum = document.pop("checksum", None)
+    if version not in range(1, VERSION + 1) or checksum != _checksum(document):
         raise FileError(f"{path} is damaged: its contents do not match their checksum.")
     return document

@@ -28,7 +28,7 @@ class SavedMoments(NamedTuple):
     sums: CrossProducts
     selection: Selection
     parts: Parts | None
-    """None for a file that does not record them."""
+    """None for a file of format 1, which does not record them."""
 
 
 def save_moments(

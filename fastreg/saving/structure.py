@@ -140,10 +140,8 @@ def unpack_model(packed: Plain, keys: int) -> Model:
     classes = packed["target_levels"] and unpack_values(packed["target_levels"])
     if packed["family"] == "multinomial":
         return Multinomial(ClassLogits(contrasts, classes))
-    offset, fields = (
-        packed["offset"] and unpack_node(packed["offset"]),
-        _unpack_fields(packed["offset_fields"]),
-    )
+    offset = packed["offset"] and unpack_node(packed["offset"])
+    fields = _unpack_fields(packed["offset_fields"])
     if offset:
         check_numeric(offset, fields)
     shapes = {name: float(text) for name, text in packed.get("shapes", {}).items()}

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, ClassVar, NoReturn
 
+from sklearn.metrics import r2_score
 from sklearn.utils._param_validation import make_constraint
 from sklearn.utils.validation import check_is_fitted
 
 from .. import machine
 from ..columns import Array
-from ..errors import OptionError
+from ..errors import DataError, OptionError
 from ..fitted.estimates import Estimates
 from .inputs import Features, on_host
 from .passes import linear_predictor
@@ -51,6 +52,14 @@ class Estimator:
             if getattr(self, name, default) != default:
                 self._refuse(name, f"Leave it at {default!r}.")
 
+    def _features(self, X: Any, y: Any, reset: bool = True) -> Features:
+        """The first steps of a fit, in the order in which scikit-learn finds faults."""
+        self._check_options()
+        if y is None:
+            name = type(self).__name__
+            raise DataError(f"{name} requires y to be passed, but the target y is None.")
+        return Features.of(self, X, reset)
+
     def _refuse(self, name: str, advice: str) -> NoReturn:
         value = getattr(self, name)
         shown = f"{name}=<array>" if getattr(value, "ndim", 0) else f"{name}={value!r}"
@@ -81,3 +90,15 @@ class Estimator:
         # CuPy arrays need no dispatch, and other libraries' arrays do not come back as such.
         tags.input_tags.sparse, tags.array_api_support = True, False
         return tags
+
+
+class LeastSquares(Estimator):
+    """An estimator whose prediction is linear, and is scored by its squared errors."""
+
+    def predict(self, X: Any) -> Array:
+        """X coef_' + intercept_, on the GPU if X is."""
+        return self._linear(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the predictions."""
+        return self._score(r2_score, y, self.predict(X), sample_weight)

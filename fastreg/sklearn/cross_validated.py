@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn import linear_model
-from sklearn.metrics import r2_score
 from sklearn.model_selection import KFold, check_cv
 from sklearn.utils.metadata_routing import process_routing
 
@@ -16,8 +15,8 @@ from ..columns import Array
 from ..errors import DataError
 from ..fitted.estimates import Estimates
 from ..fitting.penalised.routes import least_squares
-from .base import Estimator
-from .inputs import FOLDS, Features, Training, formula, on_host, one_column, require_target
+from .base import LeastSquares
+from .inputs import FOLDS, Training, formula, on_host, one_column
 from .penalised import Minimum, estimates, request_for
 
 Splits = list[tuple[Array, Array]]
@@ -45,7 +44,7 @@ def _as_folds(splits: Splits, rows: int) -> Array | None:
     return folds
 
 
-class _CrossValidated(Estimator):
+class _CrossValidated(LeastSquares):
     _known = frozenset(
         "l1_ratio eps n_alphas alphas fit_intercept precompute max_iter tol cv copy_X verbose "  # noqa: SIM905
         "n_jobs positive random_state selection".split()
@@ -60,9 +59,7 @@ class _CrossValidated(Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """One read of a dense X gives every alpha and fold, where the folds share out the rows."""
-        self._check_options()
-        require_target(self, y)
-        training = Training.of(Features.of(self, X, reset=True), one_column(y), sample_weight)
+        training = Training.of(self._features(X, y), one_column(y), sample_weight)
         ratios = np.atleast_1d(getattr(self, "l1_ratio", 1.0)).astype(float)
         splits = self._splits(X, training, params)
         paths = [self._path(training, ratio, splits) for ratio in ratios]
@@ -79,14 +76,6 @@ class _CrossValidated(Estimator):
         self.coef_, self.intercept_, self.n_iter_ = coef[1:], coef[0], 1
         self.dual_gap_ = Minimum.of([fit], request.penalty).dual_gap()
         return self
-
-    def predict(self, X: Any) -> Array:
-        """X coef_' + intercept_, on the GPU if X is."""
-        return self._linear(X)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² of the predictions."""
-        return self._score(r2_score, y, self.predict(X), sample_weight)
 
     def _check_options(self) -> None:
         super()._check_options()

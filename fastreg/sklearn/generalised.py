@@ -1,5 +1,6 @@
 """Generalised linear models of one outcome, with a ridge penalty."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,10 +13,10 @@ from ..errors import DataError
 from ..fitted.estimates import Estimates
 from ..models.families import family_named
 from .base import Estimator
-from .inputs import Features, Training, formula, one_column, require_target
+from .inputs import Training, formula, one_column
 from .minimum_norm import shortened
 from .passes import backend_of
-from .penalised import by_gradients, estimates, request_for
+from .penalised import by_gradients, request_for
 
 
 def ridge_glm(
@@ -23,12 +24,9 @@ def ridge_glm(
 ) -> Estimates:
     """Minimises the deviance + alpha |b|². With no penalty, `shortest` settles redundant terms."""
     if training.features.is_wide:
-        request, family = (
-            request_for(None, float(alpha)),
-            family_named(model.pop("family"), **model),
-        )
-        estimator = by_gradients(training, intercept, request, family=family)
-        return estimates(estimator, training, threads, is_verbose)[0]
+        request = request_for(None, float(alpha))
+        family = family_named(model.pop("family"), **model)
+        return by_gradients(training, intercept, request, threads, is_verbose, family=family)[0]
     with training.explained():
         found = glm(
             formula(intercept),
@@ -68,9 +66,7 @@ class _Regressor(Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit by Newton's method; or, for a wide sparse X, from gradients."""
-        self._check_options()
-        require_target(self, y)
-        training = Training.of(Features.of(self, X, reset=True), one_column(y), sample_weight)
+        training = Training.of(self._features(X, y), one_column(y), sample_weight)
         given = (self.alpha * training.total_weight(), self._threads(), bool(self.verbose))
         fit = ridge_glm(training, self.fit_intercept, *given, **self._model)
         if fit.stats["separated"].any() and self.alpha:
@@ -88,9 +84,7 @@ class _Regressor(Estimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """D², the share of the deviance that is explained."""
 
-        def metric(*given: Any, **weights: Any) -> float:
-            return float(d2_tweedie_score(*given, **weights, power=self._power))
-
+        metric = partial(d2_tweedie_score, power=self._power)
         return self._score(metric, y, self.predict(X), sample_weight)
 
 

@@ -213,12 +213,6 @@ def one_column(y: Any) -> Array:
     return y if is_plain else column_or_1d(on_host(y), warn=True)
 
 
-def require_target(estimator: Any, y: Any) -> None:
-    if y is None:
-        name = type(estimator).__name__
-        raise DataError(f"{name} requires y to be passed, but the target y is None.")
-
-
 def _stored(column: Any) -> Array:
     return column.data if sparse.issparse(column) else column
 

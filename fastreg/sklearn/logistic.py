@@ -17,9 +17,9 @@ from ..models.glm import applied
 from ..models.links import LINKS
 from .base import Estimator
 from .generalised import ridge_glm, shortest
-from .inputs import Features, Training, check_finite, on_host, one_column, require_target
+from .inputs import Training, check_finite, on_host, one_column
 from .passes import backend_of
-from .penalised import by_gradients, estimates, request_for
+from .penalised import by_gradients, request_for
 
 # With more coefficients than this, a multinomial's Hessian costs more than it saves.
 _MOST_FOR_NEWTON = 400
@@ -47,9 +47,7 @@ class LogisticRegression(Estimator, linear_model.LogisticRegression):  # type: i
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit by Newton's method; or, for very many coefficients, from gradients."""
-        self._check_options()
-        require_target(self, y)
-        features, labels = Features.of(self, X, reset=True), on_host(one_column(y))
+        features, labels = self._features(X, y), on_host(one_column(y))
         classes = _classes(labels)
         codes = labels == classes[1] if len(classes) == 2 else np.searchsorted(classes, labels)
         training = self._weighted(Training.of(features, codes, sample_weight), classes)
@@ -101,10 +99,8 @@ class LogisticRegression(Estimator, linear_model.LogisticRegression):  # type: i
         with (backend := backend_of(scores)).active():
             xp = backend.xp
             if scores.ndim == 1:
-                both, function = (
-                    xp.stack([-scores, scores], axis=1),
-                    link.log_mean if is_log else link.mean,
-                )
+                both = xp.stack([-scores, scores], axis=1)
+                function = link.log_mean if is_log else link.mean
                 return applied(function, backend, both).astype(scores.dtype, copy=False)
             scores -= scores.max(axis=1, keepdims=True)
             totals = (odds := xp.exp(scores)).sum(axis=1, keepdims=True)
@@ -148,8 +144,8 @@ class LogisticRegression(Estimator, linear_model.LogisticRegression):  # type: i
 
     def _by_gradients(self, training: Training, intercept: bool, **model: Any) -> Estimates:
         request = request_for(self._l1_ratio, self._strength / training.total_weight())
-        estimator = by_gradients(training, intercept, request, **model)
-        return estimates(estimator, training, self._threads(), bool(self.verbose))[0]
+        given = (request, self._threads(), bool(self.verbose))
+        return by_gradients(training, intercept, *given, **model)[0]
 
     def _by_newton(self, training: Training, intercept: bool, family: str) -> Estimates:
         given = (self._strength, self._threads(), bool(self.verbose))

@@ -21,9 +21,17 @@ def request_for(l1_ratio: float | None, alpha: Any, positive: bool = False, **gr
 
 
 def by_gradients(
-    training: Training, intercept: bool, request: Request, **model: Any
-) -> ByGradients:
-    return ByGradients((formula(intercept),), training.selection, "classical", request, **model)
+    training: Training,
+    intercept: bool,
+    request: Request,
+    threads: int,
+    is_verbose: bool = False,
+    **model: Any,
+) -> list[Estimates]:
+    estimator = ByGradients(
+        (formula(intercept),), training.selection, "classical", request, **model
+    )
+    return estimates(estimator, training, threads, is_verbose)
 
 
 def estimates(

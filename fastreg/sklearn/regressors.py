@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn import linear_model
-from sklearn.metrics import r2_score
 
 from .. import backends
 from ..api.options import checked_alpha
@@ -18,13 +17,12 @@ from ..fitting.penalised.request import Request
 from ..solvers.penalised.penalty import Penalty
 from ..solvers.precision import Imprecise
 from ..statistics.cross_products import CrossProducts, total_of
-from ..statistics.equations import GramBatch
 from ..statistics.normal_equations import NormalEquations
-from .base import Estimator
-from .inputs import Features, Training, require_target
+from .base import LeastSquares
+from .inputs import Training
 from .minimum_norm import shortest_solution, singular_values
 from .passes import equations_of, summarise
-from .penalised import Minimum, by_gradients, estimates, request_for
+from .penalised import Minimum, by_gradients, request_for
 
 _DEFAULT_TOL, _FEW_FEATURES = 1e-6, 32
 _START_AGAIN = "Start again, and give every batch to partial_fit()."
@@ -40,7 +38,7 @@ def _coefficients(parts: list[Estimates]) -> Array:
     return np.concatenate([part.coef[0] for part in parts])
 
 
-class Regressor(Estimator):
+class Regressor(LeastSquares):
     fit_intercept: bool
     n_features_in_: int
     _sums: CrossProducts
@@ -96,21 +94,10 @@ class Regressor(Estimator):
         return state
 
     def _by_gradients(self, training: Training, request: Request) -> list[Estimates]:
-        estimator = by_gradients(training, self.fit_intercept, request)
-        return estimates(estimator, training, self._threads())
-
-    def predict(self, X: Any) -> Array:
-        """X coef_' + intercept_, on the GPU if X is."""
-        return self._linear(X)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² of the predictions."""
-        return self._score(r2_score, y, self.predict(X), sample_weight)
+        return by_gradients(training, self.fit_intercept, request, self._threads())
 
     def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
-        self._check_options()
-        require_target(self, y)
-        return Training.of(Features.of(self, X, not hasattr(self, "_sums")), y, sample_weight)
+        return Training.of(self._features(X, y, reset=not hasattr(self, "_sums")), y, sample_weight)
 
     def _store(self, coef: Array, training: Training) -> Self:
         kind, is_flat = training.features.float_type, training.y.ndim == 1
@@ -119,9 +106,6 @@ class Regressor(Estimator):
         self.coef_ = slopes[0] if is_single else slopes
         self.intercept_ = (intercept[0] if is_flat else intercept) if self.fit_intercept else 0.0
         return self
-
-    def _equations(self) -> GramBatch:
-        return equations_of(self._sums, backends.host()).equations()
 
 
 class LinearRegression(Regressor, linear_model.LinearRegression):  # type: ignore[misc]
@@ -150,7 +134,8 @@ class LinearRegression(Regressor, linear_model.LinearRegression):  # type: ignor
         """The singular values of the centred X. They are worked out when asked for."""
         if not (hasattr(self, "rank_") and hasattr(self, "_sums")):
             raise AttributeError("singular_ needs positive=False, and the sums of a dense fit.")
-        values = singular_values(self._equations(), backends.host())
+        backend = backends.host()
+        values = singular_values(equations_of(self._sums, backend).equations(), backend)
         zeros = min(self._sums.rows_read, self.n_features_in_) - len(values)
         return np.pad(values, (0, zeros)).astype(self.coef_.dtype)
 

@@ -14,7 +14,7 @@ from ..columns import Array, Stored, is_masked, run_type, to_arrow
 from ..errors import SchemaError
 from ..sparse import as_lists
 from ..values import exact_array
-from .extensions import as_ordered, plain
+from .extensions import as_ordered, as_plain
 
 # An object of pandas, Polars or another library that is never imported here.
 Foreign = Any
@@ -29,7 +29,7 @@ def is_arrow_stream(value: object) -> bool:
     return hasattr(value, "__arrow_c_stream__")
 
 
-def origin(value: object, *classes: str) -> str | None:
+def library_of(value: object, *classes: str) -> str | None:
     """The library of `value`, if it is of a class, or a subclass, with one of these names."""
     return _library(type(value), classes)  # type: ignore[arg-type]
 
@@ -41,7 +41,7 @@ def _library(kind: type, classes: tuple[str, ...]) -> str | None:
 
 
 def is_cupy(value: object) -> bool:
-    return origin(value, "ndarray") == "cupy"
+    return library_of(value, "ndarray") == "cupy"
 
 
 def is_on_device(stored: Stored) -> bool:
@@ -56,7 +56,7 @@ def is_scalar(value: Foreign) -> bool:
 def as_stored(name: str, value: Foreign) -> Stored:
     """A NumPy, CuPy or Arrow array. Arrays of numbers are not copied."""
     stored = _as_array(name, value)
-    return plain(stored, pa.field(name, stored.type)) if isinstance(stored, ARROW) else stored
+    return as_plain(stored, pa.field(name, stored.type)) if isinstance(stored, ARROW) else stored
 
 
 def numpy_view(values: pa.Array | pa.ChunkedArray) -> Array | None:
@@ -86,15 +86,15 @@ def _as_array(name: str, value: Foreign) -> Stored:
 
 
 def _from_foreign(name: str, value: Foreign) -> Stored:
-    if origin(value, "_spbase") == "scipy":
+    if library_of(value, "_spbase") == "scipy":
         return _from_sparse(name, value)
-    if origin(value, "spmatrix") == "cupyx":
+    if library_of(value, "spmatrix") == "cupyx":
         return _from_sparse(name, value.get())
-    if origin(value, "DataFrame") in ("pandas", "polars"):
+    if library_of(value, "DataFrame") in ("pandas", "polars"):
         return _from_numpy(name, _matrix(value))
-    if origin(value, "Series", "Index", "ExtensionArray") == "pandas":
+    if library_of(value, "Series", "Index", "ExtensionArray") == "pandas":
         return _from_pandas(name, value)
-    if origin(value, "Series") == "polars":
+    if library_of(value, "Series") == "polars":
         return _from_polars(name, value)
     if isinstance(value, np.ndarray):
         return _from_numpy(name, np.asarray(value))
@@ -165,7 +165,7 @@ def _from_polars(name: str, values: Foreign) -> Stored:
 
 def _matrix(frame: Foreign) -> Array:
     values = frame.to_numpy()
-    if values.dtype == object and origin(frame, "DataFrame") == "pandas":
+    if values.dtype == object and library_of(frame, "DataFrame") == "pandas":
         return frame.to_numpy(np.float64, na_value=np.nan)
     return values
 
@@ -217,7 +217,7 @@ def _from_objects(name: str, values: Foreign) -> Stored:
     except (pa.ArrowException, OverflowError) as error:
         if _are_integers(values):  # Past 63 bits.
             return exact_array([None if _is_gap(value) else int(value) for value in values])
-        if any(origin(value, "Period") == "pandas" for value in values):
+        if any(library_of(value, "Period") == "pandas" for value in values):
             starts = [getattr(value, "start_time", value) for value in values]
             return _from_objects(name, starts)
         raise SchemaError(f"Column {name!r} mixes kinds of value: {error}") from None

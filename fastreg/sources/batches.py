@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ..columns import Block, Run, run_type
 from .base import Request
-from .extensions import is_marked, plain
+from .extensions import as_plain, is_marked
 
 
 @lru_cache(maxsize=8)
@@ -59,5 +59,5 @@ class Unpacking:
         arrays = {name: batch.column(self._positions[name]) for name in apart}
         for name, field in self._marked.items():
             if name in arrays:
-                arrays[name] = plain(arrays[name], field)
+                arrays[name] = as_plain(arrays[name], field)
         return self.request.block(rows, arrays, start, place, runs)

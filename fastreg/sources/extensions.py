@@ -14,7 +14,7 @@ UUID_MARK = {_NAME: b"arrow.uuid"}
 _ENUM_MARKS = (b"_PL_ENUM_VALUES", b"_PL_ENUM_VALUES2")
 
 
-def plain(values: pa.Array | pa.ChunkedArray, field: pa.Field) -> pa.Array | pa.ChunkedArray:
+def as_plain(values: pa.Array | pa.ChunkedArray, field: pa.Field) -> pa.Array | pa.ChunkedArray:
     """A UUID is its text, as in CSV and DuckDB, and a period is its start, as in a frame."""
     is_extension, marks = isinstance(values.type, pa.BaseExtensionType), field.metadata or {}
     name = values.type.extension_name.encode() if is_extension else marks.get(_NAME)
@@ -23,7 +23,7 @@ def plain(values: pa.Array | pa.ChunkedArray, field: pa.Field) -> pa.Array | pa.
         return values
     if isinstance(values, pa.ChunkedArray):
         chunks = values.chunks or [values.combine_chunks()]
-        return pa.chunked_array([plain(chunk, field) for chunk in chunks])
+        return pa.chunked_array([as_plain(chunk, field) for chunk in chunks])
     if is_enum:
         return as_ordered(values)
     storage = values.storage if is_extension else values
@@ -34,7 +34,7 @@ def plain(values: pa.Array | pa.ChunkedArray, field: pa.Field) -> pa.Array | pa.
 
 
 def is_marked(field: pa.Field) -> bool:
-    """Whether `plain` may change the column."""
+    """Whether `as_plain` may change the column."""
     if (marks := field.metadata) and not marks.keys().isdisjoint((_NAME, *_ENUM_MARKS)):
         return True
     return isinstance(field.type, pa.BaseExtensionType)

@@ -25,7 +25,7 @@ _STARTS: dict[Format, re.Pattern[bytes]] = {
     "parquet": re.compile(rb"PAR1[\x00-\x08\x0e-\x1f]"),
     "arrow": re.compile(rb"ARROW1\0|\xff{4}"),
 }
-_SAVED = re.compile(rb'\s*\{\s*"format"\s*:\s*"fastreg"')
+SAVED = re.compile(rb'\s*\{\s*"format"\s*:\s*"fastreg"')
 _COMPRESSED = re.compile(rb"\x1f\x8b|\x28\xb5\x2f\xfd|\x04\x22\x4d\x18|BZh[1-9]1AY&SY")
 
 _OTHER_SUFFIXES = re.compile(
@@ -98,13 +98,13 @@ def is_not_data(path: str, head: bytes = b"") -> bool:
     if name.endswith(_DATA_SUFFIXES):
         return name.startswith("~$")  # Excel's lock on a file that it has open.
     by_name = _OTHER_SUFFIXES.fullmatch(suffix_of(name)) or _OTHER_NAMES.fullmatch(name)
-    return bool(by_name or _SAVED.match(head))
+    return bool(by_name or SAVED.match(head))
 
 
 def obstacle(path: str, head: bytes) -> str | None:
     """Why a file cannot be read, and the way out, if it is of a kind that is known."""
     suffix = suffix_of(path)
-    if _SAVED.match(head):
+    if SAVED.match(head):
         return "fastreg saved it, and it holds no rows. Open it with fastreg.load."
     named = (kind for kind in _FOREIGN if suffix in kind.suffixes.split())
     begun = (kind for kind in _FOREIGN if re.match(kind.start, head, re.DOTALL))

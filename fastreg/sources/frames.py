@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from ..columns import Stored
 from ..errors import SchemaError
-from .arrays import Foreign, numpy_view, origin, require_polars
-from .extensions import plain
+from .arrays import Foreign, library_of, numpy_view, require_polars
+from .extensions import as_plain
 from .memory import MemorySource
 
 _POLARS_NUMBERS = frozenset(f"{kind}{bits}" for kind in ("Int", "UInt") for bits in (8, 16, 32, 64))
@@ -20,7 +20,7 @@ def in_memory(data: Foreign) -> MemorySource | None:
     """The source for a mapping, a frame or a table; None for anything else."""
     if type(data) is dict:
         return _from_mapping(data)
-    if (library := origin(data, "DataFrame")) == "pandas":
+    if (library := library_of(data, "DataFrame")) == "pandas":
         return from_pandas(data)
     if library == "polars":
         return _from_polars(data)
@@ -30,7 +30,7 @@ def in_memory(data: Foreign) -> MemorySource | None:
         return _from_mapping(data)
     if isinstance(data, np.ndarray) and data.dtype.names:
         return _from_mapping({name: data[name] for name in data.dtype.names})
-    if origin(data, "Series") == "pandas":  # One row of a frame.
+    if library_of(data, "Series") == "pandas":  # One row of a frame.
         return _from_mapping(data.to_dict())
     return None
 
@@ -95,6 +95,6 @@ def from_arrow(schema: pa.Schema, fetch: Callable[[int], Stored], rows: int) -> 
     def column(position: int) -> Stored:
         values, field = fetch(position), schema.field(position)
         view = None if field.metadata else numpy_view(values)
-        return plain(values, field) if view is None else view
+        return as_plain(values, field) if view is None else view
 
     return _from_frame(schema.names, column, rows, index_columns(schema))

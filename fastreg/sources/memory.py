@@ -13,7 +13,7 @@ import pyarrow as pa
 from ..columns import RUN_TYPES, Block, RowPlace, Run, Stored, arrow_dtype, to_arrow, without_views
 from ..errors import DataError
 from ..schema import Field, LazySchema, Schema, field_of, labelled, merged_order
-from .arrays import ARROW, Foreign, as_stored, is_on_device, is_scalar, origin
+from .arrays import ARROW, Foreign, as_stored, is_on_device, is_scalar, library_of
 from .base import SMALL_VALUES, Ready, Request, Source
 
 # Nothing is decoded, so blocks may be longer than a file's, which spreads their fixed cost.
@@ -128,7 +128,7 @@ class MemorySource(Source):
             if self.device not in (None, device := stored.device.id):
                 raise DataError(f"Column {name!r} is on another GPU than the other columns.")
             self.device = device
-        elif origin(value, "Series", "DataFrame") == "pandas":
+        elif library_of(value, "Series", "DataFrame") == "pandas":
             self._row_labels[name] = value.index
         self._stored[name], self._kinds[name] = stored, kind
         self._shapes[name] = () if shape[0] == 1 and is_scalar(value) else shape

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..columns import Block, RowPlace
 from ..schema import Field, LazySchema, widened
-from .arrays import Foreign, origin
+from .arrays import Foreign, library_of
 from .base import Request, Source
 from .frames import from_pandas
 
@@ -127,4 +127,4 @@ def _example(empty: Foreign) -> Foreign:
 
 
 def from_dask(data: Foreign) -> DaskFrame | None:
-    return DaskFrame(data) if origin(data, "DataFrame") == "dask" else None
+    return DaskFrame(data) if library_of(data, "DataFrame") == "dask" else None

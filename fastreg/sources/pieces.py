@@ -12,7 +12,7 @@ import pyarrow as pa
 from ..columns import Stored, text_array
 from ..errors import DataError, SchemaError
 from ..schema import Field, LazySchema, field_of, require_name, widened
-from .arrays import Foreign, is_arrow_stream, is_cupy, is_on_device, origin, require_polars
+from .arrays import Foreign, is_arrow_stream, is_cupy, is_on_device, library_of, require_polars
 from .base import Ready, Request, Source, owned
 from .extensions import is_ordered
 from .frames import from_arrow, in_memory
@@ -183,15 +183,15 @@ def _from_duckdb(relation: Foreign, cleanup: ExitStack) -> PieceSource:
 
 def from_query(data: Foreign, cleanup: ExitStack) -> PieceSource | None:
     """The source for a lazy table or an Arrow stream; None for anything else."""
-    if origin(data, "DuckDBPyRelation") == "duckdb":
+    if library_of(data, "DuckDBPyRelation") == "duckdb":
         return _from_duckdb(data, cleanup)
-    if origin(data, "LazyFrame") == "polars":
+    if library_of(data, "LazyFrame") == "polars":
         require_polars(_OLDEST_LAZY_POLARS, "a LazyFrame")
         first = _as_source(data.limit(0).collect())
         return PieceSource(first, lambda names: data.select(names or "*").collect_batches())
-    if origin(data, "Dataset") == "pyarrow":
+    if library_of(data, "Dataset") == "pyarrow":
         return _from_dataset(data)
-    if origin(data, "Scanner") == "pyarrow":
+    if library_of(data, "Scanner") == "pyarrow":
         data = data.to_reader()
     if is_arrow_stream(data):
         stream = _open_stream(data)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...columns import is_text
-from ...sources.arrays import origin
+from ...sources.arrays import library_of
 from ...spelled import is_spelled
 from ...values import clock_of
 from ..expressions import SECONDS_IN_A_DAY, Column, Dot, Unsupported
@@ -37,13 +37,13 @@ def row_of(data: Any, columns: Sequence[str]) -> Mapping[str, Any] | None:
         return data
     if type(data) is list:
         return data[0] if len(data) == 1 and type(data[0]) is dict else None
-    if library := origin(data, "DataFrame"):
+    if library := library_of(data, "DataFrame"):
         if library not in ("pandas", "polars") or len(data) != 1:
             return None
         return _of_pandas(data, columns) if library == "pandas" else _of_polars(data, columns)
     if isinstance(data, pa.Table | pa.RecordBatch):
         return {c: _of_scalar(data.column(c)[0]) for c in columns} if data.num_rows == 1 else None
-    if origin(data, "Series") == "pandas":
+    if library_of(data, "Series") == "pandas":
         is_plain = isinstance(data.dtype, np.dtype) and data.dtype.kind in "Ofib"
         return dict(zip(data.index.tolist(), data.tolist(), strict=True)) if is_plain else None
     return None
@@ -170,7 +170,7 @@ def _of_whole_row(dot: Dot) -> Callable[[Any], float]:
 
     def product(value: Any) -> float:
         is_sparse = type(value) is not np.ndarray
-        if is_sparse and origin(value, "csr_matrix", "csr_array") != "scipy":
+        if is_sparse and library_of(value, "csr_matrix", "csr_array") != "scipy":
             raise Unusual
         if value.shape != shape or value.dtype != np.float64 or is_sparse != dot.field.is_sparse:
             raise Unusual

@@ -13,6 +13,7 @@ from ...columns import Block, text_array, to_arrow
 from ...errors import DataError
 from ...schema import Field, field_of
 from ...spelled import spelled, values_name
+from ...values import first_cast
 from ..base import Partition, Uses
 from ..scan import CsvOptions
 from ..skipping import Extent
@@ -99,23 +100,16 @@ def _is_code(text: str) -> bool:
     return bool(_NUMBER.fullmatch(text) and not _PLAIN.fullmatch(text))
 
 
-def _first_cast(texts: Sequence[str], kinds: Sequence[pa.DataType]) -> pa.Array | None:
-    for kind in kinds:
-        with suppress(pa.ArrowInvalid):
-            return text_array(texts).cast(kind)
-    return None
-
-
 def _infer(words: Sequence[str]) -> pa.Array | None:
     """None for text, and for spellings that would become one value."""
     if not words:
         return None
     if all(map(_WHOLE.fullmatch, words)):
-        values = _first_cast(words, _INTEGERS)
+        values = first_cast(words, _INTEGERS)
     elif all(map(_NUMBER.fullmatch, words)):
-        values = _first_cast(words, [pa.float64()])
+        values = first_cast(words, [pa.float64()])
     else:
-        return _first_cast(words, (*_TIMES, pa.bool_()))
+        return first_cast(words, (*_TIMES, pa.bool_()))
     if values is None or not any(_is_code(word) or len(word) > 15 for word in words):
         return values  # One writer's 1 is another's 1.0.
     return values if len(set(values.to_pylist())) == len(words) else None
@@ -129,7 +123,7 @@ def _as_told(name: str, words: Sequence[str], wanted: str, options: CsvOptions) 
             if wanted == "percent":
                 texts = [text.replace("%", "e-2") for text in texts]
             kinds = {"integer": _INTEGERS, "date": _TIMES, "boolean": [pa.bool_()]}
-            return _first_cast(texts, kinds.get(wanted, [pa.float64()]))
+            return first_cast(texts, kinds.get(wanted, [pa.float64()]))
         return None
 
     if (values := converted(words)) is None:

@@ -16,7 +16,7 @@ from ...machine import in_parallel
 from ...schema import Field, LazySchema, field_of, labelled
 from ..base import SMALL_VALUES, Request
 from ..batches import Unpacking
-from ..extensions import UUID_MARK, is_marked, is_ordered, plain
+from ..extensions import UUID_MARK, as_plain, is_marked, is_ordered
 from ..frames import index_columns
 from ..memory import stored_field
 from ..storage import File, FileSource, naming
@@ -158,7 +158,7 @@ class Layout:
         if len(positions := self.arrow.get_all_field_indices(name)) > 1:
             raise SchemaError(f"{self._file.name} has {len(positions)} columns named {name!r}.")
         stored = self.arrow.field(name)
-        kind = plain(pa.nulls(0, stored.type), stored).type if is_marked(stored) else stored.type
+        kind = as_plain(pa.nulls(0, stored.type), stored).type if is_marked(stored) else stored.type
         field = field_of(kind)
         field = replace(field, order=self._order(name)) if is_ordered(stored) else field
         return labelled(field, name, self._index)
@@ -168,7 +168,7 @@ class Layout:
             reader = reader_of(stream, buffer_size=_BUFFER_BYTES)
             groups, leaves = range(reader.num_row_groups), [self._owners.index(name)]
             for batch in reader.iter_batches(1024, groups, leaves, False):
-                if order := stored_field(plain(batch.column(0), self.arrow.field(name))).order:
+                if order := stored_field(as_plain(batch.column(0), self.arrow.field(name))).order:
                     return order
         return None
 

@@ -1,4 +1,4 @@
-"""What surrounds every subcommand: shared options, messages and exit codes."""
+"""What surrounds every subcommand: its registration, messages and exit codes."""
 
 import inspect
 import json
@@ -7,7 +7,6 @@ import os
 import re
 import signal
 import sys
-import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -20,7 +19,6 @@ from typer.core import TyperGroup
 
 from .. import __version__
 from ..errors import FastregError, FileError, LimitError, OptionError
-from ..sources.cache import needing_room
 from ..text import plain, printable, printable_lines
 
 FAILED, MISUSED, NOT_CONVERGED, INTERRUPTED = 1, 2, 3, 130
@@ -112,11 +110,6 @@ def printing() -> Iterator[None]:
         raise FileError(f"Cannot write to standard output: {error.strerror}.") from None
 
 
-def temporary_folder() -> tempfile.TemporaryDirectory[str]:
-    with needing_room():
-        return tempfile.TemporaryDirectory()
-
-
 def show(result: Any, as_json: bool) -> None:
     text = json.dumps(plain(result), allow_nan=False) if as_json else printable_lines(str(result))
     with printing():
@@ -162,12 +155,16 @@ def _guarded(work: Callable[[], None], as_json: bool) -> None:
         raise typer.Exit(FAILED) from None
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr, flush=True)
-        os._exit(
-            INTERRUPTED
-        )  # Outputs are already cleaned up. A normal exit would wait for threads.
+        # Outputs are already cleaned up. A normal exit would wait for threads.
+        os._exit(INTERRUPTED)
     finally:
         signal.signal(signal.SIGTERM, previous)
         logger.removeHandler(handler)
+
+
+def exit_if_failed(fits: list[Any]) -> None:
+    if any(fit._failures().any() for fit in fits):
+        raise typer.Exit(NOT_CONVERGED)
 
 
 def _options(maker: Any) -> Iterator[inspect.Parameter]:
