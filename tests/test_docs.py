@@ -1,6 +1,5 @@
 """The examples, and every snippet in the docs, run as they are written."""
 
-import os
 import re
 import runpy
 import shlex
@@ -43,5 +42,17 @@ def test_page(page, monkeypatch):
             ]
             outcome = CliRunner().invoke(app, arguments, catch_exceptions=False)
             assert outcome.exit_code == 0, (line, outcome.output)
-    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert os.path.exists(page.parent / link), link
+
+
+def anchors(page):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda path: path.name)
+def test_links(page):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
