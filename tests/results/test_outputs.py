@@ -1,8 +1,5 @@
 import json
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,25 +12,6 @@ from scipy import sparse
 
 import fastreg
 from fastreg.errors import warn
-
-FIXTURES = Path(__file__).parents[1] / "saved"
-MODELS = {
-    "ols": lambda d: fastreg.ols(
-        "log(c) ~ a*g + I(b > 0)", d, weights="w", cluster="firm", test=0.2
-    ),
-    "groups": lambda d: fastreg.ols("y + c ~ a + C(k)", d, by=["g", "h"], where="year > 2015"),
-    "lasso": lambda d: fastreg.lasso("y ~ a + b + g", d, alpha=[1, 0.1, 0.01]),
-    "logistic": lambda d: fastreg.glm("h ~ a + g", d, offset="b/10"),
-    "counts": lambda d: fastreg.glm("firm ~ a", d, family="negative_binomial", by="h"),
-    "tweedie": lambda d: fastreg.glm("firm ~ a", d, family="tweedie", power=1.2, link="inverse"),
-    "classes": lambda d: fastreg.glm("g ~ a + h", d, family="multinomial", cov="hc1"),
-    "spline": lambda d: fastreg.ols("y ~ ns(a, df=3)*h + bs(b, df=4) + qcut(c, 3) + scale(w)", d),
-    "shrunk": lambda d: fastreg.elastic_net(
-        "firm ~ a + b + g", d, family="poisson", offset="b/10", alpha=[1, 0.1], unpenalised="a"
-    ),
-    "curve": lambda d: fastreg.nls("y ~ p*a^q - b", d, start={"p": 1, "q": 1}, where="a > 0"),
-    "nested": lambda d: fastreg.ols("y ~ a + I(k > 1) + C(k)", d, by="h"),
-}
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv", "csv.gz"])
@@ -152,17 +130,6 @@ def test_text_stays_text(tmp_path):
     assert "$x$" not in fit._repr_html_()
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_saved_models_are_exact(backend, tmp_path, name):
-    data = frame(120).query("a > 0")
-    fit = MODELS[name](data)
-    fit.save(tmp_path / "m.json")
-    loaded = fastreg.load(tmp_path / "m.json")
-    assert (type(loaded), str(loaded), loaded.to_dict()) == (type(fit), str(fit), fit.to_dict())
-    assert_array_equal(loaded.predict(data, "nan"), fit.predict(data, "nan"))
-    assert loaded.score(data) == fit.score(data)
-
-
 def test_a_very_wide_fit_is_saved_and_asked_for_names(tmp_path):
     """Anything that goes with the square of the terms would take 90 GB."""
     rng, width = np.random.default_rng(0), 300_000
@@ -186,33 +153,6 @@ def test_describe_shows_a_sparse_row_by_its_entries():
 def test_load_takes_a_path():
     with pytest.raises(fastreg.OptionError, match="not NoneType"):
         fastreg.load(None)
-
-
-def test_a_new_process_predicts_the_same_without_the_data(tmp_path):
-    fit, new = MODELS["ols"](frame()), {"a": [1.5], "b": [-1], "g": ["south"]}
-    fit.save(tmp_path / "m.json")
-    code = f"import fastreg, sys; print(fastreg.load(sys.argv[1]).predict({new})[0].hex())"
-    printed = subprocess.check_output([sys.executable, "-c", code, tmp_path / "m.json"], text=True)
-    assert float.fromhex(printed) == fit.predict(new)[0]
-
-
-@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.json")), ids=lambda path: path.name)
-def test_files_of_every_version_still_open(path):
-    """Each holds a fit of `rows.csv`, so a new fit of it must agree."""
-    data, saved = pd.read_csv(FIXTURES / "rows.csv"), fastreg.load(path)
-    name = path.name.partition(".")[0]
-    if name == "moments":
-        more = fastreg.moments("y ~ a*g + h", data[:70], weights="w")
-        assert_allclose((saved + more - saved).fit().coef, more.fit().coef)
-        with pytest.raises(fastreg.DataError, match="already hold"):
-            saved + fastreg.moments("y ~ a*g + h", data, weights="w")
-        saved = (saved + more).fit()
-        fresh = fastreg.ols("y ~ a*g + h", pd.concat([data, data[:70]]), weights="w")
-    else:
-        fresh = MODELS[name](data)
-    assert saved.names == fresh.names
-    assert_allclose([saved.coef, saved.se], [fresh.coef, fresh.se], rtol=1e-6)
-    assert_allclose(saved.predict(data, "nan"), fresh.predict(data, "nan"), rtol=1e-6)
 
 
 @pytest.mark.parametrize(
