@@ -1,4 +1,4 @@
-"""The cores and memory that this process may use."""
+"""The cores and memory that this process may use, and the threads that use those cores."""
 
 import os
 import re

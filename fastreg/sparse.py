@@ -91,8 +91,7 @@ class Sparse:
         """A row for each column; or for each of `count` cells, given that of each entry."""
         xp = _module(self.starts)
         cells, count = (self.columns, self.width) if cells is None else (cells, count)
-        # CuPy's sort is always stable.
-        order = np.argsort(cells, kind="stable") if xp is np else xp.argsort(cells)
+        order = xp.argsort(cells, kind="stable")
         starts = xp.searchsorted(cells[order], xp.arange(count + 1))
         values = None if self.values is None else self.values[order]
         return Sparse(starts, self.owners()[order].astype(np.int32), values, len(self))

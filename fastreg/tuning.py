@@ -20,13 +20,40 @@ class Sizes(NamedTuple):
     threads_to_copy: int
     threads_to_launch: int
     """The most that can work on blocks that the backend already holds."""
+    threads_for_arrays: int
+    """The most that can share plain array steps within one block."""
+    spare_room: float
+    """As a share of a table of pairs that grows."""
+    gradient_bytes: int
+    """What `add_gradients` keeps of each value between passes."""
 
 
 MANY = 1 << 30
-# A block is still in a cache when it is used again.
-CPU = Sizes(1 << 21, 1 << 21, 1 << 21, 1 << 16, 1 << 19, MANY, MANY)
+CPU = Sizes(
+    block_values=1 << 21,  # A block is still in a cache when it is used again.
+    array_values=1 << 21,
+    kept_values=1 << 21,
+    most_array_rows=1 << 16,
+    batch_values=1 << 19,
+    threads_to_copy=MANY,
+    threads_to_launch=MANY,
+    threads_for_arrays=MANY,
+    spare_room=3,  # Zeros take no memory until they are written.
+    gradient_bytes=0,
+)
 # A block's cost is mostly Python's, so blocks are long, and threads would only wait for the GIL.
-CUDA = Sizes(1 << 24, 1 << 24, 1 << 26, 1 << 23, 1 << 26, 8, 2)
+CUDA = Sizes(
+    block_values=1 << 24,
+    array_values=1 << 24,
+    kept_values=1 << 26,
+    most_array_rows=1 << 23,
+    batch_values=1 << 26,
+    threads_to_copy=8,
+    threads_to_launch=2,
+    threads_for_arrays=1,
+    spare_room=3 / 8,
+    gradient_bytes=12,  # It keeps the rows a second time, by column.
+)
 
 # Each array step on a GPU costs as much as ten on the host, so few values are better off there.
 FEW_VALUES = 1 << 13

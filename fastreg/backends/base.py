@@ -127,6 +127,10 @@ class Problems(NamedTuple):
     """Whether each problem has only the rows of that fold instead, and holds none out."""
 
 
+SparseProducts = Callable[[Any, WeightedColumns, Array | None, Grams | CellSums], None]
+"""`add_grams` with the origins chosen, or `cell_sums`, from just the entries of a `Split`."""
+
+
 class Backend(Protocol):
     name: str
     xp: Any
@@ -274,18 +278,9 @@ class Backend(Protocol):
     def sparse_predictor(self, matrix: Sparse, coef: Array, keys: Array | None) -> Array:
         """out[q, r] = coef[key_r, q] . row r."""
 
-    adds_sparse_products: bool
-    """Whether it has that primitive, and works on the host. If not, dense kernels take the rows."""
-
-    def add_sparse_products(
-        self,
-        split: Any,
-        status: Array,
-        weights: Array | None,
-        keys: Array | None,
-        into: Grams | CellSums,
-    ) -> None:
-        """As `add_grams`, with the origins chosen, or `cell_sums`: by a `Split`'s entries alone."""
+    @property
+    def add_sparse_products(self) -> SparseProducts | None:
+        """It works on the host. Where there is none, the dense kernels take the rows."""
 
 
 def bookkeeping(values: int, backend: Backend) -> tuple[Any, Callable[[Array], Array]]:

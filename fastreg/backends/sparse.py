@@ -96,11 +96,11 @@ class _WithSparse:
         plain, paired = self._plain, [place for table in tables for place in _squared(table)]
         shifted = np.concatenate([self._shifted(grams.origin), _full(rows.columns, plain), paired])
         split = Split.of(rows.columns, shifted, plain)
-        if split.is_thin and plain.adds_sparse_products:
+        if split.is_thin and plain.add_sparse_products is not None:
             self._choose_origins(split, rows, keys, grams)
             sums: list[Grams | CellSums] = [grams, *tables]
             for into in sums:
-                plain.add_sparse_products(split, rows.status, rows.weights, keys, into)
+                plain.add_sparse_products(split, rows, keys, into)
             return None
         for part, dense in _in_dense_parts(rows):
             own = [table._replace(cells=table.cells[part]) for table in tables]
@@ -110,9 +110,9 @@ class _WithSparse:
     def cell_sums(self, rows: WeightedColumns, table: CellSums, /) -> None:
         if not _any_sparse(rows.columns):
             self._plain.cell_sums(rows, table)
-        elif self._plain.adds_sparse_products:
+        elif self._plain.add_sparse_products is not None:
             split = Split.of(rows.columns, _squared(table), self._plain)
-            self._plain.add_sparse_products(split, rows.status, rows.weights, None, table)
+            self._plain.add_sparse_products(split, rows, None, table)
         else:
             for part, dense in _in_dense_parts(rows):
                 self._plain.cell_sums(dense, table._replace(cells=table.cells[part]))

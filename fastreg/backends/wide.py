@@ -72,8 +72,7 @@ def solve(
     for i in range(len(keys)):
         part = solve_one(i)
         solved.verdicts[...] += part.verdicts
-        for name in list(Solved.__annotations__)[1:]:
-            getattr(solved, name)[i] = getattr(part, name)[0]
+        solved.put(i, part)
     return solved
 
 
@@ -102,23 +101,10 @@ def _by_cholesky(
 ) -> tuple[Array, Array, Array, Array] | None:
     """coef in double-double, inverse_cholesky, rss and explained. None if not precise enough."""
     xp, terms = backend.xp, packing.terms
-    limit = _MOST_INFLATION_FOR_MANY if terms > _MANY_TERMS else _MOST_INFLATION
     squares = gram[0].take(backend.to_device(packing.diagonal[:terms]))
-    aside, suspects = ~(squares > 0), np.arange(0)
-    inverse_cholesky, inflation = _factor(packing, gram[0], squares, aside, 0.0, backend)
-    if inflation > limit:
-        # A slight ridge lets the factor finish, and shows which columns the earlier ones explain.
-        inverse_cholesky, _ = _factor(packing, gram[0], squares, aside, _RIDGE, backend)
-        if inverse_cholesky is not None:
-            # Where many columns explain one, its pivot holds the ridge of them all.
-            is_all_ridge = (
-                np.einsum("ij,ij,j->i", inverse_cholesky, inverse_cholesky, squares) > 0.01 / _RIDGE
-            )
-            aside = aside | is_all_ridge | (inverse_cholesky.diagonal() ** 2 * squares > limit)
-            inverse_cholesky, inflation = _factor(packing, gram[0], squares, aside, 0.0, backend)
-            suspects = xp.flatnonzero(aside & (squares > 0))
-    if inverse_cholesky is None or inflation > limit:
+    if (found := _factor_independent(packing, gram[0], squares, backend)) is None:
         return None
+    inverse_cholesky, inflation, aside, suspects = found
     rows = packing.target_rows(gram)
     projections = rows[0, :, :terms] @ inverse_cholesky.T
     coef = xp.zeros((2, *projections.shape))
@@ -132,11 +118,9 @@ def _by_cholesky(
         if len(suspects):
             null = -(matrix[0, suspects] @ inverse_cholesky.T) @ inverse_cholesky
             null[xp.arange(len(suspects)), suspects] = 1.0
+        floors = null**2 @ noise**2
         # With rounded sums the verdict on the suspects is not final, so it is not worth checking.
-        if not (
-            is_rough
-            or _are_redundant(suspects, null**2 @ noise**2, matrix, inverse_cholesky, backend)
-        ):
+        if not (is_rough or _are_redundant(suspects, floors, matrix, inverse_cholesky, backend)):
             return None
         coef, rss = _refine(
             matrix, inverse_cholesky, rows[:, :, :terms], rows[:, :, terms], backend
@@ -149,6 +133,29 @@ def _by_cholesky(
             -null / xp.sqrt(null**2 @ (noise**2 + _NULL_NOISE**2 * squares))[:, None]
         )
     return coef, inverse_cholesky, rss, projections[:, 1:].sum(axis=1)
+
+
+def _factor_independent(
+    packing: Packing, packed: Array, squares: Array, backend: Stages
+) -> tuple[Array, float, Array, Array] | None:
+    """As `_factor`, and then which columns it set aside, and the places of those that are not zero.
+
+    None if the others still have too much inflation.
+    """
+    limit = _MOST_INFLATION_FOR_MANY if packing.terms > _MANY_TERMS else _MOST_INFLATION
+    aside, suspects = ~(squares > 0), np.arange(0)
+    root, inflation = _factor(packing, packed, squares, aside, 0.0, backend)
+    if inflation > limit:
+        # A slight ridge lets the factor finish, and shows which columns the earlier ones explain.
+        root, _ = _factor(packing, packed, squares, aside, _RIDGE, backend)
+        if root is None:
+            return None
+        # Where many columns explain one, its pivot holds the ridge of them all.
+        is_all_ridge = np.einsum("ij,ij,j->i", root, root, squares) > 0.01 / _RIDGE
+        aside = aside | is_all_ridge | (root.diagonal() ** 2 * squares > limit)
+        root, inflation = _factor(packing, packed, squares, aside, 0.0, backend)
+        suspects = backend.xp.flatnonzero(aside & (squares > 0))
+    return None if root is None or inflation > limit else (root, inflation, aside, suspects)
 
 
 def _factor(

@@ -44,16 +44,12 @@ def sandwich(fit: Estimates, kind: str, schema: Schema, exact: bool) -> Heterosc
 
 def attach(fit: Estimates, meats: Sequence[Meat]) -> None:
     """The targets of one part have the same rows, and so the same leverages and clusters."""
-    matrices, own, lone = (
-        np.stack([meat.matrix for meat in meats], axis=1),
-        slice(fit.terms),
-        meats[0].lone,
-    )
+    matrices = np.stack([meat.matrix for meat in meats], axis=1)
+    own = slice(fit.terms)
+    lone = meats[0].lone
     matrices[fit.statistic("df_resid") <= 0] = np.nan
-    fit.meat, fit.lone = (
-        matrices[..., own, own].copy(),
-        lone and replace(lone, vectors=lone.vectors[:, own]),
-    )
+    fit.meat = matrices[..., own, own].copy()
+    fit.lone = lone and replace(lone, vectors=lone.vectors[:, own])
     fit.stats.update(meats[0].stats)
     if fit.proxy is not None and (gaps := fit.proxy.gaps) is not None and gaps.size:  # Hansen's J.
         others = matrices[..., fit.terms :, fit.terms :]
@@ -70,7 +66,7 @@ def attach(fit: Estimates, meats: Sequence[Meat]) -> None:
 def _variance_problems(fit: Estimates, was_negative: bool) -> Iterator[str]:
     assert fit.meat is not None
     if (lonely := fit.stats.get("clusters", np.array(2)) == 1).any():
-        where = f" in {lonely.sum():,} of the groups" if fit.selection.by else ""
+        where = fit.selection.among("in", lonely)
         yield f"Clustered errors need two clusters or more, so the standard errors are NaN{where}."
     if was_negative:
         yield (

@@ -100,10 +100,8 @@ class Clustering:
         group = [] if self.predictor.index.keys is None else [pa.int64()]
         kinds = group + self.columns.types
         keys = KeyEncoder(list(map(str, range(len(kinds)))), kinds)
-        state, fit = (
-            ClusterSums(keys, len(self._pairs), self._spans, backend.xp),
-            self.predictor.estimates,
-        )
+        state = ClusterSums(keys, len(self._pairs), self._spans, backend.xp)
+        fit = self.predictor.estimates
         state.homes = {n: Homes(fit.effects[n].owners, fit.key_count) for n in self.watched}
         return state
 
@@ -138,10 +136,8 @@ class Clustering:
     def whitened(self, state: ClusterSums, backend: Backend) -> Iterator[tuple[Array, Array]]:
         """For batches of clusters, on the backend: their keys, and their orthonormal scores."""
         terms, owners = self.predictor.estimates.terms, self.owners(state)
-        factor, is_keyed = (
-            self.predictor.inverse_cholesky(backend),
-            self.predictor.index.keys is not None,
-        )
+        factor = self.predictor.inverse_cholesky(backend)
+        is_keyed = self.predictor.index.keys is not None
         step = max(1, 2 * backend.sizes.batch_values // (terms**2 if is_keyed else terms))
         for batch in (slice(i, i + step) for i in range(0, len(owners), step)):
             owner = backend.to_device(owners[batch] if is_keyed else owners[:1])

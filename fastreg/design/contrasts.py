@@ -1,7 +1,7 @@
 """A design whose levels are settled, and so whose columns have names and an order."""
 
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from math import prod
@@ -79,7 +79,7 @@ class Contrasts:
         """The columns of each piece."""
         spans, first = [], 1
         for piece in self.design.pieces:
-            spans.append(range(first, first + (piece.width or prod(self._sizes(piece)))))
+            spans.append(range(first, first + (piece.width or prod(piece.sizes(self._counts)))))
             first = spans[-1].stop
         return spans
 
@@ -146,7 +146,7 @@ class Contrasts:
         if piece.width:
             return f"{piece.term[0].label}[{rest}]"
         for factor, reduced, size in zip(
-            piece.factors, piece.reduced, self._sizes(piece), strict=True
+            piece.factors, piece.reduced, piece.sizes(self._counts), strict=True
         ):
             rest, code = divmod(rest, size)
             code += reduced and code >= self.references[factor]
@@ -167,16 +167,19 @@ class Contrasts:
     def notes(self) -> list[str]:
         factors = zip(self.design.factors, self.levels, strict=True)
         single = [factor.label for factor, levels in factors if len(levels) == 1]
-        return [
-            *self.design.formula.notes,
-            *([f"Only one level in {listing(single)}."] * bool(single)),
-        ]
+        notes = list(self.design.formula.notes)
+        return [*notes, f"Only one level in {listing(single)}."] if single else notes
+
+    def cells(self, factors: Sequence[int]) -> dict[int, Array]:
+        """For each of these factors, its level in every combination of their levels."""
+        grid = np.indices([len(self.levels[factor]) for factor in factors])
+        return dict(zip(factors, grid.reshape(len(factors), -1), strict=True))
 
     def columns_of(self, piece: Piece, span: range, codes: dict[int, Array], xp: Any) -> Array:
         """The column in which each combination of level codes has its entry, or -1 for none."""
         column, stride, present = span.start, 1, True
         for factor, reduced, size in zip(
-            piece.factors, piece.reduced, self._sizes(piece), strict=True
+            piece.factors, piece.reduced, piece.sizes(self._counts), strict=True
         ):
             code = codes[factor]
             if reduced:
@@ -185,9 +188,9 @@ class Contrasts:
             column, stride = column + code * stride, stride * size
         return column if present is True else xp.where(present, column, -1)
 
-    def _sizes(self, piece: Piece) -> list[int]:
-        factors = zip(piece.factors, piece.reduced, strict=True)
-        return [max(len(self.levels[factor]) - reduced, 0) for factor, reduced in factors]
+    @cached_property
+    def _counts(self) -> list[int]:
+        return list(map(len, self.levels))
 
     def _options(self, piece: Piece, factor: int, labels: list[list[str]]) -> list[str]:
         skipped = self.references[factor] if piece.reduced[piece.factors.index(factor)] else -1

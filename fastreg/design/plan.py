@@ -53,6 +53,11 @@ class Piece(NamedTuple):
     width: int = 0
     """If it is instead a whole sparse matrix, the count of its columns."""
 
+    def sizes(self, levels: Sequence[int]) -> list[int]:
+        """The columns that each of its factors has, given every factor's count of levels."""
+        pairs = zip(self.factors, self.reduced, strict=True)
+        return [max(levels[factor] - is_reduced, 0) for factor, is_reduced in pairs]
+
 
 @dataclass(frozen=True)
 class TablePlan:

@@ -14,11 +14,9 @@ from .plan import Piece
 
 def cells_of(contrasts: Contrasts, piece: Piece, span: range) -> dict[int, Array]:
     """For each factor of a piece, its level in each of the piece's columns."""
-    grid = np.indices([len(contrasts.levels[f]) for f in piece.factors]).reshape(
-        len(piece.factors), -1
-    )
-    columns = contrasts.columns_of(piece, span, dict(zip(piece.factors, grid, strict=True)), np)
-    return dict(zip(piece.factors, grid[:, np.argsort(columns)[-len(span) :]], strict=True))
+    cells = contrasts.cells(piece.factors)
+    order = np.argsort(contrasts.columns_of(piece, span, cells, np))[-len(span) :]
+    return {factor: levels[order] for factor, levels in cells.items()}
 
 
 def absent_terms(contrasts: Contrasts, seen: Sequence[Array]) -> Array | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from ..columns import Array
 from ..errors import OptionError, SchemaError
 from ..formula.checking import check_condition
 from ..formula.constants import with_constants
@@ -85,6 +86,10 @@ class Selection:
     def columns(self) -> list[str]:
         conditions = [node for node in (self.where, self.test) if isinstance(node, Node)]
         return list(dict.fromkeys(self.reserved + column_names(conditions)))
+
+    def among(self, word: str, groups: Array) -> str:
+        """For a message about the groups that are marked, as in " for 3 of the groups"."""
+        return f" {word} {int(groups.sum()):,} of the groups" if self.by else ""
 
     def for_test(self) -> "Selection":
         return replace(self.without_errors(), testing=True)

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..columns import Array, is_text, numbers_of
+from ..columns import TICKS_PER_DAY, Array, is_text, numbers_of
 from ..errors import OptionError, SchemaError
 from ..schema import Field
 from ..values import spelled_numbers
 
-_DAY = 86_400 * 10**9
+_DAY = TICKS_PER_DAY["ns"]
 _NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": _DAY // 24}
 # Units that can be mixed, each in terms of the least.
 _SYSTEMS = ({**_NANOSECONDS, "d": _DAY, "w": 7 * _DAY}, {"mo": 1, "q": 3, "y": 12}, {"i": 1})

@@ -143,7 +143,7 @@ def fit(estimator: Estimator[Any], data: Any, resources: Resources) -> Fitted:
         if planned.selection.by:
             void_small_groups(part for parts in fits for part in parts)
         fits = list(map(unstacked, fits)) if is_judged else fits
-        parts = [stage for parts in fits for part in parts for stage in (part, *part.first_stages)]
+        parts = with_stages(fits)
         if is_judged:
             _second_pass(job, parts, cov, precision)
         stamp(parts, job.backend_name, job.began, cov, sums.rows_read)
@@ -204,6 +204,11 @@ def _second_pass(job: Job, parts: Sequence[Estimates], cov: str, precision: Prec
             part.stats[f"test {name}"] = np.column_stack([found[name] for found in scores[mine]])
         if scores and not part.stats["test n"].any():
             warn("test= held out no usable rows.")
+
+
+def with_stages(fits: list[list[Estimates]]) -> list[Estimates]:
+    """Every part, each followed by any first stages."""
+    return [stage for parts in fits for part in parts for stage in (part, *part.first_stages)]
 
 
 def stamp(parts: Sequence[Estimates], backend: str, began: float, cov: str, rows_read: int) -> None:

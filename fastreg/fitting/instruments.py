@@ -78,7 +78,7 @@ class _Stages:
         if second.null is None:
             return np.zeros(len(self.batch.gram), bool)
         actual = self._of(self._unit(columns[:-1]), self._unit(columns[-1:]), columns)
-        return _rank(solve(actual.of_terms(), self.host)) > _rank(second)
+        return solve(actual.of_terms(), self.host).kept.sum(axis=1) > second.kept.sum(axis=1)
 
     def _model(self, **changes: object) -> LinearModel:
         whole, formula = self.contrasts, replace(self.formula, **changes)  # type: ignore[arg-type]
@@ -198,10 +198,6 @@ class _Stages:
         origin = self.batch.origin[:, [*range(width), self.target]] * self.batch.intercept
         arrays = {"coef": coef, "level": fit.level, "origin": origin, "inverse_cholesky": factor}
         fit.proxy = Proxy(replace(self.whole, arrays=arrays, has_full_rank=True), gaps)
-
-
-def _rank(solution: Solution) -> Array:
-    return np.count_nonzero(np.einsum("kii->ki", solution.inverse_cholesky), axis=1)
 
 
 def _spare_directions(whitener: Array, own: Array) -> tuple[Array, Array]:

@@ -25,10 +25,11 @@ from ..solvers.precision import Precision
 from ..statistics.accumulate import Accumulate, Gathered
 from ..statistics.cross_products import CrossProducts, total_of
 from ..statistics.normal_equations import NormalEquations, Settled
-from .course import Estimated, Estimator, stamp
+from .course import Estimated, Estimator, stamp, with_stages
 from .instruments import two_stage
 
 Solver = Callable[[NormalEquations], Sequence[Estimates]]
+_ARRAYS = ("coef", "level", "origin", "lengths", "inverse_cholesky")
 
 
 def least_squares(normal: NormalEquations) -> list[Estimates]:
@@ -47,7 +48,7 @@ def blank(normal: NormalEquations) -> Estimates:
 
 def with_solution(fit: Estimates, solution: Solution) -> Estimates:
     """Both are on the host."""
-    arrays = solution.fields("coef", "level", "origin", "lengths", "inverse_cholesky")
+    arrays = solution.fields(*_ARRAYS)
     stats = {**fit.stats, "rss": solution.rss, "explained": solution.explained}
     return replace(fit, arrays=arrays, stats=stats, null=solution.null)
 
@@ -61,9 +62,7 @@ def ordinary(normal: NormalEquations) -> Estimates:
         "ols",
         normal.settled.selection,
         normal.keys,
-        on_demand(
-            solution.fields("coef", "level", "origin", "lengths", "inverse_cholesky"), backend
-        ),
+        on_demand(solution.fields(*_ARRAYS), backend),
         on_demand(stats, backend),
         normal.seen(),
         null=solution.null,
@@ -77,6 +76,7 @@ def solved(solver: Solver, settled: Settled, design: Design, number: int = 0) ->
 
 
 def check_terms(design: Design, job: Job) -> None:
+    # The first test is that of `check_fits`, and spares a small fit its call.
     if 70 * (terms := design.packing.terms) ** 2 > job.memory:
         machine.check_fits(56 * terms**2, job.memory, f"{terms:,} terms", "Use fewer of them.")
 
@@ -98,13 +98,8 @@ class OnePass(Estimator[_Plan]):
 
     @property
     def key(self) -> Hashable:
-        return (
-            self.__class__,
-            self.formulas,
-            self.selection,
-            self.keeps_sums,
-            self.solver is least_squares,
-        )
+        is_plain = self.solver is least_squares
+        return self.__class__, self.formulas, self.selection, self.keeps_sums, is_plain
 
     def plan(self, schema: Schema, selection: Selection) -> tuple[_Plan, Iterable[str]]:
         formulas = [
@@ -148,9 +143,8 @@ class OnePass(Estimator[_Plan]):
         """With no rows, from sums that were gathered with the selection `held`."""
         began, selection = perf_counter(), self._within(held)
         assert sums.design is not None
-        designs = [self._design_within(formula, sums.design) for formula in self.formulas] or [
-            sums.design
-        ]
+        designs = [self._design_within(formula, sums.design) for formula in self.formulas]
+        designs = designs or [sums.design]
         backend = resources.backend_for(0, 0, 1, None)
         with machine.blas_limit(backend.threads), backend.active():
             if not backend.shares_host_memory:
@@ -159,13 +153,7 @@ class OnePass(Estimator[_Plan]):
             settled = Settled(Gathered(sums), selection, backend, is_checked=True)
             fits = [self._solved(settled, design, 0) for design in designs]
         void_small_groups(part for parts in fits for part in parts)
-        stamp(
-            [s for parts in fits for p in parts for s in (p, *p.first_stages)],
-            backend.name,
-            began,
-            self.cov,
-            0,
-        )
+        stamp(with_stages(fits), backend.name, began, self.cov, 0)
         return fits
 
     def _solved(self, settled: Settled, design: Design, number: int) -> list[Estimates]:

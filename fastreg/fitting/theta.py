@@ -69,9 +69,8 @@ class ThetaSearch:
             self._sizes = np.where(is_active & np.isfinite(size), size, self._sizes)
             is_rising = (step > 0) & (excess <= 0) & (size > _NEARLY_POISSON)
             self._is_at_boundary |= is_active & (is_rising | (size > _POISSON))
-            self.errors[is_active] = np.where(self._is_at_boundary, np.nan, (-second) ** -0.5)[
-                is_active
-            ]
+            errors = np.where(self._is_at_boundary, np.nan, (-second) ** -0.5)
+        self.errors[is_active] = errors[is_active]
         thetas[is_active] *= np.exp(step[is_active])
         thetas[self._is_at_boundary] = np.inf
         return (abs(step) > _LAST_STEP) & ~self._is_at_boundary

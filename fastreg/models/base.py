@@ -117,7 +117,7 @@ class Model(ABC):
         """The highest mean within `reach` of eta; or the lowest, if `reach` is negative."""
         return eta + reach
 
-    def variance(self, eta: Array, backend: Backend, keys: Array | None = None) -> Array | float:
+    def variance(self, eta: Array, backend: Backend) -> Array | float:
         """Of a row of weight 1, over the dispersion."""
         return 1.0
 

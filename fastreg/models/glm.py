@@ -166,8 +166,8 @@ class Glm(LinearModel):
     def bound(self, eta: Array, reach: Array, backend: Backend) -> Array:
         return applied(self.family.link.bound, backend, eta, reach)
 
-    def variance(self, eta: Array, backend: Backend, keys: Array | None = None) -> Array:
-        return self._evaluated("variance", backend, keys, eta).reshape(eta.shape)
+    def variance(self, eta: Array, backend: Backend) -> Array:
+        return self._evaluated("variance", backend, None, eta).reshape(eta.shape)
 
     def score(self, y: Array, eta: Array, backend: Backend, keys: Array | None = None) -> Array:
         return self._evaluated("score", backend, keys, y, eta).reshape(eta.shape)

@@ -84,8 +84,6 @@ class Jacobian:
     def _dense(self, matrix: Array) -> tuple[list[Numbers], int, Array, Array, Array | None]:
         origin = self.origin
         if self.positions is not None:
-            matrix, origin = (
-                matrix.take(self.positions, axis=2),
-                origin.take(self.positions, axis=1),
-            )
+            matrix = matrix.take(self.positions, axis=2)
+            origin = origin.take(self.positions, axis=1)
         return self.columns, self.rows, origin, self.backend.xp.ascontiguousarray(matrix), self.keys

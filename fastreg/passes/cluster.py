@@ -151,10 +151,10 @@ def _rows_in(block: Block, _: Backend) -> int:
 
 
 class Cluster:
-    def __init__(self, client: Any, backend: str | None) -> None:
+    def __init__(self, client: Any, backend: str) -> None:
         if not (hasattr(client, "submit") and hasattr(client, "nthreads")):
             raise OptionError(f"client must be a distributed.Client, not {type(client).__name__}.")
-        self._client, self._requested = client, backends.requested(backend)
+        self._client, self._requested = client, backend
         self._in_flight = _TASKS_FOR_A_THREAD * max(1, sum(client.nthreads().values()))
         self._observers: list[Observer] = []
         self.backend_name = "cpu"

@@ -21,6 +21,11 @@ class Solution(Solved):
     null: Directions | None = None
     """For each dropped term, the combination of the terms that is zero, over its tolerance."""
 
+    @property
+    def kept(self) -> Array:
+        """By key and term, on the host."""
+        return np.einsum("kii->ki", self.inverse_cholesky) != 0
+
 
 def solve(
     batch: GramBatch, backend: Backend, ridge: Array | None = None, excluded: Array | None = None

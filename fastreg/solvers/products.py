@@ -67,9 +67,8 @@ def ridge_weights(equations: GramBatch, standardize: bool, backend: Backend) -> 
 def squared_errors(equations: GramBatch, coef: Array, high: Products | None = None) -> Array:
     """For coefficients by key, target, step and term, about the origin of the host `equations`."""
     terms, high = equations.packing.terms, high or Products.of(equations, backends.host())
-    errors = high.yy[..., None] + ((coef @ high.xx[:, None] - 2 * high.xy[:, :, None]) * coef).sum(
-        3
-    )
+    pulls = coef @ high.xx[:, None] - 2 * high.xy[:, :, None]
+    errors = high.yy[..., None] + (pulls * coef).sum(axis=3)
 
     def gross(squares: Array) -> Array:
         """The square that each error would have if none of its parts cancelled."""

@@ -128,10 +128,7 @@ class Arrangement:
         plan = next((plan for plan in self.sums.design.tables if plan.factors == held), None)
         if plan is None:
             raise FormulaError("The moments do not hold the products that this formula needs.")
-        grid = np.indices([len(self.contrasts.levels[f]) for f in factors]).reshape(
-            len(factors), -1
-        )
-        levels = dict(zip(factors, grid, strict=True))
+        levels = self.contrasts.cells(factors)
         columns = [self.contrasts.columns_of(piece, span, levels, np) for piece, span in placed]
         codes = {self.factors[f]: self.codes[f][levels[f]] for f in factors}
         present = np.min([*columns, *codes.values()], axis=0) >= 0
@@ -164,10 +161,8 @@ class Arrangement:
                 pairs = self.backend.to_device(np.array(list(map(plan.pairs.index, wanted))))
                 table = self.sums.levels.tables[plan.factors].used[keys][..., pairs]
                 cells = table.reshape(len(keys), -1, 2, len(wanted)).swapaxes(1, 2)
-                ones, total = (
-                    xp.zeros((len(keys), 2, 1, cells.shape[2])),
-                    xp.zeros(cells[:, :, :1].shape),
-                )
+                ones = xp.zeros((len(keys), 2, 1, cells.shape[2]))
+                total = xp.zeros(cells[:, :, :1].shape)
                 ones[:, 0] = 1.0
                 self.backend.multiply_add(total, ones, cells)
                 self._place(batch, np.arange(1), total)
@@ -211,8 +206,7 @@ def _find_features(design: Design, held: Design) -> Array:
         if frozenset(term) not in held.numbers:
             raise FormulaError(f"The moments do not hold {term_label(term)!r}.")
     found = np.array([held.numbers[frozenset(term)] for term in design.dense])
-    if (found[: len(design.features)] >= len(held.features)).any() and len(
-        held.formula.targets
-    ) > 1:
+    takes_a_target = (found[: len(design.features)] >= len(held.features)).any()
+    if takes_a_target and len(held.formula.targets) > 1:
         raise FormulaError("The moments do not hold the products of their targets with each other.")
     return found

@@ -77,10 +77,8 @@ class GramBatch:
 
     def plus(self, other: "GramBatch", backend: Backend) -> "GramBatch":
         xp = backend.xp
-        gram, origin = (
-            self.gram.copy(),
-            xp.where(self.origin[:, :1] == 0, other.origin, self.origin),
-        )
+        gram = self.gram.copy()
+        origin = xp.where(self.origin[:, :1] == 0, other.origin, self.origin)
         backend.merge(
             gram, other.gram, xp.arange(len(gram)), (origin, other.origin, self.packing.terms)
         )

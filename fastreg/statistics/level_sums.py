@@ -78,7 +78,7 @@ class LevelSums(State):
         """Few levels are solved for sooner on the host, and only it takes many keys."""
         sums = [table.used[:, 0, : self.width] for table in self.tables]
         is_few = self.nbytes <= _BYTES_FOR_A_STEP * tuning.FEW_VALUES
-        if not backend.shares_host_memory and (is_few or keys > 1):
+        if is_few or keys > 1:
             for link in self.links.values():
                 link.move(backend.to_host)
             sums, backend = list(map(backend.to_host, sums)), host(backend.threads)

@@ -65,10 +65,7 @@ class LevelTables(State):
             self.tables[factors].add(table, axes, backend)
 
     def _check_width(self, index: Index, levels: list[int], backend: Backend) -> None:
-        sizes = [
-            prod(max(levels[f] - less, 0) for f, less in zip(p.factors, p.reduced, strict=True))
-            for p in self.design.pieces
-        ]
+        sizes = [prod(piece.sizes(levels)) for piece in self.design.pieces]
         if sum(sizes) > self.most_terms:
             factors = self.design.pieces[int(np.argmax(sizes))].factors or range(len(levels))
             blamed = [f"{index.factors[f].label!r} has {levels[f]:,}" for f in factors]

@@ -87,8 +87,8 @@ class PairWeights(State):
         old, self._cells = self._table, prod(shape)
         if shape[0] > old.shape[0] or shape[1] > old.shape[1]:
             room, long = list(shape), int(shape[1] > shape[0])
-            # On the host, zeros take no memory until they are written.
-            room[long] += old.size and room[long] * 3 // (1 if backend.shares_host_memory else 8)
+            if old.size:
+                room[long] += int(room[long] * backend.sizes.spare_room)
             self._table = backend.xp.zeros(tuple(room), order="F" if long else "C")
             if (used := old[: shape[0], : shape[1]]).size:
                 self._table[: used.shape[0], : used.shape[1]] = used

@@ -63,6 +63,5 @@ class RocHistogram(State):
         below = np.cumsum(others) - others / 2 - (np.cumsum(totals) - totals)[owner]
         with np.errstate(all="ignore"):
             pairs = by_key(events) * totals
-            return by_key(events * below) / pairs, by_key(events * others) / (2 * pairs) * (
-                self.bins is not None
-            )
+            tied = by_key(events * others) / (2 * pairs)
+            return by_key(events * below) / pairs, tied * (self.bins is not None)

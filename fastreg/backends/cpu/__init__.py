@@ -30,7 +30,6 @@ class Cpu:
     evaluate, add_totals, linearise = programs.evaluate, programs.add_totals, programs.linearise
     gradient, width_for_gradients = programs.gradient, programs.WIDTH_FOR_GRADIENTS
     fit_windows, add_gradients = windows.fit_windows, sparse.add_gradients
-    adds_sparse_products = True
     sparse_predictor, add_sparse_products = sparse.sparse_predictor, sparse.add_sparse_products
 
     def __init__(self, threads: int = 1, memory: int | None = None) -> None:

@@ -16,7 +16,7 @@ from fastreg_kernels.layout import row_start
 from ... import machine, tuning
 from ...columns import Array
 from ..base import Backend, CellSums, Grams, WeightedColumns
-from .tiles import NO_NUMBERS, patches_for, pitch_for, table_of, tile_rows, weights_of
+from .tiles import NO_NUMBERS, as_codes, patches_for, pitch_for, table_of, tile_rows, weights_of
 
 Block = tuple[Array, Array, Array]
 Table = tuple[Array, Array, Array, Array]
@@ -37,25 +37,21 @@ def add_grams(
     if keys is None:
         _add_dense(block, grams, others, backend.threads)
     else:
-        _add_keyed(block, _codes(keys), grams, backend.threads)
+        _add_keyed(block, as_codes(keys), grams, backend.threads)
     for own, table in others:
         _add_by_rows(own, table, backend.threads)
 
 
 def cell_sums(backend: Backend, rows: WeightedColumns, table: CellSums, /) -> None:
     block = (table_of(rows.columns), rows.status, weights_of(rows))
-    own = (_codes(table.cells), _codes(table.pairs), NO_NUMBERS, table.sums)
+    own = (as_codes(table.cells), as_codes(table.pairs), NO_NUMBERS, table.sums)
     _add_by_rows(block, own, backend.threads)
-
-
-def _codes(keys: Array) -> Array:
-    return np.require(keys, np.int64, ["C", "A", "W"])
 
 
 def _narrowed(block: Block, table: CellSums) -> tuple[Block, Table]:
     """Without the columns that the table does not use."""
     used, pairs = _used_columns(np.asarray(table.pairs, np.int64).tobytes())
-    return (block[0][used], *block[1:]), (_codes(table.cells), pairs, NO_NUMBERS, table.sums)
+    return (block[0][used], *block[1:]), (as_codes(table.cells), pairs, NO_NUMBERS, table.sums)
 
 
 @lru_cache(maxsize=256)

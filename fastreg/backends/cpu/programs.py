@@ -15,9 +15,9 @@ from ...columns import Array
 from .. import unfused
 from ..base import Backend, CellSums, Grams, Operands
 from ..program import Code, Program
-from .tiles import NO_NUMBERS, patches_for, table_of, tile_rows
+from .tiles import NO_CODES, NO_NUMBERS, patches_for, table_of, tile_rows
 
-_NO_TABLE, _NO_KEYS = np.empty((0, 4), np.int64), np.empty(0, np.int64)
+_NO_TABLE = np.empty((0, 4), np.int64)
 _ALL_ACTIVE, _NO_TOTALS = np.empty(0, bool), np.empty((1, 2, 0))
 # From here a pass with no Gram costs so much less that a few more of them pay.
 WIDTH_FOR_GRADIENTS = 12
@@ -34,7 +34,7 @@ def _arguments(code: Code, operands: Operands, needs_z: bool) -> tuple[Any, Any,
     if needs_z and "table" not in memo:
         memo["table"] = table_of(columns)
     tables = (memo["table"] if needs_z else _NO_TABLE, table_of(inputs)[: code.inputs + 1])
-    keys = _NO_KEYS if keys is None else np.ascontiguousarray(keys, np.int64)
+    keys = NO_CODES if keys is None else np.ascontiguousarray(keys, np.int64)
     coef = NO_NUMBERS if coef is None else np.ascontiguousarray(coef)
     origin = NO_NUMBERS if origin is None else np.ascontiguousarray(origin)
     model = (coef, origin, _ALL_ACTIVE if active is None else active)
@@ -72,13 +72,8 @@ def gradient(backend: Backend, program: Program, operands: Operands) -> Array:
     shifts, sums = origin[0, 1 : len(ticks)], np.zeros(len(ticks))
     stored = coef[:1, : len(ticks)] / ticks
     stored[0, 0] -= coef[0, 1 : len(ticks)] @ shifts
-    add_gradient(
-        words,
-        rows,
-        stored,
-        plan_for(code, len(operands.status), len(ticks), 0, _MOST_TILE_ROWS),
-        sums,
-    )
+    plan = plan_for(code, len(operands.status), len(ticks), tile=_MOST_TILE_ROWS)
+    add_gradient(words, rows, stored, plan, sums)
     sums[1:] = sums[1:] / ticks[1:] - sums[0] * shifts
     return sums
 

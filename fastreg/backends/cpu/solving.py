@@ -11,9 +11,9 @@ from ... import machine
 from ...columns import Array
 from ..base import Backend, System, Tolerances
 from ..solved import Solved
-from .tiles import NO_NUMBERS
+from .tiles import NO_CODES, NO_NUMBERS
 
-_NO_KEYS, _NO_FLAGS = np.empty(0, np.int64), np.empty((0, 0), bool)
+_NO_FLAGS = np.empty((0, 0), bool)
 # Past this, several systems at once no longer fit in a cache.
 _WIDEST_IN_LANES = 32
 # Fewer would not repay compiling a second kernel.
@@ -29,7 +29,7 @@ def _arguments(system: System, tolerances: Tolerances) -> tuple[Any, Any, Any, A
         dense(packed),
         dense(origin),
         NO_NUMBERS if squares is None else dense(squares),
-        _NO_KEYS if keys is None else dense(keys, np.int64),
+        NO_CODES if keys is None else dense(keys, np.int64),
         NO_NUMBERS if ridge is None else dense(ridge, np.float64),
         _NO_FLAGS if excluded is None else dense(excluded),
     )

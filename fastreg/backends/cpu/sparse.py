@@ -10,13 +10,13 @@ from fastreg_kernels.cpu import gradients, sparse
 from ... import machine
 from ...columns import Array
 from ...sparse import Sparse
-from ..base import Backend, CellSums, Grams, Problems, SortedRows
+from ..base import Backend, CellSums, Grams, Problems, SortedRows, WeightedColumns
 from ..program import Program
 from ..sparse import Split
 from .programs import plan_for
-from .tiles import NO_NUMBERS, NO_WEIGHTS, table_of
+from .tiles import NO_CODES, NO_NUMBERS, NO_WEIGHTS, as_codes, table_of, weights_of
 
-_NO_CODES, _NO_LOOKUP = np.empty(0, np.int64), np.empty((0, 0), np.int64)
+_NO_LOOKUP = np.empty((0, 0), np.int64)
 _NO_MATRIX = Sparse(np.zeros(1, np.int64), np.empty(0, np.int32), None, 0)
 _ROWS_FOR_A_THREAD = 1 << 15
 
@@ -30,35 +30,30 @@ def _parts(matrix: Sparse) -> tuple[Array, ...]:
     return views
 
 
-def _codes(codes: Array | None) -> Array:
-    return _NO_CODES if codes is None else np.require(codes, np.int64, ["C", "A", "W"])
-
-
 def sparse_predictor(backend: Backend, matrix: Sparse, coef: Array, keys: Array | None) -> Array:
     out = np.zeros((coef.shape[1], len(matrix)))
-    sparse.add_predictors(_parts(matrix), np.require(coef, None, ["C", "W"]), _codes(keys), out)
+    sparse.add_predictors(_parts(matrix), np.require(coef, None, ["C", "W"]), as_codes(keys), out)
     return out
 
 
 def add_sparse_products(
     backend: Backend,
     split: Split,
-    status: Array,
-    weights: Array | None,
+    rows: WeightedColumns,
     keys: Array | None,
     into: Grams | CellSums,
 ) -> None:
     matrix, count = split.matrix, len(split.dense_places)
+    status, weights = rows.status, weights_of(rows)
     dense = np.ascontiguousarray(backend.widen(split.dense, len(status), np.zeros(count)))
-    weights = NO_WEIGHTS if weights is None else np.require(weights, np.float64, ["C", "A", "W"])
     longest = count + int(np.diff(matrix.starts).max(initial=0))
     room = (np.empty(longest, np.int64), np.empty(longest), np.empty(longest))
     if isinstance(into, Grams):
         layout = (into.packing.starts, into.packing.terms, _NO_LOOKUP)
-        given: tuple[Any, ...] = (_codes(keys), into.origin, layout, room, into.packed)
+        given: tuple[Any, ...] = (as_codes(keys), into.origin, layout, room, into.packed)
     else:
-        layout = (_NO_CODES, 0, _lookup(split, into.pairs))
-        given = (_codes(into.cells), NO_NUMBERS, layout, room, into.sums)
+        layout = (NO_CODES, 0, _lookup(split, into.pairs))
+        given = (as_codes(into.cells), NO_NUMBERS, layout, room, into.sums)
     sparse.add_products((dense, _parts(matrix), status, weights), split.places, *given)
 
 

@@ -11,7 +11,8 @@ from fastreg_kernels.cpu.simd import LANES
 from ...columns import Array, Numbers
 from ..base import WeightedColumns, column_table
 
-NO_WEIGHTS, NO_NUMBERS = np.empty(0), np.empty((0, 0))
+# Kernels take an empty array for None, which would need another compile.
+NO_CODES, NO_WEIGHTS, NO_NUMBERS = np.empty(0, np.int64), np.empty(0), np.empty((0, 0))
 _PANEL_PATCHES = 24
 
 
@@ -54,6 +55,10 @@ def patches_for(width: int, terms: int) -> Array:
 
 def table_of(columns: Sequence[Numbers]) -> Array:
     return column_table(columns, address)
+
+
+def as_codes(codes: Array | None) -> Array:
+    return NO_CODES if codes is None else np.require(codes, np.int64, ["C", "A", "W"])
 
 
 def weights_of(rows: WeightedColumns) -> Array:

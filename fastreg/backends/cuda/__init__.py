@@ -77,8 +77,7 @@ class Cuda:
     evaluate, add_totals, linearise = programs.evaluate, programs.add_totals, programs.linearise
     gradient, width_for_gradients = programs.gradient, programs.WIDTH_FOR_GRADIENTS
     fit_windows, add_gradients = staticmethod(windows.fit_windows), sparse.add_gradients
-    adds_sparse_products = False
-    sparse_predictor, add_sparse_products = sparse.sparse_predictor, sparse.add_sparse_products
+    sparse_predictor, add_sparse_products = sparse.sparse_predictor, None
 
     def __init__(self, device: int | None, threads: int = 1, memory: int | None = None) -> None:
         self._gpu = gpu(cupy.cuda.runtime.getDevice() if device is None else device)

@@ -26,10 +26,8 @@ class Runs(NamedTuple):
         rows = len(status)
         if codes is None:
             return cls(None, None, 0, rows, stretch)
-        tags, bounds = (
-            _sorted(dense(codes, np.int64), status, cells),
-            cupy.empty(cells + 1, np.int64),
-        )
+        tags = _sorted(dense(codes, np.int64), status, cells)
+        bounds = cupy.empty(cells + 1, np.int64)
         launch(("find_bounds", "sorting"), blocks_for(cells + 1), tags, cells, rows, bounds)
         return cls(tags, bounds, cells, rows, stretch)
 

@@ -4,7 +4,7 @@ Sums by column are the products of a transposed matrix, so that their order is f
 """
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cupy
 import numpy as np
@@ -27,10 +27,6 @@ def sparse_predictor(backend: Backend, matrix: Sparse, coef: Array, keys: Array 
         kernel = ("add_sparse_predictors", "sparse")
         launch(kernel, blocks_for(out.size * team), *args, dense(coef), out)
     return out
-
-
-def add_sparse_products(*_: Any) -> None:
-    raise NotImplementedError("The dense kernels take the rows instead.")
 
 
 class _ByColumn(NamedTuple):

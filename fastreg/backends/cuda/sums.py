@@ -50,10 +50,8 @@ def _parts(given: WeightedColumns, codes: Sequence[Array | None]) -> Iterator[tu
     Gathering a row from separate columns takes a trip to memory for each of them.
     """
     rows = Rows.of(given)
-    width, is_dear = (
-        rows.table.width,
-        not rows.table.is_row_major or len(given.columns) > _FEW_COLUMNS,
-    )
+    width = rows.table.width
+    is_dear = not rows.table.is_row_major or len(given.columns) > _FEW_COLUMNS
     is_large = width > _FEW_COLUMNS and width * rows.length > _CACHED_VALUES
     if is_dear and is_large and any(_are_shuffled(each) for each in codes if each is not None):
         step = blocks_for(rows.length, blocks_for(width * rows.length, 2 * MOST_PARTIAL_SUMS))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -105,7 +106,7 @@ class _Count:
 
     def prepare(self, block: Block, backend: Backend) -> tuple[Framed, list[Array]]:
         (frame, rows), codes = self.accumulate.prepare(block, backend), []
-        for column in {c for effect in self.accumulate.design.formula.effects for c in effect}:
+        for column in dict.fromkeys(chain(*self.accumulate.design.formula.effects)):
             frame.labels(name(column))
         for levels, is_kept in self.known or ():
             codes.append(levels.encode(frame.keys(levels.names), frame.usable(), backend, False))

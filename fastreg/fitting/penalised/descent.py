@@ -145,11 +145,9 @@ class Descent:
 
         Returns the loss for all the rows.
         """
-        passes, terms, sets = (
-            self._passes.only(free),
-            self._terms.only(free),
-            np.arange(self._setting.sets),
-        )
+        passes = self._passes.only(free)
+        terms = self._terms.only(free)
+        sets = np.arange(self._setting.sets)
         shares = terms.weight / np.maximum(terms.weight[:, :1], 1e-300)
         found = ProximalNewton(passes, terms, self._request.penalty, np.zeros(shares.shape), sets)
         found.run(self._start[:, :, 0, free], hessians * shares[..., None, None], FINAL)
@@ -192,10 +190,8 @@ class Descent:
         return alphas[np.arange(groups), best], solution, found
 
     def _solver(self) -> PathSolver:
-        given, (classes, count) = (
-            (self._passes, self._terms, self._request.penalty),
-            self._start.shape[2:],
-        )
+        given = (self._passes, self._terms, self._request.penalty)
+        (classes, count) = self._start.shape[2:]
         if self.is_all_at_once:
             return AllAtOnce(*given, self._start[:, :, 0])
         from ...solvers.penalised.wide_paths import InTurn  # It loads numba and SciPy.

@@ -109,10 +109,8 @@ class _Fitting:
         self._passes = Passes(job, self._sorter, loss, self._origin(means))
         self._counts = {name: self._by_group(values) for name, values in normal.counts().items()}
         setting = self._setting(means[:, batch.packing.terms :], job.memory)
-        self._is_wanted, self._descent = (
-            setting.is_wanted,
-            Descent(self._passes, asked.request, setting),
-        )
+        self._is_wanted = setting.is_wanted
+        self._descent = Descent(self._passes, asked.request, setting)
 
     def _by_group(self, values: Array) -> Array:
         return np.add.reduceat(self._normal.backend.to_host(values), self._starts)
@@ -233,7 +231,7 @@ class _Fitting:
     def _outcome(self, solution: Optimum, is_void: Array, notes: list[str]) -> dict[str, Array]:
         is_separated = self._descent.unbounded.any(axis=1)
         if (stopped := ~(solution.converged | is_void | is_separated)).any():
-            where = f" for {stopped.sum():,} of the groups" if self._selection.by else ""
+            where = self._selection.among("for", stopped)
             notes.append(f"The fit did not converge{where}. Try a stronger penalty.")
             warn(notes[-1], ConvergenceWarning)
         flags = {"converged": ~(stopped | is_separated), "separated": is_separated}
@@ -242,7 +240,7 @@ class _Fitting:
     def _separation(self) -> list[str]:
         if not (groups := (unbounded := self._descent.unbounded).any(axis=1)).any():
             return []
-        where = f" in {groups.sum():,} of the groups" if self._selection.by else ""
+        where = self._selection.among("in", groups)
         blamed = [
             self._name(j)
             for j in np.flatnonzero(unbounded[groups.argmax()] & ~self._descent.is_penalised)

@@ -2,8 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from ... import backends
 from ...backends import Backend
@@ -29,6 +32,30 @@ _ARRAYS = ("coef", "level", "origin", "spread", "pull", "weight")
 Arrays = dict[str, Array]
 
 
+class _Models(NamedTuple):
+    """One for each group. If there are folds, it has several keys of the equations."""
+
+    keys: pa.Table | None
+    edges: Array
+    """They bound each model's keys."""
+    counts: Arrays
+    seen: list[Array]
+    folds: Array | None
+    """How many have rows."""
+
+    @classmethod
+    def of(cls, normal: NormalEquations, has_folds: bool) -> "_Models":
+        counts, seen = normal.counts_on_host(), normal.seen()
+        if not has_folds:
+            return cls(normal.keys, np.arange(len(normal.codes) + 1), counts, seen, None)
+        keys, edges = groups_of(normal.keys, normal.settled.selection.by)
+        folds = np.add.reduceat(counts["n"][:, 0] > 0, edges[:-1], dtype=int)
+        check_folds(folds, keys is not None)
+        counts = {name: np.add.reduceat(values, edges[:-1]) for name, values in counts.items()}
+        seen = [np.logical_or.reduceat(used, edges[:-1]) for used in seen]
+        return cls(keys, edges, counts, seen, folds)
+
+
 @dataclass(frozen=True)
 class Shrinkage:
     request: Request
@@ -37,59 +64,27 @@ class Shrinkage:
         return [self.fit(normal)]
 
     def fit(self, normal: NormalEquations) -> Estimates:
-        selection = normal.settled.selection
         request, model = self.request, linear_model(normal.contrasts)
-        details, is_given, shrunk = (
-            request.details,
-            request.is_given,
-            request.penalised_terms(model),
-        )
+        selection, details = normal.settled.selection, request.details
+        shrunk = request.penalised_terms(model)
         if not (request.is_penalised or request.reports_all):
             fit = ordinary(normal)  # With no penalty to settle redundant terms.
             fit.stats["alpha"] = np.zeros(fit.shape)
             return replace(fit, method=request.method, details=details)
-        keys, seen = normal.keys, normal.seen()
-        counts = normal.counts_on_host()
-        edges = np.arange(len(normal.codes) + 1)
-        if not is_given:
-            keys, edges = groups_of(normal.keys, selection.by)
-            folds = np.add.reduceat(counts["n"][:, 0] > 0, edges[:-1], dtype=int)
-            check_folds(folds, keys is not None)
-            counts = {name: np.add.reduceat(values, edges[:-1]) for name, values in counts.items()}
-            seen = [np.logical_or.reduceat(used, edges[:-1]) for used in seen]
-            details["folds"] = int(folds.max())
-        absent = absent_terms(normal.contrasts, seen)
-
-        def work(models: slice) -> Arrays:
-            bounds = edges[models.start : models.stop + 1]
-            equations, sizes = (
-                normal.equations(normal.codes[bounds[0] : bounds[-1]]),
-                np.diff(bounds),
-            )
-            if absent is not None:
-                equations = equations.without(absent[models].repeat(sizes, axis=0), normal.backend)
-            found = (
-                self._given(equations, shrunk, normal.backend)
-                if is_given
-                else self._chosen(equations.on_host(normal.backend), shrunk, sizes)
-            )
-            if absent is not None:
-                found["lost"] &= ~absent[models]
-            return found
-
-        arrays = _in_batches(work, edges, normal, 1 if is_given else PATH_LENGTH)
+        keys, edges, counts, seen, folds = _Models.of(normal, has_folds=not request.is_given)
+        work = partial(self._solved, normal, edges, absent_terms(normal.contrasts, seen), shrunk)
+        arrays = _in_batches(work, edges, normal, 1 if request.is_given else PATH_LENGTH)
         is_void = check_determined(
             arrays["lost"], lambda j: normal.contrasts.names_at([j])[0], bool(selection.by)
         )
-        if (is_void := is_void if is_given else is_void | (folds < 2)).any():
+        if folds is not None:
+            is_void, details["folds"] = is_void | (folds < 2), int(folds.max())
+        if is_void.any():
             for name in ("alpha", "rss", "explained"):
                 arrays[name][is_void] = np.nan
         if not arrays["converged"].all():
             warn("Coordinate descent did not converge. Try a larger alpha.", ConvergenceWarning)
-        stats = {
-            **counts,
-            **{name: arrays[name] for name in ("rss", "explained", "alpha", "converged")},
-        }
+        stats = counts | {name: arrays[name] for name in ("rss", "explained", "alpha", "converged")}
         paths = {name[5:]: values for name, values in arrays.items() if name.startswith("path ")}
         fitted = {n: arrays[n] for n in _ARRAYS if n in arrays}
         described = (model, request.method, replace(selection, folds=None), keys)
@@ -97,6 +92,21 @@ class Shrinkage:
         if paths:
             np.copyto(paths["coef"], np.nan, where=(~fit.kept | fit.undetermined)[:, None, None])
         return fit
+
+    def _solved(
+        self, normal: NormalEquations, edges: Array, absent: Array, shrunk: Array, models: slice
+    ) -> Arrays:
+        backend, bounds = normal.backend, edges[models.start : models.stop + 1]
+        equations, sizes = normal.equations(normal.codes[bounds[0] : bounds[-1]]), np.diff(bounds)
+        if absent is not None:
+            equations = equations.without(absent[models].repeat(sizes, axis=0), backend)
+        if self.request.is_given:
+            found = self._given(equations, shrunk, backend)
+        else:
+            found = self._chosen(equations.on_host(backend), shrunk, sizes)
+        if absent is not None:
+            found["lost"] &= ~absent[models]
+        return found
 
     def _given(self, equations: GramBatch, shrunk: Array, backend: Backend) -> Arrays:
         penalty, shape = self.request.penalty, (len(equations.gram), equations.packing.targets, 1)
@@ -162,7 +172,6 @@ class Shrinkage:
 def _in_batches(
     work: Callable[[slice], Arrays], edges: Array, normal: NormalEquations, steps: int
 ) -> Arrays:
-    """`edges` bound each model's rows of the pooled keys."""
     terms, targets = normal.contrasts.size, len(normal.contrasts.design.formula.targets)
     each = terms * (terms + steps * targets) * -(-edges[-1] // (len(edges) - 1))
     kept = (len(edges) - 1) * terms * steps * targets
@@ -202,10 +211,8 @@ def _earlier(folds: GramBatch, firsts: Array, sizes: Array, stride: int) -> Gram
 
 def _summary(problem: Problem, coef: Array, equations: GramBatch, request: Request) -> Arrays:
     """Of a path of one step. Predictions need it about the sums' origin, and not their means."""
-    rss, centre = (
-        squared_errors(problem.equations, coef, problem.sums)[..., 0],
-        problem.equations.origin,
-    )
+    rss = squared_errors(problem.equations, coef, problem.sums)[..., 0]
+    centre = problem.equations.origin
     origin = equations.origin if equations.intercept else centre
     extra = (
         {"pull": problem.pulls(coef[:, :, 0]), "weight": problem.weight[:, 0]}

@@ -48,9 +48,8 @@ class Passes:
         self._has_intercept = sorter.model.intercept
 
     def _prepared(self) -> list[Prepared] | None:
-        job = self._job  # A GPU keeps the rows a second time, by column.
-        copied = 0 if job.backend.shares_host_memory else 12 * job.width
-        return job.keep(self._sorter, self._sorter.bytes_a_row + copied)
+        job, sorter = self._job, self._sorter
+        return job.keep(sorter, sorter.bytes_a_row + job.backend.sizes.gradient_bytes * job.width)
 
     def only(self, terms: Array) -> "Passes":
         part = copy(self)
@@ -155,10 +154,8 @@ class Passes:
     def _moments(self, program: Program, problems: Problems) -> list[Gradients]:
         """The sums, and the squares unless they are the same."""
         are_same = self._is_all_ones and self.origin.shape[1] == 1
-        return [
-            Gradients(program, problems, 0, is_squared)
-            for is_squared in (False, True)[: 2 - are_same]
-        ]
+        sums, squares = Gradients(program, problems, 0), Gradients(program, problems, 0, True)
+        return [sums] if are_same else [sums, squares]
 
     @cached_property
     def _categories(self) -> Categories:
@@ -178,9 +175,9 @@ class Passes:
     def summary(self, coef: Array) -> Array:
         """Each by group: the loss, Pearson's sum of squares, and the total curvature."""
         problems = self._problems(coef[:, None], np.array([-1]), np.ones((len(coef), 1), bool))
-        return self._sum([Gradients(self._program("summary"), problems, 3, view=self._view)])[0][0][
-            :, 0, 0
-        ].T
+        kind = Gradients(self._program("summary"), problems, 3, view=self._view)
+        ((totals, _),) = self._sum([kind])
+        return totals[:, 0, 0].T
 
     def about_origin(self, coef: Array) -> Array:
         """For all the terms, which are on the last axis. The groups are on the first."""
@@ -210,9 +207,8 @@ class Passes:
         is_dense = terms < dense
         places = np.concatenate([terms[is_dense], dense + np.arange((~is_dense).sum())])
         shape = packing(dense + len(terms) - int(is_dense.sum()), 0)
-        grams = packed[problems, :, groups].sum(axis=2)[
-            ..., shape.position(places[:, None], places)
-        ]
+        grams = packed[problems, :, groups].sum(axis=2)
+        grams = grams[..., shape.position(places[:, None], places)]
         shift = self.shift[:, terms][groups, None]
         grams -= shift[..., None] * grams[:, :, :1]
         grams -= grams[..., :1] * shift[:, :, None]

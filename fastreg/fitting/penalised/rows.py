@@ -68,10 +68,7 @@ class Sorter:
         return SortedRows(columns, matrix, inputs, runs, int(runs[:, 1].max(initial=0)), {})
 
     def _columns(self, frame: ModelFrame, codes: Codes) -> Columns:
-        model = self.model
-        inputs = [model.target(frame), *([] if frame.weights is None else [Numbers(frame.weights)])]
-        if model.offset is not None:
-            inputs += frame.numbers([(model.offset,)])
+        model, inputs = self.model, self.model.row_inputs(frame)
         return Columns(model.columns(frame, codes), inputs, model.entries(frame, codes))
 
     def _of_levels(self, entries: Array, backend: Backend) -> Sparse:
@@ -96,9 +93,7 @@ class Sorter:
         else:
             keys = xp.where(status == 0, keys, count).astype(np.min_scalar_type(count))
             counts = backend.to_host(xp.bincount(keys, minlength=count + 1))[:count]
-            # CuPy's sort is always stable.
-            order = np.argsort(keys, kind="stable") if xp is np else xp.argsort(keys)
-            order = order[: counts.sum()]
+            order = xp.argsort(keys, kind="stable")[: counts.sum()]
         ends = counts.cumsum()
         return order, np.column_stack([ends - counts, ends, self.places])[counts > 0]
 

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
-from ...columns import Array, to_arrow
-from ...design.contrasts import Contrasts
+from ...columns import Array
+from ...design.contrasts import BOOLEANS, Contrasts
 from ...design.plan import Design, column_names, plan
 from ...design.selection import Selection, key_schema
 from ...design.spans import Span
@@ -76,8 +75,8 @@ class Plan:
         design = plan(expand(options.formula, schema, reserved), schema)
         if len(design.formula.targets) > 1:
             raise FormulaError("rolling takes one target. Call it for each, or stack them for by=.")
-        terms, booleans = _numeric_terms(design), to_arrow(np.array([False, True]))
-        contrasts = Contrasts.of(design, (booleans,) * len(design.factors))
+        terms = _numeric_terms(design)
+        contrasts = Contrasts.of(design, (BOOLEANS,) * len(design.factors))
         names, window, life = contrasts.names, options.window, options.half_life
         fewest = options.min_rows or (window if isinstance(window, int) else len(names))
         length = length_of(life, order.type) if isinstance(life, Span) and order else life

@@ -44,11 +44,9 @@ class Rows:
 
     def take(self, order: Array, backend: Backend) -> "Rows":
         """In another order, with the places that they had."""
-        threads = backend.threads if backend.shares_host_memory else 1
+        threads = _threads_for(len(order), backend)
         arrays = machine.in_parallel(
-            lambda array: None if array is None else array[order],
-            self._arrays(),
-            threads if len(order) > _ROWS_FOR_THREADS else 1,
+            lambda array: None if array is None else array[order], self._arrays(), threads
         )
         return self._rebuilt([*arrays[:-1], order if self.places is None else arrays[-1]])
 
@@ -59,20 +57,16 @@ class Rows:
         return cls(columns, *(None if a[0] is None else xp.concatenate(a) for a in others))
 
     def _arrays(self) -> list[Array | None]:
-        values = (column.values for column in self.columns)
-        return [
-            *values,
-            self.status,
-            self.weights,
-            self.counts,
-            self.times,
-            self.codes,
-            self.places,
-        ]
+        others = (self.status, self.weights, self.counts, self.times, self.codes, self.places)
+        return [*(column.values for column in self.columns), *others]
 
     def _rebuilt(self, arrays: Sequence[Array]) -> "Rows":
         columns = [Numbers(a, None, c.ticks) for a, c in zip(arrays, self.columns, strict=False)]
         return Rows(columns, *arrays[len(columns) :])
+
+
+def _threads_for(rows: int, backend: Backend) -> int:
+    return min(backend.threads, backend.sizes.threads_for_arrays) if rows > _ROWS_FOR_THREADS else 1
 
 
 def _joined(parts: Sequence[Numbers], xp: Any) -> Numbers:
@@ -170,13 +164,12 @@ def _screen(plan: Plan, frame: ModelFrame, columns: Sequence[Numbers]) -> None:
     labels = [repr(term_label(term)) for term in (*plan.predictors.terms, *plan.target.terms)]
     pairs = zip([*labels, "the weights"], [*(c.values for c in columns), weights], strict=True)
     floats = [(label, a) for label, a in pairs if a is not None and a.dtype.kind == "f"]
-    is_shared = backend.shares_host_memory and frame.count > _ROWS_FOR_THREADS
 
     def length(values: Array) -> float:
         with np.errstate(all="ignore"):
             return float(xp.sqrt(xp.einsum("i,i", values, values)))
 
-    sizes = machine.in_parallel(length, [a for _, a in floats], backend.threads if is_shared else 1)
+    sizes = machine.in_parallel(length, [a for _, a in floats], _threads_for(frame.count, backend))
     if not np.isfinite(sizes).all():
         zeros = xp.zeros((1, 1 + len(columns)))
         result = backend.linear_predictor(columns, frame.count, zeros, zeros[None], None)

@@ -54,6 +54,10 @@ class Stream:
         self._seeds: Array | None = None
         """By code, for windows that never drop a row: the sums of those before the history."""
 
+    @property
+    def _groups(self) -> int:
+        return len(self.keys) if self.keys else 1
+
     def batches(self) -> Generator[Batch]:
         job, waiting, count = self.job, list[Piece](), 0
         if job.source.in_memory:  # As one block, so that no column is copied.
@@ -141,7 +145,7 @@ class Stream:
         return Rows.joined(parts, self.xp) if parts[1:] else parts[0]
 
     def _in_series(self, given: Rows, pieces: list[Piece]) -> tuple[Rows, Array]:
-        xp, backend, groups = self.xp, self.backend, len(self.keys or "1")
+        xp, backend, groups = self.xp, self.backend, self._groups
         rows, starts = grouped(given, groups, backend)
         if len(back := steps_back(rows, starts, xp)):
             if not self.job.source.in_memory:
@@ -175,7 +179,7 @@ class Stream:
 
     def _all_seeds(self) -> Array:
         known = self.xp.zeros((0, 0)) if self._seeds is None else self._seeds
-        more = self.xp.zeros((len(self.keys or "1") - len(known), known.shape[1]))
+        more = self.xp.zeros((self._groups - len(known), known.shape[1]))
         return self.xp.concatenate([known, more])
 
     def _remember(self, rows: Rows, windows: Windows, codes: Array, seeds: Array | None) -> None:
@@ -183,7 +187,7 @@ class Stream:
         xp, window, starts = self.xp, self.plan.options.window, windows.starts
         ends = starts[1:]
         if seeds is not None:
-            self._seeds = xp.zeros((len(self.keys or "1"), seeds.shape[1]))
+            self._seeds = xp.zeros((self._groups, seeds.shape[1]))
             self._seeds[codes], first = seeds, ends - 1
         elif isinstance(window, Span):
             first = self._first_needed(window, rows, windows)

@@ -112,12 +112,8 @@ class ActiveSet:
         balance = self.l1[problems] * signs + self.l2[problems] * _spread(slopes, order, len(terms))
         left = np.take_along_axis(subtract(slopes) - balance, order, 1)
         left *= (np.take_along_axis(signs, order, 1) != 0) | (order == 0)
-        inverse_cholesky = solution.inverse_cholesky
-        return subtract(
-            np.einsum(
-                "kij,ki->kj", inverse_cholesky, np.einsum("kij,kj->ki", inverse_cholesky, left)
-            )
-        )
+        root = solution.inverse_cholesky
+        return subtract(np.einsum("kij,ki->kj", root, np.einsum("kij,kj->ki", root, left)))
 
     def _excess(self, problems: Array, pulls: Array, rss: Array) -> Array:
         """By how much each term's pull beats its penalty, for a column of length 1."""

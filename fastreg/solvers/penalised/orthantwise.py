@@ -85,10 +85,8 @@ class Orthantwise:
         slope = self.pull - l2 * coef
         if self._is_smooth:
             if self._solved_with is not preconditioner:
-                self._solved_with, self._solve = (
-                    preconditioner,
-                    preconditioner.smooth(self._usable, l2),
-                )
+                self._solved_with = preconditioner
+                self._solve = preconditioner.smooth(self._usable, l2)
             return 0.0, slope, self._two_loops(slope, _ALL, self._solve)
         signs = np.sign(np.where(coef == 0, slope, coef)) * self._has_kink
         signs[self._is_positive] = 1.0

@@ -51,11 +51,9 @@ class Preconditioner:
     def _among(
         self, is_free: Array, free: Array | slice, ridge: Array, l2: Array, damping: Array
     ) -> Solve:
-        diagonal, hessians, blocks = (
-            self._curvature.diagonal,
-            self._curvature.among_block,
-            self.blocks,
-        )
+        diagonal = self._curvature.diagonal
+        hessians = self._curvature.among_block
+        blocks = self.blocks
         raised = l2[blocks] + damping * np.einsum("cii->ci", hessians) + 1e-300
         if not np.array_equal(added := np.where(is_free[blocks], raised, 0.0), self._added):
             self._added, self._factors = added, list(map(_factor, blocks, hessians, added))
