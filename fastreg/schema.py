@@ -94,13 +94,13 @@ def domain_of(kind: pa.DataType) -> Literal["text", "number", "moment", "span", 
     return "span" if pa.types.is_duration(kind) else "number"
 
 
-def is_row_label(name: str) -> bool:
+def _is_row_label(name: str) -> bool:
     return name in ("", "Unnamed: 0", "rownames") or name.startswith("__index_level_")
 
 
 def labelled(field: Field, name: str, index: Collection[str] = ()) -> Field:
     """The field, marked if its column only labels the rows."""
-    return replace(field, role="row label") if is_row_label(name) or name in index else field
+    return replace(field, role="row label") if _is_row_label(name) or name in index else field
 
 
 def require_name(names: Collection[str], name: str, where: str = "The data") -> None:

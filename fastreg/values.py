@@ -32,7 +32,7 @@ _PAST_MICROSECONDS = re.compile(r"[.,][0-9]{6}([0-9]{1,3})")
 _MOST_DIGITS = 76
 
 
-def meaning_of_float(value: float) -> Number | None:
+def _meaning_of_float(value: float) -> Number | None:
     if not math.isfinite(value):
         return None if math.isnan(value) else value
     return int(value) if value.is_integer() else Fraction(repr(value))
@@ -78,7 +78,7 @@ def meanings(values: pa.Array) -> list[Any]:
         ticks, day = values.view(f"int{kind.bit_width}").to_pylist(), ticks_of(kind)
         return [None if tick is None else Fraction(tick, day) for tick in ticks]
     if pa.types.is_floating(kind):
-        return [None if v is None else meaning_of_float(v) for v in _floats(values)]
+        return [None if v is None else _meaning_of_float(v) for v in _floats(values)]
     return [Fraction(v) if isinstance(v, Decimal) else v for v in values.to_pylist()]
 
 
@@ -143,7 +143,7 @@ def convert(values: pa.Array, kind: pa.DataType) -> pa.Array:
         distinct = [None if meaning is None else label for label, meaning in pairs]
     else:
         distinct = meanings(coded.dictionary)
-    return array_of(distinct, kind).take(coded.indices)
+    return _array_of(distinct, kind).take(coded.indices)
 
 
 def _casts_exactly(values: pa.Array, kind: pa.DataType) -> bool:
@@ -180,7 +180,7 @@ def cast_unchanged(values: pa.Array, kind: pa.DataType) -> pa.Array:
     return converted
 
 
-def array_of(values: Sequence[Meaning], kind: pa.DataType) -> pa.Array:
+def _array_of(values: Sequence[Meaning], kind: pa.DataType) -> pa.Array:
     """Meanings in a type, with null for each that has no equal in it. Text is read as that type."""
     stored = [None if value is None else _stored(value, kind) for value in values]
     if pa.types.is_temporal(kind):
@@ -227,7 +227,7 @@ def _as_number(value: Number, kind: pa.DataType) -> object:
 def _as_float(value: Number, kind: pa.DataType) -> float | None:
     with suppress(OverflowError), np.errstate(over="ignore"):
         nearest = np.dtype(f"f{kind.byte_width}").type(float(value))
-        if value in (meaning_of_float(float(nearest)), meaning_of_float(float(str(nearest)))):
+        if value in (_meaning_of_float(float(nearest)), _meaning_of_float(float(str(nearest)))):
             return float(nearest)
     return None
 
@@ -235,7 +235,7 @@ def _as_float(value: Number, kind: pa.DataType) -> float | None:
 def exact_array(numbers: Sequence[Number | None]) -> pa.Array:
     """Numbers in the plainest type that holds them all, or else as the nearest floats."""
     for kind in (pa.int64(), pa.uint64(), _decimal_for(numbers)):
-        if (values := array_of(numbers, kind)).null_count == numbers.count(None):
+        if (values := _array_of(numbers, kind)).null_count == numbers.count(None):
             return values
     return pa.array([None if n is None else nearest_float(n) for n in numbers], pa.float64())
 

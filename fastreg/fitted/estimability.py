@@ -46,7 +46,7 @@ def reported_vectors(fit: "Estimates | Solved", null: Directions) -> Array:
     return vectors
 
 
-def involved(fit: "Estimates | Solved", null: Directions) -> Array:
+def _involved(fit: "Estimates | Solved", null: Directions) -> Array:
     """By null vector and term."""
     return is_undetermined(reported_vectors(fit, null), fit.lengths[null.keys])
 
@@ -54,11 +54,11 @@ def involved(fit: "Estimates | Solved", null: Directions) -> Array:
 def separation(found: Iterable[tuple[Array, Directions, Solved]]) -> Directions | None:
     """From the separations that IRLS found: for each direction, 1 for the terms that it moves."""
     return Directions.joined(
-        [Directions(keys[n.keys], involved(rest, n) * 1.0, n.terms) for keys, n, rest in found]
+        [Directions(keys[n.keys], _involved(rest, n) * 1.0, n.terms) for keys, n, rest in found]
     )
 
 
-def misnaming(fit: "Estimates") -> Directions | None:
+def _misnaming(fit: "Estimates") -> Directions | None:
     """The null vectors whose dropped column leaves other coefficients under false names.
 
     Dropping a whole term leaves the model without it, whose coefficients mean what they say.
@@ -75,7 +75,7 @@ def misnaming(fit: "Estimates") -> Directions | None:
         if part := null.chosen(rows := np.isin(null.terms, term.columns)):
             others = [other.columns for other in terms if not other.parts <= term.parts]
             is_whole = ~fit.kept[:, term.columns].any(axis=1)[part.keys]
-            is_explained = involved(fit, part)[:, np.concatenate([np.arange(0), *others])].any(1)
+            is_explained = _involved(fit, part)[:, np.concatenate([np.arange(0), *others])].any(1)
             is_misnaming[rows] = ~(is_whole & is_explained)
     return null.chosen(is_misnaming)
 
@@ -102,9 +102,9 @@ def is_unbounded(along_separation: Array, length: Array) -> Array:
 def undetermined(fit: "Estimates") -> Array:
     """By key and term, the coefficients whose values would mislead."""
     lost = unbounded_terms(fit)
-    if null := misnaming(fit):
+    if null := _misnaming(fit):
         keys, starts = np.unique(null.keys, return_index=True)
-        lost[keys] |= np.logical_or.reduceat(involved(fit, null), starts)
+        lost[keys] |= np.logical_or.reduceat(_involved(fit, null), starts)
     if (
         fit.model.contrasts
         and (unmeasured := without_reference(fit.model.contrasts, fit.seen)) is not None
@@ -125,7 +125,7 @@ def untestable(fit: "Estimates", combinations: Array, is_used: Array) -> Array:
         return doubtful
     inverse_cholesky = fit.reported_inverse_cholesky()
     lengths = np.linalg.norm(combinations @ inverse_cholesky.swapaxes(1, 2), axis=2)
-    is_lost = (lengths == 0) | _moves(fit, misnaming(fit), combinations, lengths)
+    is_lost = (lengths == 0) | _moves(fit, _misnaming(fit), combinations, lengths)
     if fit.model.contrasts:
         is_moved = fit.null is None or _moves(fit, fit.null, combinations, lengths)
         is_lost |= dropped.any(axis=2) & is_moved
@@ -184,7 +184,7 @@ def dependencies(fit: "Estimates") -> Iterator[str]:
     """For one model, a sentence for each term that has a dropped column, about its cause."""
     if fit.null is None or fit.model.contrasts is None:
         return
-    terms, marks = whole_terms(fit.model.contrasts), involved(fit, fit.null)
+    terms, marks = whole_terms(fit.model.contrasts), _involved(fit, fit.null)
     owner = np.zeros(marks.shape[1], int)
     for number, term in enumerate(terms):
         owner[term.columns] = number

@@ -110,7 +110,9 @@ class Predictor:
                     seen[0].take(levels[number]) if keys is None else seen[keys, levels[number]]
                 )
             refuse_unseen(self, frame, unknown, [factor.values], "levels")
-        effects = [self._effect_codes(frame, n) for n in range(len(self.estimates.effects))]
+        # The effects of a group with no rows have no levels to look up.
+        absorbed = enumerate(self.estimates.effects)
+        effects = [self._effect_codes(frame, n) for n, effect in absorbed if len(effect.counts)]
         return frame, Codes(keys, levels, effects)
 
     def _effect_codes(self, frame: ModelFrame, number: int) -> Array:

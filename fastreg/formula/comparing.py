@@ -67,7 +67,7 @@ class Comparisons:
             found = pc.is_in(_as_bytes(labels.dictionary), _as_bytes(texts))
             answers = self._answers(self._by_row(found, labels) | (answers == 1), labels.missing)
         tests = (self.compare(Node("==", (left, item))) for item in others)
-        return reduce(self.evaluator.either, tests, answers)
+        return reduce(self.evaluator.logical_or, tests, answers)
 
     def rank(self, node: Node) -> Any:
         import pyarrow.compute as pc

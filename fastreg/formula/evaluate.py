@@ -216,9 +216,9 @@ class Evaluator:
         if op == "^":
             return self._power(*args)
         if op == "or":  # Its parts are not kept, as a program may have written thousands.
-            return reduce(self.either, map(self._compute, args))
+            return reduce(self.logical_or, map(self._compute, args))
         if op == "and":
-            return 1.0 - reduce(self.either, (1.0 - self._compute(arg) for arg in args))
+            return 1.0 - reduce(self.logical_or, (1.0 - self._compute(arg) for arg in args))
         return self._combine(op, [self.value(arg) for arg in args])
 
     def _combine(self, op: str, values: list[Any]) -> Any:
@@ -229,7 +229,7 @@ class Evaluator:
     def module(self, *values: Any) -> Any:
         return self.xp if any(np.ndim(value) for value in values) else np
 
-    def either(self, left: Any, right: Any) -> Any:
+    def logical_or(self, left: Any, right: Any) -> Any:
         return self.module(left, right).where((left == 1) | (right == 1), 1.0, left + right)[()]
 
     def blank(self, values: Array, missing: Array | None) -> Array:

@@ -56,7 +56,7 @@ def draw_series(fit: Estimates, evidence: Evidence) -> Figure:
     return figure
 
 
-def residuals_of(fit: Estimates, points: Points) -> Array:
+def _residuals_of(fit: Estimates, points: Points) -> Array:
     """Times the root of the weight, so that all have one variance. For a GLM, Pearson's."""
     with np.errstate(all="ignore"):
         variance = np.maximum(fit.model.variance(points.linear, backends.host()), 1e-300)
@@ -72,7 +72,7 @@ def _residual_name(fit: Estimates, points: Points) -> str:
 def draw_residuals(fit: Estimates, evidence: Evidence) -> Figure:
     figure = canvas.new_figure(fit, "Residuals against fitted values")
     axes, target, part = canvas.new_axes(figure), evidence.variables.target, evidence.fitted
-    points, residuals = part.sample, residuals_of(fit, part.sample)
+    points, residuals = part.sample, _residuals_of(fit, part.sample)
     axes.axhline(0, color=GREY, linewidth=1)
     dots = canvas.dots(axes, target.shown(points.fitted), residuals, points, BLUE, points)
     entries, notes = [(dots, "fitted rows")], [canvas.sampling((points, part, "rows"))]
@@ -94,7 +94,7 @@ def draw_residuals(fit: Estimates, evidence: Evidence) -> Figure:
 def _outliers(axes: Axes, fit: Estimates, evidence: Evidence, edge: float) -> tuple[object, str]:
     """A sample would hide these rows. Any past `edge` is put on it, to keep the rest legible."""
     worst = evidence.fitted.outliers
-    x, y = evidence.variables.target.shown(worst.fitted), residuals_of(fit, worst)
+    x, y = evidence.variables.target.shown(worst.fitted), _residuals_of(fit, worst)
     edge, style = edge or np.inf, {"color": INK, "markersize": 4, "markeredgewidth": 0.9}
     (marks,) = axes.plot(x[abs(y) <= edge], y[abs(y) <= edge], "x", **style)
     for sign, arrow in ((1, "^"), (-1, "v")):
@@ -111,8 +111,8 @@ def draw_qq(fit: Estimates, evidence: Evidence) -> Figure:
 
     figure = canvas.new_figure(fit, "Normal Q-Q plot of the residuals")
     axes, points = canvas.new_axes(figure), evidence.fitted.sample
-    points = points[np.argsort(residuals_of(fit, points), kind="stable")]
-    residuals, counts = residuals_of(fit, points), points.count
+    points = points[np.argsort(_residuals_of(fit, points), kind="stable")]
+    residuals, counts = _residuals_of(fit, points), points.count
     normal = ndtri((np.cumsum(counts) - counts / 2) / counts.sum())
     (dots,) = axes.plot(normal, residuals, "o", color=BLUE, alpha=0.8, markeredgewidth=0)
     dots.set_markersize(6 if len(points) <= 30 else 4 if len(points) <= 300 else 3)

@@ -31,17 +31,17 @@ from .container import (
 Plain = dict[str, Any]
 
 
-def pack_node(node: Node) -> list[Any]:
+def _pack_node(node: Node) -> list[Any]:
     """The operator, its value, and its operands. A float goes as text, to keep even infinity."""
     value = [node.value.hex()] if isinstance(node.value, float) else node.value
-    return [node.op, value, *map(pack_node, node.args)]
+    return [node.op, value, *map(_pack_node, node.args)]
 
 
-def unpack_node(packed: list[Any]) -> Node:
+def _unpack_node(packed: list[Any]) -> Node:
     op, value, *args = packed
     return Node(
         op,
-        tuple(map(unpack_node, args)),
+        tuple(map(_unpack_node, args)),
         float.fromhex(value[0]) if isinstance(value, list) else value,
     )
 
@@ -49,11 +49,10 @@ def unpack_node(packed: list[Any]) -> Node:
 def _pack_fields(fields: dict[str, Field]) -> Plain:
     types = pa.table([pa.nulls(0, field.type) for field in fields.values()], list(fields))
     orders = {name: pack_values(pa.array(f.order, f.type)) for name, f in fields.items() if f.order}
-    return {
-        "types": pack_table(types),
-        "kinds": [[f.kind, f.width] for f in fields.values()],
-        "orders": orders,
-    }
+    kinds = [[field.kind, field.width] for field in fields.values()]
+    packed = {"types": pack_table(types), "kinds": kinds, "orders": orders}
+    sparse = [name for name, field in fields.items() if field.is_sparse]
+    return packed | {"sparse": sparse} if sparse else packed
 
 
 def _unpack_fields(packed: Plain) -> dict[str, Field]:
@@ -61,15 +60,19 @@ def _unpack_fields(packed: Plain) -> dict[str, Field]:
         name: tuple(unpack_values(text).to_pylist()) for name, text in packed["orders"].items()
     }
     columns = zip(unpack_table(packed["types"]).schema, packed["kinds"], strict=True)
-    return {c.name: Field(c.type, kind, width, orders.get(c.name)) for c, (kind, width) in columns}
+    sparse = packed.get("sparse", ())
+    return {
+        c.name: Field(c.type, kind, width, orders.get(c.name), is_sparse=c.name in sparse)
+        for c, (kind, width) in columns
+    }
 
 
 def pack_design(design: Design) -> Plain:
     formula = design.formula
     return {
         "text": formula.text,
-        "targets": [pack_node(target) for target in formula.targets],
-        "terms": [[pack_node(node) for node in term] for term in formula.terms],
+        "targets": [_pack_node(target) for target in formula.targets],
+        "terms": [[_pack_node(node) for node in term] for term in formula.terms],
         "intercept": formula.intercept,
         "notes": list(formula.notes),
         "fields": _pack_fields(design.fields),
@@ -79,8 +82,8 @@ def pack_design(design: Design) -> Plain:
 
 
 def unpack_design(packed: Plain, any_coding: bool = False) -> Design:
-    targets = tuple(map(unpack_node, packed["targets"]))
-    terms = tuple(tuple(map(unpack_node, term)) for term in packed["terms"])
+    targets = tuple(map(_unpack_node, packed["targets"]))
+    terms = tuple(tuple(map(_unpack_node, term)) for term in packed["terms"])
     parts = tuple(map(tuple, packed.get("effects", ()))), packed.get("endogenous", 0)
     formula = Formula(
         packed["text"], targets, terms, packed["intercept"], tuple(packed["notes"]), *parts
@@ -90,7 +93,7 @@ def unpack_design(packed: Plain, any_coding: bool = False) -> Design:
 
 def pack_model(model: Model) -> Plain:
     if isinstance(model, Curve):
-        nodes = {"target": pack_node(model.target), "expression": pack_node(model.expression)}
+        nodes = {"target": _pack_node(model.target), "expression": _pack_node(model.expression)}
         return {
             "kind": "curve",
             "text": model.text,
@@ -119,14 +122,14 @@ def pack_model(model: Model) -> Plain:
         },
         "thetas": None if model.thetas is None else pack_array(model.thetas),
         "target_levels": None if model.classes is None else pack_values(model.classes),
-        "offset": model.offset and pack_node(model.offset),
+        "offset": model.offset and _pack_node(model.offset),
         "offset_fields": _pack_fields(model.offset_fields),
     }
 
 
 def unpack_model(packed: Plain, keys: int) -> Model:
     if packed["kind"] == "curve":
-        target, expression = unpack_node(packed["target"]), unpack_node(packed["expression"])
+        target, expression = _unpack_node(packed["target"]), _unpack_node(packed["expression"])
         curve = Curve(
             packed["text"], target, expression, packed["names"], _unpack_fields(packed["fields"])
         )
@@ -140,7 +143,7 @@ def unpack_model(packed: Plain, keys: int) -> Model:
     classes = packed["target_levels"] and unpack_values(packed["target_levels"])
     if packed["family"] == "multinomial":
         return Multinomial(ClassLogits(contrasts, classes))
-    offset = packed["offset"] and unpack_node(packed["offset"])
+    offset = packed["offset"] and _unpack_node(packed["offset"])
     fields = _unpack_fields(packed["offset_fields"])
     if offset:
         check_numeric(offset, fields)
@@ -155,17 +158,17 @@ def pack_selection(selection: Selection) -> Plain:
     return {
         "weights": selection.weights,
         "freq": selection.freq,
-        "where": selection.where and pack_node(selection.where),
+        "where": selection.where and _pack_node(selection.where),
         "missing": selection.missing,
         "by": list(selection.by),
         "clusters": list(selection.clusters),
-        "test": pack_node(test) if isinstance(test, Node) else test,
+        "test": _pack_node(test) if isinstance(test, Node) else test,
         "seed": selection.seed,
         "time": selection.time,
         "unit": selection.unit,
         "lags": str(selection.lags) if isinstance(selection.lags, Span) else selection.lags,
         "computed": [
-            [each.name, pack_node(each.node), _pack_fields(dict(each.inputs))]
+            [each.name, _pack_node(each.node), _pack_fields(dict(each.inputs))]
             for each in selection.computed
         ],
     }
@@ -173,13 +176,13 @@ def pack_selection(selection: Selection) -> Plain:
 
 def unpack_selection(packed: Plain) -> Selection:
     nodes = {
-        name: unpack_node(packed[name])
+        name: _unpack_node(packed[name])
         for name in ("where", "test")
         if isinstance(packed[name], list)
     }
     lists = {name: tuple(packed[name]) for name in ("by", "clusters")}
     lists["computed"] = tuple(
-        Computed.of(name, unpack_node(node), _unpack_fields(fields))
+        Computed.of(name, _unpack_node(node), _unpack_fields(fields))
         for name, node, fields in packed.get("computed", ())
     )
     spans = (

@@ -139,9 +139,13 @@ def test_arrays_targets_and_fallbacks(passes):
     assert_same_as_general(pooled, {"X": data["X"][0]})
 
 
-def test_a_row_of_a_sparse_matrix(passes):
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_a_row_of_a_sparse_matrix(passes, tmp_path, is_loaded):
     matrix = sparse.random_array((60, 9), density=0.3, format="csr", random_state=0)
     fit = fastreg.ridge("y ~ X", {"X": matrix, "y": np.sin(range(60))}, alpha=0.1)
+    if is_loaded:
+        fit.save(tmp_path / "fit")
+        fit = fastreg.load(tmp_path / "fit")
     expected = fit.predict({"X": matrix})
     assert_close(np.concatenate([fit.predict({"X": matrix[[r]]}) for r in range(60)]), expected)
     assert len(passes) == 1

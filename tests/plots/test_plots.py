@@ -296,7 +296,7 @@ def test_a_cluster_draws_the_same(blocks_of):
     fit = fastreg.glm("event ~ x + g", data := generated(6000), test=0.1)
     remote, local = evidence(fit, data, client=Client()), evidence(fit, data)
     np.testing.assert_array_equal(remote.fitted.sample.fitted, local.fitted.sample.fitted)
-    assert remote.held_out.ranking.auc()[0] == pytest.approx(fit.test.auc)
+    assert remote.held_out.histogram.auc()[0] == pytest.approx(fit.test.auc)
 
 
 def test_memory_is_flat_in_rows():

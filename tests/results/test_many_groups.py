@@ -194,3 +194,19 @@ def test_a_wide_table_has_a_row_for_each_model():
     assert_allclose(table.iloc[:, 2:9], np.column_stack([fits.coef, fits.se, fits.n]))
     ridge = fastreg.ridge("y ~ a", frame(), alpha=1.0)
     assert ridge.table(wide=True).to_pylist() == [dict(zip(ridge.names, ridge.coef, strict=True))]
+
+
+@pytest.mark.parametrize("name", ["effects", "glm effects"])
+def test_a_group_with_no_rows_has_no_effects_and_predicts_nothing(backend, name):
+    data = shops()
+    void = FITS[name](data, by="shop")["void"]
+    assert np.isnan(void.predict(data)).all()
+    with pytest.raises(fastreg.DataError, match="no rows to score"):
+        void.score(data)
+
+
+def test_a_summary_counts_the_clusters_of_the_groups_that_have_a_model():
+    data = shops()
+    fewest = data[:195].groupby("shop").firm.nunique().min()
+    fits = fastreg.ols("y ~ a", data, by="shop", min_rows=4, cluster="firm")
+    assert f"(CR1), {fewest} clusters" in str(fits)

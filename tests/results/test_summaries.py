@@ -153,3 +153,8 @@ def test_describe_fits_the_terminal(monkeypatch, width):
     text = str(fastreg.describe({"words": ["word " * 50] * 20, **columns}))
     assert max(map(len, text.splitlines())) <= width
     assert "15 columns (the first" in text and "13_long" in text and " max" in text
+
+
+def test_describe_says_when_it_lists_only_the_first_columns():
+    text = str(fastreg.describe({f"c{j}": np.arange(3.0) for j in range(201)}))
+    assert "Columns (the first 200)" in text and "c199" in text and "c200" not in text

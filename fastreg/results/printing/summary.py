@@ -188,8 +188,9 @@ def _method(result: "Fit | Fits") -> Iterator[str]:
         yield "Rows: " + "; ".join(chosen)
     yield from _absorbed(result)
     if selection.clusters and fit.has_errors:
-        fewest = f"{int(fit.stats['clusters'].min()):,} clusters"
-        yield f"Standard errors: {covariance_of(fit)} (CR1), {fewest}"
+        counts = fit.stats["clusters"][~fit.is_void]
+        fewest = int(counts.min()) if counts.size else 0
+        yield f"Standard errors: {covariance_of(fit)} (CR1), {fewest:,} clusters"
     elif fit.meat is not None:
         yield f"Standard errors: {covariance_of(fit)}"
     if "alpha" in fit.stats and fit.shape == (1, 1):
