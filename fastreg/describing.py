@@ -21,7 +21,7 @@ from .results.description import END_ROWS, MOST_DISTINCT, Description
 from .results.tables import correlation_table, table_of
 from .schema import Schema
 from .sources import Uses
-from .statistics.pairwise import PairwiseMoments
+from .statistics.descriptive.pairwise import PairwiseMoments
 from .text import python_values
 
 __all__ = ["Description", "describe"]

@@ -17,7 +17,7 @@ from .formula.nodes import name
 from .passes.job import Job, Needs, run
 from .passes.resources import Resources
 from .sources import Uses
-from .statistics.prediction_errors import PredictionErrors
+from .statistics.descriptive.prediction_errors import PredictionErrors
 from .text import count_text, number_text, table_text
 
 _LABELS = {

@@ -15,8 +15,8 @@ from ..models.families import Family
 from ..models.glm import Glm
 from ..models.multinomial import ClassLogits, softmax_of_inputs
 from ..passes.reducers import State
-from ..statistics.prediction_errors import PredictionErrors, Scores
-from ..statistics.roc import RocHistogram
+from ..statistics.descriptive.prediction_errors import PredictionErrors, Scores
+from ..statistics.descriptive.roc import RocHistogram
 from .predictor import Predictor
 
 _Prepared = tuple[ModelFrame, Codes, Array]

@@ -18,7 +18,7 @@ from ..formula.nodes import Node
 from ..passes.job import Job
 from ..passes.reducers import States
 from ..schema import Schema
-from ..statistics.distribution import Extremes, MeanAndSpread, Quantiles
+from ..statistics.descriptive.distribution import Extremes, MeanAndSpread, Quantiles
 
 Plan = TypeVar("Plan")
 Planner = Callable[[Schema, Selection], Plan]

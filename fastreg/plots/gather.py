@@ -20,7 +20,7 @@ from ..fitted.predictor import Predictor, for_new_rows, scored_weights
 from ..passes.job import Job, Needs
 from ..passes.resources import Resources
 from ..schema import Schema
-from ..statistics.roc import RocHistogram
+from ..statistics.descriptive.roc import RocHistogram
 from .choices import Choices
 from .kinds import has_calibration
 from .sample import Pile, Points, lottery, lowest, misfit

@@ -22,7 +22,7 @@ from ..passes.job import Job
 from ..passes.reducers import Together
 from ..passes.resources import Resources
 from ..schema import Field, Schema
-from ..statistics.prediction_errors import Scores
+from ..statistics.descriptive.prediction_errors import Scores
 from ..values import cast_unchanged, label_of, labels_of
 from .hints import resources_for
 

@@ -162,7 +162,7 @@ def test_ridge_penalty(backend, standardize):
 
 @pytest.mark.parametrize("most_exact", [1000, 50])
 def test_classification_scores(backend, blocks_of, monkeypatch, most_exact):
-    monkeypatch.setattr("fastreg.statistics.roc._MOST_EXACT_ROWS", most_exact)
+    monkeypatch.setattr("fastreg.statistics.descriptive.roc._MOST_EXACT_ROWS", most_exact)
     data = outcomes().round({"a": 0})
     blocks_of(60)
     fit = fastreg.glm("binomial ~ a + g", data, test="year > 2018", freq="k")

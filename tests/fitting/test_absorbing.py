@@ -144,8 +144,8 @@ def test_pairs_are_compressed_on_a_card_as_threads_take_turns(cupy, blocks_of, m
     data |= {name: rng.normal(size=900) for name in "xy"}
     expected = fastreg.ols("y ~ x | b + a", data, by=by, backend="cpu")
     blocks_of(100)
-    monkeypatch.setattr("fastreg.statistics.pair_weights._FEWEST_TO_COMPRESS", 50)
-    monkeypatch.setattr("fastreg.statistics.pair_weights._MOST_DENSE_CELLS", 0)
+    monkeypatch.setattr("fastreg.statistics.absorbed.pair_weights._FEWEST_TO_COMPRESS", 50)
+    monkeypatch.setattr("fastreg.statistics.absorbed.pair_weights._MOST_DENSE_CELLS", 0)
     fit = fastreg.ols("y ~ x | b + a", data, by=by, threads=2)
     assert_allclose([fit.coef, fit.se], [expected.coef, expected.se], 1e-10)
     assert np.all(fit.n_singletons == expected.n_singletons) and np.all(fit.n_singletons > 0)

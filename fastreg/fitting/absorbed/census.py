@@ -23,8 +23,8 @@ from ...models.base import Model
 from ...passes.job import Job
 from ...passes.reducers import State
 from ...solvers.absorbed.level_graph import LevelGraph
+from ...statistics.absorbed.level_sums import LevelSums
 from ...statistics.accumulate import Accumulate, Framed, Gathered
-from ...statistics.level_sums import LevelSums
 from ...statistics.normal_equations import NormalEquations, Settled
 
 Tally = Callable[[ModelFrame], list[Numbers]]

@@ -20,9 +20,9 @@ from ...passes.reducers import State
 from ...solvers.absorbed.level_graph import LevelGraph
 from ...solvers.absorbed.within import UNDETERMINED, Within, freedom, within
 from ...solvers.directions import Directions
+from ...statistics.absorbed.level_sums import LevelSums
 from ...statistics.equations import GramBatch
 from ...statistics.gram import GramTable
-from ...statistics.level_sums import LevelSums
 from ...statistics.totals import Totals
 from .census import Census
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...backends.graphs import Matrix, is_table
 from ...columns import Array
-from ...statistics.level_sums import SettledLevels
+from ...statistics.absorbed.level_sums import SettledLevels
 
 
 class Components(NamedTuple):

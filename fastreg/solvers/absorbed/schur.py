@@ -11,7 +11,7 @@ import numpy as np
 
 from ...backends.graphs import Matrix, Operator, as_table, is_table
 from ...columns import Array
-from ...statistics.pair_weights import NARROW
+from ...statistics.absorbed.pair_weights import NARROW
 from .laplacian import approximate_cholesky, reciprocal
 from .level_graph import LevelGraph
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..backends import Backend
-from ..backends.graphs import Matrix
-from ..columns import Array
-from ..passes.reducers import State
+from ...backends import Backend
+from ...backends.graphs import Matrix
+from ...columns import Array
+from ...passes.reducers import State
 
 Shape = tuple[int, int]
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..backends import Backend
-from ..columns import Array
-from ..passes.reducers import State
+from ...backends import Backend
+from ...columns import Array
+from ...passes.reducers import State
 
 _MOST_EXACT_ROWS, _MOST_BINS, _BINS_IN_ALL = 1 << 18, 1 << 16, 1 << 21
 

@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from .. import tuning
-from ..backends import Backend, WeightedColumns
-from ..backends.packing import packing
-from ..columns import Array, Numbers
-from ..passes.reducers import State
-from .gram import GramTable
+from ... import tuning
+from ...backends import Backend, WeightedColumns
+from ...backends.packing import packing
+from ...columns import Array, Numbers
+from ...passes.reducers import State
+from ..gram import GramTable
 
 
 class Extremes(State):

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from ..backends import Backend, WeightedColumns, rows_of
-from ..backends.packing import packing
-from ..columns import Array, Numbers
-from ..design.frame import ModelFrame
-from ..design.index import Codes, Index
-from .cross_products import CrossProducts
-from .gram import GramTable
+from ...backends import Backend, WeightedColumns, rows_of
+from ...backends.packing import packing
+from ...columns import Array, Numbers
+from ...design.frame import ModelFrame
+from ...design.index import Codes, Index
+from ..cross_products import CrossProducts
+from ..gram import GramTable
 
 Scores = dict[str, Array]
 # An exponential can be this far out on a row that it was not fitted to. It counts as infinite.

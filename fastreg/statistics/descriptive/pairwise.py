@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..backends import Backend, Grams, WeightedColumns
-from ..backends.packing import packing
-from ..columns import Array, Numbers
+from ...backends import Backend, Grams, WeightedColumns
+from ...backends.packing import packing
+from ...columns import Array, Numbers
 
 # No difference from such a centre overflows.
 _LARGEST_CENTRE = 1e290

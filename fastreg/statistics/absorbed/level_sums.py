@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import tuning
-from ..backends import Backend, CellSums, WeightedColumns, host
-from ..backends.graphs import Matrix
-from ..backends.packing import padded_pairs
-from ..columns import Array
-from ..machine import check_fits
-from ..passes.reducers import State
-from .keyed import KeyedTable
+from ... import tuning
+from ...backends import Backend, CellSums, WeightedColumns, host
+from ...backends.graphs import Matrix
+from ...backends.packing import padded_pairs
+from ...columns import Array
+from ...machine import check_fits
+from ...passes.reducers import State
+from ..keyed import KeyedTable
 from .pair_weights import PairWeights, Shape
 
 _ADVICE = "Absorb fewer effects, or raise memory=."

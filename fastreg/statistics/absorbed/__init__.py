@@ -1,0 +1,1 @@
+"""What absorbed effects need of the rows."""
