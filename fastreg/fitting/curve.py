@@ -44,6 +44,7 @@ from .starts import Search, curve_sweep, linear_terms
 
 _MOST_PASSES, _MOST_ROWS_IN_ALL_PASSES, _FEWEST_PASSES = 3000, 1 << 26, 100
 _GROUPS_SEARCHED, _GROUP_SAMPLE_ROWS = 6, 1 << 21
+_DAMPING_WHEN_NEAR = 1e-6
 
 
 class _Plan(NamedTuple):
@@ -184,9 +185,9 @@ def _target_squares(equations: GramBatch, backend: Backend) -> tuple[Array, Arra
 def _solve(solver: Marquardt, search: Search, found: FirstPass) -> None:
     is_grouped, theta, damping = found.normal.keys is not None, search.given[None], FIRST_DAMPING
     if np.isnan(theta).any():
-        theta = _searched(solver, search, found)
+        theta, damping = _searched(solver, search, found), _DAMPING_WHEN_NEAR
     if not is_grouped and found.sample is not None and not found.is_small:
-        small = search.solver(found.sample)
+        small = search.solver([found.sample])
         small.start(theta)
         small.run(_FEWEST_PASSES)
         if small.converged.all():
@@ -213,13 +214,12 @@ def _searched(solver: Marquardt, search: Search, found: FirstPass) -> Array:
         codes = numbered(groups)
         some = np.unique(np.linspace(0, codes.max(), _GROUPS_SEARCHED).astype(int))
         tables = [found.sample.take(to_arrow(np.flatnonzero(codes == code))) for code in some]
-    candidates = [theta for theta in map(search.best, tables) if theta is not None]
-    if not candidates:
+    if not len(candidates := search.best(tables)):
         raise DataError(
             "No start values were found at which the curve is finite. Give them in start=."
         )
     if not by:
-        return candidates[0][None]
+        return candidates
     keys, linear = len(solver.counts), linear_terms(search.curve, np.isnan(search.given))
     best, lowest = np.tile(candidates[0], (keys, 1)), np.full(keys, np.inf)
     for theta in candidates:

@@ -12,7 +12,7 @@ from fastreg_kernels.layout import MISSING
 from ..backends import Backend, Operands
 from ..backends.packing import packing
 from ..backends.program import Program
-from ..columns import Array, Block, Numbers
+from ..columns import Array, Block, Numbers, rows_at
 from ..design.frame import ModelFrame
 from ..design.index import Codes, Index
 from ..design.plan import Design
@@ -29,6 +29,7 @@ _LOSS = ("loss",)
 _KEYS_TO_SHARE = 1024
 # Handing a thread each block by itself would cost a tenth of a light pass.
 _TASKS_FOR_A_THREAD = 4
+_SHORTEST_RUN = 12
 
 
 class Columns(NamedTuple):
@@ -72,6 +73,18 @@ class Reader:
         codes = Codes(None if keys is None else known(keys), list(map(known, levels)))
         return Rows(self.columns(frame, codes), frame.status, codes, {})
 
+    def in_runs(self, block: Block, backend: Backend) -> Rows:
+        """With each key's rows together, if keys have enough rows to repay that."""
+        (design, inputs, _), status, codes, _ = rows = self(block, backend)
+        keys, count = codes.keys, self.index.key_count
+        if count * _SHORTEST_RUN > len(keys) or np.count_nonzero(np.diff(keys)) <= count:
+            return rows
+        order = np.argsort(keys.astype(np.min_scalar_type(count)), kind="stable")
+        design, inputs = (
+            [rows_at(c, order, np.asarray) for c in part] for part in (design, inputs)
+        )
+        return Rows(Columns(design, inputs), status[order], Codes(keys[order], []), {})
+
 
 class Iterations:
     """`origin` is by key: a 1, that of each term after the constant, and a 0."""
@@ -81,7 +94,11 @@ class Iterations:
     ) -> None:
         self._job, self._reader, self._design = job, reader, design
         self._origin, self.count = job.backend.to_device(origin), 0
-        self._kept = job.keep(reader, bytes_a_row)
+        # A step is fused only on runs of one key, so rows that are kept are sorted first.
+        self._kept = None
+        if len(origin) > 1 and job.backend.shares_host_memory and not (design and design.factors):
+            self._kept = job.keep(reader.in_runs, bytes_a_row + 8 * origin.shape[1])
+        self._kept = self._kept or job.keep(reader, bytes_a_row)
         self._rounds = None
         if self._kept and not job.backend.shares_host_memory:
             self._kept = [_InTurn(0, self._kept, True)]

@@ -19,7 +19,9 @@ from ..solvers.precision import Precision
 from .first_pass import evaluated
 from .iteration import Columns, Iterations, Reader
 
-_ROWS, _GUESSES, _FINALISTS, _PASSES = 128, 600, 40, 60
+_PASSES, _LEVEL = 60, 1e-3
+# By how many parameters must be guessed, since the rest are solved for: rows, guesses, finalists.
+_EFFORT = [(128, 1, 1), (64, 100, 8), (128, 400, 24), (128, 600, 40)]
 _GUESS = "\0guess"
 
 
@@ -50,6 +52,20 @@ def curve_sweep(
     return partial(Iterations(job, reader, None, origin, 1 + 8 * arrays).sweep, program)
 
 
+def _at_rest(solver: Marquardt, finalists: int) -> Array:
+    """The RSS by sample and guess, once several guesses in each rest at the same lowest point."""
+    rss = np.inf
+    for _ in range(_PASSES):
+        solver.run(1)
+        before, rss = rss, solver.on_host(solver.rss).reshape(-1, finalists).copy()
+        lowest = rss.min(axis=1)
+        rest = (rss < before) | solver.on_host(solver.converged).reshape(rss.shape)
+        rest &= before <= lowest[:, None] * (1 + _LEVEL)
+        if (rest.sum(axis=1) >= min(3, finalists))[np.isfinite(lowest)].all():
+            break
+    return rss
+
+
 @dataclass(frozen=True)
 class Search:
     job: Job
@@ -60,47 +76,48 @@ class Search:
     given: Array
     """By term: the start value, or NaN."""
 
-    def solver(self, table: pa.Table, copies: int | None = None) -> Marquardt:
-        """For the rows of a table, or for so many copies of them as groups."""
+    def solver(self, tables: list[pa.Table], copies: int = 1) -> Marquardt:
+        """Each of so many copies of each table is a group."""
+        table, lengths = pa.concat_tables(tables), np.array(list(map(len, tables)))
         (y,), frame = evaluated(table, [self.curve.target], self.selection)
-        squares = (y**2 * (1 if frame.weights is None else frame.weights)).sum()
-        selection, keys = self.selection, None
-        if copies is not None:
-            guess, row = np.divmod(np.arange(copies * table.num_rows), table.num_rows)
-            table = table.take(to_arrow(row)).append_column(_GUESS, to_arrow(guess))
-            selection = replace(selection, by=(_GUESS,))
-            keys = pa.table([to_arrow(np.arange(copies))], [_GUESS])
-        job, totals = (
-            self.job.on(table),
-            (np.full(copies or 1, t) for t in (frame.total_count(), squares)),
-        )
+        counts = np.ones(len(y)) if frame.counts is None else frame.counts
+        squares = y**2 * (1 if frame.weights is None else frame.weights)
+        firsts, selection, keys = lengths.cumsum() - lengths, self.selection, None
+        totals = [np.add.reduceat(values, firsts).repeat(copies) for values in (counts, squares)]
+        if len(tables) * copies > 1:
+            rows = [np.tile(a + np.arange(n), copies) for a, n in zip(firsts, lengths, strict=True)]
+            codes = np.arange(len(tables) * copies)
+            table = table.take(to_arrow(np.concatenate(rows)))
+            table = table.append_column(_GUESS, to_arrow(codes.repeat(lengths.repeat(copies))))
+            selection, keys = (
+                replace(selection, by=(_GUESS,)),
+                pa.table([to_arrow(codes)], [_GUESS]),
+            )
+        job = self.job.on(table)
         sweep = curve_sweep(job, self.curve, selection, keys, None)
-        return Marquardt(
-            sweep, next(totals), next(totals), self.bounds, Precision(True), job.backend
-        )
+        return Marquardt(sweep, totals[0], totals[1], self.bounds, Precision(True), job.backend)
 
-    def best(self, sample: pa.Table) -> Array | None:
-        """The parameters that fit the sample best, or None if no guess is even finite."""
-        table = sample.take(
-            to_arrow(np.unique(np.linspace(0, sample.num_rows - 1, _ROWS).astype(int)))
-        )
+    def best(self, samples: list[pa.Table]) -> Array:
+        """The parameters that fit each sample best. One for which no guess is finite has none."""
         linear = linear_terms(self.curve, np.isnan(self.given))
-        is_plain = len(linear) == np.isnan(self.given).sum()
-        guesses = self._guesses(table, 1 if is_plain else _GUESSES)
+        unknown = int(np.isnan(self.given).sum()) - len(linear)
+        rows, count, finalists = _EFFORT[min(unknown, len(_EFFORT) - 1)]
+        places = (np.linspace(0, len(table) - 1, min(rows, len(table))) for table in samples)
+        tables = [t.take(to_arrow(at.astype(int))) for t, at in zip(samples, places, strict=True)]
+        guesses = np.vstack([self._guesses(table, count) for table in tables])
         guesses[:, linear] = 0.0
-        theta, rss = self.solver(table, len(guesses)).project(guesses, linear)
-        finalists = theta[np.argsort(rss, kind="stable")[: min(_FINALISTS, np.isfinite(rss).sum())]]
-        if not len(finalists):
-            return None
-        solver = self.solver(table, len(finalists))
-        solver.start(finalists)
-        for _ in range(_PASSES):
-            solver.run(1)
-            lowest = solver.rss <= solver.rss.min() * (1 + 1e-9)
-            # Several guesses that end at the same lowest point have settled the matter.
-            if int((solver.converged & lowest).sum()) >= 3:
-                break
-        return solver.on_host(solver.theta[int((lowest * (1 + solver.converged)).argmax())])
+        theta, rss = self.solver(tables, count).project(guesses, linear)
+        order = np.argsort(rss.reshape(-1, count), kind="stable")[:, :finalists]
+        order += count * np.arange(len(tables))[:, None]
+        solver = self.solver(tables, finalists)
+        solver.start(np.where(np.isfinite(rss)[:, None], theta, np.nan)[order.ravel()])
+        rss = _at_rest(solver, finalists)
+        lowest = rss.min(axis=1, keepdims=True)
+        theta = solver.on_host(solver.theta)
+        # Of mirror images, such as a peak's two signs of width, take the same in every group.
+        negatives = (np.delete(theta, linear, axis=1) < 0).sum(axis=1).reshape(order.shape)
+        chosen = np.lexsort((rss, negatives, rss > lowest * (1 + _LEVEL)))[:, 0]
+        return theta[(chosen + finalists * np.arange(len(tables)))[np.isfinite(lowest[:, 0])]]
 
     def _guesses(self, table: pa.Table, count: int) -> Array:
         """Each is near 1, or near a value or spread in the data, or near the reciprocal of one."""

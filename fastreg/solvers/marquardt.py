@@ -127,7 +127,10 @@ class Marquardt:
         held[:, linear] = False
         with np.errstate(all="ignore"):
             theta = self._clipped(points.theta + self._solve(self._grams, held).coef[:, 0].T)
-            rss = rss - self._gain(points, self._grams, theta - points.theta)
+            step = theta - points.theta
+            # Where the terms are nearly collinear, rounding could pass for a gain.
+            reach = (abs(step) * xp.sqrt(points.influence)).sum(axis=0)
+            rss = rss - self._gain(points, self._grams, step) + 8 * ROUNDING * reach * reach
             rss = xp.where(xp.isfinite(theta).all(axis=0) & xp.isfinite(rss), rss, np.inf)
         return self.on_host(theta).T, self.on_host(rss)
 

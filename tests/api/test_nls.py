@@ -2,6 +2,7 @@ import json
 import warnings
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from reference import CURVE, digits, frame
@@ -63,7 +64,7 @@ def test_a_start_far_from_a_peak_does_not_wander(backend, shared):
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("x_scale", [0.01, 1, 1000])
+@pytest.mark.parametrize("x_scale", [1e-4, 1, 1000])
 @pytest.mark.parametrize(
     ("expression", "function", "truth"),
     [
@@ -80,6 +81,8 @@ def test_a_start_far_from_a_peak_does_not_wander(backend, shared):
             lambda s: [5000, 1.2 / s, 6 * s],
         ),
         ("a*x/(b + x)", lambda x, a, b: a * x / (b + x), lambda s: [0.2, 1.5 * s]),
+        # A far larger c makes the logarithm a constant, and its solve mostly rounding.
+        ("a + b*log(x + c)", lambda x, a, b, c: a + b * np.log(x + c), lambda s: [1, 2, s]),
     ],
 )
 def test_usual_curves_need_no_start_values(backend, expression, function, truth, x_scale):
@@ -267,3 +270,38 @@ def test_rounding_in_the_rss_does_not_steer_the_last_steps():
     data = {"x": range(-3, 4), "y": [7, 4, 2, -2, -2, -6, -5]}
     starts = ({"a": a, "b": 0.5} for a in np.linspace(0.5, 1.5, 21))
     assert max(fastreg.nls("y ~ a*exp(b*x)", data, start=s).iterations for s in starts) < 47
+
+
+@pytest.mark.large
+def test_groups_of_unlike_scale_and_length_each_get_a_start(backend):
+    random, scales, lengths = np.random.default_rng(0), [1e-4, 1, 1e5], [20, 300, 45]
+    g, scale = np.repeat(np.arange(3), lengths), np.repeat(scales, lengths)
+    t = random.uniform(0, 10, len(g)) * scale
+    y = asymptote(t, 9, -7, 0.4 / scale) + random.normal(size=len(g)) * 0.05
+    fits = fastreg.nls(ASYMPTOTE, {"g": g, "t": t, "y": y}, start=list(START), by="g")
+    for key, own in enumerate(scales):
+        expected = curve_fit(asymptote, t[g == key], y[g == key], [9, -7, 0.4 / own], **TIGHT)[0]
+        assert_allclose(fits.coef[key], expected, rtol=1e-5)
+
+
+def test_shuffled_groups_keep_each_row_whole(blocks_of):
+    blocks_of(150)
+    random = np.random.default_rng(0)
+    g, t, w = random.integers(4, size=600), random.integers(12, size=600), random.random(600) + 0.2
+    y = asymptote(t, 9 + g, -7, 0.4) + random.normal(size=600) * 0.1
+    is_gap = random.random(600) < 0.1
+    data = {"g": g, "t": pa.array(t, mask=is_gap), "y": y, "w": w}
+    fits = fastreg.nls(ASYMPTOTE, data, start=START, by="g", weights="w", where="w > 0.4")
+    for key in range(4):
+        rows = (g == key) & ~is_gap & (w > 0.4)
+        expected = curve_fit(asymptote, t[rows], y[rows], [9, -7, 0.4], w[rows] ** -0.5, **TIGHT)
+        assert_allclose(fits[key].coef, expected[0], rtol=1e-6)
+
+
+@pytest.mark.large
+def test_groups_take_the_same_of_two_mirror_images(backend):
+    g, t = np.repeat(np.arange(6), 40), np.tile(np.linspace(0, 10, 40), 6)
+    y = 4 * np.exp(-(((t - 3 - g / 2) / 1.5) ** 2)) + np.random.default_rng(0).normal(0, 0.02, 240)
+    data = {"g": g, "t": t, "y": y}
+    fits = fastreg.nls("y ~ a*exp(-((t - m)/s)^2)", data, start=["a", "m", "s"], by="g")
+    assert_allclose(fits.coef[:, 2], 1.5, rtol=0.02)

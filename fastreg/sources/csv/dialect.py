@@ -55,7 +55,10 @@ class _Record(NamedTuple):
     @property
     def filled(self) -> int:
         """The count of cells up to the last that is not empty."""
-        return next(i for i in range(len(self.cells), 0, -1) if self.cells[i - 1])
+        count = len(self.cells)
+        while count and not self.cells[count - 1]:
+            count -= 1
+        return count
 
     @property
     def numbers(self) -> int:
@@ -95,7 +98,7 @@ def _split(lines: list[str], delimiter: str, skip: int) -> Iterator[_Record]:
         for cells in reader:
             if delimiter == " " and cells[:1] == ["#"]:  # NumPy's header is a comment.
                 del cells[0]
-            if any(cells := [cell.strip() for cell in cells]):
+            if any(cells := list(map(str.strip, cells))):
                 yield _Record(cells, skip + reader.line_num)
     except csv.Error:  # A field too long for this reader. The lines so far must do.
         return
@@ -167,9 +170,11 @@ def _may_be_spaced(lines: list[str]) -> bool:
     rows = filled[len(filled) // 2 :][:20]
     if not rows or not set(filled[0].strip()) & set(' "'):
         return False
-    bare = [_NOT_A_SEPARATOR.sub("_", row).strip() for row in rows]
-    if any(" " not in row or set(row) & set(_DELIMITERS) for row in bare):
-        return False
+    bare: list[str] = []
+    for row in rows:
+        bare.append(_NOT_A_SEPARATOR.sub("_", row).strip())
+        if " " not in bare[-1] or set(bare[-1]) & set(_DELIMITERS):
+            return False
     return any(PLAIN.fullmatch(cell.replace("_", ".")) for row in bare for cell in row.split())
 
 

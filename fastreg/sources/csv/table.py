@@ -205,6 +205,8 @@ class Table:
             return TEXT
         if not reading.spelling:
             return reading
+        if reading.style and reading.type != pa.float64():
+            return reading
         is_quoted = head.fields.has_quotes and head.quotes_labels(name)
         # Quotes make text of decimals, unless they come from a program that quotes everything.
         is_meant = is_quoted and (not reading.style or head.has_bare_numbers)
