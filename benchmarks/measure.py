@@ -43,7 +43,7 @@ def in_process(
     return Finished(done["seconds"], done["peak"], read(done["out"]), done["err"])
 
 
-def _watch_memory() -> Callable[[], int | None]:
+def watch_memory() -> Callable[[], int | None]:
     """Returns a function that tells how far resident memory has risen since, on Linux."""
 
     def peak() -> int:
@@ -96,7 +96,7 @@ def measure(
             processes.append(result)
         return result
 
-    risen = _watch_memory()
+    risen = watch_memory()
     result = benchmark.pedantic(timed, rounds=rounds)
     figures = {"seconds": benchmark.stats.stats.min, "rounds": rounds, "rise": risen()}
     if processes:

@@ -1,0 +1,1 @@
+"""Features in combination, through every source, beside the obvious alternative."""
