@@ -36,15 +36,10 @@ def command(
     quiet: bool = False,
     target: str = "y",
     env: dict[str, str] | None = None,
-    memory: int | None = None,
 ) -> Prepare:
-    """With `memory`, the command takes the machine to have so many bytes."""
-    code = f"from fastreg import __main__, machine; machine.memory = lambda: {memory}"
-    entry = ["-c", f"{code}; __main__.main()"] if memory else ["-m", "fastreg"]
-
     def prepare(table: Table) -> Any:
         text = formula or table.formula(source, target)
-        arguments = [*entry, name, text, table[source], *options]
+        arguments = ["-m", "fastreg", name, text, table[source], *options]
         if quiet:
             return lambda: in_process(arguments, len, env)
         return lambda: in_process([*arguments, "--json"], lambda out: json.loads(out)["coef"], env)

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .. import floors, ours, peers
+from .. import experts, floors, ours, peers
 from ..case import Case, Peer, faster, goal
 from ..data import PANEL, Table, sized
 
@@ -49,33 +50,33 @@ def _peers(family: str) -> list[Peer]:
         alpha=0,
         gradient_tol=1e-6,
     )
-    return [approximate(peer) for peer in (*stock, *intelex, Peer("glum", glum, slow=True))]
+    newton = _newton(_TARGET[family], _logistic if family == "binomial" else _poisson)
+    return [*map(approximate, (*stock, *intelex, Peer("glum", glum, slow=True))), newton]
 
 
 def _six_digits(peer: Peer) -> Peer:
     return replace(peer, tolerance=2e-6, note="iterates to the tolerance that gives 6 digits")
 
 
-def _newton(target: str, power: float) -> Peer:
-    """Newton's method for a log link, as an expert would write it in NumPy."""
+def _logistic(y: Any, eta: Any) -> tuple[Any, Any]:
+    mean = 1 / (1 + np.exp(-eta))
+    return y - mean, mean * (1 - mean)
 
-    def prepare(table: Table) -> Any:
-        x, y = table.xy(target)
-        design = np.column_stack([np.ones(len(y)), x])
 
-        def run() -> Any:
-            coef = np.append(np.log(y.mean()), np.zeros(x.shape[1]))
-            while True:
-                eta = design @ coef
-                seen, fitted = y * np.exp((1 - power) * eta), np.exp((2 - power) * eta)
-                rows = design * np.sqrt((power - 1) * seen + (2 - power) * fitted)[:, None]
-                coef += (step := np.linalg.solve(rows.T @ rows, (seen - fitted) @ design))
-                if abs(step).max() < 3e-4:  # The next would be about its square.
-                    return coef
+def _poisson(y: Any, eta: Any) -> tuple[Any, Any]:
+    return y - (mean := np.exp(eta)), mean
 
-        return run
 
-    return Peer("NumPy", prepare)
+def _tweedie(power: float, y: Any, eta: Any) -> tuple[Any, Any]:
+    seen, fitted = y * np.exp((1 - power) * eta), np.exp((2 - power) * eta)
+    return seen - fitted, (power - 1) * seen + (2 - power) * fitted
+
+
+def _newton(target: str, slopes: Any) -> Peer:
+    def work(x: Any, y: Any) -> Any:
+        return experts.newton(x, y, 0 if slopes is _logistic else np.log(y.mean()), slopes)
+
+    return experts.numpy(work, target=target)
 
 
 def _amounts(family: str, target: str, power: float) -> Case:
@@ -93,7 +94,7 @@ def _amounts(family: str, target: str, power: float) -> Case:
         gradient_tol=1e-5,
         **shared,
     )
-    others = [*stock, Peer("glum", glum, slow=True), _newton(target, power)]
+    others = [*stock, Peer("glum", glum, slow=True), _newton(target, partial(_tweedie, power))]
     return Case(
         f"glm-{family}",
         f"{family.capitalize()} regression, arrays",

@@ -1,5 +1,6 @@
 """A model for each group, and for each of many targets."""
 
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 import fastreg
 
-from .. import floors, ours, peers
+from .. import experts, floors, ours, peers
 from ..case import Case, Peer, Target, faster, goal, within
 from ..data import Table, sized
 
@@ -36,9 +37,29 @@ def _in_polars(model: Any, table: Table) -> Any:
     return run
 
 
+def _in_numpy(table: Table) -> Any:
+    """Sums by run where the keys are sorted, and otherwise by `bincount`."""
+    import polars as pl
+
+    def run() -> Any:
+        keys, columns = frame["g"], [frame[name].to_numpy() for name in [*table.names, "y"]]
+        if table.recipe.startswith("sorted"):
+            counts = keys.rle().struct["len"].to_numpy().astype(int)
+            total = partial(np.add.reduceat, indices=counts.cumsum() - counts)
+        else:
+            keys = keys.cast(pl.Enum(keys.unique().sort())) if keys.dtype == pl.String else keys
+            codes = keys.to_physical().to_numpy().astype(np.intp, copy=False)
+            counts, total = np.bincount(codes), partial(np.bincount, codes)
+        return experts.solved(experts.grams_by_key(columns, total, counts))
+
+    frame = table["polars"]
+    return run
+
+
 def grouped(name: str, recipe: str, rows: int, groups: int, **options: Any) -> Case:
     table = Table(recipe, sized(rows), 5, sized(groups, 20))
     rivals = [
+        Peer(experts.NUMPY, _in_numpy, slow=rows > 5_000_000, tolerance=1e-6),
         Peer("polars-ds", lambda t: _in_polars(peers.lin_reg(t), t), slow=groups > 100),
         Peer("polars-ols", lambda t: _in_polars(peers.polars_ols(t), t), slow=groups > 100),
     ]
@@ -75,6 +96,15 @@ def _targets_in(package: str, name: str, **options: Any) -> Any:
     return prepare
 
 
+def _targets_in_numpy(table: Table) -> Any:
+    def run() -> Any:
+        design = np.column_stack([np.ones(len(x)), x])
+        return np.linalg.solve(design.T @ design, design.T @ y).T
+
+    x, y = _stacked(table)
+    return run
+
+
 def _on_threads(threads: int, *targets: Target) -> Case:
     table = Table("shuffled", sized(20_000_000), 6, sized(200_000, 20))
     fit = ours.function("arrays", answer=by_key, by="g", threads=threads)
@@ -99,8 +129,8 @@ CASES = [
             f"groups-{count}-{recipe}",
             recipe,
             *shape,
-            targets=[goal(faster(3 if count == "100" else 8, "polars-ds"))],
-            headline=count == "1m",
+            targets=[goal(faster(3 if count == "100" else 8, "polars-ds")), faster(2)],
+            headline=count == "50k",
         )
         for count, recipe, *shape in _SHAPES
     ),
@@ -112,6 +142,7 @@ CASES = [
         Table("targets", sized(200_000), groups=1000),
         _targets,
         [
+            Peer(experts.NUMPY, _targets_in_numpy),
             Peer("intelex", _targets_in("sklearnex", "LinearRegression")),
             Peer(
                 "scikit-learn cholesky",

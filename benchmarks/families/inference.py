@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 import fastreg
 
-from .. import floors, ours, peers
+from .. import experts, floors, ours, peers
 from ..case import Case, Peer, Target, faster, goal, near_floor
 from ..data import PANEL, PANEL_10X, Table, scratch
 
@@ -42,6 +42,20 @@ def _pyfixest(clustered: bool) -> Peer:
     return Peer("pyfixest", prepare, slow=True)
 
 
+def _sandwich(x: Any, y: Any, clusters: Any = None) -> Any:
+    sums, (n, p) = experts.gram(x, y), x.shape
+    coef, bread = experts.solved(sums), np.linalg.inv(sums[:-1, :-1])
+    residual = y - x @ coef[1:] - coef[0]
+    if clusters is None:
+        blocks = zip(*(np.array_split(a, 1 + n // 8192) for a in (x, residual)), strict=True)
+        meat = sum(experts.gram(rows * e[:, None], e, e) for rows, e in blocks)[:-1, :-1] * n
+    else:
+        members = experts.indicators(clusters, residual)
+        scores = np.column_stack([np.bincount(clusters, residual), members @ x])
+        meat = scores.T @ scores * (n - 1) * len(scores) / (len(scores) - 1)
+    return np.sqrt(np.diag(bread @ meat @ bread) / (n - p - 1))
+
+
 def _polars_ds(table: Table) -> Any:
     import polars_ds as pds
 
@@ -65,6 +79,16 @@ def _four_in_sklearn(truth: Any, guess: Any) -> Any:
 
     mse = mean_squared_error(truth, guess)
     return mean_absolute_error(truth, guess), mse, mse**0.5, r2_score(truth, guess)
+
+
+def _numpy_metrics(table: Table) -> Any:
+    def run() -> Any:
+        error = truth - guess
+        mse, variance = error @ error / len(error), truth @ truth / len(error) - truth.mean() ** 2
+        return np.abs(error, out=error).mean(), mse, mse**0.5, 1 - mse / variance
+
+    truth, guess = _pair(table)
+    return run
 
 
 def _sklearn_metrics(table: Table) -> Any:
@@ -190,9 +214,9 @@ def _sized(table: Table, suffix: str) -> list[Case]:
             "Four metrics, arrays",
             pair,
             _metrics,
-            [Peer("scikit-learn", _sklearn_metrics)],
+            [Peer("scikit-learn", _sklearn_metrics), Peer(experts.NUMPY, _numpy_metrics)],
             floors.memory,
-            [faster(10)],
+            [faster(10, "scikit-learn")],
         ),
     ]
 
@@ -200,6 +224,7 @@ def _sized(table: Table, suffix: str) -> list[Case]:
 def _robust(name: str, title: str, source: str, **option: str) -> Case:
     rivals = [peer("cluster" in option) for peer in (_statsmodels, _pyfixest)]
     targets = [faster(20, *(peer.name for peer in rivals))]
+    rivals.append(experts.numpy(_sandwich, *["g"] if "cluster" in option else []))
     rivals += [] if "cluster" in option else [Peer("polars-ds", _polars_ds, slow=True)]
     fit = ours.function(source, answer=_SE, **option)
     return Case(
@@ -233,9 +258,9 @@ CASES = [
         "Predictions, arrays",
         PANEL,
         _predict,
-        [Peer("NumPy", _multiply)],
+        [Peer(experts.NUMPY, _multiply)],
         floors.memory,
-        [goal(faster(0.8, "NumPy"))],
+        [goal(faster(0.8, experts.NUMPY))],
     ),
     Case(
         "inference-one-row",

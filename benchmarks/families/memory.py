@@ -1,6 +1,7 @@
 """Peak resident memory of the command, each time in a fresh process."""
 
 from dataclasses import replace
+from typing import Any
 
 from .. import ours
 from ..case import Case, Prepare, Target
@@ -8,6 +9,7 @@ from ..data import PANEL, Table, scratch, sized
 from .nls import CURVE, START
 
 _UNDER = Target("under 500 MB", plus=500e6, measure="peak")
+_BOUND = "--memory=100MB"
 
 
 def _flat(name: str, title: str, table: Table, fit: Prepare, *targets: Target) -> list[Case]:
@@ -19,6 +21,17 @@ def _flat(name: str, title: str, table: Table, fit: Prepare, *targets: Target) -
     return [
         Case(name, title, table, fit, targets=targets, slow=True),
         Case(f"{name}-10x", title, tenfold, fit, targets=[*targets, flat], slow=True),
+    ]
+
+
+def _iterative(name: str, title: str, table: Table, *arguments: str, **given: Any) -> list[Case]:
+    """By default it keeps its columns if they fit with ease, and under a bound it reads again."""
+    fit, bounded = (ours.command("parquet", *arguments, *more, **given) for more in ([], [_BOUND]))
+    tenfold = replace(table, rows=10 * table.rows)
+    return [
+        Case(f"memory-{name}", title, table, fit, slow=True),
+        Case(f"memory-{name}-10x", title, tenfold, fit, slow=True),
+        *_flat(f"{name}-bounded", f"{title}, with {_BOUND}", table, bounded, _UNDER),
     ]
 
 
@@ -37,8 +50,6 @@ _ALLOWED = _GROUPS.groups * (3 * (_GROUPS.width + 3) ** 2 * 8 + 8)
 _PER_GROUP = Target(
     "3 states a group above the base", 1, ["fastreg"], "memory-ungrouped", _ALLOWED, "peak"
 )
-# Iterative fits keep data that fits with ease, so their streaming shows only on a small machine.
-_SMALL_MEMORY = 100_000_000
 _STARTS = [f"--start={name}={value}" for name, value in START.items()]
 _TEXT = Table("text", PANEL.rows, 5, sized(1000, 100))
 CASES = [
@@ -62,18 +73,8 @@ CASES = [
         PANEL,
         ours.command("parquet", "ols", "--report", scratch("r.html")),
     ),
-    *_flat(
-        "logistic",
-        "Logistic, too large to keep",
-        PANEL,
-        ours.command("parquet", "glm", target="hit", memory=_SMALL_MEMORY),
-    ),
-    *_flat(
-        "curve",
-        "A curve, too large to keep",
-        Table("curves", PANEL.rows, 1),
-        ours.command("parquet", "nls", *_STARTS, formula=CURVE, memory=_SMALL_MEMORY),
-    ),
+    *_iterative("logistic", "Logistic", PANEL, "glm", target="hit"),
+    *_iterative("curve", "A curve", Table("curves", PANEL.rows, 1), "nls", *_STARTS, formula=CURVE),
     Case("memory-ungrouped", "Parquet, the base for groups", _GROUPS, _PARQUET, slow=True),
     *_flat(
         "by",

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import floors, ours
+from .. import experts, floors, ours
 from ..case import Case, Peer, faster, goal
 from ..data import Table, sized
 from .groups import by_key
@@ -35,13 +35,36 @@ def _curve_fit(table: Table) -> Any:
     return lambda: np.squeeze([curve_fit(_curve, t, y, start, **options)[0] for t, y in curves])
 
 
+def _gauss_newton(table: Table) -> Any:
+    """Undamped, since the start is near, and in batches that stay in the cache."""
+
+    def normal_equations(t: Any, y: Any, theta: Any) -> Any:
+        a, b, r = theta.T[..., None]
+        decay = np.exp(-r * t)
+        columns = np.stack([np.ones_like(t), -decay, b * t * decay, y - a + b * decay], axis=1)
+        return columns @ columns.mT
+
+    def fit(t: Any, y: Any) -> Any:
+        theta = np.tile(list(START.values()), (len(t), 1))
+        blocks = [slice(first, first + 16_384) for first in range(0, t.shape[1], 16_384)]
+        while True:
+            sums = sum(normal_equations(t[:, rows], y[:, rows], theta) for rows in blocks)
+            theta += (step := experts.solved(sums))
+            if abs(step).max() < 1e-5:
+                return theta
+
+    batches = [np.array_split(rows, 1 + table.groups // 400) for rows in _rows(table)]
+    return lambda: np.squeeze(np.vstack(list(map(fit, *batches))))
+
+
 def _rss(table: Table, coef: Any) -> float:
     t, y = _rows(table)
     return float(((y - _curve(t, *np.atleast_2d(coef).T[..., None])) ** 2).sum())
 
 
-_SCIPY = [
-    Peer("curve_fit", _curve_fit, slow=True, tolerance=1e-5, note="stops at its default tolerance")
+_PEERS = [
+    Peer("curve_fit", _curve_fit, slow=True, tolerance=1e-5, note="stops at its default tolerance"),
+    Peer(experts.NUMPY, _gauss_newton, tolerance=1e-5, note="stops at 6 digits"),
 ]
 CASES = [
     Case(
@@ -49,9 +72,9 @@ CASES = [
         "An asymptotic curve",
         Table("curves", sized(5_000_000), 1),
         ours.function("pandas", "nls", CURVE, start=START),
-        _SCIPY,
+        _PEERS,
         floors.memory,
-        [faster(5)],
+        [faster(5, "curve_fit"), faster(2)],
         objective=_rss,
     ),
     Case(
@@ -59,9 +82,9 @@ CASES = [
         f"{_CURVES:,} curves of 50 points",
         Table("curves", 50 * _CURVES, 1, _CURVES),
         ours.function("polars", "nls", CURVE, by_key, start=START, by="g"),
-        _SCIPY,
+        _PEERS,
         floors.memory,
-        [goal(faster(30, "curve_fit"))],
+        [goal(faster(30, "curve_fit")), faster(2)],
         objective=_rss,
         headline=True,
     ),

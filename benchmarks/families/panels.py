@@ -2,12 +2,13 @@
 
 import shutil
 import subprocess
+from itertools import cycle
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from .. import ours
+from .. import experts, ours
 from ..case import Case, Peer, Target, faster, within
 from ..data import Table, sized
 
@@ -61,6 +62,33 @@ def _pyfixest(formula: str, name: str, cluster: str | None, solver: str) -> Peer
     return Peer(f"pyfixest {solver.upper()}", prepare, slow=True, **_STOPS_EARLY)  # type: ignore[arg-type]
 
 
+def _demeaned(formula: str, cluster: str | None) -> Peer:
+    """Alternating projections by sparse products, until the effects stop changing."""
+
+    def work(x: Any, y: Any, *effects: Any) -> Any:
+        z, members = np.column_stack([x, y]), list(map(experts.indicators, effects))
+        counts = [np.maximum(np.bincount(codes), 1)[:, None] for codes in effects]
+        for sweep, (codes, member, count) in enumerate(
+            cycle(zip(effects, members, counts, strict=True))
+        ):
+            change = abs(means := member @ z / count).max()
+            if sweep >= len(effects) and change < 1e-4:  # The slopes' error is about its square.
+                break
+            z -= means.take(codes, axis=0)
+            if len(effects) == 1:
+                break
+        slopes = experts.solved(sums := z.T @ z)
+        if not cluster:
+            return slopes
+        scores = experts.indicators(effects[0], z @ np.append(-slopes, 1)) @ z
+        (n, p), groups = x.shape, len(scores)
+        share = groups / (groups - 1) * (n - 1) / (n - p - len(counts[1]))
+        errors = np.linalg.norm(np.linalg.solve(sums[:-1, :-1], scores[:, :-1].T), axis=1)
+        return share**0.5 * errors
+
+    return experts.numpy(work, *formula.split(" | ")[1].split(" + "), **_STOPS_EARLY)
+
+
 def _case(
     name: str, title: str, recipe: str, formula: str, times: float, cluster: str | None = None
 ) -> Case:
@@ -78,7 +106,13 @@ def _case(
     # On a thin graph alternating projections take minutes, if they converge at all.
     solvers = ["Lsmr"] + ["Map"] * (recipe == "random-firms")
     peers = [_fixest(*given), *(_pyfixest(*given, solver) for solver in solvers)]
-    return Case(f"panels-{name}", title, table, fit, peers, targets=[faster(times)])
+    targets = [faster(times, *(peer.name for peer in peers))]
+    if recipe == "random-firms" and not is_count and formula.count("|") == 1:
+        peers.append(_demeaned(formula, cluster))
+    about = {"targets": targets, "headline": name in ("random", "poisson")}
+    return Case(
+        f"panels-{name}", f"Absorbed: {title[0].lower()}{title[1:]}", table, fit, peers, **about
+    )
 
 
 _X = "x0 + x1 + x2 + x3 + x4"

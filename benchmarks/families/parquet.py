@@ -3,13 +3,16 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 import fastreg
 
-from .. import floors, ours, peers
+from .. import experts, floors, ours, peers
 from ..case import HAS_AVX512, Case, Peer, faster, goal, near_floor, within
 from ..data import PANEL, Table, sized
 
-_FAST = [peers.polars_ds("parquet"), peers.partial_fit("parquet"), peers.duckdb("parquet")]
+_EXPERT = experts.on_parquet(lambda _, sums: experts.solved(sums))
+_FAST = [peers.polars_ds("parquet"), _EXPERT, peers.partial_fit("parquet"), peers.duckdb("parquet")]
 _SLOW = peers.pandas_sklearn("parquet")
 _TARGETS = [goal(faster(3 if HAS_AVX512 else 2.5)), faster(30, _SLOW.name), near_floor(1.5)]
 
@@ -38,6 +41,11 @@ def _many_in_polars(table: Table) -> Any:
         return [value for *slopes, intercept in fits for value in (intercept, *slopes)]
 
     return run
+
+
+def _many_from_gram(table: Table, sums: Any) -> Any:
+    terms = [[0, *(1 + table.names.index(n) for n in names), -1] for names in _subsets(table)]
+    return np.hstack([experts.solved(sums[np.ix_(chosen, chosen)]) for chosen in terms])
 
 
 def _day_in_its_folder(table: Table) -> Any:
@@ -79,7 +87,7 @@ CASES = [
         "Parquet, the widest of the 50 models",
         PANEL,
         _FIT,
-        _FAST[:1],
+        _FAST[:2],
         floors.parquet,
     ),
     Case(
@@ -87,7 +95,7 @@ CASES = [
         "Parquet, 50 formulas",
         PANEL,
         _many,
-        [Peer("polars-ds", _many_in_polars, slow=True)],
+        [Peer("polars-ds", _many_in_polars, slow=True), experts.on_parquet(_many_from_gram)],
         floors.parquet,
         [within(1.5, "parquet-widest")],
     ),
@@ -104,7 +112,7 @@ CASES = [
         "Parquet, moments and then a fit",
         PANEL,
         ours.function("parquet", "moments", answer=lambda m: m.fit().coef),
-        _FAST[:1],
+        _FAST[:2],
         floors.parquet,
     ),
 ]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import ours
+from .. import experts, ours
 from ..case import Case, Peer, Target, faster, goal, within
 from ..data import Table, sized
 
@@ -49,12 +49,28 @@ def _from_lists(found: Any, terms: int) -> Any:
     return np.column_stack([lists.list.get(j, null_on_oob=True) for j in range(terms)])
 
 
+def _running_sums(table: Table) -> Any:
+    """Differences of cumulative sums, a series at a time so that they stay in the cache."""
+
+    def fit(x: Any, y: Any) -> Any:
+        rows = np.column_stack([np.ones(len(y)), x, y])
+        sums = (rows[:, :, None] * rows[:, None, :]).cumsum(axis=0)
+        sums[WINDOW:] -= sums[:-WINDOW].copy()
+        found = np.full((len(y), x.shape[1] + 1), np.nan)
+        found[WINDOW - 1 :] = experts.solved(sums[WINDOW - 1 :])
+        return found
+
+    series = [np.split(values, table.groups) for values in table.xy()]
+    return lambda: np.vstack(list(map(fit, *series)))
+
+
 def _slopes(table: Table, answer: Any) -> Any:
     """Ours has the intercept in front. Windows that are not yet full count as 0."""
     return np.nan_to_num(np.asarray(answer, float)[:, -len(table.names) :])
 
 
 _PEERS = [
+    Peer(experts.NUMPY, _running_sums, slow=True, tolerance=1e-6, note=_DRIFT),
     _in_polars("polars-ols", _polars_ols, lambda s, terms: s.struct.unnest().to_numpy()[:, :terms]),
     _in_polars("polars-ds", _polars_ds, _from_lists),
 ]
@@ -68,8 +84,9 @@ def _panel(width: int, recipe: str = "sorted") -> Table:
 
 def _against(name: str, width: int, peers: list[Peer], target: Target) -> Case:
     fit = ours.function("polars", "rolling", window=WINDOW, by="g")
-    title = f"series of 2,500 rows, windows of {WINDOW}"
-    return Case(f"rolling-{name}", title, _panel(width), fit, peers, targets=[target], view=_slopes)
+    title = f"Windows of {WINDOW}, in series of 2,500 rows"
+    about = {"targets": [target], "view": _slopes, "headline": width == 3}
+    return Case(f"rolling-{name}", title, _panel(width), fit, peers, **about)
 
 
 def _series(name: str, title: str, *targets: Target, cores: int = 1, **options: Any) -> Case:

@@ -49,9 +49,8 @@ def _against_theirs(job: Any, sources: Sources, budget: float) -> tuple[Figures,
     for source, times[source], answer in _ours(job, sources, budget):
         gap = job.tolerance * np.nanmax(np.abs(expected))
         np.testing.assert_allclose(np.ravel(answer), np.ravel(expected), 0, gap, err_msg=job.name)
-        speedups[source] = (seconds + _timed(job.loader(sources, source), budget)[0]) / times[
-            source
-        ]
+        loading, _ = _timed(job.loader(sources, source), budget)
+        speedups[source] = (loading + seconds) / times[source]
     return times, speedups
 
 
