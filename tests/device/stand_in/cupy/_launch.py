@@ -53,10 +53,34 @@ def _cooperating(code):
     return found
 
 
+def _built(text, suffix, *options):
+    """A file that g++ makes of this text, kept for later runs with the text beside it."""
+    command = [
+        *("g++", "-std=c++20", "-O1", "-fPIC", "-ffp-contract=off", "-pthread"),
+        *("-fno-strict-aliasing", "-fno-gnu-unique", "-fcf-protection=none"),
+        *_SANITIZERS[os.environ.get("STAND_IN_SANITIZER", "")],
+        *options,
+    ]
+    folder = _HERE / "__pycache__"
+    path = folder / f"{hashlib.sha256(repr((text, command)).encode()).hexdigest()[:20]}{suffix}"
+    if not path.exists():
+        folder.mkdir(exist_ok=True)
+        plain = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            source, built = Path(scratch, "source"), Path(scratch, path.name)
+            source.write_text(text)
+            subprocess.run([*command, source, "-o", built], check=True, env=plain)
+            source.replace(path.with_suffix(""))
+            built.replace(path)
+    return path
+
+
 @cache
 def _library(code, architecture):
+    # Compiled ahead, as its headers take longer than most kernels. g++ looks for the .gch.
+    shim = _built((_HERE / "shim.h").read_text(), ".h.gch", "-xc++-header").with_suffix("")
     text = _DYNAMIC.sub(r"\1* \2 = (\1*)shim::dynamic_shared;", _MMA.sub(_simulated, code))
-    text = (_HERE / "shim.h").read_text() + text
+    text = f"#define __CUDA_ARCH__ {architecture}\n{text}"
     for name, parameters, _ in _KERNEL.findall(code):
         template = f"{name}, {parameters.count(',') + 1}"
         cooperates = int(f"{name}(" in _cooperating(code))
@@ -64,23 +88,7 @@ def _library(code, architecture):
             f'extern "C" int launch_{name}(int blocks, int threads, int bytes, const i64* words) '
             f"{{ return shim::launch<{template}>(blocks, threads, bytes, words, {cooperates}); }}\n"
         )
-    command = [
-        *("g++", "-std=c++20", "-O1", "-shared", "-fPIC", "-ffp-contract=off", "-pthread"),
-        *("-fno-strict-aliasing", "-fno-gnu-unique", "-fcf-protection=none", "-Wl,-Bsymbolic"),
-        f"-D__CUDA_ARCH__={architecture}",
-        *_SANITIZERS[os.environ.get("STAND_IN_SANITIZER", "")],
-    ]
-    folder = _HERE / "__pycache__"
-    path = folder / f"{hashlib.sha256(repr((text, command)).encode()).hexdigest()[:20]}.so"
-    if not path.exists():
-        folder.mkdir(exist_ok=True)
-        plain = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            built = Path(scratch, path.name)
-            subprocess.run(
-                [*command, "-xc++", "-", "-o", built], input=text, text=True, check=True, env=plain
-            )
-            built.replace(path)
+    path = _built(text, ".so", "-shared", "-Wl,-Bsymbolic", "-include", str(shim), "-xc++")
     return ctypes.PyDLL(path)  # It keeps the GIL, so one launch runs at a time.
 
 
