@@ -1,22 +1,40 @@
+import gc
 import os
+from collections import Counter
 from pathlib import Path
 
 import pytest
 from device import has_gpu, standing_in
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
+MARKERS = {
+    "cuda": "runs on a GPU, or on its stand-in if there is none",
+    "large": "too slow for the stand-in, and skipped there",
+    "slow": "left to ci/checks by the README's command",
+    "sweep": "has many cases, of which only the first and every seventh after it are not slow",
+}
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "cuda: runs on a GPU, or on its stand-in if there is none")
-    config.addinivalue_line("markers", "large: too slow for the stand-in, and skipped there")
+    for name, meaning in MARKERS.items():
+        config.addinivalue_line("markers", f"{name}: {meaning}")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    cases = Counter()
     for item in items:
         if "cupy" in getattr(item, "fixturenames", ()):
             item.add_marker("cuda")
+        if item.get_closest_marker("sweep") and not item.get_closest_marker("slow"):
+            # A prime, so that the cases which stay go round the values of each parameter.
+            if cases[item.function] % 7:
+                item.add_marker("slow")
+            cases[item.function] += 1
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection walks every test, and every library that they import.
 
 
 @pytest.fixture
@@ -39,7 +57,7 @@ def cupy(request, monkeypatch):
     return request.getfixturevalue("stand_in")
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=[pytest.mark.cuda, pytest.mark.slow])])
 def backend(request, monkeypatch):
     """Runs the test once on each backend, which becomes the default for every call in it."""
     monkeypatch.setenv("FASTREG_BACKEND", request.param)

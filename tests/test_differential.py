@@ -18,9 +18,12 @@ DRAWS = int(os.environ.get("FASTREG_DRAWS", 200))
 RARE = [510, 825, 1736, 1940, 1993, 3039, 3301]
 RARE_FOR_FAMILIES = [61, 320, 335, 670]
 
-pytestmark = pytest.mark.skipif(
-    np.finfo(np.longdouble).nmant < 63, reason="the reference needs extended precision"
-)
+pytestmark = [
+    pytest.mark.sweep,
+    pytest.mark.skipif(
+        np.finfo(np.longdouble).nmant < 63, reason="the reference needs extended precision"
+    ),
+]
 
 
 @pytest.fixture

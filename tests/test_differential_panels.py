@@ -16,6 +16,7 @@ DRAWS = int(os.environ.get("FASTREG_DRAWS", 200)) // 4
 RARE = [62, 64, 71, 119, 350, 358, 1178]
 
 pytestmark = [
+    pytest.mark.sweep,
     pytest.mark.skipif(
         np.finfo(np.longdouble).nmant < 63, reason="the reference needs extended precision"
     ),

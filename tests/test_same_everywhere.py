@@ -251,6 +251,7 @@ def check_term(data, where, rows, name, root):
     assert found == [(row["row"], row[name]) for row in rows]
 
 
+@pytest.mark.sweep
 @pytest.mark.filterwarnings("ignore::fastreg.FastregWarning")
 @pytest.mark.parametrize("seed", range(DRAWS))
 def test_every_source_gives_the_reference(request, blocks_of, tmp_path, seed):

@@ -27,6 +27,8 @@ from fastreg_kernels.layout import MISSING, SKIPPED, STORED_TYPES
 
 paths = pytest.mark.parametrize("exact", [False, True], ids=["rounded", "exact"])
 
+pytestmark = pytest.mark.sweep
+
 
 def empty_grams(on, origins, terms, exact):
     keys, width = origins.shape

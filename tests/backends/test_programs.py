@@ -25,6 +25,8 @@ EDGES += [33, 255, 256, 257, 707.9, 709.7, 709.8, 745.1, 745.2, 2.0**53, 1e200, 
 EDGES = np.array([*EDGES, *np.negative(EDGES), np.nan])
 X, Y = input_(0), input_(1)
 
+pytestmark = pytest.mark.sweep
+
 
 def computed(on, outputs, *inputs):
     columns = [Numbers(on.to_device(values)) for values in inputs]

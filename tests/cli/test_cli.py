@@ -180,6 +180,7 @@ def test_an_output_is_refused_where_the_next_run_would_read_it():
     run("ols", "y ~ a", "d*.csv", "--out", "e.csv")
 
 
+@pytest.mark.sweep
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a full device")
 @pytest.mark.parametrize(
     "arguments", [["--help"], ["ols", "y ~ a", "d.csv", "--json"], ["predict", "m.json", "d.csv"]]

@@ -24,6 +24,8 @@ VARIANTS = [
 ]
 ADDED_BY_CUPY = ("-ftz=true",)
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def nvrtc():

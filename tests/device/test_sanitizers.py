@@ -35,6 +35,8 @@ options = ["-qsx", "-p", "no:cacheprovider", "-m", "cuda", "-k", choice]
 sys.exit(pytest.main([*options, "tests/backends"]))
 """
 
+pytestmark = pytest.mark.slow
+
 
 def library(name):
     found = subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()

@@ -17,7 +17,10 @@ multiply_add(total, three, three)
 print(total[0, 0, 0, 0])
 """
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="others have no XDG_CACHE_HOME")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="others have no XDG_CACHE_HOME"),
+]
 
 
 @pytest.fixture

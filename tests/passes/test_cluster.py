@@ -53,6 +53,7 @@ MODELS = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("pattern", ["*.parquet", "all.csv", "*.gz"])
 def test_results_equal_the_local_ones(client, folder, blocks_of, name, pattern):
@@ -172,6 +173,7 @@ def test_a_worker_that_dies_in_mid_pass_changes_nothing(
     assert_allclose(fit.coef, expected.coef, rtol=1e-13)
 
 
+@pytest.mark.slow
 def test_a_shuffled_frame_is_loaded_once(client, tmp_path):
     import dask.dataframe as dd
 

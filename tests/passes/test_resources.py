@@ -213,6 +213,7 @@ def large(tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not os.path.exists("/proc/self/status"), reason="needs /proc")
 @pytest.mark.parametrize("name", CALLS)
 def test_iterative_fits_stream_under_a_bound(large, name):

@@ -333,6 +333,7 @@ def test_a_report_without_data_has_what_needs_none(tmp_path):
     assert list(page.images) == ["coefficients", "path"] and "Importance" not in page.text
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("formula", "data"),
     [

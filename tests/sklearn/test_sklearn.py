@@ -54,6 +54,7 @@ def assert_same_fit(ours, theirs, tolerance=1e-8):
         assert_allclose(mine, wanted, rtol=tolerance, atol=tolerance, equal_nan=False)
 
 
+@pytest.mark.sweep
 @parametrize_with_checks(
     [
         *(getattr(fastreg.sklearn, name)() for name in fastreg.sklearn.__all__),
@@ -401,6 +402,7 @@ def test_sparse_features_from_a_pipeline_fit_as_dense_ones_do(model):
     assert_allclose(ours.predict(levels), theirs.predict(levels), atol=1e-7)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("form", ["C", "F", "int32", "strided", "frame"])
 @pytest.mark.parametrize("model", [LinearRegression(), LogisticRegression()], ids=repr)
 def test_x_is_never_copied_whole(model, form):
@@ -445,6 +447,7 @@ def test_partial_fit_takes_batches_from_either_device(cupy):
     assert_same_fit(model.partial_fit(X[50:], y[50:]), peer(model).fit(X, y))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model, name", [(Lasso(), "alpha"), (LogisticRegression(), "C")])
 def test_a_grid_search_over_a_pipeline_runs_in_two_processes(model, name):
     X, y, _ = problem(model)

@@ -149,6 +149,7 @@ def test_requests_overlap_even_with_one_thread(bucket):
     assert not together.broken
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("status", ["403 Forbidden", "500 Internal Server Error"])
 def test_a_read_that_fails_names_the_object_and_no_credential(bucket, status):
     table = pa.table(sample(30_000))

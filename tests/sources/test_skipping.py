@@ -178,6 +178,7 @@ def _skip_any_row_group(monkeypatch):
     monkeypatch.setattr("fastreg.sources.parquet._FEWEST_ROWS_TO_SKIP", 0)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("name", "write"),
     [
@@ -194,6 +195,7 @@ def test_every_comparison_of_every_type(tmp_path, name, write):
     assert assert_unchanged(path, tests + [f"not ({test})" for test in tests], CALLS[:1]) > 0.1
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("form", "files"), [*((form, 1) for form in WRITERS), ("parquet", 8), ("csv", 2)]
 )

@@ -41,6 +41,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize("options", [{}, {"cov": "hc3"}, {"test": 0.3}], ids=str)
 def test_results_equal_those_of_one_table(tmp_path, either_path, parts, change, options):

@@ -18,6 +18,8 @@ CLEAN = sample()
 TEXT = text_of(CLEAN)
 LATE = ROWS - 7
 
+pytestmark = pytest.mark.sweep
+
 
 def each_line(change, text=TEXT, first=0):
     lines = text.splitlines()

@@ -16,6 +16,8 @@ __all__ = ["saved"]
 OPTION = re.compile(r"\b(\w+)=('[^']*'|\[[^\]]*\]|\{[^}]*\}|\d+)")
 LINE = [0.9, 1.4]
 
+pytestmark = pytest.mark.sweep
+
 
 def table(*cells, delimiter=","):
     """With x = 0, 1, 2, 3, the fit is LINE."""

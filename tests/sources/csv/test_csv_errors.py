@@ -11,6 +11,8 @@ __all__ = ["saved"]
 CLEAN = sample()
 anywhere = pytest.mark.parametrize("line", [2, 9, ROWS - 7, ROWS + 1])
 
+pytestmark = pytest.mark.sweep
+
 
 def with_line(line, text, columns=CLEAN, delimiter=","):
     lines = lines_of(columns, delimiter)

@@ -28,6 +28,8 @@ PADDED = [f"{month:02}" for month in MONTH]
 MONTHS = text_of({**CLEAN, "month": PADDED})
 GRADES = [["9", "10", "11", "other"][i % 4] for i in range(ROWS)]
 
+pytestmark = pytest.mark.sweep
+
 
 def with_column(cells, name="g"):
     return text_of({"y": CLEAN["y"], "x": CLEAN["x"], name: cells})
