@@ -14,7 +14,7 @@ from ..design.computed import inputs_for, with_computed
 from ..design.selection import Selection
 from ..design.uses import uses_of
 from ..errors import warn
-from ..fitted.estimates import Estimates
+from ..fitted.estimates import Estimates, by_target
 from ..fitted.predictor import Predictor, for_test_rows
 from ..fitted.scoring import Scorer
 from ..fitted.small_groups import check_grouped, void_small_groups
@@ -181,7 +181,7 @@ def _computed_effects(estimator: Estimator[Any]) -> dict[str, Node]:
 
 def _second_pass(job: Job, parts: Sequence[Estimates], cov: str, precision: Precision) -> None:
     """Fill in each part's robust covariance and held-out metrics."""
-    singles = [single for part in parts for single in part.each_target()]
+    singles = by_target(parts)
     scorers = [Scorer(for_test_rows(s.finished())) for s in singles if s.selection.test is not None]
     widest = Predictor(fit := max(singles, key=lambda s: s.spelled_out), fit.selection)
 
