@@ -76,7 +76,7 @@ def _newton(target: str, slopes: Any) -> Peer:
     def work(x: Any, y: Any) -> Any:
         return experts.newton(x, y, 0 if slopes is _logistic else np.log(y.mean()), slopes)
 
-    return experts.numpy(work, target=target)
+    return _six_digits(experts.numpy(work, target=target))
 
 
 def _amounts(family: str, target: str, power: float) -> Case:
