@@ -5,9 +5,9 @@ from typing import Any, Unpack, overload
 from ..errors import FormulaError, OptionError, check_choice
 from ..fitting.absorbed.glm import AbsorbingGlm
 from ..fitting.course import Estimator
-from ..fitting.glm import Reweighted
-from ..fitting.glm_plan import parse_offset
-from ..fitting.multinomial import MultinomialLogit
+from ..fitting.glm.fit import Reweighted
+from ..fitting.glm.multinomial import MultinomialLogit
+from ..fitting.glm.plan import parse_offset
 from ..fitting.penalised.gradients import ByGradients
 from ..fitting.penalised.request import Request
 from ..fitting.penalised.routes import unless_wide

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -232,9 +233,7 @@ def _notes(fit: Estimates, solver: Marquardt) -> list[str]:
     names, problems = np.array(fit.model.names), []
     has_rows, converged = solver.counts > 0, solver.converged
 
-    def among(groups: Array) -> str:
-        return f" for {int(groups.sum()):,} of the groups" if fit.selection.by else ""
-
+    among = partial(fit.selection.among, "for")
     has_null = fit.null is not None
     if has_null and (flat := fit.undetermined[:, 1:] & solver.on_host(converged)[:, None]).any():
         fit.stats["converged"][flat.any(axis=1)] = 0.0

@@ -76,7 +76,8 @@ class Reader:
     def in_runs(self, block: Block, backend: Backend) -> Rows:
         """With each key's rows together, if keys have enough rows to repay that."""
         (design, inputs, _), status, codes, _ = rows = self(block, backend)
-        keys, count = codes.keys, self.index.key_count
+        keys: Array = codes.keys
+        count = self.index.key_count
         if count * _SHORTEST_RUN > len(keys) or np.count_nonzero(np.diff(keys)) <= count:
             return rows
         order = np.argsort(keys.astype(np.min_scalar_type(count)), kind="stable")
@@ -94,19 +95,24 @@ class Iterations:
     ) -> None:
         self._job, self._reader, self._design = job, reader, design
         self._origin, self.count = job.backend.to_device(origin), 0
-        # A step is fused only on runs of one key, so rows that are kept are sorted first.
-        self._kept = None
-        if len(origin) > 1 and job.backend.shares_host_memory and not (design and design.factors):
-            self._kept = job.keep(reader.in_runs, bytes_a_row + 8 * origin.shape[1])
-        self._kept = self._kept or job.keep(reader, bytes_a_row)
-        self._rounds = None
-        if self._kept and not job.backend.shares_host_memory:
-            self._kept = [_InTurn(0, self._kept, True)]
-        elif self._kept and len(origin) >= _KEYS_TO_SHARE and not (design and design.factors):
-            self._rounds = _apart(self._kept)
-        elif self._kept and len(self._kept) > (tasks := _TASKS_FOR_A_THREAD * job.threads):
-            ends = np.linspace(0, len(self._kept), tasks + 1).astype(int).tolist()
-            self._kept = [_InTurn(0, self._kept[a:b], False) for a, b in pairwise(ends)]
+        self._kept: list[Prepared] | None = None
+        self._rounds: list[list[Prepared]] | None = None
+        if job.backend.shares_host_memory:
+            self._keep_for_threads(bytes_a_row)
+        elif kept := job.keep(reader, bytes_a_row):
+            self._kept = [_InTurn(0, kept, True)]
+
+    def _keep_for_threads(self, bytes_a_row: int) -> None:
+        job, (keys, width), kept = self._job, self._origin.shape, None
+        is_fusable = not (self._design and self._design.factors)
+        if is_fusable and keys > 1:  # But only on runs of one key.
+            kept = job.keep(self._reader.in_runs, bytes_a_row + 8 * width)
+        self._kept = kept = kept or job.keep(self._reader, bytes_a_row)
+        if kept and is_fusable and keys >= _KEYS_TO_SHARE:
+            self._rounds = _apart(kept)
+        elif kept and len(kept) > (tasks := _TASKS_FOR_A_THREAD * job.threads):
+            ends = np.linspace(0, len(kept), tasks + 1).astype(int).tolist()
+            self._kept = [_InTurn(0, kept[a:b], False) for a, b in pairwise(ends)]
 
     def sweep(
         self, program: Program, coef: Array, active: Array, exact: bool, theta: Array | None = None

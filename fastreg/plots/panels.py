@@ -9,7 +9,7 @@ from ..design.selection import Selection
 from ..errors import FastregError, FastregWarning
 from ..fitted.estimates import Estimates
 from ..fitting import course
-from ..fitting.glm import Reweighted
+from ..fitting.glm.fit import Reweighted
 from ..formula.nodes import name
 from ..models.families import family_named
 from ..models.glm import Glm

@@ -14,10 +14,10 @@ from ...passes.job import Job
 from ...solvers.precision import Precision
 from ..course import Estimated
 from ..first_pass import first_pass
-from ..glm import Reweighted
-from ..glm_plan import GlmPlan, ordered_classes
+from ..glm.fit import Reweighted
+from ..glm.plan import GlmPlan, ordered_classes
+from ..glm.theta import ThetaSearch
 from ..linear import check_terms
-from ..theta import ThetaSearch
 from .census import take_census
 from .linear import check_errors
 from .newton import Newton

@@ -24,12 +24,12 @@ from ...solvers.directions import Directions
 from ...solvers.least_squares import Solution, solve
 from ...solvers.precision import Imprecise, Precision, check_inflation
 from ...solvers.products import Products
-from ..glm_end import conclude
-from ..glm_plan import event_notes
-from ..glm_start import Targets
-from ..measuring import measure_rows
-from ..null import NullFit
-from ..theta import ThetaSearch
+from ..glm.end import conclude
+from ..glm.measuring import measure_rows
+from ..glm.null import NullFit
+from ..glm.plan import event_notes
+from ..glm.start import Targets
+from ..glm.theta import ThetaSearch
 from .census import Census
 from .projection import (
     Absorbed,

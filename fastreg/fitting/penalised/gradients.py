@@ -25,7 +25,7 @@ from ...solvers.penalised.paths import Optimum
 from ...solvers.precision import Precision
 from ...sources import Uses
 from ..course import Estimated, Estimator
-from ..glm_plan import GlmPlan, event_notes, offset_of, ordered_classes, parse_offset, plan_glm
+from ..glm.plan import GlmPlan, event_notes, offset_of, ordered_classes, parse_offset, plan_glm
 from .census import Census, without_levels
 from .descent import Descent, Folds, Setting
 from .passes import Passes

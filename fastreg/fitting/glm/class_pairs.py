@@ -11,24 +11,24 @@ from itertools import combinations
 
 import numpy as np
 
-from ..backends import Backend, Operands, Problems, SortedRows
-from ..backends.packing import packing
-from ..backends.program import ONE, Program, equal, input_, parameter, where
-from ..columns import Array, Numbers
-from ..design.index import Index
-from ..design.selection import Selection
-from ..design.terms import Runs
-from ..models.jacobian import effects
-from ..models.multinomial import ClassLogits, on_rows, softmax, softmax_of_inputs
-from ..passes.job import Job
-from ..passes.reducers import States
-from ..solvers.sweeps import Reweight, Way
-from ..statistics.arrange import Arrangement
-from ..statistics.cross_products import CrossProducts
-from ..statistics.equations import GramBatch
-from .glm_start import Start
-from .iteration import Columns, Reader, Rows, Step, Sums
+from ...backends import Backend, Operands, Problems, SortedRows
+from ...backends.packing import packing
+from ...backends.program import ONE, Program, equal, input_, parameter, where
+from ...columns import Array, Numbers
+from ...design.index import Index
+from ...design.selection import Selection
+from ...design.terms import Runs
+from ...models.jacobian import effects
+from ...models.multinomial import ClassLogits, on_rows, softmax, softmax_of_inputs
+from ...passes.job import Job
+from ...passes.reducers import States
+from ...solvers.sweeps import Reweight, Way
+from ...statistics.arrange import Arrangement
+from ...statistics.cross_products import CrossProducts
+from ...statistics.equations import GramBatch
+from ..iteration import Columns, Reader, Rows, Step, Sums
 from .reweighting import Passes, floored
+from .start import Start
 
 _TOTAL = Program([input_(0)])
 

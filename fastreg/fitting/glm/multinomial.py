@@ -4,30 +4,30 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..columns import Array, take
-from ..design.contrasts import Contrasts, sorted_levels
-from ..design.selection import Selection
-from ..design.terms import Runs
-from ..errors import DataError, FormulaError, LimitError
-from ..fitted.classes import ClassEstimates
-from ..fitted.derived import RESIDUAL_NOISE
-from ..fitted.estimability import contrast_of, is_undetermined
-from ..fitted.estimates import Estimates
-from ..formula.terms import MOST_TERMS
-from ..machine import check_fits
-from ..models.multinomial import ClassLogits, Multinomial
-from ..passes.job import Job
-from ..solvers.directions import Directions
-from ..solvers.irls import Irls
-from ..solvers.least_squares import Solution
-from ..solvers.precision import Precision
-from ..solvers.sweeps import UnweightedGram, dummies_of
-from ..values import labels_of
+from ...columns import Array, take
+from ...design.contrasts import Contrasts, sorted_levels
+from ...design.selection import Selection
+from ...design.terms import Runs
+from ...errors import DataError, FormulaError, LimitError
+from ...fitted.classes import ClassEstimates
+from ...fitted.derived import RESIDUAL_NOISE
+from ...fitted.estimability import contrast_of, is_undetermined
+from ...fitted.estimates import Estimates
+from ...formula.terms import MOST_TERMS
+from ...machine import check_fits
+from ...models.multinomial import ClassLogits, Multinomial
+from ...passes.job import Job
+from ...solvers.directions import Directions
+from ...solvers.irls import Irls
+from ...solvers.least_squares import Solution
+from ...solvers.precision import Precision
+from ...solvers.sweeps import UnweightedGram, dummies_of
+from ...values import labels_of
+from ..first_pass import FirstPass
 from .class_pairs import PairReweighting
-from .first_pass import FirstPass
-from .glm import Iterated, problems_of
-from .glm_plan import GlmPlan
-from .glm_start import Start
+from .fit import Iterated, problems_of
+from .plan import GlmPlan
+from .start import Start
 
 
 @dataclass

@@ -6,23 +6,23 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from ..backends.program import ETA, ONE, Expr, Program, constant, input_, maximum, parameter, where
-from ..columns import Array
-from ..design.frame import ModelFrame
-from ..design.index import Codes, Index
-from ..design.selection import Selection
-from ..design.terms import Runs
-from ..fitted.estimates import Estimates
-from ..models.families import Family
-from ..models.glm import Glm
-from ..models.multinomial import ClassLogits
-from ..passes.job import Job
-from ..passes.reducers import Reducer
-from ..solvers.products import Products
-from ..solvers.sweeps import Reweight, Way
-from ..statistics.arrange import Arrangement
-from ..statistics.cross_products import CrossProducts
-from .iteration import Alike, Columns, Iterations, Reader, Sums
+from ...backends.program import ETA, ONE, Expr, Program, constant, input_, maximum, parameter, where
+from ...columns import Array
+from ...design.frame import ModelFrame
+from ...design.index import Codes, Index
+from ...design.selection import Selection
+from ...design.terms import Runs
+from ...fitted.estimates import Estimates
+from ...models.families import Family
+from ...models.glm import Glm
+from ...models.multinomial import ClassLogits
+from ...passes.job import Job
+from ...passes.reducers import Reducer
+from ...solvers.products import Products
+from ...solvers.sweeps import Reweight, Way
+from ...statistics.arrange import Arrangement
+from ...statistics.cross_products import CrossProducts
+from ..iteration import Alike, Columns, Iterations, Reader, Sums
 from .measuring import Outputs, Row
 from .null import NullFit
 

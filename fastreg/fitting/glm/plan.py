@@ -6,23 +6,23 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..columns import is_text, take
-from ..design.contrasts import Contrasts, sorted_levels
-from ..design.encoders import Encoder
-from ..design.plan import Design, plan
-from ..design.selection import Selection, key_schema
-from ..errors import FormulaError
-from ..formula.checking import check_numeric, kind_of
-from ..formula.constants import with_constants
-from ..formula.nodes import Node, call, name
-from ..formula.parser import parse
-from ..formula.terms import Formula
-from ..models.families import Family
-from ..models.glm import Glm
-from ..schema import Field, Schema, require
-from ..statistics.accumulate import Accumulate
-from ..values import labels_of
-from .first_pass import Inspect, check_classes
+from ...columns import is_text, take
+from ...design.contrasts import Contrasts, sorted_levels
+from ...design.encoders import Encoder
+from ...design.plan import Design, plan
+from ...design.selection import Selection, key_schema
+from ...errors import FormulaError
+from ...formula.checking import check_numeric, kind_of
+from ...formula.constants import with_constants
+from ...formula.nodes import Node, call, name
+from ...formula.parser import parse
+from ...formula.terms import Formula
+from ...models.families import Family
+from ...models.glm import Glm
+from ...schema import Field, Schema, require
+from ...statistics.accumulate import Accumulate
+from ...values import labels_of
+from ..first_pass import Inspect, check_classes
 
 
 class GlmPlan(NamedTuple):

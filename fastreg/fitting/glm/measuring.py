@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backends import Backend, Operands
-from ..backends.program import ONE, Expr, Operand, Program, constant, input_, parameter
-from ..columns import Array, Block, Numbers
-from ..fitted.estimates import Estimates
-from ..fitted.predictor import Predictor
-from ..models.families import Family
-from ..models.glm import Glm
-from ..passes.job import Job
-from .iteration import Sums
+from ...backends import Backend, Operands
+from ...backends.program import ONE, Expr, Operand, Program, constant, input_, parameter
+from ...columns import Array, Block, Numbers
+from ...fitted.estimates import Estimates
+from ...fitted.predictor import Predictor
+from ...models.families import Family
+from ...models.glm import Glm
+from ...passes.job import Job
+from ..iteration import Sums
 
 
 class Row(NamedTuple):

@@ -5,19 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backends import Backend
-from ..backends.program import Expr
-from ..columns import Array
-from ..design.references import absent_terms
-from ..fitted.estimates import Estimates
-from ..fitted.small_groups import counts_to_fit
-from ..models.families import Family
-from ..models.glm import Glm
-from ..models.linear import LinearModel
-from ..solvers.least_squares import solve_in_batches
-from ..solvers.products import Products, ridge_weights
-from ..statistics.equations import GramBatch
-from .first_pass import FirstPass
+from ...backends import Backend
+from ...backends.program import Expr
+from ...columns import Array
+from ...design.references import absent_terms
+from ...fitted.estimates import Estimates
+from ...fitted.small_groups import counts_to_fit
+from ...models.families import Family
+from ...models.glm import Glm
+from ...models.linear import LinearModel
+from ...solvers.least_squares import solve_in_batches
+from ...solvers.products import Products, ridge_weights
+from ...statistics.equations import GramBatch
+from ..first_pass import FirstPass
 
 
 class Targets(NamedTuple):

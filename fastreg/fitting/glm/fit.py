@@ -8,36 +8,36 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from ..backends.program import Expr
-from ..columns import Array
-from ..design.contrasts import Contrasts
-from ..design.selection import Selection
-from ..design.terms import Runs
-from ..errors import ConvergenceWarning, FormulaError, listing, warn
-from ..fitted.estimability import contrast_of, separation, unbounded_terms
-from ..fitted.estimates import Estimates
-from ..formula.nodes import Node
-from ..formula.terms import expand
-from ..models.families import Family
-from ..models.glm import Glm
-from ..models.linear import LinearModel
-from ..passes.job import Job
-from ..schema import Schema
-from ..solvers.controls import Controls
-from ..solvers.irls import Irls
-from ..solvers.precision import Precision
-from ..solvers.products import Products
-from ..solvers.sweeps import Steps, UnweightedGram, dummies_of
-from ..sources import Uses
-from .course import Estimated, Estimator
-from .first_pass import FirstPass, evaluated, first_pass, for_sample
-from .glm_end import among, conclude
-from .glm_plan import GlmPlan, event_notes, offset_of, ordered_classes, parse_offset, plan_glm
-from .glm_start import Start
-from .linear import check_terms
+from ...backends.program import Expr
+from ...columns import Array
+from ...design.contrasts import Contrasts
+from ...design.selection import Selection
+from ...design.terms import Runs
+from ...errors import ConvergenceWarning, FormulaError, listing, warn
+from ...fitted.estimability import contrast_of, separation, unbounded_terms
+from ...fitted.estimates import Estimates
+from ...formula.nodes import Node
+from ...formula.terms import expand
+from ...models.families import Family
+from ...models.glm import Glm
+from ...models.linear import LinearModel
+from ...passes.job import Job
+from ...schema import Schema
+from ...solvers.controls import Controls
+from ...solvers.irls import Irls
+from ...solvers.precision import Precision
+from ...solvers.products import Products
+from ...solvers.sweeps import Steps, UnweightedGram, dummies_of
+from ...sources import Uses
+from ..course import Estimated, Estimator
+from ..first_pass import FirstPass, evaluated, first_pass, for_sample
+from ..linear import check_terms
+from .end import conclude
 from .measuring import Outputs, Row
 from .null import NullFit
+from .plan import GlmPlan, event_notes, offset_of, ordered_classes, parse_offset, plan_glm
 from .reweighting import Passes, Reweighting
+from .start import Start
 from .theta import ThetaSearch
 
 Sweep = TypeVar("Sweep", bound=Passes)
@@ -222,7 +222,7 @@ def problems_of(fit: Estimates, irls: Irls) -> list[str]:
     """Of which it warns."""
     problems, separated = [], irls.separated
     if separated.any():
-        key, where = int(separated.argmax()), among(fit, "in", separated)
+        key, where = int(separated.argmax()), fit.selection.among("in", separated)
         blamed = np.flatnonzero(unbounded_terms(fit)[key, 1:]) + 1 - fit.shown.start
         problems.append(
             f"Separation{where}: {listing(fit.model.names[j] for j in blamed)} can predict some "
@@ -233,7 +233,7 @@ def problems_of(fit: Estimates, irls: Irls) -> list[str]:
         )
     if (stopped := (irls.unweighted.counts > 0) & ~irls.converged & ~separated).any():
         problems.append(
-            f"The fit did not converge in {irls.passes} passes{among(fit, 'for', stopped)}."
+            f"The fit did not converge in {irls.passes} passes{fit.selection.among('for', stopped)}."
         )
     for problem in problems:
         warn(problem, ConvergenceWarning)

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from ..backends.program import Expr, Operand, constant
-from ..columns import Array
-from ..models.base import Stats
-from ..models.families import Family, Gamma, PowerVariance
-from ..models.glm import Glm
-from ..models.links import Log
-from .glm_start import Targets
+from ...backends.program import Expr, Operand, constant
+from ...columns import Array
+from ...models.base import Stats
+from ...models.families import Family, Gamma, PowerVariance
+from ...models.glm import Glm
+from ...models.links import Log
 from .measuring import Measure, Row
+from .start import Targets
 
 _MOST_PASSES, _LONGEST_STEP, _LAST_STEP = 40, 3.0, 1e-5
 # A gamma target that varies less would leave few digits in a difference of logarithms.

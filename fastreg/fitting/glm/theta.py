@@ -5,11 +5,11 @@ Its score is uncorrelated with theirs, so finding each in turn takes few rounds.
 
 import numpy as np
 
-from ..backends.program import Operand, log1p
-from ..columns import Array
-from ..models.families import Family
-from ..models.glm import Glm
-from ..models.special import digamma_gaps
+from ...backends.program import Operand, log1p
+from ...columns import Array
+from ...models.families import Family
+from ...models.glm import Glm
+from ...models.special import digamma_gaps
 from .measuring import Measure, Row
 
 _MOST_ROUNDS, _MOST_STEPS = 30, 25

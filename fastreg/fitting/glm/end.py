@@ -2,25 +2,21 @@
 
 import numpy as np
 
-from ..backends.program import Operand, minimum
-from ..columns import Array
-from ..errors import ConvergenceWarning, warn
-from ..fitted.estimates import Estimates
-from ..models.families import Family, NegativeBinomial
-from ..models.glm import Glm
-from ..models.links import Identity
-from .glm_start import Targets
+from ...backends.program import Operand, minimum
+from ...columns import Array
+from ...errors import ConvergenceWarning, warn
+from ...fitted.estimates import Estimates
+from ...models.families import Family, NegativeBinomial
+from ...models.glm import Glm
+from ...models.links import Identity
 from .measuring import Measure, Row
 from .null import NullFit
 from .reweighting import INVALID_LOSS
+from .start import Targets
 from .theta import ThetaSearch
 
 # Of eta's unit. With no intercept a small mean may just come from small terms.
 _EDGE, _EDGE_WITH_NO_INTERCEPT = 1e-4, 1e-6
-
-
-def among(fit: Estimates, word: str, groups: Array) -> str:
-    return f" {word} {int(groups.sum()):,} of the groups" if fit.selection.by else ""
 
 
 def conclude(
@@ -40,7 +36,7 @@ def conclude(
         totals = {**totals, "loss": np.where(is_valid[:, None], totals["loss"], np.nan)}
         fit.coef[is_lost] = fit.level[is_lost] = np.nan
         notes.append(
-            f"No coefficients were found{among(fit, 'for', is_lost)} that give every row a mean "
+            f"No coefficients were found{fit.selection.among('for', is_lost)} that give every row a mean "
             "in the target's range. Add an intercept, or try another link."
         )
         warn(notes[-1], ConvergenceWarning)
@@ -74,13 +70,15 @@ def _take_theta(fit: Estimates, search: ThetaSearch) -> list[str]:
     fit.stats.update(theta=thetas[:, None], theta_se=search.errors[:, None])
     if (is_poisson := np.isinf(thetas)).any():
         notes.append(
-            f"Theta is infinite{among(fit, 'in', is_poisson)}, at the boundary: the counts vary no "
+            f"Theta is infinite{fit.selection.among('in', is_poisson)}, at the boundary: the counts vary no "
             "more than Poisson's, so the fit is Poisson's."
         )
         warn(notes[-1])
     if search.is_moving.any():
         fit.stats["converged"] = fit.stats["converged"] * ~search.is_moving[:, None]
-        notes.append(f"Theta did not converge{among(fit, 'for', search.is_moving)}. Give theta=.")
+        notes.append(
+            f"Theta did not converge{fit.selection.among('for', search.is_moving)}. Give theta=."
+        )
         warn(notes[-1], ConvergenceWarning)
     return notes
 
@@ -96,7 +94,7 @@ def _stop_at_edge(fit: Estimates, is_near: Array) -> list[str]:
         return []
     fit.stats["converged"] = fit.stats["converged"] * ~is_near[:, None]
     problem = (
-        f"The fit{among(fit, 'for', is_near)} is at the edge of what its link allows: some means "
+        f"The fit{fit.selection.among('for', is_near)} is at the edge of what its link allows: some means "
         "are at the end of the target's range, so the standard errors are not valid. "
         "The family's default link has no such edge."
     )

@@ -1,0 +1,1 @@
+"""Generalised linear and multinomial models, by reweighted passes."""
