@@ -42,6 +42,11 @@ def ridge_glm(
     return found._first
 
 
+def ridge_solver(training: Training) -> str:
+    """The name of the method that `ridge_glm` takes."""
+    return "gradients" if training.features.is_wide else "newton"
+
+
 def shortest(fit: Estimates) -> Array:
     """Coefficients by target and term."""
     return shortened(fit.coef[0], fit.null, fit.origin[0])
@@ -73,6 +78,7 @@ class _Regressor(Estimator):
             raise DataError("y is 0 in every row, so the intercept is infinite.")
         coef = shortest(fit)[0].astype(training.features.float_type)
         self.coef_, self.intercept_, self.n_iter_ = coef[1:], coef[0], self._counted(fit)
+        self.solver_ = ridge_solver(training)
         return self
 
     def predict(self, X: Any) -> Array:

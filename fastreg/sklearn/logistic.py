@@ -16,7 +16,7 @@ from ..models.families import family_named
 from ..models.glm import applied
 from ..models.links import LINKS
 from .base import Estimator
-from .generalised import ridge_glm, shortest
+from .generalised import ridge_glm, ridge_solver, shortest
 from .inputs import Training, check_finite, on_host, one_column
 from .passes import backend_of
 from .penalised import by_gradients, request_for
@@ -42,7 +42,7 @@ class LogisticRegression(Estimator, linear_model.LogisticRegression):  # type: i
 
     _known = frozenset(
         "penalty C l1_ratio tol fit_intercept intercept_scaling class_weight random_state "  # noqa: SIM905
-        "solver max_iter verbose warm_start n_jobs".split()
+        "solver max_iter verbose warm_start n_jobs alpha dual".split()
     )
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -110,15 +110,26 @@ class LogisticRegression(Estimator, linear_model.LogisticRegression):  # type: i
         super()._check_options()
         if self._penalty == "elasticnet" and self.l1_ratio is None:
             self._refuse("l1_ratio", "penalty='elasticnet' needs one.")
+        if self._given("dual", False):
+            self._refuse("dual", "Leave it out.")
+        if self._given("C", None) and self._given("alpha", 1.0) != 1:
+            self._refuse("C", "Give only alpha, which is 1 / C.")
+
+    def _given(self, name: str, default: Any) -> Any:
+        """A parameter that some versions of scikit-learn lack, or mark as left out."""
+        value = getattr(self, name, default)
+        return default if value == "deprecated" else value
 
     @property
     def _penalty(self) -> str | None:
-        """scikit-learn is replacing the parameter with `l1_ratio` and an infinite C."""
-        return getattr(self, "penalty", "deprecated")
+        penalty: str | None = self._given("penalty", "by l1_ratio")
+        return penalty
 
     @property
     def _strength(self) -> float:
-        return 0.0 if self._penalty is None else 1 / self.C
+        if self._penalty is None:
+            return 0.0
+        return float(1 / self.C if self._given("C", None) else self.alpha)
 
     @property
     def _l1_ratio(self) -> float:
@@ -145,10 +156,12 @@ class LogisticRegression(Estimator, linear_model.LogisticRegression):  # type: i
     def _by_gradients(self, training: Training, intercept: bool, **model: Any) -> Estimates:
         request = request_for(self._l1_ratio, self._strength / training.total_weight())
         given = (request, self._threads(), bool(self.verbose))
+        self.solver_ = "gradients"
         return by_gradients(training, intercept, *given, **model)[0]
 
     def _by_newton(self, training: Training, intercept: bool, family: str) -> Estimates:
         given = (self._strength, self._threads(), bool(self.verbose))
+        self.solver_ = ridge_solver(training)
         return ridge_glm(training, intercept, *given, family=family)
 
     def _of_two(self, training: Training, intercept: bool) -> Estimates:
@@ -158,7 +171,7 @@ class LogisticRegression(Estimator, linear_model.LogisticRegression):  # type: i
 
     def _with_penalised_intercept(self, training: Training) -> tuple[Array, Estimates]:
         """As liblinear fits it: as one more feature, whose value is `intercept_scaling`."""
-        features, scaling = training.features, float(self.intercept_scaling)
+        features, scaling = training.features, float(self._given("intercept_scaling", 1))
         columns = features.columns | {"constant": np.full(features.rows, scaling)}
         fit = self._of_two(replace(training, features=replace(features, columns=columns)), False)
         coef = shortest(fit)

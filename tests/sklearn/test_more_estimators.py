@@ -15,6 +15,7 @@ from sklearn import linear_model as reference
 from sklearn.base import clone
 from sklearn.model_selection import KFold, ShuffleSplit, TimeSeriesSplit
 from sklearn.preprocessing import OneHotEncoder
+from versions import logistic
 
 import fastreg.sklearn as ours
 
@@ -61,7 +62,7 @@ def test_several_classes(backend, is_wide, options):
 @pytest.mark.parametrize("penalty", [{"penalty": "l1"}, {"penalty": "elasticnet", "l1_ratio": 0.4}])
 def test_l1_penalties(edges, penalty):
     X, eta, weights = problem()
-    labels, model = np.digitize(eta, edges), ours.LogisticRegression(C=0.04, **penalty)
+    labels, model = np.digitize(eta, edges), logistic(C=0.04, **penalty)
     theirs = peer(model, solver="saga", tol=1e-11, max_iter=50_000).fit(X, labels, weights)
     assert_same(model.fit(X, labels, weights), theirs, 1e-7)
     assert_array_equal(model.coef_ == 0, theirs.coef_ == 0)
@@ -72,7 +73,7 @@ def test_l1_penalties(edges, penalty):
 @pytest.mark.parametrize("penalty", ["l1", "l2"])
 def test_liblinear_penalises_the_intercept(is_wide, penalty):
     X, eta, _ = problem(is_wide)
-    model = ours.LogisticRegression(penalty, solver="liblinear", intercept_scaling=2.0, C=0.7)
+    model = logistic(penalty, solver="liblinear", intercept_scaling=2.0, C=0.7)
     theirs = peer(model, tol=1e-9, max_iter=10_000).fit(X, eta > 0.5)
     assert_same(model.fit(X, eta > 0.5), theirs, 1e-5)
 

@@ -19,6 +19,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from versions import PARAMETERS, logistic
 
 import fastreg.sklearn
 from fastreg.sklearn import ElasticNet, Lasso, LinearRegression, LogisticRegression, Ridge
@@ -58,7 +59,7 @@ def assert_same_fit(ours, theirs, tolerance=1e-8):
 @parametrize_with_checks(
     [
         *(getattr(fastreg.sklearn, name)() for name in fastreg.sklearn.__all__),
-        LogisticRegression(penalty="l1"),
+        logistic("l1"),
     ]
 )
 def test_scikit_learns_own_checks(estimator, check):
@@ -235,13 +236,28 @@ def test_many_classes_also_fit_one_against_the_rest():
     [
         (LogisticRegression(dual=True), "dual=True"),
         (LogisticRegression(max_iter=2), "max_iter=2"),
-        (LogisticRegression(penalty="elasticnet", l1_ratio=None), "l1_ratio=None"),
         (Lasso(precompute=np.eye(5)), "precompute=<array>"),
     ],
 )
 def test_what_is_not_supported_is_refused_by_name(model, name):
     with pytest.raises(OptionError, match=name):
         model.fit(*problem(model)[:2])
+
+
+def test_an_elastic_net_needs_its_ratio():
+    model = logistic("elasticnet", l1_ratio=None)
+    with pytest.raises(ValueError, match="l1_ratio.*None"):
+        model.fit(*problem(model)[:2])
+
+
+@pytest.mark.skipif("alpha" not in PARAMETERS, reason="this scikit-learn has no such parameter")
+@pytest.mark.parametrize("alpha", [0, 30.0])
+def test_alpha_takes_the_place_of_c(alpha):
+    X, y, weights = problem(model := LogisticRegression(alpha=alpha))
+    assert_same_fit(model.fit(X, y, weights), peer(model).fit(X, y, weights), 1e-7)
+    if "C" in PARAMETERS:
+        with pytest.raises(OptionError, match="only alpha"):
+            model.set_params(C=2).fit(X, y)
 
 
 def test_a_cut_off_for_singular_values_is_refused():
@@ -252,9 +268,8 @@ def test_a_cut_off_for_singular_values_is_refused():
 
 
 def test_callbacks_are_refused():
-    callback = pytest.importorskip("sklearn.callback")
     with pytest.raises(OptionError, match="callbacks"):
-        LogisticRegression().set_callbacks(callback.ScoringMonitor(scoring="accuracy"))
+        LogisticRegression().set_callbacks(object())
 
 
 @pytest.mark.parametrize("model", EVERY, ids=repr)
@@ -405,7 +420,7 @@ def test_sparse_features_from_a_pipeline_fit_as_dense_ones_do(model):
 @pytest.mark.sweep
 @pytest.mark.parametrize("form", ["C", "F", "int32", "strided", "frame"])
 @pytest.mark.parametrize("model", [LinearRegression(), LogisticRegression()], ids=repr)
-def test_x_is_never_copied_whole(model, form):
+def test_x_is_never_copied_whole(model, form, monkeypatch):
     X, y, _ = problem(model, rows=300_000, columns=30)
     if form == "frame":
         columns = {f"c{j}": X[:, j].astype("f4" if j % 2 else "f8") for j in range(30)}
@@ -413,9 +428,10 @@ def test_x_is_never_copied_whole(model, form):
     else:
         X = X[::-1] if form == "strided" else X.copy(form) if len(form) == 1 else X.astype(form)
     clone(model).fit(X[:70_000], y[:70_000]).predict(X[:70_000])
+    monkeypatch.setenv("FASTREG_THREADS", "1")
     tracemalloc.start()
     try:
-        clone(model).set_params(n_jobs=1).fit(X, y).predict(X)
+        clone(model).fit(X, y).predict(X)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
