@@ -145,7 +145,10 @@ def has_endless_direction(family, rows, y):
     if not ends.size:
         return False
     equal = (inside, np.zeros(len(inside))) if len(inside) else (None, None)
-    best = linprog(-ends.sum(axis=0), -ends, np.zeros(len(ends)), *equal, bounds=(-1, 1))
+    problem = (-ends.sum(axis=0), -ends, np.zeros(len(ends)), *equal, (-1, 1))
+    best = linprog(*problem)
+    if not best.success:  # Zero is always feasible, but an older presolve may round it away.
+        best = linprog(*problem, options={"presolve": False})
     return -best.fun > 1e-4
 
 

@@ -360,7 +360,7 @@ def test_degenerate_models_are_reported(formula, data, tmp_path):
     assert fit.plot("fit", data)._repr_png_()[1:4] == b"PNG"
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:.*deprecated.*use '[a-z_]+'")  # From pyparsing.
 def test_names_stay_text(tmp_path):
     data, long = generated(), "long_" * 200
     labels = np.array(["_leading", r"$\nonsense{$", long])[np.arange(120) % 3]

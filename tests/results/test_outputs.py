@@ -133,7 +133,7 @@ def test_text_stays_text(tmp_path):
 def test_a_very_wide_fit_is_saved_and_asked_for_names(tmp_path):
     """Anything that goes with the square of the terms would take 90 GB."""
     rng, width = np.random.default_rng(0), 300_000
-    matrix = sparse.random_array((50, width), density=1e-5, rng=rng, format="csr")
+    matrix = sparse.random_array((50, width), density=1e-5, random_state=rng, format="csr")
     data = {"X": matrix, "price": rng.normal(size=50), "y": rng.normal(size=50)}
     fit = fastreg.lasso("y ~ X + price", data, alpha=0.1)
     fit.save(tmp_path / "m.json")

@@ -192,7 +192,10 @@ def test_every_comparison_of_every_type(tmp_path, name, write):
     items = COLUMNS[name][2]
     tests = [f"{name} {sign} {item}" for sign in ("==", "<", "<=") for item in items]
     tests += [f"{name} in ({items[0]}, {items[-1]})", f"is_null({name})"]
-    assert assert_unchanged(path, tests + [f"not ({test})" for test in tests], CALLS[:1]) > 0.1
+    saved = assert_unchanged(path, tests + [f"not ({test})" for test in tests], CALLS[:1])
+    # Older versions of Polars give each row group the range of the whole dictionary.
+    is_old = write is by_polars and pytest.importorskip("polars").__version__ < "2"
+    assert saved > 0.1 or (is_old and name == "o")
 
 
 @pytest.mark.sweep

@@ -14,7 +14,7 @@ from fastreg import DataError, LimitError, SchemaError
 
 def problem(rows=400, width=60, density=0.04):
     random = np.random.default_rng(0)
-    matrix = sparse.random_array((rows, width), density=density, format="csr", rng=random)
+    matrix = sparse.random_array((rows, width), density=density, format="csr", random_state=random)
     z, g = random.normal(size=rows) + 5, random.choice(list("abc"), rows)
     eta = matrix @ random.normal(size=width) + (z - 5) / 2
     return {

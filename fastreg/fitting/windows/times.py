@@ -43,7 +43,8 @@ def _by_the_calendar(times: Array, span: Span, kind: pa.DataType) -> Array:
     if span.months:
         months, back = dates.view("M8[D]").astype("M8[M]"), min(span.months, 1 << 32)
         own, first, following = (
-            (months - count).astype("M8[D]").view(np.int64) for count in (0, back, back - 1)
+            (months - np.timedelta64(count, "M")).astype("M8[D]").view(np.int64)
+            for count in (0, back, back - 1)
         )
         dates = np.minimum(first + (dates - own), following - 1)
     dates = dates - min(span.nanoseconds // _DAY, 1 << 32)
