@@ -11,7 +11,7 @@ from differential.problems import FAMILIES, draw
 
 import fastreg
 from fastreg.backends.cpu import Cpu
-from fastreg.fitting import glm
+from fastreg.fitting.glm.fit import Iterated
 
 DRAWS = int(os.environ.get("FASTREG_DRAWS", 200))
 # Later draws that have each caught a fault which the first ones miss.
@@ -74,7 +74,7 @@ def test_families_on_cuda(cupy, fitted, number):
 
 
 def test_most_draws_go_the_way_of_large_data(fitted, monkeypatch):
-    rounded, warm, gram, warm_start = set(), set(), Cpu.add_grams, glm.Iterated._warm_start
+    rounded, warm, gram, warm_start = set(), set(), Cpu.add_grams, Iterated._warm_start
 
     def watched_gram(backend, rows, keys, grams, *tables):
         gram(backend, rows, keys, grams, *tables)
@@ -88,7 +88,7 @@ def test_most_draws_go_the_way_of_large_data(fitted, monkeypatch):
 
     for seed in range(60):
         monkeypatch.setattr(Cpu, "add_grams", watched_gram)
-        monkeypatch.setattr(glm.Iterated, "_warm_start", watched_start)
+        monkeypatch.setattr(Iterated, "_warm_start", watched_start)
         fitted(draw(seed))
         monkeypatch.undo()
     assert len(rounded) > 40 and len(warm) >= 3

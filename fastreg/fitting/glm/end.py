@@ -36,8 +36,8 @@ def conclude(
         totals = {**totals, "loss": np.where(is_valid[:, None], totals["loss"], np.nan)}
         fit.coef[is_lost] = fit.level[is_lost] = np.nan
         notes.append(
-            f"No coefficients were found{fit.selection.among('for', is_lost)} that give every row a mean "
-            "in the target's range. Add an intercept, or try another link."
+            f"No coefficients were found{fit.selection.among('for', is_lost)} that give "
+            "every row a mean in the target's range. Add an intercept, or try another link."
         )
         warn(notes[-1], ConvergenceWarning)
     if search is not None:
@@ -70,8 +70,8 @@ def _take_theta(fit: Estimates, search: ThetaSearch) -> list[str]:
     fit.stats.update(theta=thetas[:, None], theta_se=search.errors[:, None])
     if (is_poisson := np.isinf(thetas)).any():
         notes.append(
-            f"Theta is infinite{fit.selection.among('in', is_poisson)}, at the boundary: the counts vary no "
-            "more than Poisson's, so the fit is Poisson's."
+            f"Theta is infinite{fit.selection.among('in', is_poisson)}, at the boundary: "
+            "the counts vary no more than Poisson's, so the fit is Poisson's."
         )
         warn(notes[-1])
     if search.is_moving.any():
@@ -94,8 +94,8 @@ def _stop_at_edge(fit: Estimates, is_near: Array) -> list[str]:
         return []
     fit.stats["converged"] = fit.stats["converged"] * ~is_near[:, None]
     problem = (
-        f"The fit{fit.selection.among('for', is_near)} is at the edge of what its link allows: some means "
-        "are at the end of the target's range, so the standard errors are not valid. "
+        f"The fit{fit.selection.among('for', is_near)} is at the edge of what its link allows: "
+        "some means are at the end of the target's range, so the standard errors are not valid. "
         "The family's default link has no such edge."
     )
     warn(problem, ConvergenceWarning)

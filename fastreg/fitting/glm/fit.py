@@ -232,9 +232,8 @@ def problems_of(fit: Estimates, irls: Irls) -> list[str]:
             else f"Separation{where}: the target has only one value, so the intercept is infinite."
         )
     if (stopped := (irls.unweighted.counts > 0) & ~irls.converged & ~separated).any():
-        problems.append(
-            f"The fit did not converge in {irls.passes} passes{fit.selection.among('for', stopped)}."
-        )
+        among = fit.selection.among("for", stopped)
+        problems.append(f"The fit did not converge in {irls.passes} passes{among}.")
     for problem in problems:
         warn(problem, ConvergenceWarning)
     return problems
