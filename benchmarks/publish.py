@@ -1,11 +1,30 @@
-"""Print results as Markdown tables, and chart the headline ratios."""
+"""Print results as Markdown tables, and chart every case's speed beside its fastest peer."""
 
 import argparse
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from statistics import median
 
 from . import results
 from .results import Json
+
+_FAMILIES = {
+    "arrays": "Least squares on arrays",
+    "parquet": "Parquet",
+    "csv": "CSV",
+    "formulas": "Categories, splines, filters and gaps",
+    "inference": "Robust errors, predictions and scores",
+    "panels": "Absorbed effects",
+    "groups": "A model for each group",
+    "rolling": "Windows",
+    "penalised": "Penalised least squares",
+    "glm": "GLMs",
+    "clicks": "Penalised GLMs and sparse data",
+    "nls": "Curves",
+    "sklearn": "The scikit-learn estimators",
+    "command": "The command line",
+    "untuned": "Awkward inputs",
+}
 
 
 def markdown(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -40,6 +59,24 @@ def goals(cases: Json) -> str:
     return markdown(["Case", "Work", "Time", "Target", "Measured", "Outcome"], lines)
 
 
+def _beside(case: Json, is_expert: bool) -> str:
+    """The experts' lines all have NumPy in their names."""
+    names = [name for name in results.peers_of(case) if ("NumPy" in name) == is_expert]
+    seconds, who = results.best(case, names, "cpu")
+    ratio = seconds and seconds / results.best(case, ["fastreg"], "cpu")[0]
+    return "" if not ratio else f"{ratio:.1f}x" if is_expert else f"{ratio:.1f}x {who}"
+
+
+def _headlines(cases: Json) -> str:
+    lines = [
+        [case["title"], f"{case['rows']:,} x {case['columns']:,}", results.duration(seconds)]
+        + [_beside(case, is_expert) for is_expert in (False, True)]
+        for case in cases.values()
+        if case["headline"] and (seconds := results.best(case, ["fastreg"], "cpu")[0])
+    ]
+    return markdown(["Job", "Rows x columns", "Time", "Fastest library", "Expert's lines"], lines)
+
+
 def _print_tables(total: Json) -> None:
     cases, timed = total["cases"], list(results.timed(total["cases"]))
     versions = ", ".join(f"{name} {version}" for name, version in total["versions"].items())
@@ -48,6 +85,7 @@ def _print_tables(total: Json) -> None:
     print(f"Versions: {versions}.\n")
     print("Memory is a fresh process's peak or, with +, the rise during the call.")
     print("The floor is a bare read or decode of the same bytes.\n")
+    print(f"### Headline jobs\n\n{_headlines(cases)}")
     print(f"### Main targets\n\n{goals(cases)}")
     headings = ["Case", "Work", *(h[0].upper() + h[1:] for h in results.HEADINGS[1:]), "Targets"]
     for family in dict.fromkeys(name.partition("-")[0] for name, _ in timed):
@@ -65,25 +103,31 @@ def _print_tables(total: Json) -> None:
 def _draw(total: Json, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    bars = sorted(
-        (ratio, f"{case['title']}\nagainst {results.best(case, ['peers'], 'cpu')[1]}")
-        for name, backend in results.timed(total["cases"])
-        if backend == "cpu" and (case := total["cases"][name])["headline"]
-        if (ratio := _speedup(case, backend))
-    )
-    if not bars:
-        raise SystemExit("These results have no headline case with a peer.")
-    ratios, labels = zip(*bars, strict=True)
-    figure = Figure(figsize=(9, 1.3 + 0.5 * len(bars)), layout="constrained")
+    ratios: dict[str, list[float]] = {}
+    for name, case in total["cases"].items():
+        family = _FAMILIES.get(name.partition("-")[0])
+        if (
+            family
+            and results.best(case, ["fastreg"], "cpu")[0]
+            and (ratio := _speedup(case, "cpu"))
+        ):
+            ratios.setdefault(family, []).append(ratio)
+    if not ratios:
+        raise SystemExit("These results have no case with a peer.")
+    families = sorted(ratios, key=lambda family: median(ratios[family]))
+    figure = Figure(figsize=(9, 1.4 + 0.36 * len(families)), layout="constrained")
     axes = figure.subplots()
-    colours = ["#2b6cb0" if ratio >= 1 else "#c05621" for ratio in ratios]
-    drawn = axes.barh(labels, [ratio - 1 for ratio in ratios], 0.6, left=1, color=colours)
-    axes.bar_label(drawn, [f"{ratio:.3g}x" for ratio in ratios], padding=4)
-    axes.axvline(1, color="black", linewidth=1)
-    axes.set(xscale="log", xlim=(min(1, min(ratios) / 2.5), 1.6 * max(*ratios, 10)))
-    axes.set_xlabel("Times faster than the fastest peer (log scale)")
+    for row, own in enumerate(map(ratios.get, families)):
+        colours = ["#2b6cb0" if ratio >= 1 else "#c05621" for ratio in own]
+        axes.scatter(own, [row] * len(own), 36, colours, alpha=0.55, linewidths=0)
+        axes.scatter(median(own), row, 260, "black", marker="|")
+    axes.set_yticks(range(len(families)), [f"{f}: {median(ratios[f]):.1f}x" for f in families])
+    axes.axvline(1, color="grey", linewidth=1)
+    axes.set_xscale("log", base=2)
+    axes.set_xlabel("Times faster than the fastest peer. A dot is a case, and a bar the median.")
     axes.xaxis.set_major_formatter("{x:g}x")
-    axes.tick_params(which="minor", labelbottom=False)
+    axes.grid(axis="y", color="0.92")
+    axes.set(axisbelow=True)
     axes.set_title(f"fastreg on {total['hardware']}", loc="left")
     axes.spines[["top", "right", "left"]].set_visible(False)
     figure.savefig(path, dpi=130)

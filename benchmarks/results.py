@@ -67,16 +67,22 @@ def record(path: Path, case: str, about: Json, contender: str, figures: Json) ->
     _add(path, load([path]) | {"cases": {case: about | {"contenders": {contender: figures}}}})
 
 
+def peers_of(case: Json) -> list[str]:
+    return [
+        name for name in case.get("contenders", {}) if not name.startswith(("fastreg-", "floor"))
+    ]
+
+
 def best(
     case: Json, wanted: Iterable[str], backend: str, measure: str = "seconds"
 ) -> tuple[Any, str]:
     """The lowest figure among the wanted contenders that gave a right answer, and whose it is."""
     names = {f"fastreg-{backend}" if name == "fastreg" else name for name in wanted}
+    names.update(peers_of(case) if "peers" in names else ())
     found = [
         (figures[measure], name)
         for name, figures in case.get("contenders", {}).items()
-        if measure in figures and "failed" not in figures
-        if name in names or ("peers" in names and not name.startswith(("fastreg-", "floor")))
+        if name in names and measure in figures and "failed" not in figures
     ]
     return min(found, default=(None, ""))
 

@@ -33,13 +33,13 @@ def _case(rows: int, width: int, order: str) -> Case:
     layout = {"C": "row", "F": "column"}[order]
     return Case(
         f"arrays-{width}-{layout}",
-        f"Arrays, {layout}-major",
+        f"Least squares, {layout}-major arrays",
         Table("floats", sized(rows, max(2000, 2 * width)), width, order=order),
         ours.function("arrays"),
         [peers.INTELEX, Peer(_BARE, _products)],
         floors.memory,
         narrow if width <= 64 else wide,
-        headline=(width, order) == (20, "C"),
+        headline=(width, order) in ((20, "C"), (256, "C")),
     )
 
 

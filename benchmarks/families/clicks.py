@@ -57,7 +57,6 @@ def _swapped(name: str, target: str, columns: int, tolerances: dict[str, float])
         _encoded("fastreg.sklearn", name, target),
         [_stock(name, target, solver, tol=tol) for solver, tol in tolerances.items()],
         targets=[goal(faster(2))],
-        headline=columns == 4000 and target == "hit",
     )
 
 
@@ -108,7 +107,6 @@ def _levels(name: str, *rivals: Peer) -> list[Case]:
             None,
             [goal(faster(2))],
             True,
-            headline=name == "ridge",
         ),
         Case(
             f"clicks-levels-{name}-command",

@@ -130,7 +130,7 @@ CASES = [
             recipe,
             *shape,
             targets=[goal(faster(3 if count == "100" else 8, "polars-ds")), faster(2)],
-            headline=count == "50k",
+            headline=recipe == "shuffled" and count in ("100", "100k"),
         )
         for count, recipe, *shape in _SHAPES
     ),

@@ -109,7 +109,7 @@ def _case(
     targets = [faster(times, *(peer.name for peer in peers))]
     if recipe == "random-firms" and not is_count and formula.count("|") == 1:
         peers.append(_demeaned(formula, cluster))
-    about = {"targets": targets, "headline": name in ("random", "poisson")}
+    about = {"targets": targets, "headline": name in ("clustered", "near", "poisson")}
     return Case(
         f"panels-{name}", f"Absorbed: {title[0].lower()}{title[1:]}", table, fit, peers, **about
     )

@@ -57,6 +57,7 @@ CASES = [
         "polars",
         Table("floats", 100, 5),
         targets=[goal(faster(1, "polars-ds"))],
+        headline=True,
     ),
     _case(
         "100m-rows",
@@ -130,6 +131,7 @@ CASES = [
         _FLIGHTS,
         peers.polars_ds("csv"),
         replace(peers.duckdb("csv"), slow=False),
+        headline=True,
     ),
     _case("flights-frame", "New York flights, Polars", "polars", _FLIGHTS),
 ]
