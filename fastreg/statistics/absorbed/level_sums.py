@@ -1,6 +1,7 @@
 """All that absorbing effects needs of the rows: sums by level, and weights by pair of levels."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from ...backends import Backend, CellSums, WeightedColumns, host
 from ...backends.graphs import Matrix
 from ...backends.packing import padded_pairs
 from ...columns import Array
-from ...machine import check_fits
+from ...machine import check_fits, in_parallel
 from ...passes.reducers import State
 from ..keyed import KeyedTable
 from .pair_weights import PairWeights, Shape
@@ -19,6 +20,7 @@ from .pair_weights import PairWeights, Shape
 _ADVICE = "Absorb fewer effects, or raise memory=."
 # A solve on a GPU is thousands of launches, so it is for about 100,000 levels and more.
 _BYTES_FOR_A_STEP = 2048
+_FEW_ROWS = 1 << 15
 
 
 class SettledLevels(NamedTuple):
@@ -56,10 +58,18 @@ class LevelSums(State):
         """The status of the rows is final."""
         if not all(table.nbytes for table in self.tables):  # No row is usable.
             return
-        for table, cells in zip(self.tables, codes, strict=True):
-            backend.cell_sums(rows, CellSums(cells, self._pairs, table.used))
-        if not self.links:
-            return
+        # Tables this narrow gain less from sharing out their levels than from a thread each.
+        threads = backend.threads if backend.shares_host_memory else 1
+        own = backend.with_threads(max(1, threads // (len(self.tables) + 1)))
+        tasks: list[Callable[[], None]] = [
+            partial(own.cell_sums, rows, CellSums(cells, self._pairs, table.used))
+            for table, cells in zip(self.tables, codes, strict=True)
+        ]
+        if self.links:
+            tasks.insert(0, partial(self._link, rows, codes, own))
+        in_parallel(lambda task: task(), tasks, threads if len(rows.status) > _FEW_ROWS else 1)
+
+    def _link(self, rows: WeightedColumns, codes: Sequence[Array], backend: Backend) -> None:
         used = backend.xp.flatnonzero(rows.status == 0) if int(rows.status.max()) else slice(None)
         narrowed = [cells[used].astype(np.int32) for cells in codes]
         weights = None if rows.weights is None else rows.weights[used].astype(np.float64)
