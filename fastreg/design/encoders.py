@@ -1,13 +1,11 @@
 """Codes for the distinct values of a column: levels, group keys and clusters."""
 
-import threading
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from .. import machine
 from ..backends import Backend, host
 from ..columns import (
     Array,
@@ -22,12 +20,9 @@ from ..columns import (
 )
 from ..schema import domain_of
 from ..values import as_given, convert, count_lost, in_one_type, key_type
+from .numbering import ABSENT, NO_TEXT, Numbering, Text
 
-ABSENT = -1
-_NO_TEXT = (np.empty(0, np.int64), np.empty(0, np.uint8))
-_ROWS_FOR_A_THREAD = 1 << 15
 _VALUES_TO_PUT_OFF = 1 << 12
-_hashing = threading.Lock()
 
 
 def _is_long_and_ascending(values: pa.Array) -> bool:
@@ -37,23 +32,12 @@ def _is_long_and_ascending(values: pa.Array) -> bool:
     return bool((numbers[1:] > numbers[:-1]).all())
 
 
-def _enlarged(array: Array, size: int) -> Array:
-    larger = np.zeros(size, array.dtype)
-    larger[: len(array)] = array
-    return larger
-
-
 class Encoder:
     """Numbers values from 0 as they first appear. Lookups that do not grow it are thread-safe."""
 
     def __init__(self, kind: pa.DataType, keep_null: bool = False) -> None:
         self.type, self.keep_null = key_type(kind), keep_null
-        self.null = ABSENT
-        self._count = 0
-        self._slots: Array | None = np.zeros((64, 2), np.int64)
-        """The hash table. A list of ascending integers gets one only when it is searched."""
-        self._tags = np.zeros(32, np.int64)
-        self._text = (np.zeros(33, np.int64), np.zeros(0, np.uint8))
+        self._known = Numbering(is_text(self.type) or pa.types.is_decimal(self.type))
         self._last: tuple[pa.Array, Array, bool] | None = None
 
     @classmethod
@@ -66,25 +50,29 @@ class Encoder:
         return encoder
 
     def __len__(self) -> int:
-        return self._count
+        return self._known.count
+
+    @property
+    def null(self) -> int:
+        return self._known.null
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_last": None}
 
     def values(self) -> pa.Array:
-        count = self._count
+        count, known = len(self), self._known
         missing = None if self.null == ABSENT else np.arange(count) == self.null
-        if is_text(self.type) or pa.types.is_decimal(self.type):
+        if known.has_text:
             valid = None if missing is None else to_arrow(~missing).buffers()[1]
-            offsets = self._text[0][: count + 1].copy()
-            data = self._text[1][: offsets[-1]]
+            offsets = known.text[0][: count + 1].copy()
+            data = known.text[1][: offsets[-1]]
             if is_text(self.type):
                 buffers = [valid, pa.py_buffer(offsets), pa.py_buffer(data)]
                 return pa.Array.from_buffers(self.type, count, buffers)
             if missing is not None:  # A null among decimals takes up room.
                 data = np.insert(data, [offsets[self.null]] * self.type.byte_width, 0)
             return pa.Array.from_buffers(self.type, count, [valid, pa.py_buffer(data)])
-        tags = self._tags[:count]
+        tags = known.tags[:count]
         if pa.types.is_floating(self.type):
             return to_arrow(tags.view(np.float64).astype(f"f{self.type.byte_width}"), missing)
         if self.type == pa.bool_():
@@ -96,10 +84,9 @@ class Encoder:
     def codes_of(self, values: pa.Array, grow: bool = False) -> Array:
         """Codes on the host for Arrow values of any type."""
         converted = self._converted(values, grow)
-        if grow and not self._count and _is_long_and_ascending(converted):
-            self._count, self._slots = len(converted), None
-            self._tags = numbers_of(converted).values.copy()
-            return np.arange(self._count)
+        if grow and not len(self) and _is_long_and_ascending(converted):
+            self._known = Numbering(False, numbers_of(converted).values.copy())
+            return np.arange(len(self))
         codes = self._encode_on_host(_hashable(converted), None, grow, 1)
         if count_lost(values, converted):
             gaps = values.is_null(nan_is_null=True)
@@ -154,7 +141,7 @@ class Encoder:
         self, column: Labels, wanted: Array | None, backend: Backend, grow: bool
     ) -> Array:
         last, dictionary = self._last, column.dictionary
-        if self._slots is None and dictionary.equals(self.values()):
+        if not self._known.was_searched and len(self) and dictionary.equals(self.values()):
             return column.codes.astype(np.int64, copy=False)  # type: ignore[union-attr]
         if last and last[2] == grow and last[0].equals(dictionary):
             mapping = last[1]
@@ -181,9 +168,7 @@ class Encoder:
             return codes
         is_new = grow and self.keep_null and self.null == ABSENT
         if is_new and bool((missing if wanted is None else missing & wanted).any()):
-            self._reserve(self._count + 1)
-            self._text[0][self._count + 1] = self._text[0][self._count]
-            self.null, self._count = self._count, self._count + 1
+            self._known.add_null()
         return xp.where(missing, self.null, codes)
 
     def _encode_on_host(
@@ -196,71 +181,8 @@ class Encoder:
             np.ones(len(tags), bool) if wanted is None else np.require(wanted, bool, ["C", "W"])
         )
         chosen = chosen if missing is None else chosen & ~missing
-        codes = np.empty(len(tags), np.int64) if chosen.all() else np.full(len(tags), ABSENT)
-        shares = min(threads, len(tags) // _ROWS_FOR_A_THREAD)
-        done = 0
-        if shares > 1:  # Looking up can be shared. Adding cannot, but is soon rare.
-            edges = np.linspace(0, len(tags), shares + 1).astype(int)
-            parts = [slice(*edges[i : i + 2]) for i in range(shares)]
-            machine.in_parallel(lambda p: self._run(tags, text, chosen, codes, p, 0), parts, shares)
-            chosen = chosen & (codes == ABSENT)
-            done = 0 if grow and chosen.any() else len(tags)
-        while done < len(tags):
-            if grow:
-                self._reserve(self._count + 1, len(text[1]))
-            room = len(self._tags) if grow else 0
-            done += self._run(tags, text, chosen, codes, slice(done, len(tags)), room)
+        codes = self._known.codes(tags, text, chosen, grow, threads)
         return self._with_nulls(codes, missing, wanted, np, grow)
-
-    def _run(
-        self,
-        tags: Array,
-        text: tuple[Array, Array],
-        chosen: Array,
-        codes: Array,
-        part: slice,
-        room: int,
-    ) -> int:
-        from fastreg_kernels.cpu import hashing
-
-        piece = (text[0][part.start : part.stop + 1], text[1])
-        known = (self._table(), self._tags, self._text, self._count)
-        if len(text[0]):
-            hashing.tag_text(*piece, tags[part])
-        (fixed := tags[part]).flags.writeable = False  # Or numba would compile it for both kinds.
-        done, count = hashing.number(fixed, piece, chosen[part], *known, room, codes[part])
-        if room:
-            self._count = count
-        return done
-
-    def _table(self) -> Array:
-        from fastreg_kernels.cpu import hashing
-
-        if self._slots is None:
-            with _hashing:
-                if self._slots is None:
-                    size = 1 << self._count.bit_length()
-                    self._tags = _enlarged(self._tags, size)
-                    self._text = (np.zeros(size + 1, np.int64), self._text[1])
-                    slots = np.zeros((2 * size, 2), np.int64)
-                    entries = np.column_stack([self._tags[: len(self)], np.arange(len(self)) + 1])
-                    hashing.rehash(entries, slots)
-                    self._slots = slots
-        return self._slots
-
-    def _reserve(self, count: int, text_bytes: int = 0) -> None:
-        from fastreg_kernels.cpu import hashing
-
-        old = self._table()
-        offsets, data = self._text
-        if offsets[self._count] + text_bytes > len(data):
-            data = _enlarged(data[: offsets[self._count]], 2 * len(data) + text_bytes)
-        if count > len(self._tags):
-            size = (8 if count < 1 << 12 else 2) * len(self._tags)
-            self._slots = np.zeros((2 * size, 2), np.int64)
-            hashing.rehash(old, self._slots)
-            self._tags, offsets = _enlarged(self._tags, size), _enlarged(offsets, size + 1)
-        self._text = (offsets, data)
 
 
 def _entries_in_use(column: Labels, wanted: Array | None, backend: Backend) -> Array:
@@ -285,7 +207,7 @@ def _hashable(values: pa.Array) -> Column:
     return as_column(values)
 
 
-def _tagged(column: Column) -> tuple[Array, tuple[Array, Array], Array | None]:
+def _tagged(column: Column) -> tuple[Array, Text, Array | None]:
     """Tags (for text, room for them), the offsets and bytes of text, and the missing rows."""
     if isinstance(column, Labels):
         text = column.dictionary
@@ -294,10 +216,10 @@ def _tagged(column: Column) -> tuple[Array, tuple[Array, Array], Array | None]:
         spanned = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]].copy()
         return np.empty(len(text), np.int64), (offsets - offsets[0], spanned), column.missing
     if column.values.dtype.kind != "f":
-        return np.ascontiguousarray(column.values, np.int64), _NO_TEXT, column.missing
+        return np.ascontiguousarray(column.values, np.int64), NO_TEXT, column.missing
     values = column.values.astype(np.float64) + 0.0  # -0.0 and 0.0 are one value.
     gaps = np.isnan(values)
-    return values.view(np.int64), _NO_TEXT, either(column.missing, gaps if gaps.any() else None)
+    return values.view(np.int64), NO_TEXT, either(column.missing, gaps if gaps.any() else None)
 
 
 def _as_dictionary(column: Numbers, stored: pa.DataType, backend: Backend) -> Labels:

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import Array, text_array, to_arrow
-from ..design.encoders import ABSENT, KeyEncoder
+from ..design.encoders import KeyEncoder
+from ..design.numbering import ABSENT
 from ..errors import TermError, listing, nearest
 from ..fitted.choosing import Patterns
 from ..fitted.estimates import STATUSES, Estimates

@@ -1,4 +1,4 @@
-"""Numbering distinct values in order of first appearance, with an open-addressed hash table.
+"""Numbering distinct values in order of first appearance, mostly by an open-addressed hash table.
 
 `slots` has a power-of-two count of rows, each a tag and the value's code plus one (0 when free).
 An integer is its own tag. So is text of up to seven bytes; longer text is tagged by a hash and
@@ -98,6 +98,37 @@ def number(
             known_tags[count] = tag
             code, count = count, count + 1
             slots[slot, 0], slots[slot, 1] = tag, count
+        set_item(codes, i, code)
+    return len(tags), count
+
+
+@kernel
+def number_in_range(
+    tags: Array,
+    wanted: Array,
+    low: int,
+    table: Array,
+    known_tags: Array,
+    count: int,
+    room: int,
+    codes: Array,
+) -> tuple[int, int]:
+    """As `number`, with a place in `table` for each integer from `low` on.
+
+    Given `room`, it also stops at one that has no place.
+    """
+    for i in range(len(tags)):
+        if not wanted[i]:
+            continue
+        place = np.uint64(item(tags, i)) - np.uint64(low)
+        is_inside = place < np.uint64(len(table))
+        code = table[place] - 1 if is_inside else ABSENT
+        if room and code == ABSENT:
+            if count == room or not is_inside:
+                return i, count
+            known_tags[count] = item(tags, i)
+            code, count = count, count + 1
+            table[place] = count
         set_item(codes, i, code)
     return len(tags), count
 
