@@ -9,7 +9,9 @@ from .jit import helper, inline, kernel
 from .simd import LANES, Vector, address_of, fma, item, load, prefetch, set_item, splat, store
 
 Array = Any
-COLUMNS = 2 * LANES
+# A row of a dense matrix is taken as a pair of vectors, unless one fills a cache line.
+_SECOND = LANES if LANES < 8 else 0
+COLUMNS = LANES + _SECOND
 
 
 @kernel
@@ -91,14 +93,16 @@ def _row_times(matrix: Any, row: int, values: Array, k: int) -> tuple[Vector, Ve
     low = high = splat(0.0)
     for entry in range(item(starts, row), item(starts, row + 1)):
         at, weight = item(columns, entry) * values.shape[1] + k, splat(item(weights, entry))
-        low, high = fma(weight, load(values, at), low), fma(weight, load(values, at + LANES), high)
+        low = fma(weight, load(values, at), low)
+        high = fma(weight, load(values, at + _SECOND), high)
     return low, high
 
 
 @inline
 def _add_to(out: Array, at: int, weight: float, pair: tuple[Vector, Vector]) -> None:
     store(out, at, fma(splat(weight), pair[0], load(out, at)))
-    store(out, at + LANES, fma(splat(weight), pair[1], load(out, at + LANES)))
+    if _SECOND:
+        store(out, at + _SECOND, fma(splat(weight), pair[1], load(out, at + _SECOND)))
 
 
 @inline
@@ -213,10 +217,13 @@ def substitute(factor: Any, inverse_pivots: Array, order: Array, values: Array) 
     for vertex in range(len(order)):
         for k in range(0, width, COLUMNS):
             at = item(order, vertex) * width + k
-            own, scale = (load(values, at), load(values, at + LANES)), item(inverse_pivots, vertex)
+            own, scale = (
+                (load(values, at), load(values, at + _SECOND)),
+                item(inverse_pivots, vertex),
+            )
             _spread_row(factor, vertex, 1.0, own, values, k)
             store(values, at, own[0] * splat(scale))
-            store(values, at + LANES, own[1] * splat(scale))
+            store(values, at + _SECOND, own[1] * splat(scale))
     for vertex in range(len(order) - 1, -1, -1):
         for k in range(0, width, COLUMNS):
             _add_to(
