@@ -42,6 +42,16 @@ from .theta import ThetaSearch
 
 Sweep = TypeVar("Sweep", bound=Passes)
 
+# What a pass spends on a row besides its Gram, in the time of one of a solve's terms³ products.
+_PRODUCTS_FOR_A_ROW = 300
+
+
+def _is_mostly_solving(gram: UnweightedGram) -> bool:
+    """With very many levels a sample saves nothing, since its solves are as long as the whole's."""
+    terms = gram.xx.shape[1]
+    dense = terms - len(gram.dummies)
+    return bool(terms**3 > gram.counts[0] * (_PRODUCTS_FOR_A_ROW + dense**2))
+
 
 @dataclass
 class Iterated(Estimator[GlmPlan], Generic[Sweep]):
@@ -105,7 +115,7 @@ class Iterated(Estimator[GlmPlan], Generic[Sweep]):
 
     def _warm_start(self, job: Job, start: Start, passes: Sweep, whole: Irls) -> Array | None:
         """The fit to the sample, if that settles every term; polished, if that is cheap."""
-        if (sample := start.found.sample) is None:
+        if (sample := start.found.sample) is None or _is_mostly_solving(whole.unweighted):
             return None
         selection = for_sample(start.blank.selection)
         count = evaluated(sample, [], selection)[1].total_count() if selection.freq else len(sample)
