@@ -19,7 +19,7 @@ from .level_graph import LevelGraph
 _TOLERANCE, _NEAR_ROUNDING, _ACCEPTABLE = 1e-24, 1e-21, 1e-17
 # While the diagonal alone shrinks that square so fast, factoring would cost more than it saves.
 _PACE, _STEPS_TO_JUDGE, _MOST_STEPS = 0.1, 4, 3000
-_COLUMNS_TO_SAMPLE, _MOST_PRODUCTS_FOR_AN_ENTRY = 32, 40
+_COLUMNS_TO_SAMPLE, _MOST_PRODUCTS_FOR_AN_ENTRY, _PRODUCTS_IF_FULL = 32, 40, 6
 _MOST_LEVELS_TO_RANK = 3000
 _MOST_COLUMNS_TO_CROSS = 16
 
@@ -220,4 +220,6 @@ def _is_thin(pairs: list[Matrix]) -> bool:
     for matrix in pairs:
         sample = matrix[:, :: max(1, matrix.shape[1] // _COLUMNS_TO_SAMPLE)].T.tocsr()
         expected += sum((sample @ other).nnz for other in pairs) * matrix.shape[1] / sample.shape[0]
-    return bool(expected <= entries)
+    # If most pairs of levels are linked, too few steps are needed to repay many products.
+    is_full = 2 * expected > sum(matrix.shape[1] for matrix in pairs) ** 2
+    return bool(expected <= entries and not (is_full and products > _PRODUCTS_IF_FULL * entries))
