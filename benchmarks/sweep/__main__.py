@@ -35,7 +35,7 @@ def _timed(call: Callable[[], Any], budget: float) -> tuple[float, Any]:
 
 def _ours(job: Any, sources: Sources, budget: float) -> Iterator[tuple[str, float, Any]]:
     for source in job.sources:
-        if budget and source == job.sources[0]:
+        if budget:
             job.ours(sources, source)  # It may have kernels to load.
         yield source, *_timed(partial(job.ours, sources, source), budget)
 
